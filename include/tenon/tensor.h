@@ -1,0 +1,102 @@
+// Element types, and the two ways to hold a tensor: as a view of someone's memory, or as its owner.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "tenon/error.h"
+
+namespace tenon {
+
+/// Numbered as in ONNX's `TensorProto.DataType`.
+enum class DType : std::uint8_t {
+  F32 = 1,
+  U8 = 2,
+  I8 = 3,
+  U16 = 4,
+  I16 = 5,
+  I32 = 6,
+  I64 = 7,
+  Bool = 9,
+  F16 = 10,
+  F64 = 11,
+  U32 = 12,
+  U64 = 13,
+  BF16 = 16,
+};
+
+/// "f32", "i64", "bool" and so on.
+std::string_view name_of(DType dtype);
+std::int64_t bytes_of(DType dtype);
+
+template <class T>
+consteval DType dtype_of() {
+  using enum DType;
+  constexpr bool is_signed = std::is_signed_v<T>;
+  if (std::is_same_v<std::remove_cv_t<T>, bool>) return Bool;
+  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? F32 : F64;
+  if (sizeof(T) == 1) return is_signed ? I8 : U8;
+  if (sizeof(T) == 2) return is_signed ? I16 : U16;
+  if (sizeof(T) == 4) return is_signed ? I32 : U32;
+  return is_signed ? I64 : U64;
+}
+
+/// Memory that someone else owns. Strides are in bytes; none means dense, in row-major order.
+struct TensorView {
+  DType dtype = DType::F32;
+  std::vector<std::int64_t> shape;
+  void* data = nullptr;
+  std::vector<std::int64_t> strides;
+  bool writable = false;
+
+  /// A dense view, which is writable unless `T` is const.
+  template <class T>
+  static TensorView of(T* data, std::vector<std::int64_t> shape) {
+    return {dtype_of<T>(),
+            std::move(shape),
+            const_cast<std::remove_const_t<T>*>(data),
+            {},
+            !std::is_const_v<T>};
+  }
+
+  bool is_dense() const;
+};
+
+/// A dense row-major tensor. Copies share its memory, which lives as long as any of them.
+class Tensor {
+ public:
+  Tensor() = default;
+  /// Allocates memory and leaves it uninitialised.
+  Tensor(DType dtype, std::vector<std::int64_t> shape);
+  /// Uses `data`, which `owner` keeps alive.
+  Tensor(DType dtype, std::vector<std::int64_t> shape, const void* data,
+         std::shared_ptr<const void> owner);
+  static Tensor copy_of(const TensorView& view);
+
+  DType dtype() const { return dtype_; }
+  const std::vector<std::int64_t>& shape() const { return shape_; }
+  std::int64_t size() const { return bytes_ / bytes_of(dtype_); }
+  std::int64_t bytes() const { return bytes_; }
+  std::byte* data() const { return data_; }
+  TensorView view() const { return {dtype_, shape_, data_, {}, true}; }
+
+  template <class T>
+  std::span<T> values() const {
+    if (dtype_of<T>() != dtype_) throw Error("the tensor has another element type");
+    return {reinterpret_cast<T*>(data_), static_cast<std::size_t>(size())};
+  }
+
+ private:
+  DType dtype_ = DType::F32;
+  std::vector<std::int64_t> shape_;
+  std::int64_t bytes_ = 0;
+  std::byte* data_ = nullptr;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,119 @@
+#include "support/mapping.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <random>
+#include <system_error>
+
+#include "support/arithmetic.h"
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+[[noreturn]] void fail_with_errno(std::string_view action) {
+  fail("cannot {}: {}", action, std::generic_category().message(errno));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const std::string& path, int flags)
+      : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    if (fd_ < 0) fail_with_errno((flags & O_WRONLY) != 0 ? "write the file" : "open the file");
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(fd_); }
+
+  int get() const { return fd_; }
+
+  void write_all(std::span<const std::span<const std::byte>> pieces) const {
+    for (std::span<const std::byte> rest : pieces) {
+      while (!rest.empty()) {
+        const ssize_t written = write(fd_, rest.data(), rest.size());
+        if (written < 0 && errno != EINTR) fail_with_errno("write the file");
+        rest = rest.subspan(std::max<ssize_t>(written, 0));
+      }
+    }
+  }
+
+ private:
+  int fd_;
+};
+
+std::span<std::byte> map(std::size_t bytes, int protection, int flags, int fd) {
+  if (bytes == 0) return {};
+  void* start = mmap(nullptr, bytes, protection, flags, fd, 0);
+  if (start == MAP_FAILED) fail_with_errno(fmt::format("map {} bytes of memory", bytes));
+  return {static_cast<std::byte*>(start), bytes};
+}
+
+}  // namespace
+
+Mapping Mapping::of_file(const std::string& path) {
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) fail_with_errno("read the file");
+  if (!S_ISREG(status.st_mode)) fail("not a regular file");
+  return Mapping(map(status.st_size, PROT_READ, MAP_SHARED, file.get()));
+}
+
+Mapping Mapping::anonymous(std::size_t bytes) {
+  Mapping mapping(map(bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1));
+  if (bytes >= huge_page) madvise(mapping.data(), bytes, MADV_HUGEPAGE);
+  return mapping;
+}
+
+Mapping Mapping::copy_of(std::span<const std::byte> bytes) {
+  Mapping mapping = anonymous(bytes.size());
+  std::ranges::copy(bytes, mapping.data());
+  return mapping;
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(data(), size());
+}
+
+void Mapping::make_executable() const {
+  if (bytes_.empty()) return;
+  if (mprotect(data(), size(), PROT_READ | PROT_EXEC) != 0) fail_with_errno("make code executable");
+  auto* begin = reinterpret_cast<char*>(data());
+  __builtin___clear_cache(begin, begin + size());
+}
+
+void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces) {
+  struct stat old{};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) return Descriptor(path, O_WRONLY).write_all(pieces);
+
+  const std::filesystem::path target = exists ? std::filesystem::canonical(path).string() : path;
+  const std::string temporary =
+      target.parent_path() / fmt::format(".tenon-{:08x}.partial", std::random_device{}());
+  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  try {
+    if (exists) fchmod(file.get(), old.st_mode & 0777);
+    file.write_all(pieces);
+    if (fsync(file.get()) != 0) fail_with_errno("write the file");
+    if (rename(temporary.c_str(), target.c_str()) != 0) fail_with_errno("replace the file");
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+void refuse_lfs_pointer(std::span<const std::byte> bytes) {
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (text.starts_with("version https://git-lfs.")) {
+    fail("this is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`");
+  }
+}
+
+}  // namespace tenon
