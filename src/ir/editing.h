@@ -1,0 +1,25 @@
+// Questions and edits that several passes share.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace tenon {
+
+/// Whether removing the node changes nothing: no one reads its results or its symbols.
+bool is_dead(const Node& node);
+/// Erases `node` if it is dead, and then whatever only it kept alive. `erasing` hears of each node.
+void erase_if_dead(Node& node, const std::function<void(Node&)>& erasing = {});
+
+/// The value that `value` is a view of, through any number of views.
+Value* viewed_source(Value* value);
+/// Whether a few nodes compute the value from constants, so that folding will make it one.
+bool is_constant_expression(const Value* value);
+/// Whether the node's result holds its input's elements in the same row-major order.
+bool keeps_order(const Node& view);
+bool is_pinned(const Node& node);
+/// Whether the node's attributes and results mention no symbol.
+bool is_static(const Node& node);
+
+}  // namespace tenon

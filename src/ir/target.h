@@ -1,0 +1,22 @@
+// What the passes may know of the machine that a graph is compiled for. Only `codegen` knows more.
+#pragma once
+
+#include <string>
+
+#include "support/size.h"
+
+namespace tenon {
+
+class Target {
+ public:
+  virtual ~Target() = default;
+
+  /// The family of machines: "cpu".
+  virtual std::string kind() const = 0;
+  /// How many columns of a matrix product's right operand go into one packed panel.
+  virtual int64_t panel_width(DType dtype, const Size& columns) const = 0;
+  /// Whether one step converts `from` to `to`.
+  virtual bool has_cast(DType from, DType to) const = 0;
+};
+
+}  // namespace tenon

@@ -1,0 +1,20 @@
+// The text form of a graph. Parsing what was printed gives the same graph.
+//
+//     graph {
+//       input %x: f32[batch,3]
+//       %y: f32[3,batch] = Transpose(%x) {perm = [1,0]} from "flip" "Transpose"
+//       output %y as "y"
+//     }
+#pragma once
+
+#include "ir/graph.h"
+
+namespace tenon {
+
+/// Constants of more than `max_elements` are shown without their contents, and cannot be read back.
+std::string print(const Graph& graph, int64_t max_elements = INT64_MAX);
+
+/// A result's type may be left out. Where it is given, it must be the inferred one.
+Graph parse(std::string_view text, const Registry& ops);
+
+}  // namespace tenon

@@ -1,0 +1,18 @@
+#include "ops/builtin.h"
+
+namespace tenon {
+
+const Registry& builtin_ops() {
+  static const Registry registry = [] {
+    Registry ops;
+    for (const auto define :
+         {define_structure, define_control_flow, define_elementwise, define_views, define_indexing,
+          define_reductions, define_products, define_windows}) {
+      define(ops);
+    }
+    return ops;
+  }();
+  return registry;
+}
+
+}  // namespace tenon

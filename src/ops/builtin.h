@@ -1,0 +1,20 @@
+// The operators that Tenon itself defines. Each family has a file, and each operator one current
+// form: the importer turns ONNX's versions and variants into these.
+#pragma once
+
+#include "ir/op.h"
+
+namespace tenon {
+
+const Registry& builtin_ops();
+
+void define_structure(Registry& ops);
+void define_control_flow(Registry& ops);
+void define_elementwise(Registry& ops);
+void define_views(Registry& ops);
+void define_indexing(Registry& ops);
+void define_reductions(Registry& ops);
+void define_products(Registry& ops);
+void define_windows(Registry& ops);
+
+}  // namespace tenon

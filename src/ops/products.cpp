@@ -1,0 +1,125 @@
+// Sums of products: matrix multiplication and convolution.
+//
+// MatMul and Conv are what rules work on. The `pack` stage turns them into PackedMatMul and
+// PackedConv, whose right operand is [batch..., panels, depth, width]: its columns cut into panels
+// as wide as the register tile.
+#include "ops/builtin.h"
+#include "ops/window.h"
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+/// Above this, reading an image one channel plane at a time costs more than transposing it.
+constexpr int64_t max_strided_channels = 4;
+
+void infer_product(Inference& in, const Type& right) {
+  if (in.type().rank() < 2 || right.rank() < 2) fail("operands need a rank of at least 2");
+  in.require(equals(in.shape().back(), right.shape[right.rank() - 2]), "cannot multiply {} by {}",
+             in.type(), right);
+  const Shape batch =
+      in.broadcast(part(in.shape(), 0, -2), part(right.shape, 0, -2), in.type(), right);
+  in.result(in.dtype(),
+            concatenated(batch, {in.shape()[in.type().rank() - 2], right.shape.back()}));
+}
+
+/// The matrix that input 1 was packed from.
+Type unpacked(Inference& in) {
+  const Shape& packed = in.shape(1);
+  if (packed.size() < 3 || !packed.back().is_constant()) fail("{} is not packed", in.type(1).str());
+  const Size& columns = in.attributes.size("columns");
+  in.require(equals(packed[packed.size() - 3], ceil_div(columns, packed.back())),
+             "{} does not hold {} columns", in.type(1), columns);
+  return {in.dtype(1), concatenated(part(packed, 0, -3), {packed[packed.size() - 2], columns})};
+}
+
+void infer_pack(Inference& in) {
+  const int64_t width = in.attributes.integer("width");
+  if (in.type().rank() < 2 || width < 1) fail("cannot pack {}", in.type().str());
+  const Shape panels{ceil_div(in.shape().back(), width), in.shape()[in.type().rank() - 2], width};
+  in.result(in.dtype(), concatenated(part(in.shape(), 0, -2), panels));
+}
+
+Expr pack_element(const Element& e) {
+  const Index inner = part(e.index, -3);
+  const Size column = inner[0] * e.result().shape.back() + inner[2];
+  return e.load(0, as_exprs(concatenated(part(e.index, 0, -3), {inner[1], column})),
+                less(column, e.shape().back()));
+}
+
+/// The weights are [kernel..., input channels of a group, output channels].
+void infer_conv(Inference& in) {
+  const Window window = Window::of(in.node);
+  const Shape& weights = in.shape(1);
+  const int64_t groups = in.attributes.integer("groups");
+  if (weights.size() < 2 || part(weights, 0, -2) != window.kernel || groups < 1) {
+    fail("weights {} do not fit the kernel {}", in.type(1).str(), list_text(window.kernel));
+  }
+  in.result(in.dtype(), window.infer(in, weights.back()));
+  const Size channels = weights[weights.size() - 2] * groups;
+  in.require(equals(in.shape().back(), channels),
+             "the weights take {} channels, but the input has {}", channels, in.shape().back());
+  in.require(equals(floor_mod(weights.back(), groups), 0),
+             "{} output channels do not divide into {} groups", weights.back(), Size(groups));
+}
+
+/// The weights are packed from [groups, kernel taps * input channels, output channels] of a group.
+void infer_packed_conv(Inference& in) {
+  const Window window = Window::of(in.node);
+  const Shape weights = unpacked(in).shape;
+  if (weights.size() != 3) fail("{} are not packed weights", in.type(1).str());
+  in.result(in.dtype(), window.infer(in, weights[0] * weights[2]));
+  in.require(equals(in.shape().back() * product(window.kernel), weights[0] * weights[1]),
+             "weights {} do not fit the input {}", in.type(1), in.type());
+}
+
+Size product_flops(const Node& node) {
+  const Shape& packed = node.input(1)->shape();
+  return 2 * node.output()->type.count() * packed[packed.size() - 2];
+}
+
+Strides conv_strides(const Node& node, std::size_t input) {
+  if (input == 1) return Strides::Dense;
+  return known_at_most(node.input()->shape().back(), max_strided_channels) ? Strides::Any
+                                                                           : Strides::UnitInner;
+}
+
+}  // namespace
+
+void define_products(Registry& ops) {
+  using Kind = AttributeKind;
+  ops.op("MatMul").input("A", numeric).input("B", "A").form(Form::Family).infer([](Inference& in) {
+    infer_product(in, in.type(1));
+  });
+
+  Window::declare(ops.op("Conv"))
+      .input("X", numeric)
+      .input("W", "X")
+      .attribute("groups", Size(1))
+      .form(Form::Family)
+      .infer(infer_conv);
+
+  ops.op("Pack")
+      .input("X", numeric)
+      .attribute("width", Kind::Int)
+      .infer(infer_pack)
+      .element(pack_element)
+      .packing();
+
+  ops.op("PackedMatMul")
+      .input("A", numeric, Strides::UnitInner)
+      .input("B", "A", Strides::Dense)
+      .attribute("columns", Kind::Int)
+      .infer([](Inference& in) { infer_product(in, unpacked(in)); })
+      .family("matmul", product_flops);
+
+  Window::declare(ops.op("PackedConv"))
+      .input("X", numeric)
+      .input("W", "X")
+      .attribute("columns", Kind::Int)
+      .infer(infer_packed_conv)
+      .strides(conv_strides)
+      .family("conv", product_flops);
+}
+
+}  // namespace tenon

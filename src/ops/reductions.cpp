@@ -1,0 +1,123 @@
+// Reductions, which keep their axes at size 1, and the normalisations that are made of them.
+#include <algorithm>
+
+#include "ops/builtin.h"
+#include "ops/term.h"
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+Ints axes_of(const Node& node) {
+  Ints axes = node.attributes.integers("axes");
+  if (!std::ranges::includes(iota(0, node.input()->rank()), axes) ||
+      !std::ranges::is_sorted(axes)) {
+    fail("{} are not ascending axes of {}", list_text(shape_of(axes)), node.input()->type.str());
+  }
+  return axes;
+}
+
+void infer_reduction(Inference& in) {
+  Shape shape = in.shape();
+  for (const int64_t axis : axes_of(in.node)) shape[axis] = 1;
+  in.result(in.dtype(), shape);
+}
+
+Expr reduce_element(const Element& e, ExprKind combine) {
+  const Ints axes = axes_of(e.node);
+  const Index counters = e.axes(permuted(e.shape(), axes));
+  Index source = e.index;
+  for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = counters[i];
+  return reduce(combine, counters, e.read(0, source));
+}
+
+Expr mean_element(const Element& e) {
+  const Expr total = reduce_element(e, ExprKind::Add);
+  const DType wide = arithmetic_type(total.dtype());
+  const Size count = product(permuted(e.shape(), axes_of(e.node)));
+  return cast(cast(total, wide) / cast(count, wide), total.dtype());
+}
+
+/// The scale and the bias broadcast to the input, and never widen it.
+void infer_normalisation(Inference& in) {
+  axes_of(in.node);
+  for (std::size_t i = 1; i < in.node.inputs().size(); ++i) {
+    const Shape shape = in.broadcast(in.shape(), in.shape(i), in.type(), in.type(i));
+    if (shape.size() != in.shape().size()) {
+      fail("cannot broadcast {} to {}", in.type(i).str(), in.type().str());
+    }
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      in.require(equals(shape[axis], in.shape()[axis]), "cannot broadcast {} to {}", in.type(i),
+                 in.type());
+    }
+  }
+  in.results.push_back(in.type());
+}
+
+/// Wraps a formula of the first input so that it is worked in at least f32.
+template <class Formula>
+auto widened(Formula formula) {
+  return [formula](Builder& builder, const Node& node) {
+    const Term x(builder, node.input());
+    const Term result = formula(cast(x, arithmetic_type(x.dtype())), node, axes_of(node));
+    return std::vector<Value*>{reshape(cast(result, x.dtype()), x.shape())};
+  };
+}
+
+Term softmax(const Term& x, const Node& /*node*/, const Ints& axes) {
+  const Term weights = call("Exp", x - reduce("ReduceMax", x, axes));
+  return weights * (1 / reduce("ReduceSum", weights, axes));
+}
+
+Term log_softmax(const Term& x, const Node& /*node*/, const Ints& axes) {
+  const Term shifted = x - reduce("ReduceMax", x, axes);
+  return shifted - call("Log", reduce("ReduceSum", call("Exp", shifted), axes));
+}
+
+Term rms_norm(const Term& x, const Node& node, const Ints& axes) {
+  const auto operand = [&](std::size_t i) { return cast(x.term(node.input(i)), x.dtype()); };
+  const Term mean_square = reduce("ReduceMean", x * x, axes);
+  const Term scaled =
+      x * (1 / call("Sqrt", mean_square + node.attributes.number("epsilon"))) * operand(1);
+  return node.inputs().size() > 2 ? scaled + operand(2) : scaled;
+}
+
+// Two passes, so that the variance stays accurate when the mean is far larger than the spread.
+Term layer_norm(const Term& x, const Node& node, const Ints& axes) {
+  return rms_norm(x - reduce("ReduceMean", x, axes), node, axes);
+}
+
+}  // namespace
+
+void define_reductions(Registry& ops) {
+  const auto over_axes = [&](const char* name, DTypeSet types) {
+    return ops.op(name).input("X", types).attribute("axes", AttributeKind::Ints);
+  };
+  const auto reduction = [&](const char* name, DTypeSet types, ExprKind combine) {
+    over_axes(name, types).infer(infer_reduction).element([combine](const Element& e) {
+      return reduce_element(e, combine);
+    });
+  };
+  reduction("ReduceSum", numeric, ExprKind::Add);
+  reduction("ReduceProd", numeric, ExprKind::Mul);
+  reduction("ReduceMin", any_type, ExprKind::Min);
+  reduction("ReduceMax", any_type, ExprKind::Max);
+  over_axes("ReduceMean", numeric).infer(infer_reduction).element(mean_element);
+
+  over_axes("Softmax", floats).infer(infer_normalisation).decompose(widened(softmax));
+  over_axes("LogSoftmax", floats).infer(infer_normalisation).decompose(widened(log_softmax));
+
+  const auto normalisation = [&](const char* name, auto formula) {
+    over_axes(name, floats)
+        .input("scale", floats)
+        .input("bias", floats)
+        .optional()
+        .attribute("epsilon", AttributeKind::Float)
+        .infer(infer_normalisation)
+        .decompose(widened(formula));
+  };
+  normalisation("LayerNormalization", layer_norm);
+  normalisation("RMSNormalization", rms_norm);
+}
+
+}  // namespace tenon

@@ -1,0 +1,198 @@
+// Pooling and depthwise convolution: a reduction over a window, one channel at a time.
+#include "ops/window.h"
+
+#include "ops/builtin.h"
+#include "support/error.h"
+
+namespace tenon {
+
+Window Window::of(const Node& node) {
+  const Attributes& given = node.attributes;
+  return {given.sizes("kernel"), given.sizes("strides"), given.sizes("dilations"),
+          given.sizes("padding"), given.sizes("output")};
+}
+
+Definition Window::declare(Definition definition) {
+  for (const char* name : {"kernel", "strides", "dilations", "padding", "output"}) {
+    definition.attribute(name, AttributeKind::Ints);
+  }
+  return definition;
+}
+
+Attributes Window::attributes() const {
+  return {{"kernel", kernel},
+          {"strides", strides},
+          {"dilations", dilations},
+          {"padding", padding},
+          {"output", output}};
+}
+
+Index Window::source(const Index& at, const Index& tap) const {
+  Index position;
+  for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
+    position.push_back(at[axis] * strides[axis] + tap[axis] * dilations[axis] - padding[axis]);
+  }
+  return position;
+}
+
+Expr Window::is_inside(const Index& position, const Shape& input) const {
+  Expr inside = Expr::integer(DType::Bool, 1);
+  for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
+    // The index arithmetic often hides what the sizes alone make plain.
+    const Size span = (kernel[axis] - 1) * dilations[axis] + 1;
+    const Size last = (output[axis] - 1) * strides[axis] + span - padding[axis];
+    const bool fits =
+        known_at_most(last, input[axis]) ||
+        output[axis] == floor_div(input[axis] + padding[axis] - span, strides[axis]) + 1;
+    if (!known_at_most(padding[axis], 0)) inside = inside & less_equal(Expr(0), position[axis]);
+    if (!fits) inside = inside & less(position[axis], input[axis]);
+  }
+  return inside;
+}
+
+Shape Window::infer(Inference& in, const Size& channels) const {
+  for (const Shape* sizes : {&kernel, &strides, &dilations, &padding, &output}) {
+    if (std::ssize(*sizes) + 2 != in.type().rank()) {
+      fail("a window of {} does not fit {}", list_text(*sizes), in.type().str());
+    }
+  }
+  for (const Size& step : concatenated(strides, dilations)) {
+    if (!step.is_constant() || step.constant() < 1) fail("strides and dilations must be positive");
+  }
+  return channels_last(in.shape()[0], output, channels);
+}
+
+namespace {
+
+/// One tap of the window of one output element.
+struct Tap {
+  Index axes;
+  Expr inside;
+  Expr value;  // zero in the padding
+};
+
+Tap tap_of(const Element& e, const Size& channel) {
+  const Window window = Window::of(e.node);
+  Index axes = e.axes(window.kernel);
+  const Index position = window.source(spatial(e.index), axes);
+  const Expr inside = window.is_inside(position, spatial(e.shape()));
+  return {std::move(axes), inside,
+          e.load(0, as_exprs(channels_last(e.index[0], position, channel)), inside)};
+}
+
+void infer_pool(Inference& in) {
+  in.result(in.dtype(), Window::of(in.node).infer(in, in.shape().empty() ? 0 : in.shape().back()));
+}
+
+Expr max_pool(const Element& e) {
+  const Tap tap = tap_of(e, e.index.back());
+  const Expr lowest = identity_of(ExprKind::Max, tap.value.dtype());
+  return reduce(ExprKind::Max, tap.axes, select(tap.inside, tap.value, lowest));
+}
+
+/// The divisor counts the taps in the input, and in as much padding as the attributes name.
+Expr average_pool(const Element& e) {
+  const Window window = Window::of(e.node);
+  const Index first = window.source(spatial(e.index), Index(window.kernel.size()));
+  Size count = 1;
+  for (std::size_t axis = 0; axis < first.size(); ++axis) {
+    const auto taps_before = [&](const Size& position) {
+      return min(max(ceil_div(position - first[axis], window.dilations[axis]), 0),
+                 window.kernel[axis]);
+    };
+    count *= taps_before(e.shape()[axis + 1] + e.attributes().sizes("counted_after")[axis]) -
+             taps_before(-e.attributes().sizes("counted_before")[axis]);
+  }
+  const Tap tap = tap_of(e, e.index.back());
+  const DType wide = arithmetic_type(e.result().dtype);
+  return cast(sum(tap.axes, cast(tap.value, wide)) / cast(count, wide), e.result().dtype);
+}
+
+void infer_average_pool(Inference& in) {
+  infer_pool(in);
+  for (const char* name : {"counted_before", "counted_after"}) {
+    if (in.attributes.sizes(name).size() + 2 != in.shape().size())
+      fail("{} has the wrong rank", name);
+  }
+}
+
+/// The weights are [kernel..., output channels].
+void infer_depthwise(Inference& in) {
+  const Window window = Window::of(in.node);
+  if (in.shape(1).empty() || part(in.shape(1), 0, -1) != window.kernel) {
+    fail("weights {} do not fit the kernel {}", in.type(1).str(), list_text(window.kernel));
+  }
+  const Size& channels = in.shape(1).back();
+  in.result(in.dtype(), window.infer(in, channels));
+  in.require(equals(in.shape().back() * in.attributes.size("multiplier"), channels),
+             "weights {} do not fit the input {}", in.type(1), in.type());
+}
+
+Expr depthwise(const Element& e) {
+  const Size& channel = e.index.back();
+  const Tap tap = tap_of(e, floor_div(channel, e.attributes().size("multiplier")));
+  return sum(tap.axes, tap.value * e.load(1, as_exprs(concatenated(tap.axes, {channel}))));
+}
+
+/// The input holds a patch for each pixel, as [groups, kernel..., channels of a group].
+void infer_overlap_add(Inference& in) {
+  const Window window = Window::of(in.node);
+  const Size taps = product(window.kernel);
+  const Size channels = in.shape().empty() ? 0 : floor_div(in.shape().back(), taps);
+  in.result(in.dtype(), window.infer(in, channels));
+  in.require(equals(floor_mod(in.shape().back(), taps * in.attributes.size("groups")), 0),
+             "{} does not hold whole patches", in.type());
+}
+
+/// Sums the patches that cover an output pixel. Without dilation, only every stride-th tap can.
+Expr overlap_add(const Element& e) {
+  const Window window = Window::of(e.node);
+  Shape extents = window.kernel;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    if (window.dilations[axis] == 1) extents[axis] = ceil_div(extents[axis], window.strides[axis]);
+  }
+  const Index axes = e.axes(extents);
+  Index pixel;
+  Index tap = axes;
+  Expr covers = Expr::integer(DType::Bool, 1);
+  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+    const Size& stride = window.strides[axis];
+    const Size position = e.index[axis + 1] + window.padding[axis];
+    if (window.dilations[axis] == 1) tap[axis] = floor_mod(position, stride) + stride * axes[axis];
+    const Size start = position - tap[axis] * window.dilations[axis];
+    pixel.push_back(floor_div(start, stride));
+    covers = covers & less(tap[axis], window.kernel[axis]) &
+             equal(floor_mod(start, stride), Size(0)) & within(pixel.back(), e.shape()[axis + 1]);
+  }
+  const Size& groups = e.attributes().size("groups");
+  const Shape split{groups, floor_div(e.result().shape.back(), groups)};
+  const Index channel = unflatten(e.index.back(), split);
+  const Size in_patch = flatten(channels_last(channel[0], tap, channel[1]),
+                                channels_last(groups, window.kernel, split[1]));
+  return sum(axes, e.load(0, as_exprs(channels_last(e.index[0], pixel, in_patch)), covers));
+}
+
+}  // namespace
+
+void define_windows(Registry& ops) {
+  const auto windowed = [&](const char* name, DTypeSet types) {
+    return Window::declare(ops.op(name)).input("X", types, Strides::UnitInner);
+  };
+  windowed("MaxPool", numeric).infer(infer_pool).element(max_pool);
+  windowed("AveragePool", floats)
+      .attribute("counted_before", AttributeKind::Ints)
+      .attribute("counted_after", AttributeKind::Ints)
+      .infer(infer_average_pool)
+      .element(average_pool);
+  windowed("OverlapAdd", numeric)
+      .attribute("groups", Size(1))
+      .infer(infer_overlap_add)
+      .element(overlap_add);
+  windowed("DepthwiseConv", numeric)
+      .input("W", "X", Strides::UnitInner)
+      .attribute("multiplier", Size(1))
+      .infer(infer_depthwise)
+      .element(depthwise);
+}
+
+}  // namespace tenon
