@@ -1,0 +1,243 @@
+#include "onnx/call.h"
+
+#include <algorithm>
+
+#include "onnx/scope.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon::onnx {
+namespace {
+
+/// `AttributeProto.AttributeType`.
+enum AttributeType : std::uint8_t {
+  Float = 1,
+  Int = 2,
+  String = 3,
+  TensorValue = 4,
+  GraphValue = 5,
+  Floats = 6,
+  IntList = 7,
+  Strings = 8,
+};
+
+/// The most symbols that one tensor may bind.
+constexpr int64_t max_sizes_read = 1024;
+
+/// A scalar attribute that is zero or empty may be left out of the file.
+template <class T>
+T last_or_zero(const std::vector<T>& values) {
+  return values.empty() ? T() : values.back();
+}
+
+std::optional<Tensor> evaluate(const Scope& scope, Value* value) {
+  if (const Tensor* constant = constant_in(value)) return *constant;
+  const auto& evaluator = scope.import().options.evaluate;
+  return evaluator ? evaluator(value) : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
+  if (is_float(tensor.dtype())) fail("expected integers, not {}", tensor.type().str());
+  if (auto elements = sizes_in(tensor)) return *std::move(elements);
+  const Size count = tensor.type().count();
+  if (!count.is_constant() || count.constant() > max_sizes_read) {
+    fail("{} must have a fixed length of at most {}", tensor.type().str(), max_sizes_read);
+  }
+  std::vector<Size> sizes;
+  if (const std::optional<Tensor> known = evaluate(scope, tensor)) {
+    for (int64_t i = 0; i < known->size(); ++i) sizes.emplace_back(integer_at(*known, i));
+    return sizes;
+  }
+  // Taking a list apart keeps the entries that are known.
+  const Node* producer = tensor.value()->producer();
+  if (producer != nullptr && producer->is("Concat") && tensor.rank() == 1) {
+    for (Value* piece : producer->inputs()) {
+      sizes = concatenated(std::move(sizes), read_sizes(scope, tensor.term(piece), range));
+    }
+    return sizes;
+  }
+  Builder& builder = tensor.builder();
+  for (const Use& use : tensor.value()->uses()) {
+    if (use.user->op().form == Form::ReadSizes && use.user->parent()->encloses(builder.region())) {
+      return use.user->attributes.sizes("binds");
+    }
+  }
+  const Range possible = range_of(tensor.dtype());
+  range = {std::max(range.min, possible.min), std::min(range.max, possible.max)};
+  for (int64_t i = 0; i < count.constant(); ++i) {
+    sizes.push_back(builder.graph().new_symbol(tensor.value()->name, range));
+  }
+  if (!sizes.empty()) builder.node("ReadSizes", {tensor}, {{"binds", sizes}});
+  return sizes;
+}
+
+Call::Call(Scope& scope, const NodeProto& node, Origin origin, const std::unordered_set<Text>& used)
+    : scope_(scope),
+      node_(node),
+      used_(used),
+      builder_(scope.import().result.graph, scope.region().yield(), {std::move(origin)}),
+      inputs_taken_(node.inputs.size()) {}
+
+int64_t Call::opset() const { return scope_.opset(node_.domain); }
+
+std::optional<Term> Call::optional_input(std::size_t i) {
+  if (i >= node_.inputs.size()) return std::nullopt;
+  inputs_taken_[i] = true;
+  Value* value = scope_.lookup(node_.inputs[i]);
+  return value == nullptr ? std::nullopt : std::optional(Term(builder_, value));
+}
+
+Term Call::input(std::size_t i) {
+  const std::optional<Term> term = optional_input(i);
+  if (!term) fail("input {} is missing", i);
+  return *term;
+}
+
+Terms Call::inputs(std::size_t first) {
+  Terms terms;
+  for (std::size_t i = first; i < node_.inputs.size(); ++i) terms.push_back(input(i));
+  if (first == 0 && terms.empty()) fail("input 0 is missing");
+  return terms;
+}
+
+bool Call::wants(std::size_t i) const {
+  return i < node_.outputs.size() && used_.contains(node_.outputs[i]);
+}
+
+std::vector<Size> Call::sizes(const Term& tensor, Range range) {
+  return read_sizes(scope_, tensor, range);
+}
+
+Size Call::size(const Term& tensor, Range range) { return sizes(reshape(tensor, {}), range)[0]; }
+
+std::optional<Tensor> Call::known(const Term& tensor) { return evaluate(scope_, tensor); }
+
+std::optional<std::vector<Size>> Call::sizes_from(std::size_t i, Text attribute) {
+  if (const std::optional<Term> tensor = optional_input(i)) return sizes(*tensor);
+  return has(attribute) ? std::optional(shape_of(integers(attribute))) : std::nullopt;
+}
+
+std::optional<Ints> Call::integers_from(std::size_t i, Text attribute) {
+  const std::optional<std::vector<Size>> given = sizes_from(i, attribute);
+  if (!given) return std::nullopt;
+  std::optional<Ints> values = constants_in(*given);
+  if (!values) {
+    fail("{} must be known at compile time; fix it with the `constants` option (--const)",
+         attribute);
+  }
+  return values;
+}
+
+bool Call::assume(const Condition& condition) {
+  if (condition.is_certain()) return true;
+  Import& import = scope_.import();
+  std::set<std::string> symbols;
+  collect_symbols(condition.violation, symbols);
+  if (!import.options.expected_case || condition.is_impossible() ||
+      !std::ranges::includes(import.input_symbols, symbols)) {
+    return false;
+  }
+  import.result.is_specialised = true;
+  import.result.assumptions.push_back(condition);
+  return true;
+}
+
+const AttributeProto* Call::find(Text name) const {
+  const auto found = std::ranges::find(node_.attributes, name, &AttributeProto::name);
+  return found == node_.attributes.end() ? nullptr : scope_.resolve(*found);
+}
+
+bool Call::has(Text name) const { return find(name) != nullptr; }
+
+const AttributeProto* Call::take(Text name, int64_t type, bool has_fallback) {
+  const AttributeProto* attribute = find(name);
+  if (attribute == nullptr && !has_fallback) fail("attribute {} is missing", name);
+  if (attribute != nullptr && attribute->type != type)
+    fail("attribute {} has the wrong type", name);
+  ignore({name});
+  return attribute;
+}
+
+void Call::ignore(std::initializer_list<Text> names) {
+  for (const AttributeProto& attribute : node_.attributes) {
+    if (std::ranges::count(names, attribute.name) != 0) attributes_taken_.insert(attribute.name);
+  }
+}
+
+int64_t Call::integer(Text name, std::optional<int64_t> fallback) {
+  const AttributeProto* attribute = take(name, Int, fallback.has_value());
+  return attribute != nullptr ? last_or_zero(attribute->ints) : fallback.value_or(0);
+}
+
+Ints Call::integers(Text name, std::optional<Ints> fallback) {
+  const AttributeProto* attribute = take(name, IntList, fallback.has_value());
+  return attribute != nullptr ? attribute->ints : std::move(fallback).value_or(Ints());
+}
+
+double Call::number(Text name, std::optional<double> fallback) {
+  const AttributeProto* attribute = take(name, Float, fallback.has_value());
+  return attribute != nullptr ? last_or_zero(attribute->floats) : fallback.value_or(0);
+}
+
+std::vector<double> Call::numbers(Text name, std::optional<std::vector<double>> fallback) {
+  const AttributeProto* attribute = take(name, Floats, fallback.has_value());
+  if (attribute == nullptr) return std::move(fallback).value_or(std::vector<double>());
+  return {attribute->floats.begin(), attribute->floats.end()};
+}
+
+Text Call::text(Text name, std::optional<Text> fallback) {
+  const AttributeProto* attribute = take(name, String, fallback.has_value());
+  return attribute != nullptr ? last_or_zero(attribute->strings) : fallback.value_or("");
+}
+
+std::vector<Text> Call::texts(Text name, std::optional<std::vector<Text>> fallback) {
+  const AttributeProto* attribute = take(name, Strings, fallback.has_value());
+  return attribute != nullptr ? attribute->strings
+                              : std::move(fallback).value_or(std::vector<Text>());
+}
+
+Text Call::choice(Text name, std::initializer_list<Text> allowed) {
+  const Text value = text(name, *allowed.begin());
+  if (std::ranges::count(allowed, value) == 0) {
+    fail("attribute {} is {}; supported: {}", name, quote(value), join(allowed, ", "));
+  }
+  return value;
+}
+
+DType Call::dtype(Text name, std::optional<DType> fallback) {
+  return fallback && !has(name) ? *fallback : dtype_from_onnx(integer(name));
+}
+
+Tensor Call::tensor(Text name) {
+  const AttributeProto* attribute = take(name, TensorValue, false);
+  if (attribute == nullptr || !attribute->tensor) fail("attribute {} holds no tensor", name);
+  return scope_.import().file.tensor(*attribute->tensor);
+}
+
+const GraphProto& Call::graph(Text name) {
+  const AttributeProto* attribute = take(name, GraphValue, false);
+  if (attribute == nullptr || !attribute->graph) fail("attribute {} holds no graph", name);
+  return *attribute->graph;
+}
+
+Term Call::list(const std::vector<Size>& elements) {
+  return {builder_, builder_.sizes(DType::I64, {std::ssize(elements)}, elements)};
+}
+
+void Call::refuse_leftovers() const {
+  for (const AttributeProto& attribute : node_.attributes) {
+    if (!attributes_taken_.contains(attribute.name) && scope_.resolve(attribute) != nullptr) {
+      fail("attribute {} is not supported", attribute.name);
+    }
+  }
+  for (std::size_t i = 0; i < node_.inputs.size(); ++i) {
+    if (!inputs_taken_[i] && scope_.lookup(node_.inputs[i]) != nullptr) {
+      fail("input {} is not supported", i);
+    }
+  }
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,120 @@
+// Softmax and the normalisation layers.
+#include "onnx/lifters.h"
+#include "support/error.h"
+
+namespace tenon::onnx {
+namespace {
+
+constexpr double default_epsilon = 1e-5F;
+
+/// Before opset 13, the axis is the first of all those that are normalised together.
+Term softmax(Call& node, std::string_view op) {
+  const Term x = node.input();
+  const bool flattens = node.opset() < 13;
+  const int64_t axis = normal_axis(node.integer("axis", flattens ? 1 : -1), x.rank());
+  return reduce(op, x, iota(axis, flattens ? x.rank() : axis + 1));
+}
+
+Term normalise(Call& node, std::string_view op, const Terms& inputs, const Ints& axes) {
+  return call(op, inputs,
+              {{"axes", shape_of(axes)}, {"epsilon", node.number("epsilon", default_epsilon)}});
+}
+
+Ints trailing_axes(Call& node) {
+  const int64_t rank = node.input().rank();
+  return iota(normal_axis(node.integer("axis", -1), rank), rank);
+}
+
+Terms layer_norm(Call& node) {
+  const DType stash = node.dtype("stash_type", DType::F32);
+  const Ints axes = trailing_axes(node);
+  Terms inputs{node.input(0), node.input(1)};
+  if (const std::optional<Term> bias = node.optional_input(2)) inputs.push_back(*bias);
+  Terms results{normalise(node, "LayerNormalization", inputs, axes)};
+  if (node.wants(1) || node.wants(2)) {
+    const Term x = cast(inputs[0], arithmetic_type(stash));
+    const Term mean = reduce("ReduceMean", x, axes);
+    const Term variance = reduce("ReduceMean", (x - mean) * (x - mean), axes);
+    results.push_back(cast(mean, stash));
+    results.push_back(
+        cast(1 / call("Sqrt", variance + node.number("epsilon", default_epsilon)), stash));
+  }
+  return results;
+}
+
+Term rms_norm(Call& node) {
+  node.ignore({"stash_type"});
+  const Term result = normalise(node, "RMSNormalization", node.inputs(), trailing_axes(node));
+  return cast(result, node.input(1).dtype());
+}
+
+/// Shapes input `i`, which has `count` entries, to broadcast along axis 1 of a tensor of `rank`.
+Term per_channel(Call& node, std::size_t i, const Size& count, int64_t rank) {
+  const Term values = node.input(i);
+  if (values.rank() != 1) fail("input {} should be a list, not {}", i, values.type().str());
+  node.require(equals(values.size(0), count), "input {} has {} values for {} channels",
+               Size(static_cast<int64_t>(i)), values.size(0), count);
+  return reshape(values, concatenated({count}, Shape(std::max<int64_t>(rank - 2, 0), 1)));
+}
+
+Terms batch_norm(Call& node) {
+  if (!node.flag("spatial", true)) fail("spatial=0 is not supported");
+  const DType dtype = node.input().dtype();
+  const Term x = cast(node.input(), arithmetic_type(dtype));
+  const Size channels = x.rank() > 1 ? x.size(1) : 1;
+  const auto operand = [&](std::size_t i) {
+    return cast(per_channel(node, i, channels, x.rank()), x.dtype());
+  };
+  Term mean = operand(3);
+  Term variance = operand(4);
+  const double momentum = node.number("momentum", 0.9F);
+
+  Terms running;
+  if (node.flag("training_mode")) {
+    const Ints axes = concatenated({0}, iota(2, x.rank()));
+    mean = reduce("ReduceMean", x, axes);
+    variance = reduce("ReduceMean", (x - mean) * (x - mean), axes);
+    for (const auto& [i, batch] : {std::pair{3, mean}, {4, variance}}) {
+      const Term blend = operand(i) * momentum + batch * (1 - momentum);
+      running.push_back(cast(reshape(blend, {channels}), node.input(i).dtype()));
+    }
+  }
+  const Term scale = operand(1) / call("Sqrt", variance + node.number("epsilon", default_epsilon));
+  return concatenated({cast((x - mean) * scale + operand(2), dtype)}, running);
+}
+
+Term instance_norm(Call& node) {
+  const Term x = node.input();
+  const Terms inputs{x, per_channel(node, 1, x.size(1), x.rank()),
+                     per_channel(node, 2, x.size(1), x.rank())};
+  return normalise(node, "LayerNormalization", inputs, iota(2, x.rank()));
+}
+
+/// The scale and bias are per group before opset 21, and per channel after.
+Term group_norm(Call& node) {
+  node.ignore({"stash_type"});
+  const Term x = node.input();
+  const int64_t groups = node.integer("num_groups");
+  if (groups < 1) fail("num_groups must be positive");
+  const Shape split{groups, floor_div(x.size(1), groups)};
+  const Shape affine =
+      concatenated({groups, node.opset() < 21 ? 1 : split[1]}, Shape(x.rank() - 2, 1));
+  const Term grouped =
+      reshape(x, concatenated(concatenated({x.size(0)}, split), part(x.shape(), 2)));
+  const Terms inputs{grouped, reshape(node.input(1), affine), reshape(node.input(2), affine)};
+  return reshape(normalise(node, "LayerNormalization", inputs, iota(2, grouped.rank())), x.shape());
+}
+
+}  // namespace
+
+void add_normalisation_lifters(Lifters& lifters) {
+  lifters.add("Softmax", [](Call& node) { return softmax(node, "Softmax"); });
+  lifters.add("LogSoftmax", [](Call& node) { return softmax(node, "LogSoftmax"); });
+  lifters.add("LayerNormalization", layer_norm);
+  lifters.add("RMSNormalization", rms_norm);
+  lifters.add("BatchNormalization", batch_norm);
+  lifters.add("InstanceNormalization", instance_norm);
+  lifters.add("GroupNormalization", group_norm);
+}
+
+}  // namespace tenon::onnx

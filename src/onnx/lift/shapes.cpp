@@ -1,0 +1,252 @@
+// Constants, shapes, and the operators that become views.
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/lifters.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+
+namespace tenon::onnx {
+namespace {
+
+constexpr Range counts{0, INT64_MAX};
+
+Term constant(Call& node) {
+  const auto filled = [&](DType dtype, const auto& values, bool is_list) {
+    const Tensor tensor(dtype, is_list ? Ints{std::ssize(values)} : Ints{});
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      if (dtype == DType::F32) set_number(tensor, i, static_cast<double>(values[i]));
+      if (dtype == DType::I64) set_integer(tensor, i, static_cast<int64_t>(values[i]));
+    }
+    return node.constant(tensor);
+  };
+  if (node.has("value_float")) return node.scalar(DType::F32, node.number("value_float"));
+  if (node.has("value_floats")) return filled(DType::F32, node.numbers("value_floats"), true);
+  if (node.has("value_int")) return filled(DType::I64, Ints{node.integer("value_int")}, false);
+  if (node.has("value_ints")) return filled(DType::I64, node.integers("value_ints"), true);
+  if (!node.has("value")) node.refuse_leftovers();
+  return node.constant(node.tensor("value"));
+}
+
+Term constant_of_shape(Call& node) {
+  const Term fill =
+      node.has("value") ? node.constant(node.tensor("value")) : node.scalar(DType::F32, 0);
+  return expand(reshape(fill, {}), node.sizes(node.input(), counts));
+}
+
+Term shape(Call& node) {
+  const Term x = node.input();
+  const auto position = [&](int64_t i) {
+    return std::clamp(i < 0 ? i + x.rank() : i, {}, x.rank());
+  };
+  const int64_t start = position(node.integer("start", 0));
+  return node.list(
+      part(x.shape(), start, std::max(start, position(node.integer("end", x.rank())))));
+}
+
+/// Gives each 0 that means "copy" the input's size.
+Shape copy_zeros(Call& node, Shape shape, const Shape& input) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    Size& size = shape[axis];
+    if (axis >= input.size()) {
+      if (size == 0) fail("a 0 at position {} of the shape has no size to copy", axis);
+    } else if (size == 0 || (size != input[axis] &&
+                             !node.assume(either(non_zero(size), equals(input[axis], 0))))) {
+      size = if_zero(size, input[axis], size);
+    }
+  }
+  return shape;
+}
+
+Term lift_reshape(Call& node) {
+  const Term x = node.input();
+  const Shape asked = node.sizes(node.input(1), {-1, INT64_MAX});
+  Shape shape = node.flag("allowzero") ? asked : copy_zeros(node, asked, x.shape());
+
+  Size known = 1;
+  Size inferred_count = 0;
+  for (const Size& size : shape) {
+    node.require(at_most(-1, size), "cannot reshape {} to {}", x.type(), asked);
+    known *= if_negative(size, 1, size);
+    inferred_count += if_negative(size, 1, 0);
+  }
+  node.require(at_most(inferred_count, 1), "the shape {} has more than one -1", asked);
+  const Size inferred = floor_div(x.type().count(), known);
+  for (Size& size : shape) size = max(if_negative(size, inferred, size), 0);
+  node.require(equals(product(shape), x.type().count()), "cannot reshape {} to {}", x.type(),
+               asked);
+  return reshape(x, shape);
+}
+
+Term flatten(Call& node) {
+  const Term x = node.input();
+  int64_t axis = node.integer("axis", 1);
+  if (axis != x.rank()) axis = normal_axis(axis, x.rank());
+  return reshape(x, {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))});
+}
+
+Term lift_squeeze(Call& node) {
+  const Term x = node.input();
+  if (const std::optional<Ints> axes = node.integers_from(1, "axes")) return squeeze(x, *axes);
+  // The rank must be static, so a symbolic size is taken not to be 1.
+  Ints axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) == 1) {
+      axes.push_back(axis);
+    } else {
+      node.require(non_zero(x.size(axis) - 1),
+                   "without axes, the rank of the result would depend on the sizes of {}",
+                   x.type());
+    }
+  }
+  return squeeze(x, axes);
+}
+
+Term lift_unsqueeze(Call& node) {
+  const std::optional<Ints> axes = node.integers_from(1, "axes");
+  if (!axes) fail("the axes are missing");
+  return unsqueeze(node.input(), *axes);
+}
+
+Term lift_transpose(Call& node) {
+  const Term x = node.input();
+  Ints reversed = iota(0, x.rank());
+  std::ranges::reverse(reversed);
+  return transpose(x, node.integers("perm", reversed));
+}
+
+Term lift_expand(Call& node) {
+  const Term x = node.input();
+  const Type asked{x.dtype(), node.sizes(node.input(1), counts)};
+  Inference inference(node.builder().region().yield());
+  const Shape shape = inference.broadcast(x.shape(), asked.shape, x.type(), asked);
+  for (const Check& check : inference.checks) node.builder().require(check);
+  return expand(x, shape);
+}
+
+Term slice_axis(Call& node, const Term& x, int64_t axis, const Size& start, const Size& end,
+                const Size& step) {
+  node.require(non_zero(step), "a step is 0");
+  const Size& size = x.size(axis);
+  // Models write "to the end" as a huge number, which must not meet any arithmetic.
+  const auto tamed = [](const Size& value) {
+    return min(max(value, INT64_MIN / 4), INT64_MAX / 4);
+  };
+  const auto clamped = [&](const Size& given, const Size& low, const Size& high) {
+    const Size position = tamed(given);
+    if (position == INT64_MAX / 4) return high;
+    if (position == INT64_MIN / 4) return min(low, high);
+    return min(max(if_negative(position, position + size, position), low), high);
+  };
+  const Size stride = tamed(step);
+  const Size last = if_negative(stride, size - 1, size);
+  const Size first = clamped(start, 0, last);
+  const Size stop = clamped(end, if_negative(stride, -1, 0), last);
+  const Size distance = max(if_negative(stride, first - stop, stop - first), 0);
+  return slice(x, axis, first, max(ceil_div(distance, max(stride, -stride)), 0), stride);
+}
+
+Term lift_slice(Call& node) {
+  Term x = node.input();
+  const Shape starts = node.sizes_from(1, "starts").value_or(Shape());
+  const Shape ends = node.sizes_from(2, "ends").value_or(Shape());
+  const Ints axes = node.integers_from(3, "axes").value_or(iota(0, std::ssize(starts)));
+  const Shape steps = node.sizes_from(4, "steps").value_or(Shape(starts.size(), 1));
+  if (ends.size() != starts.size() || steps.size() != starts.size() ||
+      normal_axes(axes, x.rank()).size() != starts.size()) {
+    fail("starts, ends, axes and steps differ in length");
+  }
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    x = slice_axis(node, x, axes[i], starts[i], ends[i], steps[i]);
+  }
+  return x;
+}
+
+Terms split(Call& node) {
+  const Term x = node.input();
+  const int64_t axis = node.integer("axis", 0);
+  const Size& total = x.size(axis);
+  const auto count = static_cast<int64_t>(node.output_count());
+  Shape sizes = node.sizes_from(1, "split").value_or(Shape());
+  if (sizes.empty()) {
+    const Size each = node.has("num_outputs") ? ceil_div(total, count) : floor_div(total, count);
+    for (int64_t i = 0; i < count; ++i) sizes.push_back(max(min(each, total - each * i), 0));
+  }
+  if (std::ssize(sizes) != count || node.integer("num_outputs", count) != count) {
+    fail("the number of parts is not the number of outputs, {}", count);
+  }
+  Terms parts;
+  Size start = 0;
+  for (const Size& size : sizes) {
+    parts.push_back(slice(x, axis, start, size));
+    start += size;
+  }
+  node.require(equals(start, total), "cannot split {} into {}", total, sizes);
+  return parts;
+}
+
+Term tile(Call& node) {
+  const Term x = node.input();
+  const Shape repeats = node.sizes(node.input(1), counts);
+  if (std::ssize(repeats) != x.rank()) fail("needs one count for each axis of {}", x.type().str());
+  Shape spaced;
+  Shape repeated;
+  Shape result;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] != 1) {
+      spaced.emplace_back(1);
+      repeated.push_back(repeats[axis]);
+    }
+    if (repeats[axis] == 1 || x.size(axis) != 1) {
+      spaced.push_back(x.size(axis));
+      repeated.push_back(x.size(axis));
+    }
+    result.push_back(repeats[axis] * x.size(axis));
+  }
+  return reshape(expand(reshape(x, spaced), repeated), result);
+}
+
+Term range(Call& node) {
+  node.ignore({"stash_type"});
+  const DType dtype = node.input().dtype();
+  const auto operand = [&](std::size_t i) {
+    return cast(reshape(node.input(i), {}), arithmetic_type(dtype));
+  };
+  const Term start = operand(0);
+  const Term delta = operand(2);
+  Size count;
+  if (is_float(dtype)) {
+    const Term steps = cast(operand(1) - start, DType::F64) / cast(delta, DType::F64);
+    count = node.size(cast(call("Ceil", steps), DType::I64));
+  } else {
+    const Size step = node.size(delta);
+    node.require(non_zero(step), "the step is 0");
+    const Size distance = node.size(operand(1)) - node.size(start);
+    count = step == 1 ? distance : -floor_div(-distance, step);
+  }
+  Term values = cast(iota(node.builder(), max(count, 0)), start.dtype());
+  if (scalar_in(delta) != 1) values = values * delta;
+  return cast(scalar_in(start) == 0 ? values : values + start, dtype);
+}
+
+}  // namespace
+
+void add_shape_lifters(Lifters& lifters) {
+  lifters.add("Constant", constant);
+  lifters.add("ConstantOfShape", constant_of_shape);
+  lifters.add("Shape", shape);
+  lifters.add("Size",
+              [](Call& node) { return reshape(node.list({node.input().type().count()}), {}); });
+  lifters.add("Range", range);
+  lifters.add("Reshape", lift_reshape);
+  lifters.add("Flatten", flatten);
+  lifters.add("Squeeze", lift_squeeze);
+  lifters.add("Unsqueeze", lift_unsqueeze);
+  lifters.add("Transpose", lift_transpose);
+  lifters.add("Expand", lift_expand);
+  lifters.add("Slice", lift_slice);
+  lifters.add("Split", split);
+  lifters.add("Tile", tile);
+}
+
+}  // namespace tenon::onnx

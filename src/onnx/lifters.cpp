@@ -1,0 +1,72 @@
+#include "onnx/lifters.h"
+
+#include <fmt/core.h>
+
+namespace tenon::onnx {
+namespace {
+
+Attribute read_attribute(Call& node, const AttributeSpec& spec) {
+  switch (spec.kind) {
+    case AttributeKind::Int: return Size(node.integer(spec.name));
+    case AttributeKind::Ints: return shape_of(node.integers(spec.name));
+    case AttributeKind::Float: return node.number(spec.name);
+    case AttributeKind::String: return std::string(node.text(spec.name));
+    case AttributeKind::DType: return node.dtype(spec.name);
+    case AttributeKind::Tensor: break;
+  }
+  return node.tensor(spec.name);
+}
+
+/// Passes inputs and attributes straight to the operator `name`.
+Lifter lift_as(std::string name) {
+  return [name = std::move(name)](Call& node) {
+    Builder& builder = node.builder();
+    Attributes attributes;
+    for (const AttributeSpec& spec : builder.graph().ops().at(name).attributes) {
+      if (node.has(spec.name)) attributes.set(spec.name, read_attribute(node, spec));
+    }
+    const Terms inputs = node.inputs();
+    if (node.output_count() == 1) return Terms{call(name, inputs, std::move(attributes))};
+    Terms results;
+    for (Value* output : builder.node(name, {inputs.begin(), inputs.end()}, attributes).outputs()) {
+      results.emplace_back(builder, output);
+    }
+    return results;
+  };
+}
+
+}  // namespace
+
+void Lifters::add_unchanged(std::initializer_list<const char*> names) {
+  for (const std::string name : names) table_[name] = lift_as(name.substr(name.rfind('.') + 1));
+}
+
+const Lifters& all_lifters() {
+  static const Lifters all = [] {
+    Lifters lifters;
+    for (const auto add : {
+             add_elementwise_lifters,
+             add_shape_lifters,
+             add_indexing_lifters,
+             add_reduction_lifters,
+             add_normalisation_lifters,
+             add_matmul_lifters,
+             add_window_lifters,
+             add_control_flow_lifters,
+         }) {
+      add(lifters);
+    }
+    return lifters;
+  }();
+  return all;
+}
+
+Lifter find_lifter(const NodeProto& node, const Registry& ops) {
+  const std::string name = node.domain.empty() ? std::string(node.op_type)
+                                               : fmt::format("{}.{}", node.domain, node.op_type);
+  const auto found = all_lifters().table().find(name);
+  if (found != all_lifters().table().end()) return found->second;
+  return !node.domain.empty() && ops.find(name) != nullptr ? lift_as(name) : Lifter();
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,48 @@
+// A lifter turns one ONNX operator, at any opset, into Tenon's operators. Each family has a file
+// under lift/.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "onnx/call.h"
+
+namespace tenon::onnx {
+
+inline constexpr int64_t oldest_opset = 7;
+inline constexpr int64_t newest_opset = 29;
+
+using Lifter = std::function<Terms(Call&)>;
+
+class Lifters {
+ public:
+  /// `name` has its domain in front, unless that is the default one: "ai.tenon.TensorMove".
+  /// `lift` returns a `Term`, or `Terms` if there are several outputs.
+  template <class Lift>
+  void add(const std::string& name, Lift lift) {
+    table_[name] = [lift](Call& node) { return Terms{lift(node)}; };
+  }
+  /// For operators that Tenon defines just as ONNX does.
+  void add_unchanged(std::initializer_list<const char*> names);
+  const std::map<std::string, Lifter>& table() const { return table_; }
+
+ private:
+  std::map<std::string, Lifter> table_;
+};
+
+const Lifters& all_lifters();
+
+/// Empty if the operator is not supported. An operator that `ops` defines under its domain and name
+/// needs no lifter.
+Lifter find_lifter(const NodeProto& node, const Registry& ops);
+
+void add_elementwise_lifters(Lifters& lifters);
+void add_shape_lifters(Lifters& lifters);
+void add_indexing_lifters(Lifters& lifters);
+void add_reduction_lifters(Lifters& lifters);
+void add_normalisation_lifters(Lifters& lifters);
+void add_matmul_lifters(Lifters& lifters);
+void add_window_lifters(Lifters& lifters);
+void add_control_flow_lifters(Lifters& lifters);
+
+}  // namespace tenon::onnx

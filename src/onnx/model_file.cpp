@@ -1,0 +1,125 @@
+#include "onnx/model_file.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <filesystem>
+
+#include "support/error.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+void require_size(const TensorProto& proto, DType dtype, int64_t bytes) {
+  const int64_t needed = byte_count(dtype, proto.dims);
+  if (bytes != needed) {
+    fail("{} needs {} bytes, but has {}", type_text(dtype, proto.dims), needed, bytes);
+  }
+}
+
+std::optional<int64_t> external_number(const TensorProto& proto, Text key) {
+  const auto entry = proto.external_data.find(key);
+  if (entry == proto.external_data.end()) return std::nullopt;
+  const Text text = entry->second;
+  int64_t value = -1;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (parsed.ptr != text.data() + text.size() || value < 0) {
+    fail("its external data has the {} {}", key, quote(text));
+  }
+  return value;
+}
+
+bool lies_under(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+}  // namespace
+
+DType dtype_from_onnx(std::int64_t number) {
+  const std::optional<DType> dtype = dtype_numbered(number);
+  if (!dtype) fail("ONNX element type {} is not supported", number);
+  return *dtype;
+}
+
+ModelFile::ModelFile(Mapping mapping, std::string path)
+    : mapping_(std::make_shared<const Mapping>(std::move(mapping))), path_(std::move(path)) {
+  refuse_lfs_pointer(mapping_->bytes());
+  proto_ = parse_model({reinterpret_cast<const char*>(mapping_->data()), mapping_->size()});
+}
+
+ModelFile ModelFile::open(const std::string& path) { return {Mapping::of_file(path), path}; }
+
+ModelFile ModelFile::from_bytes(std::span<const std::byte> bytes) {
+  return {Mapping::copy_of(bytes), ""};
+}
+
+Tensor ModelFile::tensor(const TensorProto& proto) {
+  return in_context("tensor " + quote(proto.name), [&] { return decode(proto); });
+}
+
+Tensor ModelFile::decode(const TensorProto& proto) {
+  const DType dtype = dtype_from_onnx(proto.data_type);
+  if (proto.is_external) return external_tensor(proto, dtype);
+  if (proto.raw_data) {
+    require_size(proto, dtype, std::ssize(*proto.raw_data));
+    return {dtype, proto.dims, proto.raw_data->data(), mapping_};
+  }
+  if (dtype == DType::F32 || dtype == DType::F64) {
+    require_size(proto, dtype, std::ssize(proto.float_bytes));
+    return Tensor::copy_of({dtype, proto.dims, const_cast<char*>(proto.float_bytes.data())});
+  }
+  // Each integer holds one element's bits, also for the 16-bit floats.
+  const int64_t width = bytes_of(dtype);
+  require_size(proto, dtype, std::ssize(proto.integers) * width);
+  Tensor tensor(dtype, proto.dims);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    std::memcpy(tensor.data() + i * width, &proto.integers[i], width);
+  }
+  return tensor;
+}
+
+Tensor ModelFile::external_tensor(const TensorProto& proto, DType dtype) {
+  const auto entry = proto.external_data.find("location");
+  if (entry == proto.external_data.end()) fail("its external data has no location");
+  const std::string location(entry->second);
+  return in_context("external data " + quote(location), [&] {
+    const std::shared_ptr<const Mapping>& file = external_file(location);
+    const int64_t offset = external_number(proto, "offset").value_or(0);
+    const int64_t length = external_number(proto, "length").value_or(byte_count(dtype, proto.dims));
+    require_size(proto, dtype, length);
+    if (checked_add(offset, length) > std::ssize(file->bytes())) {
+      fail("the file is truncated: it has {} bytes, and {} are needed", file->size(),
+           offset + length);
+    }
+    return Tensor(dtype, proto.dims, file->data() + offset, file);
+  });
+}
+
+// A model is untrusted, so it may name only files beside it. The Hugging Face cache links a model
+// and its data into another folder, so the folder that the model's link leads to counts too.
+const std::shared_ptr<const Mapping>& ModelFile::external_file(const std::string& location) {
+  std::shared_ptr<const Mapping>& file = external_files_[location];
+  if (file) return file;
+  if (path_.empty()) fail("a model given as bytes cannot have external data; pass its path");
+  if (location.find('\0') != std::string::npos) fail("not a file name");
+
+  const fs::path folder = fs::canonical(fs::absolute(path_).parent_path());
+  const fs::path resolved_folder = fs::canonical(path_).parent_path();
+  std::error_code error;
+  const bool beside_link = fs::exists(folder / location, error);
+  const fs::path target =
+      fs::weakly_canonical((beside_link ? folder : resolved_folder) / location, error);
+  if (error) fail("cannot open the file: {}", error.message());
+  if (!lies_under(target, folder) && !lies_under(target, resolved_folder)) {
+    fail("it lies outside the model's folder");
+  }
+  Mapping mapping = Mapping::of_file(target);
+  refuse_lfs_pointer(mapping.bytes());
+  return file = std::make_shared<const Mapping>(std::move(mapping));
+}
+
+}  // namespace tenon::onnx

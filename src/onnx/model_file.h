@@ -1,0 +1,40 @@
+// An ONNX model in memory, with the files that hold its tensors.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "onnx/proto.h"
+#include "support/mapping.h"
+#include "tenon/tensor.h"
+
+namespace tenon::onnx {
+
+class ModelFile {
+ public:
+  static ModelFile open(const std::string& path);
+  /// Copies the bytes. Such a model has no folder, and so no external data.
+  static ModelFile from_bytes(std::span<const std::byte> bytes);
+
+  const ModelProto& proto() const { return proto_; }
+  /// Points into the mapped file wherever that holds the plain bytes.
+  Tensor tensor(const TensorProto& proto);
+
+ private:
+  ModelFile(Mapping mapping, std::string path);
+  Tensor decode(const TensorProto& proto);
+  Tensor external_tensor(const TensorProto& proto, DType dtype);
+  const std::shared_ptr<const Mapping>& external_file(const std::string& location);
+
+  std::shared_ptr<const Mapping> mapping_;
+  std::string path_;
+  ModelProto proto_;
+  std::map<std::string, std::shared_ptr<const Mapping>> external_files_;
+};
+
+/// Refuses an element type that Tenon lacks.
+DType dtype_from_onnx(std::int64_t number);
+
+}  // namespace tenon::onnx

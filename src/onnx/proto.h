@@ -1,0 +1,94 @@
+// The parts of ONNX's protobuf messages that Tenon reads. Text and tensor bytes point into the
+// file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace tenon::onnx {
+
+/// How deep subgraphs and function calls may nest.
+inline constexpr int max_nesting = 64;
+
+using Text = std::string_view;
+using Opsets = std::map<Text, std::int64_t>;  ///< by domain; the default domain is ""
+
+struct TensorProto {
+  Text name;
+  std::int64_t data_type = 0;
+  std::vector<std::int64_t> dims;
+  std::optional<Text> raw_data;
+  /// The `*_data` lists: floats and doubles as their bytes, integers by value.
+  std::vector<char> float_bytes;
+  std::vector<std::int64_t> integers;
+  bool is_external = false;
+  std::map<Text, Text> external_data;
+};
+
+struct GraphProto;
+
+struct AttributeProto {
+  Text name;
+  Text reference;  ///< inside a function, the caller's attribute that this one stands for
+  std::int64_t type = 0;
+  std::vector<float> floats;  ///< a single float or int is a list of one
+  std::vector<std::int64_t> ints;
+  std::vector<Text> strings;
+  std::shared_ptr<const TensorProto> tensor;
+  std::shared_ptr<const GraphProto> graph;
+};
+
+struct NodeProto {
+  Text name;
+  Text op_type;
+  Text domain;
+  Text overload;
+  std::vector<Text> inputs;  ///< "" for one that is left out
+  std::vector<Text> outputs;
+  std::vector<AttributeProto> attributes;
+};
+
+struct Dimension {
+  std::int64_t value = -1;  ///< negative unless fixed
+  Text label;
+};
+
+struct ValueInfoProto {
+  Text name;
+  bool is_tensor = false;
+  std::int64_t elem_type = 0;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
+  std::vector<ValueInfoProto> inputs;
+  std::vector<ValueInfoProto> outputs;
+};
+
+struct FunctionProto {
+  Text name;
+  Text domain;
+  Text overload;
+  GraphProto body;
+  std::vector<AttributeProto> defaults;
+  Opsets opsets;
+};
+
+struct ModelProto {
+  std::int64_t ir_version = 0;
+  Opsets opsets;
+  GraphProto graph;
+  std::vector<FunctionProto> functions;
+  std::map<Text, Text> metadata;
+};
+
+/// Refuses bytes that are not a whole ONNX model.
+ModelProto parse_model(Text bytes);
+
+}  // namespace tenon::onnx

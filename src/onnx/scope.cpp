@@ -1,0 +1,126 @@
+#include "onnx/scope.h"
+
+#include "onnx/call.h"
+#include "onnx/lifters.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon::onnx {
+namespace {
+
+/// After functions are inlined. It stops a small file from expanding without end.
+constexpr int64_t max_nodes = 2'000'000;
+
+}  // namespace
+
+const FunctionProto* Import::function_for(const NodeProto& node) const {
+  const auto found = functions.find({node.domain, node.op_type, node.overload});
+  return found == functions.end() ? nullptr : found->second;
+}
+
+Scope::Scope(Import& import, const GraphProto& graph, Region& region, int depth)
+    : import_(import), graph_(graph), region_(region), depth_(depth) {
+  if (depth > max_nesting) fail("subgraphs and calls are nested more than {} deep", max_nesting);
+  for (const TensorProto& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
+}
+
+Scope::Scope(Import& import)
+    : Scope(import, import.file.proto().graph, import.result.graph.body(), 0) {
+  opsets_ = import.file.proto().opsets;
+}
+
+Scope::Scope(Scope& outer, const GraphProto& graph, Region& region)
+    : Scope(outer.import_, graph, region, outer.depth_ + 1) {
+  outer_ = &outer;
+  opsets_ = outer.opsets_;
+  call_attributes_ = outer.call_attributes_;
+  prefix_ = outer.prefix_;
+}
+
+Scope::Scope(Scope& caller, const FunctionProto& function, const NodeProto& call)
+    : Scope(caller.import_, function.body, caller.region_, caller.depth_ + 1) {
+  opsets_ = function.opsets;
+  opsets_.insert(caller.opsets_.begin(), caller.opsets_.end());
+  prefix_ = caller.prefix_ + origin_of(call).name + "/";
+  for (const AttributeProto& fallback : function.defaults) {
+    call_attributes_[fallback.name] = &fallback;
+  }
+  for (const AttributeProto& given : call.attributes) {
+    if (given.graph) fail("a graph cannot be passed to a function");
+    if (const AttributeProto* value = caller.resolve(given)) call_attributes_[given.name] = value;
+  }
+}
+
+int64_t Scope::opset(Text domain) const {
+  const auto found = opsets_.find(domain);
+  return found == opsets_.end() ? 0 : found->second;
+}
+
+const AttributeProto* Scope::resolve(const AttributeProto& attribute) const {
+  if (attribute.reference.empty()) return &attribute;
+  const auto found = call_attributes_.find(attribute.reference);
+  return found == call_attributes_.end() ? nullptr : found->second;
+}
+
+void Scope::define(Text name, Value* value) {
+  values_[name] = value;
+  if (value != nullptr && value->name.empty()) value->name = prefix_ + std::string(name);
+}
+
+Value* Scope::lookup(Text name) {
+  if (name.empty()) return nullptr;
+  if (const auto found = values_.find(name); found != values_.end()) return found->second;
+  if (const auto found = initializers_.find(name); found != initializers_.end()) {
+    Builder builder(import_.result.graph, region_.yield());
+    define(name, builder.constant(import_.file.tensor(*found->second)));
+    return values_[name];
+  }
+  if (outer_ == nullptr) fail("nothing defines the value {}", quote(name));
+  return outer_->lookup(name);
+}
+
+std::vector<Value*> Scope::run(const std::vector<Text>& outputs) {
+  const NodeOrder order = order_nodes(graph_, outputs);
+  for (const NodeProto* node : order.nodes) {
+    if (++import_.nodes_lifted > max_nodes) fail("the model has more than {} nodes", max_nodes);
+    in_context(origin_of(*node).str(), [&] {
+      const FunctionProto* function = import_.function_for(*node);
+      const std::vector<Value*> results =
+          function != nullptr ? inline_call(*function, *node) : lift(*node, order);
+      for (std::size_t i = 0; i < node->outputs.size(); ++i) {
+        if (!order.used.contains(node->outputs[i])) continue;
+        if (i >= results.size() || results[i] == nullptr) fail("output {} is not supported", i);
+        define(node->outputs[i], results[i]);
+      }
+    });
+  }
+  std::vector<Value*> results;
+  for (const Text name : outputs) {
+    results.push_back(lookup(name));
+    if (results.back() == nullptr) fail("the output {} has no value", quote(name));
+  }
+  return results;
+}
+
+std::vector<Value*> Scope::inline_call(const FunctionProto& function, const NodeProto& node) {
+  const std::vector<ValueInfoProto>& parameters = function.body.inputs;
+  if (node.inputs.size() > parameters.size()) {
+    fail("the function takes {} inputs, not {}", parameters.size(), node.inputs.size());
+  }
+  Scope callee(*this, function, node);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    callee.define(parameters[i].name, i < node.inputs.size() ? lookup(node.inputs[i]) : nullptr);
+  }
+  return callee.run(part(output_names(function.body), 0, std::ssize(node.outputs)));
+}
+
+std::vector<Value*> Scope::lift(const NodeProto& node, const NodeOrder& order) {
+  Origin origin = origin_of(node);
+  origin.name.insert(0, prefix_);
+  Call call(*this, node, std::move(origin), order.used);
+  const Terms results = find_lifter(node, import_.result.graph.ops())(call);
+  call.refuse_leftovers();
+  return {results.begin(), results.end()};
+}
+
+}  // namespace tenon::onnx

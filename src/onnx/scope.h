@@ -1,0 +1,63 @@
+// The state of an import: what is shared by the whole model, and the names of one graph in it.
+#pragma once
+
+#include <unordered_map>
+
+#include "onnx/importer.h"
+#include "onnx/node_order.h"
+
+namespace tenon::onnx {
+
+struct Import {
+  ModelFile& file;
+  const ImportOptions& options;
+  Imported& result;
+  /// Those of the inputs, which are all that an assumption may mention.
+  std::set<std::string> input_symbols;
+  std::map<std::tuple<Text, Text, Text>, const FunctionProto*> functions;
+  int64_t nodes_lifted = 0;
+
+  const FunctionProto* function_for(const NodeProto& node) const;
+};
+
+/// Imports one graph, subgraph or function body into a region.
+class Scope {
+ public:
+  /// For the model's graph.
+  explicit Scope(Import& import);
+  /// For a subgraph, which sees the names of `outer`.
+  Scope(Scope& outer, const GraphProto& graph, Region& region);
+
+  Import& import() const { return import_; }
+  Region& region() const { return region_; }
+  int64_t opset(Text domain) const;
+  /// Follows a reference to the calling node's attribute. Null if the caller gave none.
+  const AttributeProto* resolve(const AttributeProto& attribute) const;
+
+  void define(Text name, Value* value);
+  /// Null for an optional input that is left out.
+  Value* lookup(Text name);
+  /// Imports the nodes that `outputs` need, and returns those values.
+  std::vector<Value*> run(const std::vector<Text>& outputs);
+
+ private:
+  /// For the body of a function, which sees no outer names.
+  Scope(Scope& caller, const FunctionProto& function, const NodeProto& call);
+  Scope(Import& import, const GraphProto& graph, Region& region, int depth);
+
+  std::vector<Value*> inline_call(const FunctionProto& function, const NodeProto& node);
+  std::vector<Value*> lift(const NodeProto& node, const NodeOrder& order);
+
+  Import& import_;
+  const GraphProto& graph_;
+  Region& region_;
+  int depth_;
+  Scope* outer_ = nullptr;
+  Opsets opsets_;
+  std::map<Text, const AttributeProto*> call_attributes_;
+  std::string prefix_;  // the calls that lead here, for the names of nodes
+  std::unordered_map<Text, Value*> values_;
+  std::unordered_map<Text, const TensorProto*> initializers_;
+};
+
+}  // namespace tenon::onnx
