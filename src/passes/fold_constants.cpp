@@ -1,0 +1,130 @@
+// Constant folding. There is no interpreter: the nodes to fold are copied into a graph of their
+// own, whose inputs are the constants, and that graph is compiled and run.
+#include <algorithm>
+#include <unordered_map>
+
+#include "ir/builder.h"
+#include "ir/editing.h"
+#include "passes/passes.h"
+
+namespace tenon {
+namespace {
+
+/// A result may be this many times its sources, which lets f16 widen to f32 and keeps 8-bit weights
+/// small, or else this many bytes.
+constexpr double max_growth = 2;
+constexpr double small_bytes = 16 * 1024;
+
+double bytes_in(const Value* value) { return value->type.bytes().typical(); }
+
+bool can_fold(const Node& node) {
+  // An operand that is packed for the target may not suit the machine that compiles.
+  return node.op().family.empty() && node.output_count() > 0 && node.regions().empty() &&
+         node.binds().empty() && !is_pinned(node) && is_static(node);
+}
+
+/// Copies the nodes behind some values into a new graph.
+class Extraction {
+ public:
+  explicit Extraction(const Registry& ops) : graph_(ops) {}
+
+  /// Returns false if `root` depends on more than constants.
+  bool add(Value* root) {
+    for (std::vector<Value*> pending{root}; !pending.empty();) {
+      Value* value = pending.back();
+      const Node* node = value->producer();
+      if (copies_.contains(value)) {
+        pending.pop_back();
+        continue;
+      }
+      if (node == nullptr || !can_fold(*node)) return false;
+      const std::size_t before = pending.size();
+      std::ranges::copy_if(node->inputs(), std::back_inserter(pending),
+                           [&](Value* input) { return !copies_.contains(input); });
+      if (pending.size() == before) copy(*node);
+    }
+    graph_.add_output(std::to_string(graph_.outputs.size()), copies_.at(root));
+    return true;
+  }
+
+  std::vector<Tensor> run(const Evaluator& evaluate) && {
+    return evaluate(std::move(graph_), inputs_);
+  }
+
+ private:
+  void copy(const Node& node) {
+    const Tensor* tensor = constant_in(node.output());
+    if (tensor != nullptr && tensor->size() != 1) {
+      copies_[node.output()] = graph_.add_input(std::to_string(inputs_.size()), type_of(*tensor));
+      inputs_.push_back(*tensor);
+      return;
+    }
+    std::vector<Value*> inputs;
+    for (const Value* input : node.inputs()) inputs.push_back(copies_.at(input));
+    Builder builder(graph_, graph_.body().yield(), node.origins);
+    const Node& made = builder.node(node.op().name, inputs, node.attributes);
+    for (std::size_t i = 0; i < node.output_count(); ++i) copies_[node.output(i)] = made.output(i);
+  }
+
+  Graph graph_;
+  std::vector<Tensor> inputs_;
+  std::unordered_map<const Value*, Value*> copies_;
+};
+
+/// For each node that folds, the bytes of the constants behind it.
+std::unordered_map<const Node*, double> foldable_nodes(const std::vector<Node*>& nodes) {
+  std::unordered_map<const Node*, double> source_bytes;
+  for (const Node* node : nodes) {
+    const auto folds = [&](const Value* input) { return source_bytes.contains(input->producer()); };
+    if (!std::ranges::all_of(node->inputs(), folds) || !can_fold(*node)) continue;
+    double sources = node->op().form == Form::Constant ? bytes_in(node->output()) : 0;
+    for (const Value* input : node->inputs()) {
+      sources += std::min(source_bytes.at(input->producer()), bytes_in(input));
+    }
+    const auto is_modest = [&](const Value* output) {
+      return bytes_in(output) <= std::max(max_growth * sources, small_bytes);
+    };
+    if (node->op().is_packing || std::ranges::all_of(node->outputs(), is_modest)) {
+      source_bytes[node] = sources;
+    }
+  }
+  return source_bytes;
+}
+
+}  // namespace
+
+void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
+  const std::vector<Node*> nodes = all_nodes(graph.body());
+  const auto foldable = foldable_nodes(nodes);
+  const auto stays = [&](const Use& use) { return !foldable.contains(use.user); };
+
+  std::vector<Value*> frontier;
+  Extraction extraction(graph.ops());
+  for (const Node* node : nodes) {
+    if (!foldable.contains(node) || node->op().form == Form::Constant) continue;
+    for (Value* output : node->outputs()) {
+      if (std::ranges::none_of(output->uses(), stays)) continue;
+      if (views == LargeViews::Keep && bytes_in(output) > small_bytes &&
+          constant_in(viewed_source(output)) != nullptr) {
+        continue;
+      }
+      if (extraction.add(output)) frontier.push_back(output);
+    }
+  }
+  if (frontier.empty()) return;
+
+  const std::vector<Tensor> results = std::move(extraction).run(evaluate);
+  for (std::size_t i = 0; i < frontier.size(); ++i) {
+    Builder builder(graph, *frontier[i]->producer());
+    frontier[i]->replace_uses_with(builder.constant(results[i]));
+  }
+  remove_dead_code(graph);
+}
+
+std::optional<Tensor> try_evaluate(Value* value, const Registry& ops, const Evaluator& evaluate) {
+  Extraction extraction(ops);
+  if (!extraction.add(value)) return std::nullopt;
+  return std::move(extraction).run(evaluate)[0];
+}
+
+}  // namespace tenon

@@ -1,0 +1,76 @@
+// Epilogue fusion. From each tuned kernel, follow the users that work element by element, and take
+// the longest run of them from which only one value escapes.
+#include <algorithm>
+
+#include "ir/editing.h"
+#include "ir/op.h"
+#include "passes/fusion.h"
+#include "passes/passes.h"
+
+namespace tenon {
+namespace {
+
+/// The epilogue is emitted for each vector of a tile's row, so its length multiplies.
+constexpr std::size_t max_members = 32;
+
+class Epilogue {
+ public:
+  Epilogue(Node& anchor, const FusionContext& context) : context_(context) { take(anchor); }
+
+  std::vector<Node*> grow() {
+    std::size_t best = 1;
+    while (!users_.empty() && members_.size() < max_members) {
+      Node& next = *users_.begin()->second;
+      if (!can_take(next)) break;
+      users_.erase(users_.begin());
+      take(next);
+      if (next.op().form != Form::View && only_last_escapes()) best = members_.size();
+    }
+    members_.resize(best);
+    return members_;
+  }
+
+ private:
+  bool contains(const Node* node) const { return std::ranges::count(members_, node) != 0; }
+
+  /// Each element of the kernel's result must lead to exactly one element of the node's.
+  bool can_take(const Node& node) const {
+    if (node.parent() != members_[0]->parent() || context_.position(node) > deadline_) return false;
+    if (!node.op().is_elementwise) return keeps_order(node);
+    return std::ranges::all_of(node.inputs(), [&](const Value* input) {
+      return !contains(input->producer()) || input->shape() == node.output()->shape();
+    });
+  }
+
+  void take(Node& node) {
+    members_.push_back(&node);
+    deadline_ = std::min(deadline_, context_.deadline(node));
+    for (const Use& use : node.output()->uses()) users_[context_.position(*use.user)] = use.user;
+  }
+
+  bool only_last_escapes() const {
+    return std::all_of(members_.begin(), members_.end() - 1, [&](const Node* member) {
+      return std::ranges::all_of(member->output()->uses(),
+                                 [&](const Use& use) { return contains(use.user); });
+    });
+  }
+
+  const FusionContext& context_;
+  std::vector<Node*> members_;
+  std::map<int, Node*> users_;  // by position
+  int deadline_ = INT32_MAX;
+};
+
+}  // namespace
+
+void fuse_epilogues(Graph& graph) {
+  FusionContext context(graph);
+  for (Node* node : all_nodes(graph.body())) {
+    if (node->op().form != Form::Family) continue;
+    const std::vector<Node*> members = Epilogue(*node, context).grow();
+    if (members.size() > 1) context.outline(members);
+  }
+  remove_dead_code(graph);
+}
+
+}  // namespace tenon

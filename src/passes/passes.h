@@ -1,0 +1,32 @@
+// The passes that look at the whole graph. Each has a file of its own name.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace tenon {
+
+void remove_dead_code(Graph& graph);
+void merge_common_subexpressions(Graph& graph);
+/// Replaces each operator that is defined by a decomposition with its parts.
+void decompose(Graph& graph);
+
+/// Moves the elementwise operators after a tuned kernel into its epilogue.
+void fuse_epilogues(Graph& graph);
+/// Joins elementwise, data-movement and reduction operators into loop nests.
+void fuse_loops(Graph& graph);
+
+/// Compiles a graph for this machine and runs it once.
+using Evaluator = std::function<std::vector<Tensor>(Graph, const std::vector<Tensor>& inputs)>;
+
+enum class LargeViews : std::uint8_t {
+  Keep,  // a later fold may absorb them, which saves a copy of the weights
+  Fold,
+};
+/// Computes all that depends only on constants, except results far larger than their sources.
+void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views);
+/// Computes one value, if it depends only on constants.
+std::optional<Tensor> try_evaluate(Value* value, const Registry& ops, const Evaluator& evaluate);
+
+}  // namespace tenon

@@ -1,0 +1,19 @@
+#include "rewrite/builtin.h"
+
+namespace tenon {
+
+RuleSet builtin_rules() {
+  RuleSet rules;
+  for (const auto add : {
+           add_view_rules,
+           add_arithmetic_rules,
+           add_layout_rules,
+           add_batch_norm_rules,
+           add_packing_rules,
+       }) {
+    add(rules);
+  }
+  return rules;
+}
+
+}  // namespace tenon

@@ -1,0 +1,19 @@
+// Tenon's own rules. Each family has a file under rules/.
+#pragma once
+
+#include "rewrite/rule.h"
+
+namespace tenon {
+
+RuleSet builtin_rules();
+
+void add_view_rules(RuleSet& rules);
+void add_arithmetic_rules(RuleSet& rules);
+void add_activation_rules(RuleSet& rules);
+void add_normalisation_rules(RuleSet& rules);
+void add_attention_rules(RuleSet& rules);
+void add_layout_rules(RuleSet& rules);
+void add_batch_norm_rules(RuleSet& rules);
+void add_packing_rules(RuleSet& rules);
+
+}  // namespace tenon

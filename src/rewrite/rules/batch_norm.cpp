@@ -1,0 +1,61 @@
+// Folds a per-channel scale and shift into the convolution before it. An imported
+// BatchNormalization is `(x - mean) * scale + bias`, and so is one that a model writes out.
+#include "rewrite/builtin.h"
+
+namespace tenon {
+namespace {
+
+/// A constant that varies at most along the last axis.
+Pattern per_channel() {
+  const Pattern base = constant();
+  return any([base](const Value& value) {
+    return (value.rank() == 0 || value.type.count() == value.shape().back()) &&
+           base->accepts_value(value);
+  });
+}
+
+Term as_list(const Term& x) { return reshape(x, {x.type().count()}); }
+
+/// In 16 bits, scaled weights would be rounded more coarsely than the epilogue rounds.
+bool is_foldable(const Match& m, const Pattern& conv) {
+  const DType dtype = m.root().dtype();
+  return (dtype == DType::F32 || dtype == DType::F64) && m[conv].shape() == m.root().shape();
+}
+
+Rule scale_into_weights() {
+  const Pattern x = any();
+  const Pattern weights = constant();
+  const Pattern conv = op("Conv", {x, weights});
+  const Pattern bias = per_channel();
+  const Pattern mean = per_channel();
+  const Pattern scale = per_channel();
+  return Rule(op("Mul", {conv + maybe(bias) - maybe(mean), scale}))
+      .when([=](const Match& m) { return is_foldable(m, conv); })
+      .exclusive()
+      .replace([=](const Match& m) {
+        const Term factor = as_list(m[scale]);
+        const Term scaled = call("Conv", {m[x], m[weights] * factor}, m.attributes(conv));
+        if (!m.has(mean)) return m.has(bias) ? scaled + as_list(m[bias]) * factor : scaled;
+        const Term shift = m.has(bias) ? as_list(m[bias]) - as_list(m[mean]) : -as_list(m[mean]);
+        return scaled + shift * factor;
+      });
+}
+
+Rule merge_biases() {
+  const Pattern conv = op("Conv");
+  const Pattern first = per_channel();
+  const Pattern second = per_channel();
+  return Rule(op("Add", {op("Add", {conv, first}), second}))
+      .when([=](const Match& m) { return is_foldable(m, conv); })
+      .exclusive()
+      .replace([=](const Match& m) { return m[conv] + (as_list(m[first]) + as_list(m[second])); });
+}
+
+}  // namespace
+
+void add_batch_norm_rules(RuleSet& rules) {
+  rules.add(Phase::Layout, "fold_batch_norm", scale_into_weights);
+  rules.add(Phase::Layout, "merge_biases", merge_biases);
+}
+
+}  // namespace tenon

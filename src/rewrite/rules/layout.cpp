@@ -1,0 +1,98 @@
+// Channels-last layout. Each convolution and pool arrives between two transposes. These rules push
+// a transpose down through the operators that do not mind the order of axes, until it meets the
+// next one and they cancel.
+#include <algorithm>
+
+#include "ir/editing.h"
+#include "rewrite/builtin.h"
+
+namespace tenon {
+namespace {
+
+std::optional<Ints> permutation_of(const Value* value) {
+  const Node* producer = value->producer();
+  if (producer == nullptr || !producer->is("Transpose")) return std::nullopt;
+  return producer->attributes.integers("perm");
+}
+
+/// Whether `operand` can be seen with `permutation` undone, and still be read in memory order.
+bool follows_freely(const Value* operand, const Ints& permutation) {
+  if (permutation_of(operand) == permutation || is_constant_expression(operand)) return true;
+  const Shape shape =
+      concatenated(Shape(permutation.size() - operand->rank(), 1), operand->shape());
+  Ints order = inverse(permutation);
+  std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
+  return std::ranges::is_sorted(order);
+}
+
+/// A permutation that can move from the first `count` operands of the node to its result.
+std::optional<Ints> sinkable(const Node& node, std::size_t count) {
+  const std::vector<Value*> operands = part(node.inputs(), 0, static_cast<int64_t>(count));
+  for (const Value* candidate : operands) {
+    std::optional<Ints> permutation = permutation_of(candidate);
+    if (!permutation || candidate->rank() != node.output()->rank() ||
+        is_constant_expression(candidate)) {
+      continue;
+    }
+    const auto follows = [&](const Value* other) { return follows_freely(other, *permutation); };
+    if (std::ranges::all_of(operands, follows)) return permutation;
+  }
+  return std::nullopt;
+}
+
+Term untransposed(const Term& x, const Ints& permutation) {
+  if (permutation_of(x) == permutation) return x.term(x.value()->producer()->input());
+  if (x.rank() == 0) return x;
+  return transpose(with_rank(x, std::ssize(permutation)), inverse(permutation));
+}
+
+/// Restates attributes for the axes below the transpose.
+Attributes untransposed(const Attributes& attributes, const Ints& permutation) {
+  Attributes result = attributes;
+  for (const auto& [name, value] : attributes.entries()) {
+    if (name == "axis") {
+      result.set(name, Size(permutation[attributes.integer(name)]));
+    } else if (name == "axes") {
+      const Ints axes = permuted(permutation, attributes.integers(name));
+      result.set(name, shape_of(normal_axes(axes, std::ssize(permutation))));
+    } else if (const auto* per_axis = std::get_if<Shape>(&value)) {
+      result.set(name, permuted(*per_axis, inverse(permutation)));
+    }
+  }
+  return result;
+}
+
+/// The first `count` operands of `root` are laid out like its result.
+Rule sink_through(const Pattern& root, std::size_t count) {
+  return Rule(root)
+      .when([=](const Match& m) { return sinkable(m.root_node(), count).has_value(); })
+      .replace([=](const Match& m) {
+        const Node& node = m.root_node();
+        const Ints permutation = sinkable(node, count).value_or(Ints());
+        std::vector<Term> operands = m.operands();
+        for (std::size_t i = 0; i < std::min(count, operands.size()); ++i) {
+          operands[i] = untransposed(operands[i], permutation);
+        }
+        const Attributes attributes =
+            node.op().is_elementwise ? node.attributes : untransposed(node.attributes, permutation);
+        return transpose(call(node.op().name, operands, attributes), permutation);
+      });
+}
+
+}  // namespace
+
+void add_layout_rules(RuleSet& rules) {
+  rules.add(Phase::Layout, "sink_transpose", [] {
+    return sink_through(either({op([](const Op& op) { return op.is_elementwise; }), op("Concat")}),
+                        INT32_MAX);
+  });
+  rules.add(Phase::Layout, "sink_transpose", [] {
+    const Pattern list = any([](const Value& value) { return value.rank() == 1; });
+    return sink_through(
+        either({op("Slice"), op("Pad"), op("Gather", {any(), list}), op("ReduceSum"),
+                op("ReduceMean"), op("ReduceProd"), op("ReduceMin"), op("ReduceMax")}),
+        1);
+  });
+}
+
+}  // namespace tenon
