@@ -1,0 +1,268 @@
+#include "memory/aliases.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "memory/layouts.h"
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+using Kind = Buffer::Kind;
+
+std::optional<Layout> unchanged(const Layout& layout) { return layout; }
+
+bool reads_data(const Node& node, std::size_t input) {
+  switch (node.op().form) {
+    case Form::View:
+    case Form::Gathering:
+    case Form::Loop: return false;
+    case Form::Update: return input != 0;
+    case Form::Yield:
+      return node.parent()->owner() == nullptr || node.parent()->owner()->op().form == Form::Loop;
+    default: return true;
+  }
+}
+
+}  // namespace
+
+Aliases::Aliases(const Graph& graph, MemoryPlan& plan) : graph_(graph), plan_(plan) {
+  add_inputs();
+  const std::vector<Node*> nodes = all_nodes(graph.body());
+  std::unordered_set<const Region*> entered{&graph.body()};
+  for (Node* node : nodes) {
+    const int position = static_cast<int>(positions_.size());
+    positions_[node] = position;
+    // A loop binds its parameters and symbols before its first node runs.
+    for (const Region* region = node->parent(); entered.insert(region).second;) {
+      for (const Value* parameter : region->parameters()) add_buffer(parameter, Kind::Arena);
+      if (region->owner()->op().form == Form::Loop) {
+        for (const Size& symbol : region->owner()->binds())
+          binding_positions_[symbol.str()] = position;
+      }
+      region = region->surrounding();
+    }
+    for (const Size& symbol : node->binds()) binding_positions_.emplace(symbol.str(), position);
+    for (std::size_t i = 0; i < node->inputs().size(); ++i) {
+      if (reads_data(*node, i)) content(node->input(i)).readers.push_back(node);
+    }
+    add_results(*node);
+  }
+  add_outputs();
+}
+
+int Aliases::add_buffer(const Value* owner, Kind kind, int port) {
+  const int id = static_cast<int>(plan_.buffers.size());
+  plan_.buffers.push_back({kind, owner, port, kind != Kind::Constant});
+  members_.emplace_back();
+  put(owner, {id, Layout::dense(owner->shape())});
+  contents_[owner] = &all_contents_.emplace_back(Content{.region = owner->region()});
+  return id;
+}
+
+void Aliases::put(const Value* value, Place place) {
+  members_[place.buffer].push_back(value);
+  plan_.places[value] = std::move(place);
+}
+
+void Aliases::add_inputs() {
+  const std::vector<Value*> parameters = graph_.body().parameters();
+  for (int i = 0; i < std::ssize(parameters); ++i) {
+    plan_.buffers[add_buffer(parameters[i], Kind::Input, i)].writable = graph_.inputs[i].donated;
+  }
+  for (const GraphOutput& output : graph_.outputs) {
+    if (output.kind == GraphOutput::Kind::Returned) continue;
+    Buffer& buffer = plan_.buffers[plan_.place(parameters[output.input]).buffer];
+    buffer.writable = true;
+    if (output.kind == GraphOutput::Kind::State) buffer.kind = Kind::State;
+  }
+}
+
+void Aliases::add_outputs() {
+  for (int i = 0; i < std::ssize(graph_.outputs); ++i) {
+    if (graph_.outputs[i].kind != GraphOutput::Kind::Returned) continue;
+    Buffer& buffer = plan_.buffers[plan_.place(graph_.body().results()[i]).buffer];
+    buffer.kind = Kind::Output;
+    buffer.port = i;
+  }
+}
+
+void Aliases::add_results(Node& node) {
+  const Form form = node.op().form;
+  if (form == Form::View) {
+    put(node.output(), {plan_.place(node.input()).buffer,
+                        layout_of_view(node, plan_.place(node.input()).layout).value()});
+    contents_[node.output()] = &content(node.input());
+    ties_[node.input()].push_back(
+        {node.output(), std::bind_front(layout_of_view, std::cref(node))});
+    ties_[node.output()].push_back(
+        {node.input(), std::bind_front(layout_under_view, std::cref(node))});
+    return;
+  }
+  for (const Value* output : node.outputs()) {
+    add_buffer(output, form == Form::Constant ? Kind::Constant : Kind::Arena);
+  }
+  if (form == Form::Copy) plan_.copies[&node];
+  if (form == Form::Update) overwrite(node.input(), node.output(), node);
+  if (form == Form::Gathering) {
+    const std::vector<Index> origins = node.op().part_origins(node);
+    for (std::size_t i = 0; i < origins.size(); ++i) {
+      const auto inwards = [origin = origins[i], part = node.input(i)](const Layout& whole) {
+        return layout_of_part(whole, origin, part->shape());
+      };
+      attach(node.input(i), node.output(), inwards, {});
+      merge_contents(node.input(i), node.output());
+    }
+  }
+  for (std::size_t i = 0; form == Form::If && i < node.output_count(); ++i) {
+    for (const auto& branch : node.regions()) {
+      attach_resized(branch->results()[i], node.output(i));
+      merge_contents(branch->results()[i], node.output(i));
+    }
+  }
+  const std::vector<Value*> parameters =
+      form == Form::Loop ? node.region().parameters() : std::vector<Value*>();
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    attach_resized(node.output(i), parameters[i]);
+    attach_resized(node.input(i), parameters[i]);
+    content(node.input(i)).overwriters.push_back(&node);
+    content(node.output(i)).predecessor = node.input(i);
+  }
+}
+
+void Aliases::attach(const Value* inner, const Value* outer, const LayoutMap& inwards,
+                     LayoutMap outwards) {
+  const Place& around = plan_.place(outer);
+  const std::optional<Relocation> relocation =
+      plan_relocation(inner, {around.buffer, inwards(around.layout).value()});
+  ensure(relocation.has_value(), "a fresh value cannot take its place");
+  relocate(relocation.value());
+  ties_[outer].push_back({inner, inwards});
+  ties_[inner].push_back({outer, std::move(outwards)});
+}
+
+// The two are one tensor whose sizes are spelled differently inside a region and outside it.
+void Aliases::attach_resized(const Value* inner, const Value* outer) {
+  if (inner->shape() == outer->shape()) return attach(inner, outer, unchanged, unchanged);
+  const auto respelled = [](const Value* from, const Value* to, const Layout& layout) {
+    return layout.is_dense(from->shape())
+               ? std::optional(Layout{layout.offset, Layout::dense(to->shape()).strides})
+               : std::nullopt;
+  };
+  const auto inwards = [=](const Layout& layout) {
+    return respelled(outer, inner, layout)
+        .value_or(layout_of_part(layout, Index(inner->rank()), inner->shape()));
+  };
+  attach(inner, outer, inwards, std::bind_front(respelled, inner, outer));
+}
+
+void Aliases::overwrite(const Value* old_value, const Value* new_value, Node& writer) {
+  attach(new_value, old_value, unchanged, unchanged);
+  content(old_value).overwriters.push_back(&writer);
+  content(new_value).predecessor = old_value;
+}
+
+Content& Aliases::content(const Value* value) {
+  Content*& known = contents_.at(value);
+  while (known->merged_into != nullptr) known = known->merged_into;
+  return *known;
+}
+
+void Aliases::merge_contents(const Value* a, const Value* b) {
+  Content* kept = &content(a);
+  Content* merged = &content(b);
+  if (kept == merged) return;
+  if (kept->readers.size() < merged->readers.size()) std::swap(kept, merged);
+  kept->readers = concatenated(std::move(kept->readers), merged->readers);
+  kept->overwriters = concatenated(std::move(kept->overwriters), merged->overwriters);
+  if (merged->region->encloses(*kept->region)) kept->region = merged->region;
+  if (kept->predecessor == nullptr) kept->predecessor = merged->predecessor;
+  *merged = {.merged_into = kept};
+}
+
+bool Aliases::is_movable(int buffer) const {
+  return plan_.buffers[buffer].kind == Kind::Arena && !held_.contains(buffer);
+}
+
+void Aliases::set_movable(int buffer, bool movable) {
+  if (movable) {
+    held_.erase(buffer);
+  } else {
+    held_.insert(buffer);
+  }
+}
+
+bool Aliases::may_repeat(const Value* value) const {
+  for (const Node* node = value->producer(); node != nullptr; node = node->input()->producer()) {
+    if (node->op().repeats_elements) return true;
+    const bool is_removed_copy = node->op().form == Form::Copy && !plan_.copies.contains(node);
+    if (node->op().form != Form::View && !is_removed_copy) break;
+  }
+  return false;
+}
+
+bool Aliases::accepts(const Value* value, const Layout& layout) const {
+  const Node* producer = value->producer();
+  const bool is_written = producer != nullptr && plan_.is_kernel(*producer);
+  if (is_written && !satisfies(layout, value->shape(), result_strides_needed(*producer)))
+    return false;
+  return std::ranges::all_of(value->uses(), [&](const Use& use) {
+    return satisfies(layout, value->shape(), strides_needed(*use.user, use.operand));
+  });
+}
+
+bool Aliases::is_bound_in_time(const Value* value, const Layout& layout) const {
+  if (binding_positions_.empty() || value->producer() == nullptr) return true;
+  std::set<std::string> symbols;
+  collect_symbols(layout.offset, symbols);
+  for (const Size& stride : layout.strides) collect_symbols(stride, symbols);
+  return std::ranges::all_of(symbols, [&](const std::string& symbol) {
+    const auto bound = binding_positions_.find(symbol);
+    return bound == binding_positions_.end() || bound->second <= positions_.at(value->producer());
+  });
+}
+
+std::optional<Relocation> Aliases::plan_relocation(const Value* value, const Place& target) const {
+  Relocation relocation{plan_.place(value).buffer, target.buffer, {{value, target.layout}}};
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value* next = pending.back();
+    pending.pop_back();
+    const auto ties = ties_.find(next);
+    if (ties == ties_.end()) continue;
+    for (const Tie& tie : ties->second) {
+      if (relocation.layouts.contains(tie.other) || !tie.layout_of_other) continue;
+      if (std::optional<Layout> layout = tie.layout_of_other(relocation.layouts.at(next))) {
+        relocation.layouts.emplace(tie.other, *std::move(layout));
+        pending.push_back(tie.other);
+      }
+    }
+  }
+  if (relocation.layouts.size() != members_[relocation.from].size()) return std::nullopt;
+  return relocation;
+}
+
+bool Aliases::is_workable(const Relocation& relocation) const {
+  return std::ranges::all_of(relocation.layouts, [&](const auto& entry) {
+    return accepts(entry.first, entry.second) && is_bound_in_time(entry.first, entry.second);
+  });
+}
+
+void Aliases::relocate(const Relocation& relocation) {
+  for (const Value* value : std::exchange(members_[relocation.from], {})) {
+    put(value, {relocation.to, relocation.layouts.at(value)});
+  }
+}
+
+void Aliases::tie_same(const Value* a, const Value* b) {
+  ties_[a].push_back({b, unchanged});
+  ties_[b].push_back({a, unchanged});
+}
+
+void Aliases::remove(const Node& copy) {
+  ensure(plan_.place(copy.input()) == plan_.place(copy.output()), "removed a copy that moves data");
+  plan_.copies.erase(&copy);
+  tie_same(copy.input(), copy.output());
+}
+
+}  // namespace tenon

@@ -1,0 +1,120 @@
+#include <algorithm>
+
+#include "ir/op.h"
+#include "memory/checker/checker.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+class ArenaChecker {
+ public:
+  explicit ArenaChecker(const MemoryPlan& plan) : plan_(plan) {}
+
+  void check_region(const Region& region) {
+    const std::vector<Block>& blocks = plan_.blocks.at(&region);
+    std::vector<Node*> listed;
+    for (const Block& block : blocks) {
+      listed = concatenated(std::move(listed), block.nodes);
+      for (const Allocation& allocation : block.arena) {
+        const Size needed = plan_.buffers[allocation.buffer].owner->type.bytes();
+        if (allocation.bytes != ceil_div(needed, buffer_alignment) * buffer_alignment) {
+          reject_plan(region.yield(), "ends a region with a buffer of the wrong size");
+        }
+        tenancies_[allocation.buffer] = {&region};
+      }
+      for (Node* node : block.nodes) {
+        current_[&region] = {node, ++clock_};
+        visit(*node);
+      }
+    }
+    if (listed != region.nodes()) reject_plan(region.yield(), "ends blocks that are out of order");
+    for (const Block& block : blocks) check_block(block);
+    for (const Block& block : blocks) {
+      for (const Allocation& allocation : block.arena) tenancies_.erase(allocation.buffer);
+    }
+  }
+
+ private:
+  struct Moment {
+    const Node* node = nullptr;
+    int time = 0;
+  };
+  /// Times are those of the buffer's own region, so a use inside a Loop spans the whole loop.
+  struct Tenancy {
+    const Region* region = nullptr;
+    Moment first;
+    Moment last;
+  };
+
+  void visit(const Node& node) {
+    if (node.op().is_control_flow()) {
+      for (const auto& inner : node.regions()) check_region(*inner);
+    }
+    if (!plan_.is_kernel(node) && node.op().form != Form::ReadSizes) return;
+    for (const Value* value : concatenated(node.inputs(), node.outputs())) {
+      if (plan_.buffer(value).kind != Buffer::Kind::Arena) continue;
+      const auto found = tenancies_.find(plan_.place(value).buffer);
+      if (found == tenancies_.end()) reject_plan(node, "uses a buffer that is not laid out yet");
+      Tenancy& tenancy = found->second;
+      tenancy.last = current_.at(tenancy.region);
+      if (tenancy.first.node == nullptr) tenancy.first = tenancy.last;
+    }
+  }
+
+  // Allocations only name earlier ones, so it is enough that each one in use names the next one
+  // down that is in use: the rest follows by transitivity.
+  void check_block(const Block& block) const {
+    struct Event {
+      std::vector<int> arriving;
+      std::vector<int> leaving;
+    };
+    std::map<int, Event> events;
+    for (int i = 0; i < std::ssize(block.arena); ++i) {
+      const Tenancy& tenancy = tenancies_.at(block.arena[i].buffer);
+      if (tenancy.first.node == nullptr) continue;
+      events[tenancy.first.time].arriving.push_back(i);
+      events[tenancy.last.time].leaving.push_back(i);
+    }
+    std::set<int> in_use;
+    for (const auto& [time, event] : events) {
+      in_use.insert(event.arriving.begin(), event.arriving.end());
+      for (const int i : event.arriving) {
+        const auto place = in_use.find(i);
+        const bool clear_below = place == in_use.begin() || lies_above(block, i, *std::prev(place));
+        const bool clear_above =
+            std::next(place) == in_use.end() || lies_above(block, *std::next(place), i);
+        if (!clear_below || !clear_above) {
+          reject_plan(*tenancies_.at(block.arena[i].buffer).first.node,
+                      "uses a buffer that may overlap another live one");
+        }
+      }
+      for (const int i : event.leaving) in_use.erase(i);
+    }
+  }
+
+  static bool lies_above(const Block& block, int upper, int lower) {
+    std::set<int> pending{upper};
+    while (!pending.empty() && *pending.rbegin() > lower) {
+      const int next = pending.extract(std::prev(pending.end())).value();
+      const std::vector<int>& below = block.arena[next].above;
+      if (std::ranges::count(below, lower) != 0) return true;
+      std::ranges::copy_if(below, std::inserter(pending, pending.end()),
+                           [&](int i) { return i < next; });
+    }
+    return false;
+  }
+
+  const MemoryPlan& plan_;
+  int clock_ = 0;
+  std::unordered_map<const Region*, Moment> current_;
+  std::unordered_map<int, Tenancy> tenancies_;
+};
+
+}  // namespace
+
+void check_arenas(const Graph& graph, const MemoryPlan& plan) {
+  ArenaChecker(plan).check_region(graph.body());
+}
+
+}  // namespace tenon

@@ -1,0 +1,177 @@
+// Divides each region into blocks, and gives each arena buffer a live range and a place in one.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/op.h"
+#include "memory/interval_packing.h"
+#include "memory/liveness.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+/// Keeps the sizes that may be the largest. Past a handful, the likeliest.
+void add_candidate(std::vector<Size>& candidates, const Size& size) {
+  constexpr std::size_t max_candidates = 8;
+  if (std::ranges::any_of(candidates,
+                          [&](const Size& other) { return known_at_most(size, other); })) {
+    return;
+  }
+  std::erase_if(candidates, [&](const Size& other) { return known_at_most(other, size); });
+  candidates.push_back(size);
+  if (candidates.size() > max_candidates) {
+    candidates.erase(std::ranges::min_element(candidates, {}, &Size::typical));
+  }
+}
+
+class RegionPacker {
+ public:
+  RegionPacker(const Region& region, MemoryPlan& plan, const Liveness& liveness, Reuse reuse,
+               std::vector<int>& merged_into)
+      : nodes_(region.nodes()),
+        plan_(plan),
+        liveness_(liveness),
+        reuse_(reuse),
+        merged_into_(merged_into) {}
+
+  std::vector<Block> run() {
+    find_ranges();
+    if (reuse_ == Reuse::WhenDead) {
+      for (int time = 0; time < std::ssize(nodes_); ++time) overwrite_dying_input(time);
+    }
+    std::vector<std::vector<int>> residents(blocks_.size());
+    for (const auto& [buffer, range] : ranges_) {
+      if (range.block > block_at_[range.first]) {
+        plan_.buffers[buffer].kind = Buffer::Kind::Heap;
+      } else {
+        residents[range.block].push_back(buffer);
+      }
+    }
+    for (std::size_t i = 0; i < blocks_.size(); ++i) pack(residents[i], blocks_[i]);
+    return std::move(blocks_);
+  }
+
+ private:
+  struct Span {
+    int first;
+    int last;
+    std::size_t block;  // the first in which the buffer's size is known
+  };
+
+  void find_ranges() {
+    std::map<std::string, std::size_t> known_from;
+    blocks_.emplace_back();
+    for (Node* node : nodes_) {
+      blocks_.back().nodes.push_back(node);
+      block_at_.push_back(blocks_.size() - 1);
+      if (!ends_block(*node)) continue;
+      for (const Size& symbol : node->binds()) known_from[symbol.str()] = blocks_.size();
+      blocks_.emplace_back();
+    }
+    for (int time = 0; time < std::ssize(nodes_); ++time) {
+      for (const int buffer : liveness_.touched(nodes_[time])) {
+        ranges_.try_emplace(buffer, Span{time, time, 0}).first->second.last = time;
+      }
+    }
+    for (auto& [buffer, range] : ranges_) {
+      std::set<std::string> symbols;
+      collect_symbols(liveness_.bytes(buffer), symbols);
+      for (const std::string& symbol : symbols)
+        range.block = std::max(range.block, known_from[symbol]);
+    }
+  }
+
+  int buffer_of(const Value* value) const { return merged_into_[plan_.place(value).buffer]; }
+
+  /// Lets a result take the buffer of an input that nothing reads afterwards.
+  void overwrite_dying_input(int time) {
+    const Node& node = *nodes_[time];
+    if (!plan_.is_kernel(node)) return;
+    const auto result = ranges_.find(buffer_of(node.output()));
+    if (result == ranges_.end() || result->second.first != time) return;
+    for (const Value* input : node.inputs()) {
+      const auto dying = ranges_.find(buffer_of(input));
+      if (dying == ranges_.end() || dying == result || dying->second.last != time ||
+          liveness_.bytes(dying->first) != liveness_.bytes(result->first) ||
+          !reads_only_in_place(node, dying->first)) {
+        continue;
+      }
+      merged_into_[result->first] = dying->first;
+      dying->second.last = result->second.last;
+      ranges_.erase(result);
+      return;
+    }
+  }
+
+  bool reads_only_in_place(const Node& node, int buffer) const {
+    for (std::size_t i = 0; i < node.inputs().size(); ++i) {
+      if (buffer_of(node.input(i)) != buffer) continue;
+      if (plan_.place(node.input(i)).layout != plan_.place(node.output()).layout ||
+          !may_overwrite(node, i)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void pack(const std::vector<int>& buffers, Block& block) const {
+    std::vector<LiveRange> ranges;
+    for (const int buffer : buffers) {
+      const Span& span = ranges_.at(buffer);
+      // Whole numbers of cache lines keep the packer's arithmetic exact.
+      const double lines =
+          std::clamp(liveness_.bytes(buffer).typical() / buffer_alignment, 1.0, 0x1p32);
+      ranges.push_back(reuse_ == Reuse::Never ? LiveRange{0, 0, 1}
+                                              : LiveRange{span.first, span.last, std::ceil(lines)});
+    }
+    Stacking stacking = pack_ranges(ranges);
+    std::vector<std::vector<Size>> ends;
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      const int buffer = buffers[stacking.order[i]];
+      const Size& bytes = liveness_.bytes(buffer);
+      std::vector<Size> end{bytes};
+      for (const int below : stacking.below[i]) {
+        for (const Size& start : ends[below]) add_candidate(end, start + bytes);
+      }
+      for (const Size& size : end) add_candidate(block.arena_bytes, size);
+      ends.push_back(std::move(end));
+      block.arena.push_back({buffer, bytes, std::move(stacking.below[i])});
+    }
+    block.lower_bound_bytes = most_live(buffers);
+  }
+
+  std::vector<Size> most_live(const std::vector<int>& buffers) const {
+    std::map<int, Size> changes;
+    for (const int buffer : buffers) {
+      changes[ranges_.at(buffer).first] += liveness_.bytes(buffer);
+      changes[ranges_.at(buffer).last + 1] += -liveness_.bytes(buffer);
+    }
+    std::vector<Size> most;
+    Size live = 0;
+    for (const auto& [time, change] : changes) add_candidate(most, live += change);
+    return most;
+  }
+
+  std::vector<Node*> nodes_;
+  MemoryPlan& plan_;
+  const Liveness& liveness_;
+  Reuse reuse_;
+  std::vector<int>& merged_into_;
+  std::vector<Block> blocks_;
+  std::vector<std::size_t> block_at_;  // by time
+  std::map<int, Span> ranges_;         // by buffer
+};
+
+}  // namespace
+
+void pack_arenas(Graph& graph, MemoryPlan& plan, Reuse reuse) {
+  const Liveness liveness(graph, plan);
+  const Ints identity = iota(0, std::ssize(plan.buffers));
+  std::vector<int> merged_into(identity.begin(), identity.end());
+  for (const Region* region : all_regions(graph.body())) {
+    plan.blocks[region] = RegionPacker(*region, plan, liveness, reuse, merged_into).run();
+  }
+  for (auto& [value, place] : plan.places) place.buffer = merged_into[place.buffer];
+}
+
+}  // namespace tenon

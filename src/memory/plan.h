@@ -1,0 +1,99 @@
+// The memory plan: where each value lies, why each remaining copy is there, and how the arenas are
+// packed. The stages below fill it in, in the order in which they are declared.
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace tenon {
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    Arena,
+    Heap,  // outside the arena, because its size is not known in time; it grows on demand
+    Input,
+    Constant,
+    Output,
+    State,
+    NextState,  // changes places with its State after a run
+  };
+
+  Kind kind = Kind::Arena;
+  /// The value that the buffer was made for, which fills it.
+  const Value* owner = nullptr;
+  /// Which input or output of the graph, for those kinds and for state.
+  int port = -1;
+  bool writable = true;
+};
+
+struct Place {
+  int buffer = -1;
+  Layout layout;
+
+  bool operator==(const Place&) const = default;
+};
+
+/// State that is appended to in place.
+struct Growth {
+  int64_t axis;
+  /// The symbol for the room on that axis, which the runtime makes at least `needed`.
+  Size capacity;
+  Size needed;
+};
+
+struct Allocation {
+  int buffer;
+  Size bytes;
+  /// Earlier allocations of the block, by position, whose end this one must not lie below.
+  std::vector<int> above;
+};
+
+/// A run of a region's nodes during which no new symbol is bound. Its arena is laid out as it
+/// starts.
+struct Block {
+  std::vector<Node*> nodes;
+  std::vector<Allocation> arena;
+  /// Each is the largest of its sizes, which symbols may leave undecided.
+  std::vector<Size> arena_bytes;
+  std::vector<Size> lower_bound_bytes;
+};
+
+struct MemoryPlan {
+  std::vector<Buffer> buffers;
+  std::unordered_map<const Value*, Place> places;
+  /// The copies that stay, with the reason for each. Any other TensorMove does nothing.
+  std::unordered_map<const Node*, std::string> copies;
+  std::map<int, Growth> growth;  ///< by input
+  std::unordered_map<const Region*, std::vector<Block>> blocks;
+
+  const Place& place(const Value* value) const { return places.at(value); }
+  const Buffer& buffer(const Value* value) const { return buffers[place(value).buffer]; }
+  /// Whether the node runs a kernel that writes its result.
+  bool is_kernel(const Node& node) const;
+};
+
+/// Whether nodes after this one may use symbols that it binds.
+bool ends_block(const Node& node);
+
+/// Puts a TensorMove wherever one could be needed, which makes the graph safe to run with a buffer
+/// for each result and overwriting operators working in place.
+void insert_copies(Graph& graph);
+
+enum class Copies : std::uint8_t { Keep, Eliminate };
+/// Gives each value its place, and adds the control edges that those places rely on.
+MemoryPlan assign_buffers(Graph& graph, Copies copies);
+
+enum class Ordering : std::uint8_t { AsWritten, LowestPeak, Random };
+/// Reorders each region, within what its data and control edges allow.
+void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed = 0);
+
+enum class Reuse : std::uint8_t { Never, WhenDead };
+/// Divides the regions into blocks and packs their arenas.
+void pack_arenas(Graph& graph, MemoryPlan& plan, Reuse reuse);
+
+/// Replays the plan and proves that each read sees the value that the graph gives it. It shares no
+/// analysis with the stages above, and raises an InternalError if the proof fails.
+void check_plan(const Graph& graph, const MemoryPlan& plan);
+
+}  // namespace tenon
