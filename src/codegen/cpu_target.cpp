@@ -1,0 +1,111 @@
+#include "codegen/cpu_target.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/host.h"
+#include "support/shape.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+/// Each row of a tile may need a pointer of its own, and x86 has few registers for them.
+constexpr int max_tile_rows = 8;
+constexpr int max_tile_vectors = 4;
+
+bool host_has(const std::vector<std::string>& features) {
+  const std::vector<std::string> present = host_features();
+  return std::ranges::all_of(
+      features, [&](const auto& name) { return std::ranges::count(present, name) != 0; });
+}
+
+CpuTarget native() {
+  CpuTarget target = CpuTarget::named(host_architecture() == "aarch64" ? "aarch64" : "x86-64-v4");
+  if (!host_has(target.features)) target = CpuTarget::named("x86-64-v3");
+  if (!host_has(target.features)) fail("this CPU lacks AVX2, which Tenon needs on x86");
+  char* cpu = LLVMGetHostCPUName();
+  target.tuning = cpu;
+  LLVMDisposeMessage(cpu);
+  if (const int64_t bytes = host_cache_bytes(1)) target.l1_bytes = bytes;
+  if (const int64_t bytes = host_cache_bytes(2)) target.l2_bytes = bytes;
+  return target;
+}
+
+/// Cycles for one step along the depth, on a core that starts two multiply-adds and two loads in a
+/// cycle, and whose multiply-add takes four. The loop's own instructions cost a little on top.
+double step_cycles(const TileShape& tile) {
+  const double loads = tile.rows + tile.vectors;
+  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, 4.0}) + loads / 16;
+}
+
+}  // namespace
+
+CpuTarget CpuTarget::named(const std::string& name) {
+  if (name == "native") {
+    static const CpuTarget host = native();
+    return host;
+  }
+  CpuTarget target;
+  target.name = name;
+  if (name == "aarch64") {
+    target.architecture = "aarch64";
+    target.features = {"neon"};
+    target.vector_bytes = 16;
+    target.vector_registers = 32;
+    target.l1_bytes = int64_t{64} << 10;
+    return target;
+  }
+  target.architecture = "x86_64";
+  target.features = {"avx2", "fma", "f16c", "bmi", "bmi2"};
+  target.vector_bytes = 32;
+  target.vector_registers = 16;
+  if (name == "x86-64-v4") {
+    target.features =
+        concatenated(target.features, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+    target.vector_bytes = 64;
+    target.vector_registers = 32;
+    target.l2_bytes = int64_t{1} << 20;
+  } else if (name != "x86-64-v3") {
+    fail("unknown target {}; choose native, x86-64-v3, x86-64-v4 or aarch64", quote(name));
+  }
+  return target;
+}
+
+int CpuTarget::lanes(DType dtype) const {
+  return vector_bytes / static_cast<int>(std::max<int64_t>(bytes_of(dtype), 4));
+}
+
+TileShape CpuTarget::tile(DType dtype, int64_t width) const {
+  const int vectors = static_cast<int>(width / lanes(dtype));
+  if (width % lanes(dtype) != 0 || vectors < 1 || vectors > max_tile_vectors) {
+    fail("panels of {} columns do not suit the target {}", width, name);
+  }
+  // Beside the sums, one row of the panel and one broadcast element stay in registers.
+  const int rows = (vector_registers - vectors - 1) / vectors;
+  return {std::min(rows, max_tile_rows), vectors, lanes(dtype)};
+}
+
+int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
+  const auto cost = [&](int64_t vectors) {
+    const TileShape shape = tile(dtype, vectors * lanes(dtype));
+    const auto width = static_cast<double>(shape.width());
+    const double panels = columns.is_constant()
+                              ? static_cast<double>(ceil_div(columns.constant(), shape.width()))
+                              : columns.typical() / width;
+    return panels * step_cycles(shape) / shape.rows;
+  };
+  const Ints widest_first{4, 3, 2, 1};
+  return *std::ranges::min_element(widest_first, {}, cost) * lanes(dtype);
+}
+
+// The 16-bit floats live in f32 registers, so they reach any other type through f32.
+bool CpuTarget::has_cast(DType from, DType to) const {
+  return from == to || from == DType::F32 || to == DType::F32 ||
+         (!half_floats.contains(from) && !half_floats.contains(to));
+}
+
+}  // namespace tenon

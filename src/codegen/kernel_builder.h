@@ -1,0 +1,204 @@
+// A small typed layer over LLVM IR, so that a kernel's source reads like the loop that it emits.
+//
+// A `Val` is a scalar or a vector in a register. Operators splat a scalar to meet a vector, and
+// give a C++ number the type of the other operand. The 16-bit floats exist only in memory: a load
+// widens them to f32 and a store rounds.
+#pragma once
+
+#include <llvm-c/Types.h>
+
+#include <concepts>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "codegen/cpu_target.h"
+#include "ir/expr.h"
+
+namespace tenon {
+
+class KernelBuilder;
+
+struct Val {
+  KernelBuilder* builder = nullptr;
+  LLVMValueRef ref = nullptr;
+  DType dtype = DType::I64;
+  int lanes = 1;
+
+  /// A constant of the same type.
+  Val like(double value) const;
+  std::optional<int64_t> constant() const;
+};
+
+/// Counts in elements of `dtype`.
+struct Ptr {
+  KernelBuilder* builder = nullptr;
+  LLVMValueRef ref = nullptr;
+  DType dtype = DType::U8;
+
+  Ptr as(DType other) const { return {builder, ref, other}; }
+};
+
+/// Which lanes take part; all of them if empty.
+using Mask = std::optional<Val>;
+
+/// A value that loops and branches can change.
+class Var {
+ public:
+  explicit Var(const Val& initial);
+  operator Val() const { return get(); }
+  Val get() const;
+  void set(const Val& value) const;
+
+ private:
+  Val slot_;
+};
+
+/// An LLVM module with one kernel function in it, and the context that owns it.
+struct KernelModule {
+  std::shared_ptr<LLVMOpaqueContext> context;
+  LLVMModuleRef module = nullptr;
+};
+
+class KernelBuilder {
+ public:
+  explicit KernelBuilder(const CpuTarget& target);
+  KernelBuilder(const KernelBuilder&) = delete;
+  KernelBuilder& operator=(const KernelBuilder&) = delete;
+  ~KernelBuilder();
+
+  const CpuTarget& target() const { return target_; }
+
+  Val begin();
+  Val end();
+  Ptr scratch(DType dtype);
+  Ptr operand(int slot, DType dtype);
+  /// A size without loop axes. Unless it is a constant, it becomes an argument of the kernel.
+  Val size(const Size& size);
+  const std::vector<Size>& size_arguments() const { return size_arguments_; }
+  /// At least a vector of zeros, for a load that must not happen to read instead.
+  Ptr zeros(DType dtype);
+  Val call_table(MathFunction function, const Val& x, const Val& y);
+
+  Val integer(int64_t value, DType dtype = DType::I64);
+  Val number(double value, DType dtype);
+  /// 0, 1, 2 and so on.
+  Val lane_numbers(int lanes, DType dtype = DType::I64);
+
+  void for_range(const Val& begin, const Val& end, int64_t step,
+                 const std::function<void(Val)>& body);
+  void for_range(const Val& count, const std::function<void(Val)>& body) {
+    for_range(integer(0), count, 1, body);
+  }
+  void while_loop(const std::function<Val()>& condition, const std::function<void()>& body);
+  /// A constant condition emits only the branch that it picks.
+  void if_else(const Val& condition, const std::function<void()>& then,
+               const std::function<void()>& otherwise = {});
+  void return_if(const Val& condition, int status);
+
+  KernelModule finish();
+
+  // For the operations in kernel_values.cpp.
+  LLVMBuilderRef llvm() const { return builder_; }
+  LLVMTypeRef type(DType dtype, int lanes) const;
+  LLVMTypeRef memory_type(DType dtype, int lanes) const;
+  LLVMValueRef intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads,
+                         std::vector<LLVMValueRef> arguments);
+  /// Emits `make` at the top of the function.
+  LLVMValueRef in_entry(const std::function<LLVMValueRef()>& make);
+
+ private:
+  LLVMBasicBlockRef new_block() const;
+  LLVMValueRef table_entry(int table, int64_t index, LLVMTypeRef type);
+
+  const CpuTarget& target_;
+  KernelModule module_;
+  LLVMValueRef function_;
+  LLVMBuilderRef builder_;
+  LLVMValueRef zeros_ = nullptr;
+  std::map<std::pair<int, int64_t>, LLVMValueRef> table_entries_;
+  std::vector<Size> size_arguments_;
+};
+
+/// The kinds from Add to ShiftRight, with the meaning that they have in an Expr.
+Val binary(ExprKind kind, const Val& a, const Val& b);
+
+template <class T>
+concept Operand = std::convertible_to<T, Val> || std::is_arithmetic_v<T>;
+template <class A, class B>
+concept Operands =
+    Operand<A> && Operand<B> && !(std::is_arithmetic_v<A> && std::is_arithmetic_v<B>);
+
+template <class A, class B>
+Val binary_of(ExprKind kind, const A& a, const B& b) {
+  if constexpr (std::is_arithmetic_v<A>) {
+    return binary(kind, Val(b).like(static_cast<double>(a)), b);
+  } else if constexpr (std::is_arithmetic_v<B>) {
+    return binary(kind, a, Val(a).like(static_cast<double>(b)));
+  } else {
+    return binary(kind, Val(a), Val(b));
+  }
+}
+
+// clang-format off
+template <class A, class B> requires Operands<A, B> Val operator+(const A& a, const B& b) { return binary_of(ExprKind::Add, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator-(const A& a, const B& b) { return binary_of(ExprKind::Sub, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator*(const A& a, const B& b) { return binary_of(ExprKind::Mul, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator/(const A& a, const B& b) { return binary_of(ExprKind::Div, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator&(const A& a, const B& b) { return binary_of(ExprKind::And, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator|(const A& a, const B& b) { return binary_of(ExprKind::Or, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator<<(const A& a, const B& b) { return binary_of(ExprKind::ShiftLeft, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator>>(const A& a, const B& b) { return binary_of(ExprKind::ShiftRight, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator<(const A& a, const B& b) { return binary_of(ExprKind::Less, a, b); }
+template <class A, class B> requires Operands<A, B> Val operator<=(const A& a, const B& b) { return binary_of(ExprKind::LessEqual, a, b); }
+template <class A, class B> requires Operands<A, B> Val equal(const A& a, const B& b) { return binary_of(ExprKind::Equal, a, b); }
+template <class A, class B> requires Operands<A, B> Val min(const A& a, const B& b) { return binary_of(ExprKind::Min, a, b); }
+template <class A, class B> requires Operands<A, B> Val max(const A& a, const B& b) { return binary_of(ExprKind::Max, a, b); }
+// clang-format on
+
+Val operator-(const Val& x);
+inline Val operator!(const Val& x) { return binary_of(ExprKind::Xor, x, 1); }
+inline Val is_nan(const Val& x) { return !equal(x, x); }
+/// For a dividend that is not negative and a divisor that is positive.
+Val quotient(const Val& a, const Val& b);
+/// `a * b + c`, rounded once.
+Val fma(const Val& a, const Val& b, const Val& c);
+/// Sqrt, Abs, Floor, Ceil or Round, which every CPU has an instruction for.
+Val native_function(MathFunction function, const Val& x);
+Val select(const Val& condition, const Val& then, const Val& otherwise);
+Ptr select(const Val& condition, const Ptr& then, const Ptr& otherwise);
+
+/// To a 16-bit float, this rounds and leaves the value in f32.
+Val convert(const Val& x, DType dtype);
+/// Between register types of one size.
+Val reinterpret(const Val& x, DType dtype);
+/// The bits of the nearest 16-bit float, as a u16, and back.
+Val narrow(const Val& x, DType half);
+Val widen(const Val& bits, DType half);
+
+Val splat(const Val& x, int lanes);
+Val lane(const Val& x, const Val& index);
+Val with_lane(const Val& x, const Val& index, const Val& value);
+/// Lanes of `a` followed by `b`, picked by number.
+Val pick_lanes(const Val& a, const Val& b, const std::vector<int>& picks);
+/// Folds the lanes into a scalar, in a fixed order.
+Val fold_lanes(ExprKind combine, const Val& x);
+/// Transposes as many vectors as each has lanes.
+std::vector<Val> transpose(std::vector<Val> rows);
+/// The lanes below `count`.
+Val first_lanes(const Val& count, int lanes);
+
+Ptr operator+(const Ptr& pointer, const Val& offset);
+inline Ptr operator+(const Ptr& pointer, int64_t offset) {
+  return pointer + pointer.builder->integer(offset);
+}
+/// Lanes outside the mask are not touched, and load as zero. No address needs to be aligned.
+Val load(const Ptr& from, int lanes = 1, const Mask& mask = {});
+void store(const Ptr& to, const Val& value, const Mask& mask = {});
+Val gather(const Ptr& from, const Val& offsets, const Mask& mask);
+void scatter(const Ptr& to, const Val& offsets, const Val& value, const Mask& mask);
+
+enum class CacheLevel : std::uint8_t { L2 = 2, L1 = 3 };
+void prefetch(const Ptr& address, CacheLevel level);
+
+}  // namespace tenon

@@ -1,0 +1,137 @@
+// The kernel for whatever is defined element by element: elementwise chains, gathers, reductions,
+// normalisations, copies and scatters. A tile is one row of the innermost axis, or a piece of a
+// long one.
+#include <algorithm>
+
+#include "codegen/step.h"
+
+namespace tenon {
+namespace {
+
+/// Elements in a piece of a long row: enough to make finding the tile's position negligible.
+constexpr int64_t piece_elements = 2048;
+
+struct Cost {
+  Size operations;
+  bool reduces = false;
+};
+
+/// Of the whole nest. A node runs once for each value of the axes that it depends on.
+Cost cost_of(const Expr& root, std::vector<Size> axes) {
+  constexpr int64_t operations_in_a_call = 12;
+  Cost cost;
+  std::map<AxisSet, int64_t> operations;
+  for_each_node({&root, 1}, [&](const Expr& expr) {
+    operations[expr->free_axes] += expr->kind == ExprKind::Call ? operations_in_a_call : 1;
+    axes.insert(axes.end(), expr->axes.begin(), expr->axes.end());
+    cost.reduces = cost.reduces || expr->kind == ExprKind::Reduce;
+  });
+  for (const auto& [used, count] : operations) {
+    Size times = count;
+    for (const Size& axis : axes) times *= (used & axis.axes()) != 0 ? extent_of(axis) : 1;
+    cost.operations += times;
+  }
+  return cost;
+}
+
+class LoopNest {
+ public:
+  explicit LoopNest(Step& step)
+      : step_(step), b_(step.builder), is_update_(step.root().op().form == Form::Update) {
+    const Node& root = step.root();
+    axes_ =
+        step.new_axes((is_update_ ? root.input(root.op().update_domain) : root.output())->shape());
+    const auto [target, value] = step.store_at(axes_);
+    std::array exprs{target, value};
+    merge_axes(axes_, exprs);
+    store_ = {exprs[0], exprs[1]};
+
+    const Cost cost = cost_of(exprs[1], axes_);
+    step.call.kind = is_update_ ? "scatter" : cost.reduces ? "reduction" : "elementwise";
+    Size count = 1;
+    for (const Size& axis : axes_) count *= extent_of(axis);
+    step.call.work = cost.operations + count;
+    step.call.flops = cost.operations;
+
+    if (!axes_.empty() && vectorises(axes_.back())) {
+      inner_ = axes_.back();
+      axes_.pop_back();
+    }
+  }
+
+  void emit() {
+    Shape tiling;
+    for (const Size& axis : axes_) tiling.push_back(extent_of(axis));
+    const Size length = inner_ == 0 ? 1 : extent_of(inner_);
+    const bool is_split = !known_at_most(length, piece()) && !has_row_reduction();
+    tiling.push_back(is_split ? ceil_div(length, piece()) : min(length, 1));
+    // Updates may hit one element twice, so they run in order, as one tile.
+    const Size tiles = product(tiling);
+    step_.call.tiles = is_update_ ? min(tiles, 1) : tiles;
+    if (tiles == 0) return;
+    if (!is_split) tiling.back() = 1;
+
+    Scope top(b_);
+    top.hoist(store_->value);
+    const Size tile = step_.new_axes({tiles})[0];
+    const Index position = unflatten(tile, tiling);
+    b_.for_range(b_.begin(), is_update_ ? b_.size(tiles) : b_.end(), 1, [&](const Val& t) {
+      Scope row = top.with(tile, t);
+      for (std::size_t i = 0; i < axes_.size(); ++i) row.bind(axes_[i], row.scalar(position[i]));
+      const Val begin = row.scalar(position.back() * piece());
+      emit_row(row, begin, is_split ? min(begin + piece(), b_.size(length)) : b_.size(length));
+    });
+  }
+
+ private:
+  /// Not if a reduction reads more contiguously along an axis of its own, or two lanes of an update
+  /// could meet.
+  bool vectorises(const Size& axis) const {
+    if ((store_->target->operands[0]->free_axes & axis.axes()) != 0) return false;
+    int advantage = 0;
+    for_each_node({&store_->value, 1}, [&](const Expr& expr) {
+      if (expr->kind != ExprKind::Reduce || (expr->free_axes & axis.axes()) == 0) return;
+      const Size& own = expr->axes.back();
+      if (known_at_most(extent_of(own), 4)) return;
+      advantage += contiguity(expr->operands[0], axis) - contiguity(expr->operands[0], own);
+    });
+    return advantage >= 0;
+  }
+
+  /// Whether a piece of a row would have to repeat a reduction over the whole row.
+  bool has_row_reduction() const {
+    bool found = false;
+    for_each_node({&store_->value, 1}, [&](const Expr& expr) {
+      found = found || (expr->kind == ExprKind::Reduce && expr->free_axes != 0 &&
+                        (expr->free_axes & inner_.axes()) == 0);
+    });
+    return found;
+  }
+
+  /// A column reduction does much work for each element, and may have only one row to share out.
+  int64_t piece() const {
+    return step_.call.kind == "reduction" && axes_.empty() ? 4 * b_.target().lanes()
+                                                           : piece_elements;
+  }
+
+  void emit_row(Scope& row, const Val& begin, const Val& end) const {
+    const auto write = [&](Scope& scope) { scope.store(store_->target, scope(store_->value)); };
+    if (inner_ == 0) return write(row);
+    row.hoist(store_->value);
+    row.hoist(store_->target->operands[0]);
+    row.for_lanes(inner_, begin, end, b_.target().lanes(), write);
+  }
+
+  Step& step_;
+  KernelBuilder& b_;
+  bool is_update_;
+  std::vector<Size> axes_;  // the outer ones
+  Size inner_;              // 0 if no axis runs across the lanes
+  std::optional<Step::Store> store_;
+};
+
+}  // namespace
+
+void emit_loop_nest(Step& step) { LoopNest(step).emit(); }
+
+}  // namespace tenon

@@ -1,0 +1,304 @@
+// The loops, from the outside in:
+//
+//   group
+//     block of rows      its part of the left operand stays in cache for all panels
+//       panel            a tile's width of columns
+//         slab of depth  this part of the panel stays in L2 for the whole block; the next is
+//         prefetched
+//           tile         sums in registers, parked in scratch between slabs, then the epilogue
+//
+// The kernel's tiles are numbered in that order, so a thread's range is a few long runs. Each sum
+// takes its terms in one order, however the work is blocked or shared.
+#include "codegen/product.h"
+
+#include <algorithm>
+
+#include "codegen/register_tile.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+/// With weights in cache, short blocks keep the left operand in L1 and the stores close together.
+constexpr int64_t rows_for_cached_weights = 48;
+/// Otherwise each block streams the weights again, which this many rows hide behind their
+/// arithmetic.
+constexpr int64_t rows_for_streamed_weights = 256;
+/// Below this many steps for a tap, testing each tap against the padding costs as much as the sums.
+constexpr int64_t short_depth = 16;
+constexpr int depth_unrolling = 4;
+
+Size count_of(const Size& axis) { return axis == 0 ? 1 : extent_of(axis); }
+
+/// The size of each of the fewest equal parts of at most `limit`.
+Size even_part(const Size& total, const Size& limit) {
+  return max(ceil_div(total, max(ceil_div(total, limit), 1)), 1);
+}
+
+class ProductKernel {
+ public:
+  ProductKernel(Step& step, const Product& product)
+      : step_(step),
+        b_(step.builder),
+        p_(product),
+        right_(*step.anchor()->input(1)),
+        dtype_(arithmetic_type(right_.dtype())),
+        tile_(b_.target().tile(right_.dtype(), right_.shape().back().constant())),
+        guard_(product.left->operands[1]),
+        epilogue_(step.epilogue_at(product.result)) {
+    // Axes of one element are no loops, but the innermost is kept.
+    std::copy_if(p_.depth.begin(), p_.depth.end() - 1, std::back_inserter(depth_),
+                 [](const Size& axis) { return axis != 0; });
+    depth_.push_back(p_.depth.back());
+    for (std::size_t i = 1; i < depth_.size(); ++i) steps_per_slice_ *= count_of(depth_[i]);
+
+    const int64_t l2 = b_.target().l2_bytes;
+    const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_.dtype());
+    slab_ = even_part(count_of(depth_[0]), max(floor_div(l2 / 4, slice_bytes), 1));
+    panels_ = ceil_div(count_of(p_.column), tile_.width());
+    const bool is_cached =
+        (slice_bytes * count_of(depth_[0]) * panels_).typical() <= static_cast<double>(l2) / 2;
+    most_tiles_ =
+        ceil_div(is_cached ? rows_for_cached_weights : rows_for_streamed_weights, tile_.rows);
+    row_tiles_ = ceil_div(count_of(p_.row), tile_.rows);
+  }
+
+  void emit() {
+    const Size group_tiles = row_tiles_ * panels_;
+    step_.call.tiles = count_of(p_.group) * group_tiles;
+    step_.call.scratch_bytes = (sums_elements() + zero_elements()) * bytes_of(dtype_);
+    if (step_.call.tiles == 0) return;
+    clear_zeros();
+
+    const Val block_tiles = b_.size(even_part(row_tiles_, most_tiles_));
+    const Var next(b_.begin());
+    b_.while_loop(
+        [&] { return next < b_.end(); },
+        [&] {
+          const Val group =
+              count_of(p_.group) == 1 ? b_.integer(0) : quotient(next, b_.size(group_tiles));
+          const Val in_group = next - group * b_.size(group_tiles);
+          const Val block_start = quotient(in_group, block_tiles * b_.size(panels_)) * block_tiles;
+          const Val in_block = in_group - block_start * b_.size(panels_);
+          const Val height = min(block_tiles, b_.size(row_tiles_) - block_start);
+          const Val panel = quotient(in_block, height);
+          const Val first = in_block - panel * height;
+          const Val count = min(height - first, b_.end() - next);
+          Scope top(b_);
+          Scope scope = top.with(p_.group, group);
+          emit_run(scope, panel, block_start + first, count);
+          next.set(next + count);
+        });
+  }
+
+ private:
+  /// The part of a panel that a run of tiles is working on.
+  struct Slab {
+    Val begin;  // along the outermost depth axis
+    Val length;
+    Ptr right;
+    Val prefetch_step;  // bytes for each step along the depth
+  };
+
+  bool has_slabs() const { return slab_ != count_of(depth_[0]); }
+  bool is_guarded() const { return guard_.as_size() == nullptr || guard_->size != 1; }
+  Size inner_stride() const {
+    return depth_.back() == 0 ? 0 : stride_along(p_.left->size, depth_.back()).value();
+  }
+  bool is_short() const { return known_at_most(count_of(depth_.back()), short_depth - 1); }
+  int64_t sums_elements() const {
+    return (has_slabs() ? most_tiles_ : 1) * tile_.rows * tile_.width();
+  }
+
+  /// A tap in the padding reads its channels from a run of zeros in scratch.
+  Size zero_elements() const {
+    return is_guarded() && inner_stride() == 1
+               ? ceil_div(count_of(depth_.back()), tile_.lanes) * tile_.lanes
+               : 0;
+  }
+  Ptr zeros() const { return (b_.scratch(dtype_) + sums_elements()).as(right_.dtype()); }
+  void clear_zeros() const {
+    b_.for_range(b_.integer(0), b_.size(zero_elements()), tile_.lanes, [&](const Val& i) {
+      store(zeros().as(dtype_) + i, splat(b_.number(0, dtype_), tile_.lanes));
+    });
+  }
+
+  void emit_run(Scope& scope, const Val& panel, const Val& first_tile, const Val& count) const {
+    const Val slices = b_.size(count_of(depth_[0]));
+    const Val slice_elements = b_.size(steps_per_slice_ * tile_.width());
+    const Ptr panel_start =
+        step_.pointer(&right_) + (scope.scalar(p_.right_offset) + panel * slices * slice_elements);
+    const Val prefetch_step =
+        quotient(count + (tile_.width() * bytes_of(right_.dtype()) - 1), count);
+
+    const Size slabs = max(ceil_div(count_of(depth_[0]), slab_), 1);
+    b_.for_range(b_.size(slabs), [&](const Val& number) {
+      const Val begin = number * b_.size(slab_);
+      const bool is_even = floor_mod(count_of(depth_[0]), slab_) == 0 &&
+                           count_of(depth_[0]).is_constant() && count_of(depth_[0]) != 0;
+      const Val length = is_even ? b_.size(slab_) : min(b_.size(slab_), slices - begin);
+      const Slab slab{begin, length, panel_start + begin * slice_elements, prefetch_step};
+      b_.for_range(count, [&](const Val& i) {
+        const Val first_row = (first_tile + i) * tile_.rows;
+        const Val rows = min(b_.size(count_of(p_.row)) - first_row, tile_.rows);
+        const Ptr sums =
+            b_.scratch(dtype_) + (has_slabs() ? i : b_.integer(0)) * (tile_.rows * tile_.width());
+        const Ptr ahead = (slab.right + length * slice_elements).as(DType::U8) +
+                          i * length * b_.size(steps_per_slice_) * prefetch_step;
+        dispatch_rows(rows, count_of(p_.row), tile_.rows,
+                      [&](int height) { emit_tile(scope, slab, first_row, height, sums, ahead); });
+        b_.if_else(equal(number + 1, b_.size(slabs)),
+                   [&] { emit_epilogue(scope, first_row, rows, panel, sums); });
+      });
+    });
+  }
+
+  /// What the depth loops of one tile share.
+  struct Sweep {
+    const RegisterTile& tile;
+    const Slab& slab;
+    Ptr ahead;
+    std::vector<Ptr> rows;
+    bool checks_padding;
+  };
+
+  void emit_tile(Scope& scope, const Slab& slab, const Val& first_row, int height, const Ptr& sums,
+                 const Ptr& ahead) const {
+    const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, dtype_);
+    const Val width = b_.integer(tile_.width());
+    b_.if_else(0 < slab.begin, [&] { tile.load_from(sums, width); });
+
+    Size row_offset = p_.left->size;
+    for (const Size& axis : depth_) row_offset = substitute_axis(row_offset, axis, 0);
+    const std::optional<Size> row_stride = p_.row == 0 ? Size(0) : stride_along(row_offset, p_.row);
+    Sweep sweep{tile, slab, ahead, {}, is_guarded()};
+    std::vector<Scope> rows;
+    for (int row = 0; row < height; ++row) {
+      rows.push_back(scope.with(p_.row, first_row + row));
+      sweep.rows.push_back(row > 0 && row_stride ? sweep.rows[0] + b_.size(*row_stride * row)
+                                                 : b_.operand(p_.left->slot, right_.dtype()) +
+                                                       rows[row].scalar(row_offset));
+    }
+    const auto run = [&](bool checks_padding) {
+      sweep.checks_padding = checks_padding;
+      emit_depth(sweep, rows, 0, b_.integer(0), b_.integer(0));
+    };
+    if (is_guarded() && is_short() && height == tile_.rows) {
+      b_.if_else(is_interior(rows), [&] { run(false); }, [&] { run(true); });
+    } else {
+      run(is_guarded());
+    }
+    tile.store_to(sums, width);
+  }
+
+  Val is_interior(const std::vector<Scope>& rows) const {
+    Val inside = b_.integer(1, DType::Bool);
+    for (const Scope& row : rows) {
+      for (const bool at_end : {false, true}) {
+        Scope corner = row.inner();
+        for (const Size& axis : depth_) corner.bind(axis, b_.size(at_end ? count_of(axis) - 1 : 0));
+        inside = inside & corner(guard_);
+      }
+    }
+    return inside;
+  }
+
+  /// `steps` counts along the slab, and `offset` along the left operand's rows.
+  void emit_depth(const Sweep& sweep, const std::vector<Scope>& rows, std::size_t level,
+                  const Val& steps, const Val& offset) const {
+    const Size& axis = depth_[level];
+    const Val count = level == 0 ? sweep.slab.length : b_.size(count_of(axis));
+    const Val stride = b_.size(axis == 0 ? 0 : stride_along(p_.left->size, axis).value());
+    const Val first = level == 0 ? sweep.slab.begin : b_.integer(0);
+    if (level + 1 == depth_.size())
+      return emit_innermost(sweep, rows, count, steps * count, offset + first * stride);
+    b_.for_range(count, [&](const Val& i) {
+      std::vector<Scope> inner;
+      inner.reserve(rows.size());
+      for (const Scope& row : rows) inner.push_back(row.with(axis, first + i));
+      emit_depth(sweep, inner, level + 1, steps * count + i, offset + (first + i) * stride);
+    });
+  }
+
+  void emit_innermost(const Sweep& sweep, const std::vector<Scope>& rows, const Val& count,
+                      const Val& steps, const Val& offset) const {
+    const bool swaps_pointers = sweep.checks_padding && inner_stride() == 1;
+    std::vector<Val> inside;
+    std::vector<Ptr> left;
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      inside.push_back(sweep.checks_padding ? rows[row].inner()(guard_)
+                                            : b_.integer(1, DType::Bool));
+      left.push_back(swaps_pointers ? select(inside[row], sweep.rows[row] + offset, zeros())
+                                    : sweep.rows[row] + offset);
+    }
+    const Val stride = b_.size(inner_stride());
+    const bool is_tiny = count.constant() && *count.constant() <= depth_unrolling;
+    const int unrolling = is_tiny
+                              ? static_cast<int>(std::max<int64_t>(count.constant().value_or(1), 1))
+                              : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);
+    for_range_unrolled(count, unrolling, [&](const Val& k) {
+      prefetch(sweep.ahead + (steps + k) * sweep.slab.prefetch_step, CacheLevel::L2);
+      const auto element = [&](int row) {
+        const Ptr address = left[row] + k * stride;
+        return load(swaps_pointers || !sweep.checks_padding
+                        ? address
+                        : select(inside[row], address, b_.zeros(address.dtype)));
+      };
+      sweep.tile.accumulate(element, sweep.slab.right + (steps + k) * tile_.width());
+    });
+  }
+
+  void emit_epilogue(Scope& scope, const Val& first_row, const Val& rows, const Val& panel,
+                     const Ptr& sums) const {
+    const Val first_column = panel * tile_.width();
+    const Val columns = b_.size(count_of(p_.column)) - first_column;
+    const auto finish = [&](Scope& lanes, const Ptr& source) {
+      lanes.set_accumulator(load(source, lanes.lanes()));
+      lanes.store(epilogue_.target, lanes(epilogue_.value));
+    };
+    const auto each_row = [&](const std::function<void(const Scope&, const Ptr&)>& body) {
+      b_.for_range(rows, [&](const Val& row) {
+        body(scope.with(p_.row, first_row + row), sums + row * tile_.width());
+      });
+    };
+    const auto whole = [&](const Scope& row, const Ptr& source) {
+      for (int64_t column = 0; column < tile_.width(); column += tile_.lanes) {
+        Scope lanes = row.with_lanes(p_.column, first_column + column, tile_.lanes);
+        finish(lanes, source + column);
+      }
+    };
+    const auto partial = [&](const Scope& row, const Ptr& source) {
+      if (p_.column == 0) {
+        Scope single = row.inner();
+        return finish(single, source);
+      }
+      row.for_lanes(
+          p_.column, first_column, first_column + columns, tile_.lanes,
+          [&](Scope& lanes) { finish(lanes, source + (lanes.scalar(p_.column) - first_column)); });
+    };
+    if (floor_mod(count_of(p_.column), tile_.width()) == 0) return each_row(whole);
+    if (known_at_most(count_of(p_.column), tile_.width())) return each_row(partial);
+    b_.if_else(tile_.width() <= columns, [&] { each_row(whole); }, [&] { each_row(partial); });
+  }
+
+  Step& step_;
+  KernelBuilder& b_;
+  const Product& p_;
+  const Value& right_;
+  DType dtype_;
+  TileShape tile_;
+  Expr guard_;
+  Step::Store epilogue_;
+  Index depth_;
+  Size steps_per_slice_ = 1;  // a slice is one position on the outermost depth axis
+  Size slab_;                 // in slices
+  Size panels_;
+  Size row_tiles_;
+  int64_t most_tiles_ = 0;  // in a block
+};
+
+}  // namespace
+
+void emit_product(Step& step, const Product& product) { ProductKernel(step, product).emit(); }
+
+}  // namespace tenon

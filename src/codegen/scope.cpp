@@ -1,0 +1,219 @@
+#include "codegen/scope.h"
+
+#include <unordered_set>
+
+#include "support/error.h"
+
+namespace tenon {
+
+Scope Scope::inner() const {
+  Scope scope(builder_);
+  scope.outer_ = this;
+  scope.axes_ = axes_;
+  scope.bound_ = bound_;
+  scope.vector_axis_ = vector_axis_;
+  scope.lanes_ = lanes_;
+  scope.mask_ = mask_;
+  scope.accumulator_ = accumulator_;
+  return scope;
+}
+
+void Scope::bind(const Size& axis, const Val& value) {
+  if (axis == 0) return;
+  axes_[axis.as_atom()->id] = value;
+  bound_ |= axis.axes();
+}
+
+Scope Scope::with(const Size& axis, const Val& value) const {
+  Scope scope = inner();
+  scope.bind(axis, value);
+  return scope;
+}
+
+Scope Scope::with_lanes(const Size& axis, const Val& first, int lanes, const Mask& mask) const {
+  Scope scope = with(axis, first);
+  scope.vector_axis_ = axis;
+  scope.lanes_ = lanes;
+  scope.mask_ = mask;
+  return scope;
+}
+
+void Scope::for_lanes(const Size& axis, const Val& begin, const Val& end, int lanes,
+                      const std::function<void(Scope&)>& body) const {
+  const auto vector_at = [&](const Val& first, const Mask& mask) {
+    Scope scope = with_lanes(axis, first, lanes, mask);
+    body(scope);
+  };
+  const Val rest =
+      floor_mod(extent_of(axis), lanes) == 0 ? builder_.integer(0) : (end - begin) & (lanes - 1);
+  builder_.for_range(begin, end - rest, lanes, [&](const Val& first) { vector_at(first, {}); });
+  builder_.if_else(0 < rest, [&] { vector_at(end - rest, first_lanes(rest, lanes)); });
+}
+
+const Val* Scope::find(const Expr& expr) const {
+  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+    const auto found = scope->emitted_.find(expr.get());
+    if (found != scope->emitted_.end()) return &found->second.second;
+  }
+  return nullptr;
+}
+
+Val Scope::operator()(const Expr& expr) {
+  if (const Val* known = find(expr)) return *known;
+  const Val value = emit(expr);
+  emitted_.emplace(expr.get(), std::pair(expr, value));
+  return value;
+}
+
+void Scope::hoist(const Expr& expr) {
+  std::unordered_set<const ExprNode*> seen;
+  const auto visit = [&](auto& self, const Expr& part) -> void {
+    if (!seen.insert(part.get()).second) return;
+    if ((part->free_axes & ~bound_) == 0) {
+      (*this)(part);
+      return;
+    }
+    for (const Expr& operand : part->operands) self(self, operand);
+  };
+  visit(visit, expr);
+}
+
+Val Scope::emit(const Expr& expr) {
+  const auto operand = [&](std::size_t i) { return (*this)(expr->operands[i]); };
+  switch (expr->kind) {
+    case ExprKind::Number: return builder_.number(expr->number, expr.dtype());
+    case ExprKind::Integer: return convert(evaluate(expr->size, true), expr.dtype());
+    case ExprKind::Load: return emit_load(expr);
+    case ExprKind::Accumulator: return accumulator_.value();
+    case ExprKind::Negate: return -operand(0);
+    case ExprKind::Cast: return convert(operand(0), expr.dtype());
+    case ExprKind::Reduce: return emit_reduction(*this, expr);
+    case ExprKind::Checked: return emit_checked(expr);
+    case ExprKind::Bitcast: {
+      const DType from = expr->operands[0].dtype();
+      const Val bits = half_floats.contains(from) ? narrow(operand(0), from) : operand(0);
+      return half_floats.contains(expr.dtype()) ? widen(bits, expr.dtype())
+                                                : reinterpret(bits, expr.dtype());
+    }
+    default: break;
+  }
+  // One at a time, so that the order of the code does not depend on the C++ compiler.
+  std::vector<Val> values;
+  values.reserve(expr->operands.size());
+  for (const Expr& part : expr->operands) values.push_back((*this)(part));
+  if (expr->kind == ExprKind::Select) return select(values[0], values[1], values[2]);
+  if (expr->kind != ExprKind::Call) return binary(expr->kind, values[0], values[1]);
+  return emit_function(expr->function, values[0],
+                       values.size() > 1 ? Mask(values[1]) : std::nullopt);
+}
+
+std::optional<Size> Scope::lane_stride(const Expr& access) const {
+  if (varies(access->operands[0])) return std::nullopt;
+  return stride_along(access->size, vector_axis_);
+}
+
+Val Scope::emit_load(const Expr& expr) {
+  const Ptr base = builder_.operand(expr->slot, expr.dtype());
+  const Val offset = (*this)(expr->operands[0]);
+  const Val guard = (*this)(expr->operands[1]);
+  // Under a guard that is the same for all lanes, zeros are read in the place of the operand.
+  const auto start = [&] {
+    const Ptr address = base + (scalar(expr->size) + offset);
+    return guard.lanes == 1 && !guard.constant()
+               ? select(guard, address, builder_.zeros(base.dtype))
+               : address;
+  };
+  if (guard.constant() == 0)
+    return splat(builder_.number(0, expr.dtype()), varies(expr) ? lanes_ : 1);
+  if (!varies(expr)) return load(start());
+
+  const Mask guarded = guard.constant() ? mask_ : Mask(mask_ ? *mask_ & guard : guard);
+  const auto contiguous = [&] { return load(start(), lanes_, guard.lanes == 1 ? mask_ : guarded); };
+  const auto scattered = [&] {
+    return gather(base, splat(evaluate(expr->size, true) + offset, lanes_), guarded);
+  };
+  const std::optional<Size> stride = lane_stride(expr);
+  if (!stride || !stride->range().contains(1)) return scattered();
+  if (*stride == 1) return contiguous();
+  const Var result(splat(builder_.number(0, expr.dtype()), lanes_));
+  builder_.if_else(
+      equal(scalar(*stride), 1), [&] { result.set(contiguous()); },
+      [&] { result.set(scattered()); });
+  return result;
+}
+
+void Scope::store(const Expr& target, const Val& value) {
+  const Ptr base = builder_.operand(target->slot, target.dtype());
+  const Val offset = (*this)(target->operands[0]);
+  if (lanes_ == 1 || lane_stride(target) == Size(1)) {
+    tenon::store(base + (scalar(target->size) + offset), splat(value, lanes_), mask_);
+  } else {
+    scatter(base, splat(evaluate(target->size, true) + offset, lanes_), splat(value, lanes_),
+            mask_);
+  }
+}
+
+Val Scope::emit_checked(const Expr& expr) {
+  const Val given = (*this)(expr->operands[0]);
+  const Val extent = scalar(expr->size);
+  const Val index = select(given < 0, given + extent, given);
+  Val is_outside = (index < 0) | (extent <= index);
+  if (mask_ && is_outside.lanes > 1) is_outside = is_outside & *mask_;
+  builder_.return_if(fold_lanes(ExprKind::Or, is_outside), expr->slot + 1);
+  return index;
+}
+
+Val Scope::evaluate(const Size& size, bool across_lanes) const {
+  // The terms without a loop axis become one argument, which the runtime works out.
+  Size fixed = size.constant();
+  std::optional<Val> sum;
+  for (const Size::Term& term : size.terms()) {
+    Size weight = term.coefficient;
+    std::optional<Val> product;
+    for (const auto& atom : term.factors) {
+      if (atom->axes == 0) {
+        weight *= Size::of(atom);
+        continue;
+      }
+      const Val factor = evaluate(*atom, across_lanes);
+      product = product ? *product * factor : factor;
+    }
+    if (!product) {
+      fixed += weight;
+      continue;
+    }
+    if (weight != 1) product = *product * builder_.size(weight);
+    sum = sum ? *sum + *product : *product;
+  }
+  if (!sum) return builder_.size(fixed);
+  return fixed == 0 ? *sum : *sum + builder_.size(fixed);
+}
+
+Val Scope::evaluate(const Atom& atom, bool across_lanes) const {
+  if (atom.kind == Atom::Kind::Axis) {
+    const Val first = axes_.at(atom.id);
+    const bool is_vector = across_lanes && lanes_ > 1 && atom.axes == vector_axis_.axes();
+    return is_vector ? first + builder_.lane_numbers(lanes_) : first;
+  }
+  std::vector<Val> values;
+  values.reserve(atom.operands.size());
+  for (const Size& operand : atom.operands) values.push_back(evaluate(operand, across_lanes));
+  const Val& a = values[0];
+  const Val& b = values[1];
+  switch (atom.kind) {
+    case Atom::Kind::Min: return min(a, b);
+    case Atom::Kind::Max: return max(a, b);
+    case Atom::Kind::IfZero: return select(equal(a, 0), b, values[2]);
+    case Atom::Kind::FloorDiv: break;
+    default: throw InternalError("a broadcast size depends on a loop");
+  }
+  if (atom.operands[0].range().min >= 0 && atom.operands[1].range().min >= 0) {
+    return quotient(a, max(b, 1));
+  }
+  const Val truncated = a / b;
+  const Val is_too_high =
+      (!equal(truncated * b, a)) & (!equal(b, 0)) & binary(ExprKind::Xor, a < 0, b < 0);
+  return truncated - convert(is_too_high, DType::I64);
+}
+
+}  // namespace tenon

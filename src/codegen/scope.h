@@ -1,0 +1,76 @@
+// Lowers expressions to kernel values. A Scope knows the values of some loop axes. At most one axis
+// runs across the lanes of a vector; a value is a vector exactly if it depends on that axis.
+#pragma once
+
+#include <unordered_map>
+
+#include "codegen/kernel_builder.h"
+
+namespace tenon {
+
+class Scope {
+ public:
+  explicit Scope(KernelBuilder& builder) : builder_(builder) {}
+
+  KernelBuilder& builder() const { return builder_; }
+
+  /// An inner scope, which must not outlive this one.
+  Scope inner() const;
+  /// The same, with one more axis bound. An axis that is 0 binds nothing.
+  Scope with(const Size& axis, const Val& value) const;
+  /// The same, with `axis` running across `lanes` lanes from `first`.
+  Scope with_lanes(const Size& axis, const Val& first, int lanes, const Mask& mask = {}) const;
+  void bind(const Size& axis, const Val& value);
+  void set_accumulator(const Val& value) { accumulator_ = value; }
+
+  /// Each node is emitted once in a scope, and inner scopes reuse it.
+  Val operator()(const Expr& expr);
+  /// The value in the first lane.
+  Val scalar(const Size& size) const { return evaluate(size, false); }
+  /// Emits now the parts of `expr` that no inner loop will change.
+  void hoist(const Expr& expr);
+  /// `target` is a Load that names the place.
+  void store(const Expr& target, const Val& value);
+
+  /// Runs `axis` from `begin` to `end` a vector at a time, the last under a mask if it must be. The
+  /// two differ by `extent_of(axis)` modulo the lanes.
+  void for_lanes(const Size& axis, const Val& begin, const Val& end, int lanes,
+                 const std::function<void(Scope&)>& body) const;
+
+  const Mask& mask() const { return mask_; }
+  int lanes() const { return lanes_; }
+  bool varies(const Expr& expr) const { return (expr->free_axes & vector_axis_.axes()) != 0; }
+
+ private:
+  const Val* find(const Expr& expr) const;
+  Val emit(const Expr& expr);
+  Val emit_load(const Expr& expr);
+  Val emit_checked(const Expr& expr);
+  Val evaluate(const Size& size, bool across_lanes) const;
+  Val evaluate(const Atom& atom, bool across_lanes) const;
+  /// The distance between the addresses of two lanes, if it is the same for all.
+  std::optional<Size> lane_stride(const Expr& access) const;
+
+  KernelBuilder& builder_;
+  const Scope* outer_ = nullptr;
+  std::map<int, Val> axes_;
+  AxisSet bound_ = 0;
+  Size vector_axis_;
+  int lanes_ = 1;
+  Mask mask_;
+  std::optional<Val> accumulator_;
+  std::unordered_map<const ExprNode*, std::pair<Expr, Val>> emitted_;
+};
+
+Val emit_reduction(Scope& scope, const Expr& reduction);
+/// exp, log, tanh, erf and sigmoid of f32 are inline polynomials. Anything rarer is a call.
+Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& y = {});
+/// Faster than exp, for arguments that are not positive. Results below the normal range become 0.
+Val exp_of_non_positive(const Val& x);
+
+/// Joins neighbouring axes wherever every size in `exprs` treats them as one longer axis.
+void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs);
+/// How many of the loads in `expr` are contiguous along `axis`, less those that are strided.
+int contiguity(const Expr& expr, const Size& axis);
+
+}  // namespace tenon

@@ -1,0 +1,112 @@
+#include "codegen/step.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+Expr always() { return Expr::integer(DType::Bool, 1); }
+
+std::optional<Expr> immediate(const Value& value) {
+  const Tensor* tensor = constant_in(&value);
+  if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
+  return is_float(value.dtype()) ? Expr::number(value.dtype(), number_at(*tensor, 0))
+                                 : Expr::integer(value.dtype(), integer_at(*tensor, 0));
+}
+
+}  // namespace
+
+Step::Step(const Node& node, std::vector<Layout> layouts, KernelBuilder& builder, KernelCall& call)
+    : builder(builder), call(call), root_(&node), layouts_(std::move(layouts)) {
+  for (Layout& layout : layouts_) layout.offset = 0;
+  std::vector<Value*> operands = node.inputs();
+  if (node.op().form == Form::Family) anchor_ = &node;
+  if (node.op().form == Form::Fused) {
+    operands = node.region().parameters();
+    root_ = node.region().results()[0]->producer();
+    for (const Node* member : node.region().nodes()) {
+      if (member->op().form == Form::Family) anchor_ = member;
+    }
+  }
+  for (int slot = 0; slot < std::ssize(operands); ++slot) slots_.emplace(operands[slot], slot);
+}
+
+Expr Step::access(int slot, DType dtype, const std::vector<Expr>& index, const Expr& guard) const {
+  Size known = 0;
+  Expr from_data = Size(0);
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    const Size& stride = layouts_[slot].strides[axis];
+    if (const Size* position = index[axis].as_size()) {
+      known += *position * stride;
+    } else {
+      from_data = from_data + index[axis] * stride;  // also if the stride is 0, to keep its check
+    }
+  }
+  return Expr(ExprNode{.kind = ExprKind::Load,
+                       .dtype = dtype,
+                       .operands = {from_data, guard},
+                       .size = known,
+                       .slot = slot});
+}
+
+Expr Step::load(const Value& value, const std::vector<Expr>& index, const Expr& guard) {
+  if (slots_.contains(&value)) return access(slots_.at(&value), value.dtype(), index, guard);
+  // A scalar that was fused in has no memory. Its index must still be checked.
+  Expr is_valid = guard;
+  for (const Expr& position : index) is_valid = is_valid & less_equal(0, position);
+  return select(is_valid, immediate(value).value(), Expr::number(value.dtype(), 0));
+}
+
+Expr Step::read(const Value& value, const Index& index) {
+  if (std::optional<Expr> number = immediate(value)) return *number;
+  if (accumulator_ && value.producer() == anchor_) return *accumulator_;
+  const std::pair key{&value, index};
+  if (!elements_.contains(key)) {
+    const Node* producer = value.producer();
+    elements_.emplace(key, slots_.contains(&value)
+                               ? load(value, as_exprs(index), always())
+                               : producer->op().element({*producer, index, *this}));
+  }
+  return elements_.at(key);
+}
+
+Expr Step::checked(const Node& node, const Expr& index, const Size& extent) {
+  const std::string message =
+      fmt::format("{}: an index is out of range for {}", node.label(), node.input()->type.str());
+  const auto slot = static_cast<int>(std::ranges::find(call.errors, message) - call.errors.begin());
+  if (slot == std::ssize(call.errors)) call.errors.push_back(message);
+  return Expr(ExprNode{.kind = ExprKind::Checked,
+                       .dtype = DType::I64,
+                       .operands = {index},
+                       .size = extent,
+                       .slot = slot});
+}
+
+Index Step::new_axes(const Shape& extents, const Index& /*index*/) {
+  Index axes = index_over(extents, next_axis_);
+  next_axis_ += static_cast<int>(extents.size());
+  return axes;
+}
+
+Step::Store Step::store_at(const Index& index) {
+  const int result = static_cast<int>(layouts_.size()) - 1;
+  const DType dtype = root_->output()->dtype();
+  if (root_->op().form != Form::Update) {
+    return {access(result, dtype, as_exprs(index), always()), read(*root_->output(), index)};
+  }
+  const Update update = root_->op().update({*root_, index, *this});
+  return {access(result, dtype, update.index, always()), update.value};
+}
+
+Step::Store Step::epilogue_at(const Index& index) {
+  const Value& result = *anchor_->output();
+  accumulator_ =
+      Expr(ExprNode{.kind = ExprKind::Accumulator, .dtype = result.dtype(), .axes = index});
+  return store_at(reshape_index(index, result.shape(), root_->output()->shape()));
+}
+
+}  // namespace tenon
