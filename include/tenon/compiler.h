@@ -1,0 +1,49 @@
+// Compiling ONNX models.
+#pragma once
+
+#include <functional>
+
+#include "tenon/runtime.h"
+
+namespace tenon {
+
+/// A stage of the compiler that has just run.
+struct StageEvent {
+  std::string_view name;
+  double seconds;
+  /// The graph, in its text form.
+  std::function<std::string()> dump;
+};
+
+/// In `donate`, `alias` and `state`, a `*` matches the same text on both sides.
+struct Options {
+  /// 0 for the CPUs that affinity and the cgroup quota allow.
+  int threads = 0;
+  /// Fixes symbolic sizes, by their names.
+  std::map<std::string, std::int64_t> dims;
+  /// Fixes the shapes of inputs.
+  std::map<std::string, std::vector<std::int64_t>> shapes;
+  /// Fixes the values of inputs.
+  std::map<std::string, Tensor> constants;
+  /// The values to return, inner ones too. Empty for the model's own outputs.
+  std::vector<std::string> outputs;
+  /// "native", "x86-64-v3", "x86-64-v4" or "aarch64".
+  std::string target = "native";
+  /// Inputs that the model may overwrite.
+  std::vector<std::string> donate;
+  /// From an output to the input in whose buffer it is left.
+  std::map<std::string, std::string> alias;
+  /// From an output to the input that a session feeds it to in the next run.
+  std::map<std::string, std::string> state;
+  /// At 0 nothing is fused, every copy is kept and no buffer is reused.
+  int opt_level = 1;
+  /// Stages and rules to switch off, by name.
+  std::vector<std::string> disable;
+  std::function<void(const StageEvent&)> on_stage;
+};
+
+Model compile(const std::string& path, const Options& options = {});
+/// A model given as bytes cannot have external data.
+Model compile(std::span<const std::byte> onnx, const Options& options = {});
+
+}  // namespace tenon

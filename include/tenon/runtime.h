@@ -1,0 +1,106 @@
+// Loading and running compiled models. This part of Tenon does not need LLVM.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+struct TensorInfo {
+  /// A fixed size, or the name or formula of a symbolic one.
+  using Dimension = std::variant<std::int64_t, std::string>;
+
+  std::string name;
+  DType dtype;
+  std::vector<Dimension> shape;
+};
+
+/// The caller's memory, by the name of an input or output.
+using Views = std::map<std::string, TensorView, std::less<>>;
+
+struct Output {
+  std::string name;
+  /// It owns its memory, unless the result was left in the caller's: an `out` buffer or an alias.
+  Tensor tensor;
+  /// For an alias, the input that it was left in.
+  std::string alias_of;
+};
+
+/// In the graph's order.
+class Outputs : public std::vector<Output> {
+ public:
+  const Tensor& operator[](std::string_view name) const;
+  const Tensor& operator[](int position) const { return at(position).tensor; }
+};
+
+/// One execution of one step.
+struct StepTime {
+  std::string kind;
+  std::vector<std::string> nodes;
+  double start_seconds;
+  double seconds;
+  std::int64_t flops;
+  std::int64_t bytes;  ///< of its operands and its result
+};
+
+class Executor;
+struct LoadedModel;
+
+/// Owns an arena and the model's state. It serves one thread at a time.
+class Session {
+ public:
+  explicit Session(std::shared_ptr<const LoadedModel> model);
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  Outputs run(const Views& inputs, const Views& out = {});
+  /// Runs once, and times each step.
+  std::vector<StepTime> profile(const Views& inputs);
+
+  /// State goes by the name of the input that it is fed to. Both of these copy.
+  Tensor state(std::string_view name) const;
+  void set_state(std::string_view name, const TensorView& value);
+  /// Cuts every growing axis to `length`, without copying.
+  void truncate(std::int64_t length);
+  void reset();
+
+ private:
+  std::shared_ptr<const LoadedModel> model_;
+  std::unique_ptr<Executor> executor_;
+};
+
+/// Cheap to copy, and safe to run from many threads at once.
+class Model {
+ public:
+  explicit Model(std::shared_ptr<const LoadedModel> loaded) : loaded_(std::move(loaded)) {}
+
+  /// Only those that every run must give.
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::vector<TensorInfo>& states() const;
+  const std::map<std::string, std::string>& metadata() const;
+  /// JSON: the steps, fusions, remaining copies and memory.
+  const std::string& report() const;
+  int threads() const;
+
+  /// An output named in `out` is written there. A model with state runs only through a session.
+  Outputs run(const Views& inputs, const Views& out = {}) const;
+  Session session() const { return Session(loaded_); }
+  /// A failure leaves any file at `path` as it was.
+  void save(const std::string& path) const;
+
+ private:
+  std::shared_ptr<const LoadedModel> loaded_;
+};
+
+/// A .tenon file is executable code: trust it as you would a shared library. With 0 `threads`, the
+/// model uses the CPUs that affinity and the cgroup quota allow.
+Model load(const std::string& path, int threads = 0);
+Model load(std::span<const std::byte> bytes, int threads = 0);
+
+}  // namespace tenon

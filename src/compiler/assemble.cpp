@@ -1,0 +1,69 @@
+#include "compiler/assemble.h"
+
+#include "compiler/report.h"
+#include "compiler/signature.h"
+#include "rewrite/builtin.h"
+#include "runtime/loaded_model.h"
+
+namespace tenon {
+
+Model assemble(std::vector<Variant> variants, const Pipeline& pipeline, int threads,
+               const std::string& limitation) {
+  const CpuTarget& target = pipeline.target();
+  const auto program = std::make_shared<plan::ProgramT>();
+  program->target = target.name;
+  program->architecture = target.architecture;
+  program->features = target.features;
+  program->limitation = limitation;
+
+  WeightPool weights;
+  Code code;
+  const Compilation& usual = variants.front().compilation;
+  describe_signature(usual.graph, variants.back().compilation.graph, *program, weights);
+  pipeline.observe("generate_code", usual.graph, [&] {
+    CodeGenerator generator(target);
+    std::vector<EmittedVariant> emitted;
+    emitted.reserve(variants.size());
+    for (const Variant& variant : variants) {
+      emitted.push_back(
+          emit_variant(variant.compilation, variant.assumptions, *program, generator, weights));
+    }
+    program->report = make_report(usual, emitted.front(), target.name, weights.bytes());
+    code = generator.finish();
+    for (EmittedVariant& variant : emitted) {
+      for (const auto& [node, step] : variant.steps)
+        step->entry_point = code.entry_points[step->entry_point];
+      program->variants.push_back(std::move(variant.variant));
+    }
+  });
+
+  variants.clear();  // so that the pool holds the last reference to each weight
+  const TargetSections sections{program, code.bytes};
+  return Model(std::make_shared<const LoadedModel>(write_file(std::move(weights), {&sections, 1}),
+                                                   Checksums::Trust, threads));
+}
+
+Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {
+  const Pipeline pipeline(options, target, graph.ops(), builtin_rules());
+  std::vector<Variant> variants;
+  variants.push_back({Compilation(std::move(graph)), {}});
+  pipeline.run(variants[0].compilation);
+  return assemble(std::move(variants), pipeline, options.threads);
+}
+
+std::vector<Tensor> evaluate(Graph graph, const std::vector<Tensor>& inputs) {
+  Views views;
+  for (std::size_t i = 0; i < inputs.size(); ++i) views[graph.inputs[i].name] = inputs[i].view();
+  // Each node rounds its own result, as it would if it were not folded and not fused.
+  Options options;
+  options.disable = {"fold_constants", "fold_weights", "fuse_patterns",
+                     "fuse_epilogues", "fuse_loops",   "layout"};
+  std::vector<Tensor> results;
+  for (Output& output :
+       compile_graph(std::move(graph), options, CpuTarget::named("native")).run(views)) {
+    results.push_back(std::move(output.tensor));
+  }
+  return results;
+}
+
+}  // namespace tenon

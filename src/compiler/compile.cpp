@@ -1,0 +1,69 @@
+// Compiling an ONNX model. A model allows more runs than its author had in mind: dimensions with
+// one name may differ, and defaults may be overridden. So the expected case is compiled on its own,
+// and if that leaves any run out, a general variant goes into the same file behind it.
+#include "compiler/compile.h"
+
+#include "compiler/assemble.h"
+#include "compiler/interface.h"
+#include "ops/builtin.h"
+#include "passes/passes.h"
+#include "rewrite/builtin.h"
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+Model compile_file(onnx::ModelFile file, const Options& options) {
+  const Registry& ops = builtin_ops();
+  const Pipeline pipeline(options, CpuTarget::named(options.target), ops, builtin_rules());
+  std::vector<Variant> variants;
+  std::string limitation;
+  for (const bool expected_case : {true, false}) {
+    onnx::Imported imported{Graph(ops)};
+    try {
+      pipeline.observe("import", imported.graph,
+                       [&] { imported = import_with(file, ops, options, expected_case); });
+    } catch (const InternalError&) {
+      throw;
+    } catch (const Error& error) {
+      // Either case may be impossible on its own: labels can lie, and an axis must be a constant.
+      if (!expected_case && variants.empty()) throw;
+      if (!expected_case)
+        limitation =
+            fmt::format(" (the general form of the model could not be compiled: {})", error.what());
+      continue;
+    }
+    variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
+    pipeline.run(variants.back().compilation);
+    if (!imported.is_specialised) break;
+  }
+  return assemble(std::move(variants), pipeline, options.threads, limitation);
+}
+
+}  // namespace
+
+onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
+                           bool expected_case) {
+  const Interface interface(file.proto().graph, options);
+  onnx::Imported imported = onnx::import_model(
+      file, ops,
+      {.dims = options.dims,
+       .shapes = options.shapes,
+       .constants = options.constants,
+       .outputs = interface.output_names(),
+       .required_inputs = interface.written_inputs(),
+       .expected_case = expected_case,
+       .evaluate = [&](Value* value) { return try_evaluate(value, ops, evaluate); }});
+  interface.apply(imported.graph);
+  return imported;
+}
+
+Model compile(const std::string& path, const Options& options) {
+  return in_context(path, [&] { return compile_file(onnx::ModelFile::open(path), options); });
+}
+
+Model compile(std::span<const std::byte> onnx, const Options& options) {
+  return compile_file(onnx::ModelFile::from_bytes(onnx), options);
+}
+
+}  // namespace tenon

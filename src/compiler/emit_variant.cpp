@@ -1,0 +1,301 @@
+#include "compiler/emit_variant.h"
+
+#include <algorithm>
+
+#include "compiler/size_program.h"
+#include "ir/builder.h"
+#include "ir/editing.h"
+#include "ops/control_flow.h"
+
+namespace tenon {
+namespace {
+
+template <class T>
+T& append(std::vector<std::unique_ptr<T>>& tables) {
+  return *tables.emplace_back(std::make_unique<T>());
+}
+
+template <class T>
+T& create(std::unique_ptr<T>& table) {
+  return *(table = std::make_unique<T>());
+}
+
+class VariantEmitter {
+ public:
+  VariantEmitter(const Compilation& compilation, const plan::ProgramT& program, CodeGenerator& code,
+                 WeightPool& weights)
+      : graph_(compilation.graph),
+        memory_(compilation.memory),
+        program_(program),
+        code_(code),
+        weights_(weights) {}
+
+  EmittedVariant run(std::span<const Condition> assumptions) && {
+    sizes_.emit_into(variant_.entry);
+    const std::vector<Value*> parameters = graph_.body().parameters();
+    for (int i = 0; i < std::ssize(parameters); ++i) emit_binding(i, *parameters[i]);
+    for (const Condition& assumption : assumptions)
+      variant_.assumptions.push_back(sizes_.slot(assumption.violation));
+
+    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
+      const Value& value = *graph_.body().results()[i];
+      plan::ResultT& result = append(variant_.results);
+      result.is_early =
+          std::ranges::all_of(value.shape(), [&](const Size& size) { return is_known(size); });
+      result.swaps = memory_.buffer(&value).kind == Buffer::Kind::NextState;
+      if (result.is_early) result.shape = sizes_.slots(value.shape());
+    }
+    emit_region(graph_.body(), create(variant_.body), [&] {
+      for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
+        variant_.results[i]->shape = sizes_.slots(graph_.body().results()[i]->shape());
+      }
+    });
+    return std::move(emitted_);
+  }
+
+ private:
+  int program_input(int graph_input) const {
+    const std::string& name = graph_.inputs[graph_input].name;
+    const auto found = std::ranges::find_if(program_.inputs,
+                                            [&](const auto& input) { return input->name == name; });
+    return static_cast<int>(found - program_.inputs.begin());
+  }
+
+  void emit_binding(int input, const Value& parameter) {
+    plan::BindingT& binding = append(variant_.bindings);
+    binding.input = program_input(input);
+    binding.shape = sizes_.slots(parameter.shape());
+    for (const Size& size : parameter.shape())
+      binding.binds.push_back(!size.is_constant() && known_.insert(size.str()).second);
+    if (const auto growth = memory_.growth.find(input); growth != memory_.growth.end()) {
+      binding.growing_axis = static_cast<int>(growth->second.axis);
+      binding.needed = sizes_.slot(growth->second.needed);
+      binding.capacity = sizes_.slot(growth->second.capacity);
+      known_.insert(growth->second.capacity.str());
+    }
+  }
+
+  bool is_known(const Size& size) const {
+    std::set<std::string> symbols;
+    collect_symbols(size, symbols);
+    return std::ranges::all_of(symbols,
+                               [&](const std::string& name) { return known_.contains(name); });
+  }
+
+  bool is_known(const Check& check) const {
+    return is_known(check.condition.violation) &&
+           std::ranges::all_of(check.message.pieces(), [&](const auto& piece) {
+             return !std::holds_alternative<Size>(piece) || is_known(std::get<Size>(piece));
+           });
+  }
+
+  /// Buffers are numbered as they are first used, which also puts the weights in the order of the
+  /// steps.
+  int buffer_number(int id) {
+    const auto [entry, is_new] = buffer_numbers_.emplace(id, variant_.buffers.size());
+    if (!is_new) return entry->second;
+    const Buffer& buffer = memory_.buffers[id];
+    using From = Buffer::Kind;
+    using To = plan::BufferKind;
+    switch (buffer.kind) {
+      case From::Arena: variant_.buffers.emplace_back(0, To::Arena); break;
+      case From::Heap: variant_.buffers.emplace_back(variant_.heap_count++, To::Heap); break;
+      case From::Constant:
+        variant_.buffers.emplace_back(weights_.add(*constant_in(buffer.owner)), To::Weight);
+        break;
+      case From::Input: variant_.buffers.emplace_back(program_input(buffer.port), To::Input); break;
+      case From::Output: variant_.buffers.emplace_back(buffer.port, To::Output); break;
+      case From::State: variant_.buffers.emplace_back(program_input(buffer.port), To::State); break;
+      case From::NextState:
+        variant_.buffers.emplace_back(program_input(buffer.port), To::NextState);
+        break;
+    }
+    return entry->second;
+  }
+
+  plan::Operand operand(const Value* value) {
+    const Place& place = memory_.place(value);
+    return {buffer_number(place.buffer),
+            sizes_.slot(place.layout.offset * bytes_of(value->dtype()))};
+  }
+
+  /// `at_end` asks for the sizes that are needed once the region has run.
+  void emit_region(const Region& region, plan::RegionT& emitted,
+                   const std::function<void()>& at_end) {
+    sizes_.open_region();
+    std::vector<Check> waiting = region.checks();
+    for (const Block& block : memory_.blocks.at(&region)) {
+      plan::BlockT& out = append(emitted.blocks);
+      out.arena = variant_.arena_count++;
+      sizes_.emit_into(out.instructions);
+      const auto due = std::ranges::stable_partition(
+          waiting, [&](const Check& check) { return !is_known(check); });
+      for (const Check& check : due) emit_check(check, out);
+      waiting.erase(due.begin(), due.end());
+      for (const Allocation& allocation : block.arena) {
+        plan::AllocationT& entry = append(out.allocations);
+        entry.buffer = buffer_number(allocation.buffer);
+        entry.bytes = sizes_.slot(allocation.bytes);
+        entry.above = allocation.above;
+      }
+      for (const Node* node : block.nodes) {
+        emit_step(*node, out);
+        sizes_.emit_into(out.instructions);
+        for (const Size& symbol : node->binds()) known_.insert(symbol.str());
+      }
+    }
+    at_end();
+    sizes_.close_region();
+  }
+
+  void emit_check(const Check& check, plan::BlockT& block) {
+    plan::CheckT& out = append(block.checks);
+    out.violation = sizes_.slot(check.condition.violation);
+    out.text.emplace_back();
+    for (const Message::Piece& piece : check.message.pieces()) {
+      if (const auto* size = std::get_if<Size>(&piece)) {
+        out.values.push_back(sizes_.slot(*size));
+        out.text.emplace_back();
+      } else {
+        out.text.back() += std::get<std::string>(piece);
+      }
+    }
+  }
+
+  void emit_step(const Node& node, plan::BlockT& block) {
+    const Form form = node.op().form;
+    if (memory_.is_kernel(node)) emit_kernel(node, create(append(block.steps).kernel));
+    if (form == Form::ReadSizes) emit_read_sizes(node, create(append(block.steps).read_sizes));
+    if (form == Form::If) emit_if(node, create(append(block.steps).branch));
+    if (form == Form::Loop) emit_loop(node, create(append(block.steps).loop));
+  }
+
+  void emit_kernel(const Node& node, plan::KernelStepT& step) {
+    std::vector<Layout> layouts;
+    Size bytes_moved = 0;
+    for (const Value* value : concatenated(node.inputs(), node.outputs())) {
+      layouts.push_back(memory_.place(value).layout);
+      step.operands.push_back(operand(value));
+      bytes_moved += value->type.bytes();
+    }
+    KernelCall call = code_.add(node, std::move(layouts));
+    step.entry_point = static_cast<int64_t>(call.kernel);
+    step.sizes = sizes_.slots(call.sizes);
+    step.tiles = sizes_.slot(call.tiles);
+    step.work = sizes_.slot(call.work);
+    step.scratch_bytes = sizes_.slot(call.scratch_bytes);
+    step.errors = std::move(call.errors);
+    step.kind = node.op().form == Form::Copy ? "copy" : call.kind;
+    for (const Origin& origin : node.origins) {
+      if (std::ranges::count(step.nodes, origin.name) == 0) step.nodes.push_back(origin.name);
+    }
+    step.flops = sizes_.slot(call.flops);
+    step.bytes_moved = sizes_.slot(bytes_moved);
+    note_write(node, step);
+    emitted_.steps.emplace_back(&node, &step);
+  }
+
+  void note_write(const Node& node, plan::KernelStepT& step) {
+    const Value* result = node.output();
+    const Buffer& buffer = memory_.buffer(result);
+    if (buffer.kind == Buffer::Kind::State && !only_appends(buffer.port, node))
+      variant_.overwrites_state = true;
+    const bool is_on_demand = buffer.kind == Buffer::Kind::Heap ||
+                              buffer.kind == Buffer::Kind::Output ||
+                              buffer.kind == Buffer::Kind::NextState;
+    if (!is_on_demand || node.op().form == Form::Update) return;
+
+    // All of an output at once if its size is known by now, and otherwise as far as this step
+    // writes.
+    Index last = result->shape();
+    for (Size& size : last) size += -1;
+    const Size whole = buffer.owner->type.bytes();
+    const Size written =
+        (memory_.place(result).layout.address(last) + 1) * bytes_of(result->dtype());
+    step.reserve =
+        sizes_.slot(buffer.kind == Buffer::Kind::Output && is_known(whole) ? whole : written);
+  }
+
+  /// Outside any branch or loop, the only fresh writes to growing state are the appended operands.
+  bool only_appends(int input, const Node& writer) const {
+    return memory_.growth.contains(input) && writer.op().form != Form::Update &&
+           writer.parent() == &graph_.body();
+  }
+
+  void emit_read_sizes(const Node& node, plan::ReadSizesStepT& step) {
+    step.operand = std::make_unique<plan::Operand>(operand(node.input()));
+    step.dtype = static_cast<int>(node.input()->dtype());
+    step.node = node.label();
+    for (const Size& symbol : node.binds()) {
+      step.symbols.emplace_back(symbol.range().min, symbol.range().max, sizes_.slot(symbol));
+    }
+  }
+
+  /// Gives each symbol of `node` that is a dimension of `bound` its value from `given`.
+  std::vector<plan::Pair> bindings(const Node& node, const std::vector<Value*>& bound,
+                                   const std::vector<Value*>& given) {
+    const std::span<const Size> symbols =
+        node.binds().subspan(node.op().form == Form::Loop ? 1 : 0);
+    std::vector<plan::Pair> pairs;
+    for (std::size_t i = 0; i < bound.size(); ++i) {
+      for (int64_t axis = 0; axis < bound[i]->rank(); ++axis) {
+        const Size& size = bound[i]->shape()[axis];
+        if (std::ranges::count(symbols, size) == 0) continue;
+        const int to = sizes_.slot(size);
+        pairs.emplace_back(to, sizes_.slot(given[i]->shape()[axis]));
+      }
+    }
+    return pairs;
+  }
+
+  void emit_if(const Node& node, plan::IfStepT& step) {
+    step.condition = sizes_.slot(node.attributes.size("condition"));
+    for (const int side : {0, 1}) {
+      const Region& branch = node.region(side);
+      plan::RegionT& out = create(side == 0 ? step.then_region : step.else_region);
+      emit_region(branch, out,
+                  [&] { out.exit = bindings(node, node.outputs(), branch.results()); });
+    }
+  }
+
+  void emit_loop(const Node& node, plan::LoopStepT& step) {
+    const Region& body = node.region();
+    step.trips = sizes_.slot(node.attributes.size("trips"));
+    step.counter = sizes_.slot(counter_of(node));
+    step.entry = bindings(node, node.outputs(), node.inputs());
+    for (const Size& symbol : node.binds()) known_.insert(symbol.str());
+    plan::RegionT& out = create(step.body);
+    emit_region(body, out, [&] {
+      step.proceed = sizes_.slot(node.attributes.size("proceed"));
+      out.exit = bindings(node, node.outputs(), body.results());
+    });
+    for (std::size_t i = 0; i < node.output_count(); ++i) {
+      const int current = memory_.place(node.output(i)).buffer;
+      const int next = memory_.place(body.results()[i]).buffer;
+      if (current == next) continue;
+      const int first = buffer_number(current);
+      step.swaps.emplace_back(first, buffer_number(next));
+    }
+  }
+
+  const Graph& graph_;
+  const MemoryPlan& memory_;
+  const plan::ProgramT& program_;
+  CodeGenerator& code_;
+  WeightPool& weights_;
+  EmittedVariant emitted_{std::make_unique<plan::VariantT>(), {}};
+  plan::VariantT& variant_ = *emitted_.variant;
+  SizeProgram sizes_{variant_.slots};
+  std::set<std::string> known_;  // the symbols that are bound by now
+  std::unordered_map<int, int> buffer_numbers_;
+};
+
+}  // namespace
+
+EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
+                            const plan::ProgramT& program, CodeGenerator& code,
+                            WeightPool& weights) {
+  return VariantEmitter(compilation, program, code, weights).run(assumptions);
+}
+
+}  // namespace tenon

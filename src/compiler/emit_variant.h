@@ -1,0 +1,22 @@
+// Writes a planned graph as one variant of the program, generating its kernels on the way.
+#pragma once
+
+#include "codegen/kernel.h"
+#include "compiler/pipeline.h"
+#include "format/file.h"
+#include "format/plan_generated.h"
+
+namespace tenon {
+
+struct EmittedVariant {
+  std::unique_ptr<plan::VariantT> variant;
+  /// The steps that run kernels, in order. Each holds its kernel's number until the code is linked.
+  std::vector<std::pair<const Node*, plan::KernelStepT*>> steps;
+};
+
+/// `program` already lists the inputs and outputs.
+EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
+                            const plan::ProgramT& program, CodeGenerator& code,
+                            WeightPool& weights);
+
+}  // namespace tenon

@@ -1,0 +1,154 @@
+#include "compiler/pipeline.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "ir/text_form.h"
+#include "ir/verifier.h"
+#include "passes/passes.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+#ifdef NDEBUG
+constexpr bool verifies_each_stage = false;
+#else
+constexpr bool verifies_each_stage = true;
+#endif
+
+/// Weights would drown a dump.
+constexpr int64_t max_dumped_elements = 64;
+
+enum class Need : std::uint8_t {
+  Always,
+  Optional,
+  Degrades,  // it always runs, but does only what it must when it is disabled
+};
+
+}  // namespace
+
+struct Pipeline::Stage {
+  std::string_view name;
+  Need need;
+  void (*run)(const Pipeline&, Compilation&);
+};
+
+std::span<const Pipeline::Stage> Pipeline::stages() {
+  using P = const Pipeline&;
+  using C = Compilation&;
+  using enum Need;
+  static constexpr auto rules = [](P p, C c, Phase phase) {
+    p.rewriter_.run(c.graph, phase, c.rewrites);
+  };
+  static constexpr auto all = std::to_array<Stage>({
+      {"dead_code", Always, [](P, C c) { remove_dead_code(c.graph); }},
+      {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
+      {"fold_constants", Optional,
+       [](P, C c) { fold_constants(c.graph, evaluate, LargeViews::Keep); }},
+      {"simplify", Optional, [](P p, C c) { rules(p, c, Phase::Simplify); }},
+      {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
+      {"fuse_patterns", Optional, [](P p, C c) { rules(p, c, Phase::Fuse); }},
+      {"decompose", Always, [](P, C c) { decompose(c.graph); }},
+      {"layout", Optional, [](P p, C c) { rules(p, c, Phase::Layout); }},
+      {"pack", Always, [](P p, C c) { rules(p, c, Phase::Pack); }},
+      {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
+      {"fold_weights", Optional,
+       [](P, C c) { fold_constants(c.graph, evaluate, LargeViews::Fold); }},
+      {"fuse_epilogues", Optional, [](P, C c) { fuse_epilogues(c.graph); }},
+      {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
+      {"insert_copies", Always, [](P, C c) { insert_copies(c.graph); }},
+      {"eliminate_copies", Degrades,
+       [](P p, C c) {
+         c.memory = assign_buffers(
+             c.graph, p.is_enabled("eliminate_copies") ? Copies::Eliminate : Copies::Keep);
+       }},
+      {"schedule", Optional, [](P, C c) { schedule(c.graph, c.memory, Ordering::LowestPeak); }},
+      {"reuse_buffers", Degrades,
+       [](P p, C c) {
+         pack_arenas(c.graph, c.memory,
+                     p.is_enabled("reuse_buffers") ? Reuse::WhenDead : Reuse::Never);
+       }},
+      {"check_plan", Always, [](P, C c) { check_plan(c.graph, c.memory); }},
+  });
+  return all;
+}
+
+Pipeline::Pipeline(const Options& options, CpuTarget target, const Registry& ops,
+                   const RuleSet& rules)
+    : options_(options),
+      target_(std::move(target)),
+      rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}) {
+  if (options.opt_level < 0) fail("opt_level must not be negative");
+  std::set<std::string> optional;
+  for (const Stage& stage : stages()) {
+    if (stage.need != Need::Always) optional.emplace(stage.name);
+  }
+  for (const RuleDefinition& rule : rules.all()) {
+    if (rule.phase != Phase::Pack) optional.insert(rule.name);
+  }
+  for (const std::string& name : options.disable) {
+    if (!optional.contains(name))
+      fail("cannot disable {}; these can be: {}", quote(name), join(optional, ", "));
+  }
+}
+
+bool Pipeline::is_enabled(std::string_view stage) const {
+  return options_.opt_level > 0 && std::ranges::count(options_.disable, stage) == 0;
+}
+
+std::vector<std::string> Pipeline::stage_names() {
+  std::vector<std::string> names;
+  for (const Stage& stage : stages()) {
+    if (std::ranges::count(names, stage.name) == 0) names.emplace_back(stage.name);
+  }
+  return names;
+}
+
+void Pipeline::observe(std::string_view stage, const Graph& graph,
+                       const std::function<void()>& work) const {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  const std::chrono::duration<double> length = std::chrono::steady_clock::now() - start;
+  if (options_.on_stage) {
+    options_.on_stage({stage, length.count(), [&] { return print(graph, max_dumped_elements); }});
+  }
+}
+
+void Pipeline::run(Compilation& compilation, const Stage& stage) const {
+  observe(stage.name, compilation.graph, [&] { stage.run(*this, compilation); });
+  if (!verifies_each_stage) return;
+  try {
+    verify(compilation.graph);
+  } catch (const Error& error) {
+    throw InternalError(fmt::format("after {}: {}", stage.name, error.what()));
+  }
+}
+
+void Pipeline::run(Compilation& compilation) const {
+  for (const Stage& stage : stages()) {
+    if (stage.need != Need::Optional || is_enabled(stage.name)) run(compilation, stage);
+  }
+}
+
+void Pipeline::run(Compilation& compilation, const std::vector<std::string>& names) const {
+  // From the copies on, each stage needs what the one before it left, and the graph must stay put.
+  const auto first_of_memory = std::ranges::find(stages(), "insert_copies", &Stage::name);
+  auto next_of_memory = first_of_memory;
+  for (const std::string& name : names) {
+    const auto stage = std::ranges::find(stages(), name, &Stage::name);
+    if (stage == stages().end())
+      fail("unknown pass {}; the passes are: {}", quote(name), join(stage_names(), ", "));
+    if (stage < next_of_memory && next_of_memory != first_of_memory) {
+      fail("{} cannot run after {}", name, std::prev(next_of_memory)->name);
+    }
+    for (; next_of_memory < stage; ++next_of_memory) {
+      if (next_of_memory->need != Need::Optional) run(compilation, *next_of_memory);
+    }
+    run(compilation, *stage);
+    if (stage >= first_of_memory) next_of_memory = std::next(stage);
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,49 @@
+// The stages between an imported graph and a checked memory plan.
+#pragma once
+
+#include "codegen/cpu_target.h"
+#include "memory/plan.h"
+#include "rewrite/rewriter.h"
+#include "tenon/compiler.h"
+
+namespace tenon {
+
+/// One graph on its way through the stages.
+struct Compilation {
+  explicit Compilation(Graph graph) : graph(std::move(graph)) {}
+
+  Graph graph;
+  RewriteLog rewrites;
+  MemoryPlan memory;
+};
+
+class Pipeline {
+ public:
+  /// Refuses a name in `options.disable` that is not an optional stage or rule.
+  Pipeline(const Options& options, CpuTarget target, const Registry& ops, const RuleSet& rules);
+
+  const CpuTarget& target() const { return target_; }
+  bool is_enabled(std::string_view stage) const;
+
+  void run(Compilation& compilation) const;
+  /// Just these stages, in this order.
+  void run(Compilation& compilation, const std::vector<std::string>& names) const;
+  /// Times `work`, and tells the options' observer.
+  void observe(std::string_view stage, const Graph& graph, const std::function<void()>& work) const;
+
+  static std::vector<std::string> stage_names();
+
+ private:
+  struct Stage;
+  static std::span<const Stage> stages();
+  void run(Compilation& compilation, const Stage& stage) const;
+
+  const Options& options_;
+  CpuTarget target_;
+  Rewriter rewriter_;
+};
+
+/// Compiles a graph for this machine, with only the stages that it cannot do without, and runs it.
+std::vector<Tensor> evaluate(Graph graph, const std::vector<Tensor>& inputs);
+
+}  // namespace tenon

@@ -1,0 +1,126 @@
+#include "compiler/report.h"
+
+#include <nlohmann/json.hpp>
+
+#include "ir/editing.h"
+#include "ir/op.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json figure(const Size& size) {
+  return size.is_constant() ? Json(size.constant()) : Json(size.str());
+}
+
+/// The sum, over a plan's blocks, of the largest of each block's sizes.
+Json total(const Compilation& compilation, std::vector<Size> Block::* sizes) {
+  Size plain = 0;
+  std::vector<std::string> undecided;
+  for (const Region* region : all_regions(compilation.graph.body())) {
+    for (const Block& block : compilation.memory.blocks.at(region)) {
+      const std::vector<Size>& candidates = block.*sizes;
+      if (candidates.size() == 1) plain += candidates[0];
+      if (candidates.size() < 2) continue;
+      undecided.push_back(
+          "max(" + join(candidates, ", ", [](const Size& size) { return size.str(); }) + ")");
+    }
+  }
+  if (undecided.empty()) return figure(plain);
+  if (plain != 0) undecided.push_back(plain.str());
+  return join(undecided, " + ");
+}
+
+Json describe_copy(const Node& node, const MemoryPlan& memory) {
+  const Value& source = *node.input();
+  Json copy = {{"value", node.output()->name.empty() ? source.name : node.output()->name},
+               {"bytes", figure(node.output()->type.bytes())}};
+  if (node.op().is_packing) {
+    copy["layout_change"] = true;
+    copy["reason"] =
+        fmt::format("{} needs this operand packed, and it is not a constant", node.label());
+    return copy;
+  }
+  // Elements change their order where the strides of the two sides rank the axes differently.
+  const auto order = [&](const Value* value) {
+    const Layout& layout = memory.place(value).layout;
+    Ints axes = iota(0, value->rank());
+    std::erase_if(axes, [&](int64_t axis) { return value->shape()[axis] == 1; });
+    std::ranges::stable_sort(axes, {},
+                             [&](int64_t axis) { return -layout.strides[axis].typical(); });
+    return axes;
+  };
+  copy["layout_change"] = order(&source) != order(node.output());
+  copy["reason"] = memory.copies.at(&node);
+  return copy;
+}
+
+Json describe_io(const Compilation& compilation) {
+  const Graph& graph = compilation.graph;
+  const MemoryPlan& memory = compilation.memory;
+  std::map<int, std::string> copied_from;  // by buffer
+  std::map<int, std::string> copied_into;
+  for (const Node* node : all_nodes(graph.body())) {
+    const auto copy = memory.copies.find(node);
+    if (copy == memory.copies.end()) continue;
+    const int source = memory.place(node->input()).buffer;
+    const int result = memory.place(node->output()).buffer;
+    copied_from.emplace(source, copy->second);
+    copied_into.emplace(result, copy->second);
+  }
+
+  Json io = Json::array();
+  const auto add = [&](const std::string& name, const Value* value, const auto& copies,
+                       const char* otherwise) {
+    const auto copy = copies.find(memory.place(value).buffer);
+    const bool is_copied = copy != copies.end();
+    io.push_back({{"name", name},
+                  {"zero_copy", !is_copied},
+                  {"reason", is_copied ? copy->second : otherwise}});
+  };
+  const std::vector<Value*> parameters = graph.body().parameters();
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const bool is_state = memory.buffer(parameters[i]).kind == Buffer::Kind::State;
+    add(graph.inputs[i].name, parameters[i], copied_from,
+        is_state ? "the session keeps it, and kernels read it there"
+                 : "kernels read the caller's memory");
+  }
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
+    if (graph.outputs[i].kind == GraphOutput::Kind::State) continue;
+    add(graph.outputs[i].name, graph.body().results()[i], copied_into,
+        "kernels write the caller's memory");
+  }
+  return io;
+}
+
+}  // namespace
+
+std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
+                        const std::string& target, int64_t weight_bytes) {
+  Json report = {{"target", target},
+                 {"steps", Json::array()},
+                 {"fusions", compilation.rewrites.fired},
+                 {"near_misses", Json::array()},
+                 {"copies", Json::array()},
+                 {"io", describe_io(compilation)}};
+  for (const auto& [node, step] : emitted.steps) {
+    const bool is_copy = node->op().form == Form::Copy || node->op().is_packing;
+    report["steps"].push_back({{"kind", is_copy ? "copy" : step->kind},
+                               {"nodes", step->nodes},
+                               {"result", node->output()->type.str()}});
+    if (is_copy) report["copies"].push_back(describe_copy(*node, compilation.memory));
+  }
+  for (const NearMiss& miss : compilation.rewrites.near_misses) {
+    report["near_misses"].push_back(
+        {{"rule", miss.rule}, {"node", miss.node}, {"reason", miss.refusal}});
+  }
+  report["memory"] = {{"arena_bytes", total(compilation, &Block::arena_bytes)},
+                      {"lower_bound_bytes", total(compilation, &Block::lower_bound_bytes)},
+                      {"weight_bytes", weight_bytes}};
+  return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace tenon

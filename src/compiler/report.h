@@ -1,0 +1,12 @@
+// The report that `tenon inspect` shows: what runs, and why.
+#pragma once
+
+#include "compiler/emit_variant.h"
+
+namespace tenon {
+
+/// JSON.
+std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
+                        const std::string& target, int64_t weight_bytes);
+
+}  // namespace tenon

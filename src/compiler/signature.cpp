@@ -1,0 +1,129 @@
+#include "compiler/signature.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+std::vector<std::unique_ptr<plan::DimensionT>> describe(const Shape& shape,
+                                                        const std::vector<std::string>& labels) {
+  std::vector<std::unique_ptr<plan::DimensionT>> dimensions;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    plan::DimensionT& dimension = *dimensions.emplace_back(std::make_unique<plan::DimensionT>());
+    dimension.size = shape[axis].is_constant() ? shape[axis].constant() : -1;
+    if (dimension.size >= 0) continue;
+    dimension.name =
+        axis < labels.size() && !labels[axis].empty() ? labels[axis] : shape[axis].str();
+  }
+  return dimensions;
+}
+
+/// Whether `next` is `current` and more, in at least one branch.
+bool grows(const Size& next, const Size& current) {
+  const Atom* choice = next.as_atom();
+  if (choice != nullptr && choice->kind == Atom::Kind::IfZero) {
+    return grows(choice->operands[1], current) || grows(choice->operands[2], current);
+  }
+  if (choice != nullptr && choice->kind == Atom::Kind::Broadcast) return false;
+  std::set<std::string> symbols;
+  collect_symbols(next, symbols);
+  return next != current && symbols.contains(current.str());
+}
+
+bool is_state(const Graph& graph, int input) {
+  return std::ranges::any_of(graph.outputs, [&](const GraphOutput& output) {
+    return output.kind == GraphOutput::Kind::State && output.input == input;
+  });
+}
+
+/// A dimension of one of the caller's inputs that is the same as `size`, or that an operator needs
+/// to be.
+std::optional<plan::Pair> find_source(const Graph& graph, const Size& size,
+                                      const plan::ProgramT& program) {
+  const std::vector<Value*> parameters = graph.body().parameters();
+  const auto is_tied = [&](const Size& other) {
+    const Condition broadcasts =
+        either(either(equals(size, 1), equals(other, 1)), equals(size, other));
+    const Condition reversed =
+        either(either(equals(other, 1), equals(size, 1)), equals(size, other));
+    return other == size || std::ranges::any_of(graph.body().checks(), [&](const Check& check) {
+             const Size& found = check.condition.violation;
+             return found == equals(size, other).violation || found == broadcasts.violation ||
+                    found == reversed.violation;
+           });
+  };
+  for (int i = 0; i < std::ssize(parameters); ++i) {
+    const Shape& shape = parameters[i]->shape();
+    const auto axis = std::ranges::find_if(
+        shape, [&](const Size& other) { return !other.is_constant() && is_tied(other); });
+    if (axis == shape.end() || is_state(graph, i)) continue;
+    const auto input = std::ranges::find(program.inputs, graph.inputs[i].name,
+                                         [](const auto& port) { return port->name; });
+    return plan::Pair(static_cast<int>(input - program.inputs.begin()),
+                      static_cast<int>(axis - shape.begin()));
+  }
+  return std::nullopt;
+}
+
+void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT& program,
+                    plan::InputT& state) {
+  const Shape& current = graph.body().parameters()[graph.outputs[output].input]->shape();
+  const Shape& next = graph.body().results()[output]->shape();
+  state.is_state = true;
+  for (int axis = 0; axis < std::ssize(current); ++axis) {
+    std::optional<plan::Pair> source;
+    if (grows(next[axis], current[axis])) {
+      if (state.growing_axis < 0) state.growing_axis = axis;
+    } else if (!current[axis].is_constant()) {
+      source = find_source(graph, current[axis], program);
+      if (!source && next[axis] == current[axis]) {
+        fail("state {}: no input gives the size {}; fix it with the `dims` option (--dim)",
+             quote(state.name), quote(state.shape[axis]->name));
+      }
+    }
+    state.first_sizes.push_back(source.value_or(plan::Pair(-1, -1)));
+  }
+}
+
+}  // namespace
+
+void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT& program,
+                        WeightPool& weights) {
+  const std::vector<Value*> parameters = general.body().parameters();
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const GraphInput& given = general.inputs[i];
+    plan::InputT& input = *program.inputs.emplace_back(std::make_unique<plan::InputT>());
+    input.name = given.name;
+    input.dtype = static_cast<int>(parameters[i]->dtype());
+    input.shape = describe(parameters[i]->shape(), given.labels);
+    input.is_overwritten = given.donated;
+    if (!given.fallback) continue;
+    input.default_offset = weights.add(*given.fallback);
+    input.default_shape = given.fallback->shape();
+  }
+  for (std::size_t i = 0; i < usual.outputs.size(); ++i) {
+    const Type& type = usual.body().results()[i]->type;
+    plan::OutputT& output = *program.outputs.emplace_back(std::make_unique<plan::OutputT>());
+    output.name = usual.outputs[i].name;
+    output.dtype = static_cast<int>(type.dtype);
+    output.shape = describe(type.shape, {});
+    output.input = general.outputs[i].input;
+    if (usual.outputs[i].kind == GraphOutput::Kind::Alias) {
+      output.kind = plan::OutputKind::Alias;
+      program.inputs[output.input]->is_overwritten = true;
+    } else if (usual.outputs[i].kind == GraphOutput::Kind::State) {
+      output.kind = plan::OutputKind::State;
+      describe_state(usual, i, program, *program.inputs[output.input]);
+    }
+  }
+  for (const auto& [name, text] : usual.metadata) {
+    plan::MetadataT& entry = *program.metadata.emplace_back(std::make_unique<plan::MetadataT>());
+    entry.name = name;
+    entry.text = text;
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,139 @@
+#include "format/file.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "format/plan_generated.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+/// The line ending shows up a transfer in text mode.
+constexpr std::array<char, 8> magic{'T', 'E', 'N', 'O', 'N', '\0', '\r', '\n'};
+/// 0 promises nothing: such a file opens only in the build that wrote it.
+constexpr std::uint32_t format_version = 0;
+constexpr int64_t page_bytes = 4096;
+
+struct Section {
+  std::uint64_t offset;
+  std::uint64_t bytes;
+  std::uint64_t checksum;
+};
+
+/// Fills the first page. The weights are section 0; each target's plan and code follow.
+struct Header {
+  std::array<char, 8> magic;
+  std::uint64_t checksum;  // of the rest of the page
+  std::uint32_t version;
+  std::uint32_t section_count;
+  std::uint64_t file_bytes;
+  std::array<Section, 129> sections;
+};
+static_assert(sizeof(Header) <= page_bytes);
+
+std::uint64_t header_checksum(std::span<const std::byte> file) {
+  return hash_bytes(file.first(page_bytes).subspan(offsetof(Header, version)));
+}
+
+std::uint64_t checksum_of(const Section& section, std::span<const std::byte> file) {
+  return hash_bytes(
+      file.subspan(section.offset, round_up(static_cast<int64_t>(section.bytes), page_bytes)));
+}
+
+Header read_header(std::span<const std::byte> file) {
+  refuse_lfs_pointer(file);
+  if (!is_tenon_file(file)) fail("not a .tenon file");
+  if (file.size() < page_bytes) fail("the .tenon file is truncated: it ends inside its header");
+  Header header{};
+  std::memcpy(&header, file.data(), sizeof header);
+  if (header.checksum != header_checksum(file))
+    fail("the .tenon file is damaged: its header fails its checksum");
+  if (header.version != format_version) {
+    fail("the .tenon file has format version {}, and this Tenon reads version {}", header.version,
+         format_version);
+  }
+  if (header.file_bytes != file.size()) {
+    fail("the .tenon file is {}: it has {} bytes, not {}",
+         file.size() < header.file_bytes ? "truncated" : "damaged", file.size(), header.file_bytes);
+  }
+  return header;
+}
+
+}  // namespace
+
+std::int64_t WeightPool::add(const Tensor& tensor) {
+  const std::span<const std::byte> bytes = bytes_in(tensor);
+  const std::uint64_t hash = hash_bytes(bytes);
+  for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
+    const Entry& entry = entries_[same->second];
+    if (entry.tensor.bytes() == tensor.bytes() &&
+        (bytes.empty() || std::memcmp(entry.tensor.data(), bytes.data(), bytes.size()) == 0)) {
+      return entry.offset;
+    }
+  }
+  by_hash_.emplace(hash, entries_.size());
+  entries_.push_back({bytes_, tensor});
+  bytes_ += round_up(tensor.bytes(), buffer_alignment);
+  return entries_.back().offset;
+}
+
+Mapping write_file(WeightPool weights, std::span<const TargetSections> targets) {
+  Header header{.magic = magic, .version = format_version, .file_bytes = page_bytes};
+  const auto add_section = [&](std::size_t bytes) {
+    header.sections.at(header.section_count++) = {header.file_bytes, bytes};
+    header.file_bytes += round_up(static_cast<int64_t>(bytes), page_bytes);
+  };
+  add_section(weights.bytes());
+  std::vector<flatbuffers::FlatBufferBuilder> plans(targets.size());
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    plans[i].Finish(plan::Program::Pack(plans[i], targets[i].program.get()));
+    add_section(plans[i].GetSize());
+    add_section(targets[i].code.size());
+  }
+
+  Mapping file = Mapping::anonymous(header.file_bytes);
+  const auto start = [&](std::size_t section) {
+    return file.data() + header.sections.at(section).offset;
+  };
+  for (WeightPool::Entry& entry : std::move(weights).take()) {
+    std::ranges::copy(bytes_in(entry.tensor), start(0) + entry.offset);
+    entry.tensor = {};
+  }
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    std::memcpy(start(1 + 2 * i), plans[i].GetBufferPointer(), plans[i].GetSize());
+    std::ranges::copy(targets[i].code, start(2 + 2 * i));
+  }
+  for (Section& section : std::span(header.sections).first(header.section_count)) {
+    section.checksum = checksum_of(section, file.bytes());
+  }
+  std::memcpy(file.data(), &header, sizeof header);
+  header.checksum = header_checksum(file.bytes());
+  std::memcpy(file.data(), &header, sizeof header);
+  return file;
+}
+
+FileContents read_file(std::span<const std::byte> file, Checksums checksums) {
+  const Header header = read_header(file);
+  const auto section = [&](std::size_t number, std::string_view name) {
+    const Section& entry = header.sections.at(number);
+    if (checksums == Checksums::Verify && entry.checksum != checksum_of(entry, file)) {
+      fail("the .tenon file is damaged: the checksum of its {} is wrong", name);
+    }
+    return file.subspan(entry.offset, entry.bytes);
+  };
+  FileContents contents{section(0, "weights"), {}};
+  for (std::size_t i = 1; i + 1 < header.section_count; i += 2) {
+    contents.targets.push_back(
+        {plan::UnPackProgram(section(i, "plan").data()), section(i + 1, "code")});
+  }
+  return contents;
+}
+
+bool is_tenon_file(std::span<const std::byte> file) {
+  return file.size() >= magic.size() && std::memcmp(file.data(), magic.data(), magic.size()) == 0;
+}
+
+}  // namespace tenon

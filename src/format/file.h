@@ -1,0 +1,57 @@
+// The .tenon container: a header, then page-aligned sections, each with a checksum that also covers
+// its padding. There is one section of weights, and a plan and a code blob for each target.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <unordered_map>
+
+#include "support/mapping.h"
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+namespace plan {
+struct ProgramT;
+}
+
+/// Lays tensors out in the order in which they are first added, and stores equal ones once.
+class WeightPool {
+ public:
+  struct Entry {
+    std::int64_t offset;
+    Tensor tensor;
+  };
+
+  /// The tensor's offset in the section.
+  std::int64_t add(const Tensor& tensor);
+  std::int64_t bytes() const { return bytes_; }
+  std::vector<Entry> take() && { return std::move(entries_); }
+
+ private:
+  std::vector<Entry> entries_;
+  std::unordered_multimap<std::uint64_t, std::size_t> by_hash_;
+  std::int64_t bytes_ = 0;
+};
+
+struct TargetSections {
+  std::shared_ptr<const plan::ProgramT> program;
+  std::span<const std::byte> code;
+};
+
+/// Lets go of each weight as soon as it is copied.
+Mapping write_file(WeightPool weights, std::span<const TargetSections> targets);
+
+struct FileContents {
+  std::span<const std::byte> weights;
+  std::vector<TargetSections> targets;
+};
+
+enum class Checksums : std::uint8_t { Verify, Trust };
+/// The spans point into `file`.
+FileContents read_file(std::span<const std::byte> file, Checksums checksums);
+
+/// Whether the bytes start as a .tenon file does.
+bool is_tenon_file(std::span<const std::byte> file);
+
+}  // namespace tenon

@@ -1,0 +1,178 @@
+#include "runtime/door.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "runtime/states.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+std::string names_in(const std::vector<TensorInfo>& infos) {
+  return infos.empty() ? "none"
+                       : join(infos, ", ", [](const TensorInfo& info) { return quote(info.name); });
+}
+
+/// The addresses from the first byte of a view to just past its last.
+std::pair<const std::byte*, const std::byte*> extent_of(const TensorView& view) {
+  const auto* begin = static_cast<const std::byte*>(view.data);
+  const int64_t bytes = byte_count(view.dtype, view.shape);
+  if (view.strides.empty() || bytes == 0) return {begin, begin + bytes};
+  const std::byte* end = begin + bytes_of(view.dtype);
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    (view.strides[axis] < 0 ? begin : end) += (view.shape[axis] - 1) * view.strides[axis];
+  }
+  return {begin, end};
+}
+
+bool overlap(const TensorView* a, const TensorView* b) {
+  if (a == nullptr || b == nullptr) return false;
+  const auto [a_begin, a_end] = extent_of(*a);
+  const auto [b_begin, b_end] = extent_of(*b);
+  return std::max(a_begin, b_begin) < std::min(a_end, b_end);
+}
+
+}  // namespace
+
+Door::Door(const LoadedModel& model)
+    : model_(model),
+      program_(*model.program),
+      given_inputs_(program_.inputs.size()),
+      given_outputs_(program_.outputs.size()),
+      input_copies_(program_.inputs.size()),
+      results_(program_.outputs.size()) {
+  for (std::size_t i = 0; i < program_.inputs.size(); ++i) {
+    if (!program_.inputs[i]->is_state) input_numbers_[program_.inputs[i]->name] = i;
+  }
+}
+
+void Door::open(const Views& inputs, const Views& out) {
+  std::ranges::fill(given_inputs_, nullptr);
+  std::ranges::fill(given_outputs_, nullptr);
+  for (const auto& [name, view] : inputs) {
+    const auto number = input_numbers_.find(name);
+    if (number == input_numbers_.end()) {
+      fail("there is no input {}; the model takes {}{}", quote(name), names_in(model_.inputs),
+           program_.limitation);
+    }
+    const plan::InputT& input = *program_.inputs[number->second];
+    check_declared(input, view);
+    if (input.is_overwritten && !view.writable)
+      fail("input {} is donated or aliased, but read-only", quote(name));
+    given_inputs_[number->second] = &view;
+  }
+  for (const TensorInfo& required : model_.inputs) {
+    if (!inputs.contains(required.name)) fail("input {} is missing", quote(required.name));
+  }
+  for (const auto& entry : out) {
+    const auto& [name, view] = entry;
+    const auto output = std::ranges::find_if(program_.outputs, [&](const auto& candidate) {
+      return candidate->name == entry.first && candidate->kind != plan::OutputKind::State;
+    });
+    if (output == program_.outputs.end()) {
+      fail("there is no output {}; the model gives {}", quote(name), names_in(model_.outputs));
+    }
+    const auto dtype = static_cast<DType>((*output)->dtype);
+    if (view.dtype != dtype)
+      fail("out {}: expected {}, got {}", quote(name), name_of(dtype), name_of(view.dtype));
+    if (!view.writable) fail("out {} is read-only", quote(name));
+    given_outputs_[output - program_.outputs.begin()] = &view;
+  }
+  refuse_overlaps();
+}
+
+void Door::refuse_overlaps() const {
+  for (std::size_t i = 0; i < given_inputs_.size(); ++i) {
+    for (std::size_t other = 0; program_.inputs[i]->is_overwritten && other < given_inputs_.size();
+         ++other) {
+      if (other == i || !overlap(given_inputs_[i], given_inputs_[other])) continue;
+      fail("input {} may be overwritten, and overlaps input {}", quote(program_.inputs[i]->name),
+           quote(program_.inputs[other]->name));
+    }
+  }
+  for (std::size_t i = 0; i < given_outputs_.size(); ++i) {
+    const TensorView* view = given_outputs_[i];
+    if (view == nullptr) continue;
+    const plan::OutputT& output = *program_.outputs[i];
+    if (output.kind == plan::OutputKind::Alias) {
+      const TensorView& home = *given_inputs_[output.input];
+      if (view->data == home.data &&
+          (view->is_dense() ? home.is_dense() : view->strides == home.strides))
+        continue;
+      fail("out {}: an alias can only be left in its input {}", quote(output.name),
+           quote(program_.inputs[output.input]->name));
+    }
+    for (std::size_t other = 0; other < given_inputs_.size(); ++other) {
+      if (!overlap(view, given_inputs_[other])) continue;
+      fail("out {} overlaps input {}; compile with `alias` to allow that", quote(output.name),
+           quote(program_.inputs[other]->name));
+    }
+    for (std::size_t other = 0; other < i; ++other) {
+      if (!overlap(view, given_outputs_[other])) continue;
+      fail("out {} overlaps out {}", quote(output.name), quote(program_.outputs[other]->name));
+    }
+  }
+}
+
+std::byte* Door::input_data(std::size_t input) {
+  const TensorView* view = given_inputs_[input];
+  if (view == nullptr)
+    return const_cast<std::byte*>(model_.weights.data()) + program_.inputs[input]->default_offset;
+  if (view->is_dense()) return static_cast<std::byte*>(view->data);
+  std::byte* copy = input_copies_[input].reserve(byte_count(view->dtype, view->shape));
+  copy_elements(*view, {view->dtype, view->shape, copy});
+  return copy;
+}
+
+void Door::check_output(std::size_t output, std::span<const int64_t> shape) const {
+  const TensorView* view = given_outputs_[output];
+  if (view == nullptr || std::ranges::equal(view->shape, shape)) return;
+  fail("out {}: expected {}, got {}", quote(program_.outputs[output]->name),
+       type_text(view->dtype, shape), type_text(view->dtype, view->shape));
+}
+
+std::byte* Door::reserve_output(std::size_t output, int64_t bytes) {
+  const TensorView* view = given_outputs_[output];
+  if (view != nullptr && view->is_dense()) {
+    if (bytes <= byte_count(view->dtype, view->shape)) return static_cast<std::byte*>(view->data);
+    fail("out {}: {} is too small for the result", quote(program_.outputs[output]->name),
+         type_text(view->dtype, view->shape));
+  }
+  Allocated& result = results_[output];
+  if (!result.memory || bytes > result.bytes) {
+    const int64_t rounded = round_up(std::max<int64_t>(bytes, 1), buffer_alignment);
+    auto* memory = static_cast<std::byte*>(std::aligned_alloc(buffer_alignment, rounded));
+    if (memory == nullptr)
+      fail("out of memory for the {} bytes of output {}", bytes,
+           quote(program_.outputs[output]->name));
+    std::copy_n(result.memory.get(), result.bytes, memory);
+    result = {{memory, std::free}, bytes};
+  }
+  return result.memory.get();
+}
+
+Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
+  const plan::OutputT& output = *program_.outputs[number];
+  const auto dtype = static_cast<DType>(output.dtype);
+  check_output(number, shape);
+  const bool is_alias = output.kind == plan::OutputKind::Alias;
+  const TensorView* home = is_alias ? given_inputs_[output.input] : given_outputs_[number];
+  std::vector<int64_t> sizes(shape.begin(), shape.end());
+  if (home != nullptr && home->is_dense()) return {dtype, std::move(sizes), home->data, nullptr};
+
+  std::byte* data = is_alias ? input_copies_[output.input].data()
+                             : reserve_output(number, byte_count(dtype, shape));
+  Tensor result(dtype, std::move(sizes), data, results_[number].memory);
+  if (home != nullptr) copy_elements(result.view(), *home);
+  return is_alias ? Tensor::copy_of(result.view()) : result;
+}
+
+void Door::close() {
+  for (Allocated& result : results_) result = {};
+  for (Storage& copy : input_copies_) copy.end_run();
+}
+
+}  // namespace tenon

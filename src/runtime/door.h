@@ -1,0 +1,44 @@
+// The caller's memory for one run. Dense arrays are used where they lie; others are copied here, on
+// the way in and on the way out.
+#pragma once
+
+#include "runtime/loaded_model.h"
+#include "runtime/storage.h"
+
+namespace tenon {
+
+class Door {
+ public:
+  explicit Door(const LoadedModel& model);
+
+  /// Checks names, types, fixed sizes and overlaps. The views must last until `close`.
+  void open(const Views& inputs, const Views& out);
+  /// By number, and null where the caller gave none.
+  std::span<const TensorView* const> inputs() const { return given_inputs_; }
+
+  /// Dense memory that holds the input, or its default.
+  std::byte* input_data(std::size_t input);
+  /// Refuses an `out` buffer of another shape.
+  void check_output(std::size_t output, std::span<const std::int64_t> shape) const;
+  /// Memory for at least the first `bytes` of an output. What was written stays.
+  std::byte* reserve_output(std::size_t output, std::int64_t bytes);
+  Tensor take_output(std::size_t output, std::span<const std::int64_t> shape);
+  void close();
+
+ private:
+  void refuse_overlaps() const;
+
+  const LoadedModel& model_;
+  const plan::ProgramT& program_;
+  std::map<std::string_view, std::size_t> input_numbers_;
+  std::vector<const TensorView*> given_inputs_;
+  std::vector<const TensorView*> given_outputs_;
+  std::vector<Storage> input_copies_;
+  struct Allocated {
+    std::shared_ptr<std::byte> memory;
+    std::int64_t bytes = 0;
+  };
+  std::vector<Allocated> results_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,148 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon {
+
+Executor::Turn::Turn(Executor& executor) : is_busy_(executor.is_busy_) {
+  if (is_busy_.exchange(true)) fail("a session serves one thread at a time");
+}
+
+Executor::Executor(const LoadedModel& model)
+    : model_(model), program_(*model.program), door_(model), states_(program_) {
+  for (const auto& variant : program_.variants) {
+    arenas_.resize(std::max<std::size_t>(arenas_.size(), variant->arena_count));
+    heaps_.resize(std::max<std::size_t>(heaps_.size(), variant->heap_count));
+  }
+}
+
+Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
+  if (!model_.incompatibility.empty()) throw Error(model_.incompatibility);
+  const auto finally = [](Executor* executor) { executor->end_run(); };
+  const std::unique_ptr<Executor, decltype(finally)> ending(this);
+  door_.open(inputs, out);
+  states_.start(door_.inputs());
+  choose_variant();
+  bind_buffers();
+
+  // All that the sizes alone can get wrong is found before anything is written.
+  const auto& blocks = variant_->body->blocks;
+  enter(*blocks[0]);
+  for (std::size_t i = 0; i < variant_->results.size(); ++i) {
+    if (variant_->results[i]->is_early) door_.check_output(i, shape_of(*variant_->results[i]));
+  }
+
+  const StandardFloatMode float_mode;
+  const Team team(model_.threads);
+  team_ = &team;
+  profile_ = profile;
+  if (profile != nullptr) started_ = std::chrono::steady_clock::now();
+  if (variant_->overwrites_state) states_.begin_changes();
+  run_steps(*blocks[0]);
+  for (const auto& block : std::span(blocks).subspan(1)) {
+    enter(*block);
+    run_steps(*block);
+  }
+  return collect_results();
+}
+
+void Executor::choose_variant() {
+  for (const auto& variant : program_.variants) {
+    variant_ = variant.get();
+    if (fits(*variant, variant == program_.variants.back())) return;
+  }
+}
+
+bool Executor::fits(const plan::VariantT& variant, bool must_fit) {
+  slots_ = variant.slots;
+  auto unclaimed =
+      std::ranges::count_if(door_.inputs(), [](const TensorView* view) { return view != nullptr; });
+  for (const auto& binding : variant.bindings) {
+    const plan::InputT& input = *program_.inputs[binding->input];
+    const TensorView* view = door_.inputs()[binding->input];
+    if (view != nullptr) --unclaimed;
+    const std::vector<int64_t>& kept =
+        input.is_state ? states_[binding->input].shape : input.default_shape;
+    const std::vector<int64_t>& shape = view != nullptr ? view->shape : kept;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      int64_t& slot = slots_[binding->shape[axis]];
+      if (binding->binds[axis]) slot = shape[axis];
+      if (slot == shape[axis]) continue;
+      if (!must_fit) return false;
+      fail("input {}: {} is {} here, and {} before{}", quote(input.name), input.shape[axis]->name,
+           shape[axis], slot, program_.limitation);
+    }
+  }
+  compute(variant.entry);
+  if (unclaimed == 0 &&
+      std::ranges::all_of(variant.assumptions, [&](int slot) { return slots_[slot] == 0; })) {
+    return true;
+  }
+  if (must_fit) fail("the model cannot run with these sizes{}", program_.limitation);
+  return false;
+}
+
+void Executor::bind_buffers() {
+  for (const auto& binding : variant_->bindings) {
+    const plan::InputT& input = *program_.inputs[binding->input];
+    if (!input.is_state) continue;
+    State& state = states_[binding->input];
+    const bool grows = binding->growing_axis >= 0;
+    state.make_room(static_cast<DType>(input.dtype), binding->growing_axis,
+                    grows ? slots_[binding->needed] : 0);
+    if (grows) slots_[binding->capacity] = state.capacity;
+  }
+  pointers_.clear();
+  for (const plan::Buffer& buffer : variant_->buffers) {
+    std::byte*& pointer = pointers_.emplace_back();
+    switch (buffer.kind()) {
+      case plan::BufferKind::Input: pointer = door_.input_data(buffer.where()); break;
+      case plan::BufferKind::Weight:
+        pointer = const_cast<std::byte*>(model_.weights.data()) + buffer.where();
+        break;
+      case plan::BufferKind::State: pointer = states_[buffer.where()].current.data(); break;
+      default: break;  // laid out with its block, or reserved by its first writer
+    }
+  }
+}
+
+std::span<const int64_t> Executor::shape_of(const plan::ResultT& result) {
+  numbers_.clear();
+  for (const int slot : result.shape) numbers_.push_back(slots_[slot]);
+  return numbers_;
+}
+
+Outputs Executor::collect_results() {
+  Outputs outputs;
+  outputs.reserve(model_.outputs.size());
+  for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
+    const plan::OutputT& output = *program_.outputs[i];
+    if (output.kind == plan::OutputKind::State) continue;
+    outputs.push_back(
+        {output.name, door_.take_output(i, shape_of(*variant_->results[i])),
+         output.kind == plan::OutputKind::Alias ? program_.inputs[output.input]->name : ""});
+  }
+  // Last, since nothing can fail from here on.
+  for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
+    if (program_.outputs[i]->kind != plan::OutputKind::State) continue;
+    State& state = states_[program_.outputs[i]->input];
+    std::ranges::copy(shape_of(*variant_->results[i]), state.shape.begin());
+    if (variant_->results[i]->swaps) std::swap(state.current, state.next);
+    state.has_value = true;
+  }
+  states_.end_changes();
+  return outputs;
+}
+
+void Executor::end_run() {
+  door_.close();
+  scratch_.end_run();
+  for (Storage& arena : arenas_) arena.end_run();
+  for (Storage& heap : heaps_) heap.end_run();
+}
+
+}  // namespace tenon

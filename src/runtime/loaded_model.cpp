@@ -1,0 +1,80 @@
+#include "runtime/loaded_model.h"
+
+#include <algorithm>
+
+#include "runtime/executor.h"
+#include "support/error.h"
+#include "support/host.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+constexpr int max_threads = 255;
+
+std::string incompatibility_of(const plan::ProgramT& program) {
+  if (program.architecture != host_architecture()) {
+    return fmt::format("the model was compiled for {}, and this machine is {}",
+                       program.architecture, host_architecture());
+  }
+  std::vector<std::string> missing = program.features;
+  for (const std::string& present : host_features()) std::erase(missing, present);
+  if (missing.empty()) return "";
+  return fmt::format("the model was compiled for {}, and this CPU lacks {}; compile it again here",
+                     program.target, join(missing, ", "));
+}
+
+template <class Port>
+TensorInfo info_of(const Port& port) {
+  TensorInfo info{port.name, static_cast<DType>(port.dtype), {}};
+  for (const auto& dimension : port.shape) {
+    info.shape.emplace_back(dimension->size);
+    if (dimension->size < 0) info.shape.back() = dimension->name;
+  }
+  return info;
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads)
+    : file(std::move(mapped)),
+      threads(
+          std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_threads)) {
+  if (threads < 0) fail("threads must not be negative");
+  const FileContents contents = read_file(file.bytes(), checksums);
+  weights = contents.weights;
+  const TargetSections& target = contents.targets.at(0);
+  program = target.program;
+  incompatibility = incompatibility_of(*program);
+  if (incompatibility.empty()) {
+    // A copy, since the file may lie on a mount from which nothing can be executed.
+    code = Mapping::copy_of(target.code);
+    code.make_executable();
+  }
+
+  for (const auto& input : program->inputs) {
+    if (input->is_state) {
+      states.push_back(info_of(*input));
+    } else if (input->default_offset < 0) {
+      inputs.push_back(info_of(*input));
+    }
+  }
+  for (const auto& output : program->outputs) {
+    if (output->kind != plan::OutputKind::State) outputs.push_back(info_of(*output));
+  }
+  for (const auto& entry : program->metadata) metadata[entry->name] = entry->text;
+}
+
+LoadedModel::~LoadedModel() {
+  for (const std::atomic<Executor*>& executor : idle) delete executor.load();
+}
+
+std::string declared_type(const plan::InputT& input) {
+  return fmt::format("{}[{}]", name_of(static_cast<DType>(input.dtype)),
+                     join(input.shape, ",", [](const auto& dimension) {
+                       return dimension->size < 0 ? dimension->name
+                                                  : std::to_string(dimension->size);
+                     }));
+}
+
+}  // namespace tenon

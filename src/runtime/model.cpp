@@ -1,0 +1,116 @@
+// The public face of the runtime.
+#include <algorithm>
+
+#include "runtime/executor.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+/// Lends one of the model's idle executors, or a new one, for the length of a run.
+class Loan {
+ public:
+  explicit Loan(const LoadedModel& model) : model_(model) {
+    for (std::atomic<Executor*>& slot : model.idle) {
+      if (slot.load(std::memory_order_relaxed) != nullptr) executor_.reset(slot.exchange(nullptr));
+      if (executor_) return;
+    }
+    executor_ = std::make_unique<Executor>(model);
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() {
+    for (std::atomic<Executor*>& slot : model_.idle) {
+      Executor* empty = nullptr;
+      if (!slot.compare_exchange_strong(empty, executor_.get())) continue;
+      std::ignore = executor_.release();
+      return;
+    }
+  }
+
+  Executor* operator->() const { return executor_.get(); }
+
+ private:
+  const LoadedModel& model_;
+  std::unique_ptr<Executor> executor_;
+};
+
+Model runnable(Mapping file, int threads) {
+  auto loaded = std::make_shared<const LoadedModel>(std::move(file), Checksums::Verify, threads);
+  if (!loaded->incompatibility.empty()) throw Error(loaded->incompatibility);
+  return Model(std::move(loaded));
+}
+
+}  // namespace
+
+const Tensor& Outputs::operator[](std::string_view name) const {
+  const auto found = std::ranges::find(*this, name, &Output::name);
+  if (found == end()) fail("there is no output {}", quote(name));
+  return found->tensor;
+}
+
+const std::vector<TensorInfo>& Model::inputs() const { return loaded_->inputs; }
+const std::vector<TensorInfo>& Model::outputs() const { return loaded_->outputs; }
+const std::vector<TensorInfo>& Model::states() const { return loaded_->states; }
+const std::map<std::string, std::string>& Model::metadata() const { return loaded_->metadata; }
+const std::string& Model::report() const { return loaded_->program->report; }
+int Model::threads() const { return loaded_->threads; }
+
+Outputs Model::run(const Views& inputs, const Views& out) const {
+  if (!states().empty()) fail("a model with state runs only through a session");
+  return Loan(*loaded_)->run(inputs, out);
+}
+
+void Model::save(const std::string& path) const {
+  const std::span<const std::byte> bytes = loaded_->file.bytes();
+  in_context(path, [&] { replace_file(path, {&bytes, 1}); });
+}
+
+Model load(const std::string& path, int threads) {
+  return in_context(path, [&] { return runnable(Mapping::of_file(path), threads); });
+}
+
+Model load(std::span<const std::byte> bytes, int threads) {
+  return runnable(Mapping::copy_of(bytes), threads);
+}
+
+Session::Session(std::shared_ptr<const LoadedModel> model)
+    : model_(std::move(model)), executor_(std::make_unique<Executor>(*model_)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+Outputs Session::run(const Views& inputs, const Views& out) {
+  const Executor::Turn turn(*executor_);
+  return executor_->run(inputs, out);
+}
+
+std::vector<StepTime> Session::profile(const Views& inputs) {
+  const Executor::Turn turn(*executor_);
+  std::vector<StepTime> times;
+  executor_->run(inputs, {}, &times);
+  return times;
+}
+
+Tensor Session::state(std::string_view name) const {
+  const Executor::Turn turn(*executor_);
+  return executor_->states().read(name);
+}
+
+void Session::set_state(std::string_view name, const TensorView& value) {
+  const Executor::Turn turn(*executor_);
+  executor_->states().assign(name, value);
+}
+
+void Session::truncate(std::int64_t length) {
+  const Executor::Turn turn(*executor_);
+  executor_->states().truncate(length);
+}
+
+void Session::reset() {
+  const Executor::Turn turn(*executor_);
+  executor_->states().reset();
+}
+
+}  // namespace tenon

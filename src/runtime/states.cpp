@@ -1,0 +1,154 @@
+#include "runtime/states.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/size.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+DType dtype_of(const plan::InputT& input) { return static_cast<DType>(input.dtype); }
+
+/// The shape of a state before its first run. A size that the inputs do not give is 0.
+void set_first_shape(std::vector<int64_t>& shape, const plan::InputT& state,
+                     std::span<const TensorView* const> inputs) {
+  shape.clear();
+  for (std::size_t axis = 0; axis < state.shape.size(); ++axis) {
+    const plan::Pair& source = state.first_sizes[axis];
+    const TensorView* input =
+        source.first() < 0 || inputs.empty() ? nullptr : inputs[source.first()];
+    shape.push_back(input != nullptr ? input->shape[source.second()]
+                                     : std::max<int64_t>(state.shape[axis]->size, 0));
+  }
+}
+
+}  // namespace
+
+void check_declared(const plan::InputT& input, const TensorView& value) {
+  const auto fits = [](const auto& declared, int64_t size) {
+    return size >= 0 && (declared->size < 0 || declared->size == size);
+  };
+  if (value.dtype != dtype_of(input) || !std::ranges::equal(input.shape, value.shape, fits)) {
+    fail("{} {}: expected {}, got {}", input.is_state ? "state" : "input", quote(input.name),
+         declared_type(input), type_text(value.dtype, value.shape));
+  }
+  if (std::ranges::any_of(value.shape, [](int64_t size) { return size > max_dimension; })) {
+    fail("input {}: a size is above the limit of {}", quote(input.name), max_dimension);
+  }
+  if (!value.strides.empty() && value.strides.size() != value.shape.size()) {
+    fail("input {}: it needs one stride for each axis", quote(input.name));
+  }
+}
+
+TensorView State::view(DType dtype) const {
+  TensorView view{dtype, shape, current.data(), std::vector<int64_t>(shape.size()), true};
+  int64_t stride = bytes_of(dtype);
+  for (int i = static_cast<int>(shape.size()) - 1; i >= 0; --i) {
+    view.strides[i] = stride;
+    stride *= i == axis ? capacity : shape[i];
+  }
+  return view;
+}
+
+void State::make_room(DType dtype, int new_axis, int64_t needed) {
+  const bool is_dense = axis < 0 || capacity == shape[axis];
+  if (new_axis == axis ? axis < 0 || needed <= capacity : is_dense && new_axis < 0) {
+    axis = new_axis;
+    return;
+  }
+  constexpr int64_t least_capacity = 16;
+  State roomy{.shape = shape,
+              .axis = new_axis,
+              .capacity = std::max(checked_mul(needed, 2), least_capacity)};
+  std::vector<int64_t> room = shape;
+  if (new_axis >= 0) room[new_axis] = roomy.capacity;
+  roomy.current.reserve(byte_count(dtype, room));
+  copy_elements(view(dtype), roomy.view(dtype));
+  current = std::move(roomy.current);
+  axis = roomy.axis;
+  capacity = roomy.capacity;
+}
+
+void States::require_whole() const {
+  if (is_damaged_) fail("a failed run has left the session's state half changed; call reset()");
+}
+
+void States::start(std::span<const TensorView* const> inputs) {
+  require_whole();
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    State& state = states_[i];
+    const plan::InputT& input = *program_.inputs[i];
+    if (!input.is_state || state.has_value) continue;
+    set_first_shape(state.shape, input, inputs);
+    const int64_t bytes = byte_count(dtype_of(input), state.shape);
+    std::fill_n(state.current.reserve(bytes), bytes, std::byte{});
+    state.axis = -1;
+  }
+}
+
+std::size_t States::find(std::string_view name) const {
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    if (!program_.inputs[i]->is_state) continue;
+    if (program_.inputs[i]->name == name) return i;
+    names.push_back(quote(program_.inputs[i]->name));
+  }
+  fail("there is no state {}; the model has {}", quote(name),
+       names.empty() ? "none" : join(names, ", "));
+}
+
+Tensor States::read(std::string_view name) const {
+  require_whole();
+  const std::size_t i = find(name);
+  const plan::InputT& input = *program_.inputs[i];
+  if (states_[i].has_value) return Tensor::copy_of(states_[i].view(dtype_of(input)));
+  std::vector<int64_t> shape;
+  set_first_shape(shape, input, {});
+  Tensor zeros(dtype_of(input), shape);
+  std::fill_n(zeros.data(), zeros.bytes(), std::byte{});
+  return zeros;
+}
+
+void States::assign(std::string_view name, const TensorView& value) {
+  require_whole();
+  const std::size_t i = find(name);
+  check_declared(*program_.inputs[i], value);
+  State state{.shape = value.shape, .has_value = true};
+  state.current.reserve(byte_count(value.dtype, value.shape));
+  copy_elements(value, state.view(value.dtype));
+  states_[i] = std::move(state);
+}
+
+void States::truncate(int64_t length) {
+  require_whole();
+  bool any_grows = false;
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    const int axis = program_.inputs[i]->growing_axis;
+    if (axis < 0) continue;
+    any_grows = true;
+    const int64_t held = states_[i].has_value ? states_[i].shape[axis] : 0;
+    if (length < 0 || length > held) {
+      fail("cannot truncate state {} to {}: it holds {}", quote(program_.inputs[i]->name), length,
+           held);
+    }
+  }
+  if (!any_grows) fail("the model has no state that grows");
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    State& state = states_[i];
+    const int axis = program_.inputs[i]->growing_axis;
+    if (axis < 0 || !state.has_value) continue;
+    if (state.axis != axis) state.capacity = state.shape[axis];
+    state.axis = axis;
+    state.shape[axis] = length;
+  }
+}
+
+void States::reset() {
+  for (State& state : states_) state = {};
+  is_damaged_ = false;
+}
+
+}  // namespace tenon

@@ -1,0 +1,54 @@
+// The values that a session keeps from one run to the next.
+#pragma once
+
+#include "runtime/loaded_model.h"
+#include "runtime/storage.h"
+
+namespace tenon {
+
+/// Dense, except that `axis` has room for `capacity`.
+struct State {
+  Storage current;
+  Storage next;
+  std::vector<std::int64_t> shape;
+  int axis = -1;
+  std::int64_t capacity = 0;
+  bool has_value = false;
+
+  TensorView view(DType dtype) const;
+  /// Moves the value if it has too little room on `axis`, or any spare room where `axis` is -1.
+  void make_room(DType dtype, int axis, std::int64_t needed);
+};
+
+class States {
+ public:
+  explicit States(const plan::ProgramT& program)
+      : program_(program), states_(program.inputs.size()) {}
+
+  /// By the number of the input that it is fed to.
+  State& operator[](std::size_t input) { return states_[input]; }
+
+  /// Gives each state that has no value yet its zeros. `inputs` are by number, and null if absent.
+  void start(std::span<const TensorView* const> inputs);
+  /// The run may now leave the state half changed, until `end_changes`.
+  void begin_changes() { is_damaged_ = true; }
+  void end_changes() { is_damaged_ = false; }
+
+  Tensor read(std::string_view name) const;
+  void assign(std::string_view name, const TensorView& value);
+  void truncate(std::int64_t length);
+  void reset();
+
+ private:
+  std::size_t find(std::string_view name) const;
+  void require_whole() const;
+
+  const plan::ProgramT& program_;
+  std::vector<State> states_;
+  bool is_damaged_ = false;
+};
+
+/// Refuses a tensor whose type, rank or fixed sizes are not the input's.
+void check_declared(const plan::InputT& input, const TensorView& value);
+
+}  // namespace tenon

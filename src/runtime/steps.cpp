@@ -1,0 +1,181 @@
+// The executor's steps: sizes, arenas, kernels, branches and loops.
+#include <algorithm>
+
+#include "format/abi.h"
+#include "runtime/executor.h"
+#include "runtime/math_table.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+/// A few microseconds of arithmetic, which is what it costs to share a step and move its data.
+constexpr int64_t least_work_to_share = 100'000;
+
+struct Launch {
+  KernelFunction kernel;
+  KernelArgs args;
+  std::byte* scratch;
+  int64_t scratch_bytes;
+  std::atomic<std::int32_t> status = 0;
+
+  static void run(void* context, int member, int64_t begin, int64_t end) {
+    Launch& launch = *static_cast<Launch*>(context);
+    const std::int32_t result =
+        launch.kernel(&launch.args, launch.scratch + member * launch.scratch_bytes, begin, end);
+    if (result != 0) launch.status.store(result, std::memory_order_relaxed);
+  }
+};
+
+}  // namespace
+
+void Executor::compute(const std::vector<plan::Instruction>& instructions) {
+  for (const plan::Instruction& instruction : instructions) {
+    const int64_t a = slots_[instruction.a()];
+    const int64_t b = slots_[instruction.b()];
+    int64_t& result = slots_[instruction.result()];
+    switch (instruction.op()) {
+      case plan::SizeOp::Add: result = checked_add(a, b); break;
+      case plan::SizeOp::Mul: result = checked_mul(a, b); break;
+      case plan::SizeOp::FloorDiv: result = floor_div(a, b); break;
+      case plan::SizeOp::Min: result = std::min(a, b); break;
+      case plan::SizeOp::Max: result = std::max(a, b); break;
+      case plan::SizeOp::IfZero: result = a == 0 ? b : slots_[instruction.c()]; break;
+    }
+  }
+}
+
+void Executor::assign(const std::vector<plan::Pair>& assignments) {
+  numbers_.clear();
+  for (const plan::Pair& pair : assignments) numbers_.push_back(slots_[pair.second()]);
+  for (std::size_t i = 0; i < assignments.size(); ++i) slots_[assignments[i].first()] = numbers_[i];
+}
+
+void Executor::enter(const plan::BlockT& block) {
+  compute(block.instructions);
+  for (const auto& check : block.checks) {
+    if (slots_[check->violation] == 0) continue;
+    std::string message = check->text[0];
+    for (std::size_t i = 0; i < check->values.size(); ++i) {
+      message += std::to_string(slots_[check->values[i]]) + check->text[i + 1];
+    }
+    throw Error(message);
+  }
+
+  std::vector<int64_t>& ends = numbers_;
+  ends.clear();
+  int64_t total = 0;
+  for (const auto& allocation : block.allocations) {
+    int64_t start = 0;
+    for (const int below : allocation->above) start = std::max(start, ends[below]);
+    // A size that a later check will refuse may be negative.
+    ends.push_back(checked_add(start, std::max<int64_t>(slots_[allocation->bytes], 0)));
+    total = std::max(total, ends.back());
+  }
+  std::byte* arena = arenas_[block.arena].reserve(total);
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    const plan::AllocationT& allocation = *block.allocations[i];
+    pointers_[allocation.buffer] = arena + ends[i] - std::max<int64_t>(slots_[allocation.bytes], 0);
+  }
+}
+
+void Executor::run_steps(const plan::BlockT& block) {
+  for (const auto& step : block.steps) {
+    if (step->kernel) {
+      profile_ != nullptr ? time_kernel(*step->kernel) : run_kernel(*step->kernel);
+    } else if (step->read_sizes) {
+      read_sizes(*step->read_sizes);
+    } else if (step->branch) {
+      const plan::IfStepT& branch = *step->branch;
+      run_region(slots_[branch.condition] != 0 ? *branch.then_region : *branch.else_region);
+    } else {
+      run_loop(*step->loop);
+    }
+  }
+}
+
+void Executor::run_region(const plan::RegionT& region) {
+  for (const auto& block : region.blocks) {
+    enter(*block);
+    run_steps(*block);
+  }
+  assign(region.exit);
+}
+
+void Executor::reserve(int number, int64_t bytes) {
+  const plan::Buffer& buffer = variant_->buffers[number];
+  switch (buffer.kind()) {
+    case plan::BufferKind::Output:
+      pointers_[number] = door_.reserve_output(buffer.where(), bytes);
+      break;
+    case plan::BufferKind::NextState:
+      pointers_[number] = states_[buffer.where()].next.extend(bytes);
+      break;
+    default: pointers_[number] = heaps_[buffer.where()].extend(bytes);
+  }
+}
+
+void Executor::run_kernel(const plan::KernelStepT& step) {
+  const int64_t tiles = slots_[step.tiles];
+  if (tiles <= 0) return;
+  if (step.reserve >= 0) reserve(step.operands.back().buffer(), slots_[step.reserve]);
+  operands_.clear();
+  for (const plan::Operand& operand : step.operands) operands_.push_back(address(operand));
+  numbers_.clear();
+  for (const int slot : step.sizes) numbers_.push_back(slots_[slot]);
+
+  // Two lines apart, so that neighbouring threads' scratch is never fetched as a pair.
+  const int64_t scratch_bytes = round_up(slots_[step.scratch_bytes], 2 * buffer_alignment);
+  Launch launch{reinterpret_cast<KernelFunction>(model_.code.data() + step.entry_point),
+                {operands_.data(), numbers_.data(), math_table()},
+                scratch_.reserve(checked_mul(scratch_bytes, team_->size())),
+                scratch_bytes};
+  if (slots_[step.work] < least_work_to_share) {
+    Launch::run(&launch, 0, 0, tiles);
+  } else {
+    team_->share(tiles, Launch::run, &launch);
+  }
+  if (launch.status != 0) throw Error(step.errors[launch.status - 1]);
+}
+
+void Executor::time_kernel(const plan::KernelStepT& step) {
+  using Seconds = std::chrono::duration<double>;
+  const auto start = std::chrono::steady_clock::now();
+  run_kernel(step);
+  const Seconds length = std::chrono::steady_clock::now() - start;
+  profile_->push_back({step.kind, step.nodes, Seconds(start - started_).count(), length.count(),
+                       slots_[step.flops], slots_[step.bytes_moved]});
+}
+
+void Executor::read_sizes(const plan::ReadSizesStepT& step) {
+  for (int64_t i = 0; i < std::ssize(step.symbols); ++i) {
+    const plan::Symbol& symbol = step.symbols[i];
+    const int64_t value = integer_at(static_cast<DType>(step.dtype), address(*step.operand), i);
+    if (value < symbol.min() || value > symbol.max())
+      fail("{}: {} is not a valid size", step.node, value);
+    slots_[symbol.slot()] = value;
+  }
+}
+
+void Executor::run_loop(const plan::LoopStepT& step) {
+  assign(step.entry);
+  int64_t& counter = slots_[step.counter];
+  for (counter = 0; counter < slots_[step.trips];) {
+    for (const auto& block : step.body->blocks) {
+      enter(*block);
+      run_steps(*block);
+    }
+    const bool proceeds = slots_[step.proceed] != 0;
+    assign(step.body->exit);
+    for (const plan::Pair& pair : step.swaps) {
+      std::swap(pointers_[pair.first()], pointers_[pair.second()]);
+      std::swap(heaps_[variant_->buffers[pair.first()].where()],
+                heaps_[variant_->buffers[pair.second()].where()]);
+    }
+    ++counter;
+    if (!proceeds) return;
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,46 @@
+// The process's one pool of worker threads.
+//
+// A job's tiles are dealt out in equal, stable ranges, so that a thread meets the same rows from
+// step to step. A thread that finishes early takes from the far end of another's range, so a worker
+// that is slow or asleep delays nothing.
+#pragma once
+
+#include <cstdint>
+
+namespace tenon {
+
+class ThreadPool;
+
+/// The use of the pool for one run. If another run has it, this one goes alone.
+class Team {
+ public:
+  /// `member` is below `size()`, and 0 for the calling thread.
+  using Task = void (*)(void* context, int member, std::int64_t begin, std::int64_t end);
+
+  explicit Team(int threads);
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team();
+
+  int size() const { return size_; }
+  /// Returns when `task` has been called on ranges that cover the tiles exactly once.
+  void share(std::int64_t tiles, Task task, void* context) const;
+
+ private:
+  ThreadPool* pool_ = nullptr;
+  int size_ = 1;
+};
+
+/// Rounding to nearest with denormals kept, whatever the caller had set, until it is destroyed.
+class StandardFloatMode {
+ public:
+  StandardFloatMode();
+  StandardFloatMode(const StandardFloatMode&) = delete;
+  StandardFloatMode& operator=(const StandardFloatMode&) = delete;
+  ~StandardFloatMode();
+
+ private:
+  std::uint64_t saved_;
+};
+
+}  // namespace tenon
