@@ -1,0 +1,90 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "support/dtype.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+nb::object helper(const char* name) { return nb::module_::import_("tenon._arrays").attr(name); }
+
+/// For a format of the `struct` module in this machine's byte order.
+std::optional<DType> dtype_of(std::string_view format, Py_ssize_t width) {
+  if (format.size() == 2 && std::string_view("@=<").find(format[0]) != std::string_view::npos)
+    format.remove_prefix(1);
+  if (format.size() != 1) return std::nullopt;
+  if (format == "?") return DType::Bool;
+  for (const auto& [letters, family] : {std::pair{"efd", "f"}, {"bhilq", "i"}, {"BHILQ", "u"}}) {
+    if (std::string_view(letters).find(format) != std::string_view::npos)
+      return dtype_named(family + std::to_string(8 * width));
+  }
+  return std::nullopt;
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = signed_integers.contains(dtype) ? Code::Int : Code::UInt;
+  if (dtype == DType::Bool) code = Code::Bool;
+  if (is_float(dtype) && dtype != DType::BF16) code = Code::Float;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * bytes_of(dtype)), 1};
+}
+
+}  // namespace
+
+Borrowed::~Borrowed() {
+  for (Py_buffer& buffer : buffers_) PyBuffer_Release(&buffer);
+}
+
+bool Borrowed::try_view(nb::handle array, TensorView& view) {
+  Py_buffer& buffer = buffers_.emplace_back();
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    buffers_.pop_back();
+    return false;
+  }
+  const std::optional<DType> dtype = dtype_of(buffer.format, buffer.itemsize);
+  if (!dtype) return false;
+  view = {*dtype, {buffer.shape, buffer.shape + buffer.ndim}, buffer.buf, {}, buffer.readonly == 0};
+  if (PyBuffer_IsContiguous(&buffer, 'C') == 0)
+    view.strides.assign(buffer.strides, buffer.strides + buffer.ndim);
+  return true;
+}
+
+TensorView Borrowed::view(std::string_view name, nb::handle array) {
+  TensorView view;
+  if (try_view(array, view)) return view;
+  const nb::object converted = helper("as_buffer")(name, array);
+  const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(converted[1]));
+  if (!dtype || !try_view(converted[0], view)) fail("{} has no usable buffer", quote(name));
+  view.dtype = *dtype;
+  return view;
+}
+
+Views Borrowed::views(const nb::dict& arrays) {
+  Views views;
+  for (const auto& [key, array] : arrays) {
+    std::string name;
+    if (!nb::try_cast(key, name)) fail("names must be strings, not {}", nb::repr(key).c_str());
+    views[name] = view(name, array);
+  }
+  return views;
+}
+
+nb::object to_numpy(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  nb::object array = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
+                                            nullptr, dlpack_type(tensor.dtype()))
+                         .cast();
+  return tensor.dtype() == DType::BF16 ? array.attr("view")(numpy_dtype(DType::BF16)) : array;
+}
+
+nb::object numpy_dtype(DType dtype) { return helper("DTYPES")[nb::cast(name_of(dtype))]; }
+
+}  // namespace tenon

@@ -1,0 +1,156 @@
+// tenon._core: the C++ interface, as the Python package uses it.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstring>
+
+#include "arrays.h"
+
+namespace tenon {
+namespace {
+
+/// Names in a model are bytes, so a message may not be valid UTF-8.
+void translate_error(const std::exception_ptr& thrown, void* python_type) {
+  const auto raise = [&](const char* message) {
+    const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
+        message, static_cast<Py_ssize_t>(std::strlen(message)), "backslashreplace"));
+    PyErr_SetObject(static_cast<PyObject*>(python_type), text.ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise(error.what());
+  } catch (const std::bad_alloc&) {
+    raise("out of memory");
+  }
+}
+
+std::span<const std::byte> bytes_in(const nb::bytes& bytes) {
+  return std::as_bytes(std::span(bytes.c_str(), bytes.size()));
+}
+
+std::string text_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+template <class Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release unlocked;
+  return work();
+}
+
+nb::list describe(const std::vector<TensorInfo>& infos) {
+  nb::list list;
+  for (const TensorInfo& info : infos)
+    list.append(
+        nb::make_tuple(info.name, numpy_dtype(info.dtype), nb::tuple(nb::cast(info.shape))));
+  return list;
+}
+
+/// A result that was left in the caller's memory comes back as the caller's own array.
+template <class Runner>
+nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
+  Borrowed borrowed;
+  const Views input_views = borrowed.views(inputs);
+  const Views out_views = borrowed.views(out);
+  const Outputs outputs = without_gil([&] { return runner.run(input_views, out_views); });
+  nb::dict results;
+  for (const Output& output : outputs) {
+    const nb::str name(output.name.data(), output.name.size());
+    if (out_views.contains(output.name)) {
+      results[name] = out[name];
+    } else if (!output.alias_of.empty()) {
+      results[name] = inputs[nb::cast(output.alias_of)];
+    } else {
+      results[name] = to_numpy(output.tensor);
+    }
+  }
+  return results;
+}
+
+void bind_options(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init())
+      .def_rw("threads", &Options::threads)
+      .def_rw("dims", &Options::dims)
+      .def_rw("shapes", &Options::shapes)
+      .def_rw("outputs", &Options::outputs)
+      .def_rw("target", &Options::target)
+      .def_rw("donate", &Options::donate)
+      .def_rw("alias", &Options::alias)
+      .def_rw("state", &Options::state)
+      .def_rw("opt_level", &Options::opt_level)
+      .def_rw("disable", &Options::disable)
+      .def_prop_rw(
+          "constants", [](const Options&) { return nb::none(); },
+          [](Options& options, const nb::dict& arrays) {
+            Borrowed borrowed;
+            for (const auto& [name, view] : borrowed.views(arrays))
+              options.constants[name] = Tensor::copy_of(view);
+          });
+}
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def("inputs", [](const Model& model) { return describe(model.inputs()); })
+      .def("outputs", [](const Model& model) { return describe(model.outputs()); })
+      .def("states", [](const Model& model) { return describe(model.states()); })
+      .def("metadata", &Model::metadata)
+      .def("report", &Model::report)
+      .def("threads", &Model::threads)
+      .def("run", run<const Model>)
+      .def("session", &Model::session)
+      .def("save", [](const Model& model, const nb::bytes& path) {
+        without_gil([&, file = text_in(path)] { model.save(file); });
+      });
+
+  nb::class_<Session>(module, "Session")
+      .def("run", run<Session>)
+      .def("profile",
+           [](Session& session, const nb::dict& inputs) {
+             Borrowed borrowed;
+             nb::list steps;
+             for (const StepTime& step : without_gil(
+                      [&, views = borrowed.views(inputs)] { return session.profile(views); })) {
+               steps.append(
+                   nb::make_tuple(step.kind, step.nodes, step.seconds, step.flops, step.bytes));
+             }
+             return steps;
+           })
+      .def("state", [](const Session& session,
+                       std::string_view name) { return to_numpy(session.state(name)); })
+      .def("set_state",
+           [](Session& session, std::string_view name, nb::handle array) {
+             session.set_state(name, Borrowed().view(name, array));
+           })
+      .def("truncate", &Session::truncate)
+      .def("reset", &Session::reset);
+}
+
+}  // namespace
+}  // namespace tenon
+
+NB_MODULE(_core, module) {
+  using namespace tenon;
+  PyObject* error = PyErr_NewExceptionWithDoc(
+      "tenon.Error", "Any failure in Tenon. The message names the cause.", nullptr, nullptr);
+  module.attr("Error") = nb::handle(error);
+  nb::register_exception_translator(translate_error, error);
+  module.attr("__version__") = TENON_VERSION;
+
+  bind_options(module);
+  bind_runtime(module);
+  module.def("compile_file", [](const nb::bytes& path, const Options& options) {
+    return without_gil([&, file = text_in(path)] { return compile(file, options); });
+  });
+  module.def("compile_bytes", [](const nb::bytes& onnx, const Options& options) {
+    return without_gil([&, bytes = bytes_in(onnx)] { return compile(bytes, options); });
+  });
+  module.def("load_file", [](const nb::bytes& path, int threads) {
+    return without_gil([&, file = text_in(path)] { return load(file, threads); });
+  });
+  module.def("load_bytes", [](const nb::bytes& file, int threads) {
+    return without_gil([&, bytes = bytes_in(file)] { return load(bytes, threads); });
+  });
+}

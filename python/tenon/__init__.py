@@ -1,0 +1,11 @@
+"""Tenon compiles neural networks to native code, and runs them.
+
+model = tenon.compile("model.onnx")
+outputs = model.run({"x": x})
+"""
+
+from tenon._compile import compile, load
+from tenon._core import Error, __version__
+from tenon._model import Model, Session, StepTime, TensorInfo
+
+__all__ = ["Error", "Model", "Session", "StepTime", "TensorInfo", "__version__", "compile", "load"]

@@ -1,0 +1,47 @@
+"""The two ways to get a model."""
+
+import os
+from typing import Any, Protocol
+
+from tenon import _core
+from tenon._core import Error
+from tenon._model import Model, as_path
+
+
+class Serializable(Protocol):
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+def _make_options(given: dict[str, Any]) -> _core.Options:
+    options = _core.Options()
+    known = [name for name in dir(options) if not name.startswith("_")]
+    for name, value in given.items():
+        if name not in known:
+            raise Error(f"unknown option {name}; the options are: {', '.join(known)}")
+        try:
+            if value is not None:
+                setattr(options, name, value)
+        except TypeError:
+            raise Error(f"option {name} cannot be {value!r}") from None
+    return options
+
+
+def compile(source: str | os.PathLike[str] | bytes | Serializable, **options: Any) -> Model:
+    """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
+
+    The options are described in docs/python.md.
+    """
+    settings = _make_options(options)
+    if hasattr(source, "SerializeToString"):
+        source = source.SerializeToString()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_core.compile_bytes(bytes(source), settings))
+    return Model(_core.compile_file(as_path(source), settings))
+
+
+def load(source: str | os.PathLike[str] | bytes, threads: int | None = None) -> Model:
+    """Loads a .tenon file. It is executable code: trust it as you would a shared library."""
+    count = _make_options({"threads": threads}).threads
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_core.load_bytes(bytes(source), count))
+    return Model(_core.load_file(as_path(source), count))

@@ -1,0 +1,149 @@
+"""Compiled models and their sessions."""
+
+import json
+import operator
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenon import _core
+from tenon._core import Error
+
+Arrays = dict[str, np.ndarray[Any, Any]]
+
+_NOTHING: dict[str, Any] = {}
+
+
+class TensorInfo(NamedTuple):
+    """An input, output or state. A symbolic size is its name, or a formula."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+
+
+class StepTime(NamedTuple):
+    """One execution of one step. `bytes` counts its operands and its result."""
+
+    kind: str
+    nodes: list[str]
+    seconds: float
+    flops: int
+    bytes: int
+
+
+def as_path(value: object) -> bytes:
+    if not isinstance(value, str | os.PathLike) or b"\0" in os.fsencode(value):
+        raise Error(f"expected a path, not {value!r}")
+    return os.fsencode(value)
+
+
+def _as_dict(arrays: Mapping[str, Any] | None) -> dict[str, Any]:
+    if arrays is None:
+        return _NOTHING
+    if type(arrays) is dict:
+        return arrays
+    if not isinstance(arrays, Mapping):
+        raise Error(f"expected a dict of arrays by name, not {type(arrays).__name__}")
+    return dict(arrays)
+
+
+class State(Mapping[str, np.ndarray[Any, Any]]):
+    """A session's state, by the name of the input that it is fed to. Reading and assigning copy."""
+
+    def __init__(self, session: _core.Session, names: list[str]) -> None:
+        self._session = session
+        self._names = names
+
+    def __getitem__(self, name: str) -> np.ndarray[Any, Any]:
+        return self._session.state(str(name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._session.set_state(str(name), value)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class Session:
+    """Owns an arena and the model's state. It serves one thread at a time."""
+
+    def __init__(self, session: _core.Session, state_names: list[str]) -> None:
+        self._session = session
+        self._state = State(session, state_names)
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> Arrays:
+        """As `Model.run`, and then keeps the new state."""
+        return self._session.run(_as_dict(inputs), _as_dict(out))
+
+    def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
+        """Runs once, and times each step."""
+        return [StepTime(*step) for step in self._session.profile(_as_dict(inputs))]
+
+    def truncate(self, length: int) -> None:
+        """Cuts every growing axis of the state to `length`, without copying."""
+        try:
+            self._session.truncate(operator.index(length))
+        except TypeError:
+            raise Error(f"cannot truncate to {length!r}") from None
+
+    def reset(self) -> None:
+        """Forgets the state."""
+        self._session.reset()
+
+
+class Model:
+    """A compiled model. Many threads may run it at once."""
+
+    def __init__(self, model: _core.Model) -> None:
+        self._model = model
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """The inputs that every run must give."""
+        return [TensorInfo(*info) for info in self._model.inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [TensorInfo(*info) for info in self._model.outputs()]
+
+    @property
+    def states(self) -> list[TensorInfo]:
+        return [TensorInfo(*info) for info in self._model.states()]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The ONNX model's `metadata_props`."""
+        return self._model.metadata()
+
+    @property
+    def threads(self) -> int:
+        return self._model.threads()
+
+    def report(self) -> dict[str, Any]:
+        """The steps, the rules that fired, each remaining copy with its reason, and the memory."""
+        report: dict[str, Any] = json.loads(self._model.report())
+        return report
+
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> Arrays:
+        """Returns the outputs by name, in the graph's order. Those in `out` are written there."""
+        return self._model.run(_as_dict(inputs), _as_dict(out))
+
+    def session(self) -> Session:
+        return Session(self._model.session(), [state.name for state in self.states])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a .tenon file. A failure leaves any file at `path` as it was."""
+        self._model.save(as_path(path))

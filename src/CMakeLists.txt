@@ -1,0 +1,45 @@
+# Each folder is one library, and may include only the folders that it links.
+# tests/test_layers.py holds the sources to that.
+function(tenon_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp ${name}/*.c)
+  list(FILTER sources EXCLUDE REGEX "/main.cpp$")
+  add_library(tenon_${name} STATIC ${sources})
+  target_include_directories(tenon_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include
+                                                  ${CMAKE_CURRENT_SOURCE_DIR})
+  list(TRANSFORM ARGN PREPEND tenon_ OUTPUT_VARIABLE layers_below)
+  target_link_libraries(tenon_${name} PUBLIC ${layers_below})
+endfunction()
+
+tenon_library(support)
+tenon_library(ir support)
+tenon_library(ops ir)
+tenon_library(onnx ops)
+tenon_library(rewrite ops)
+tenon_library(passes ir)
+tenon_library(memory ir)
+tenon_library(format support)
+tenon_library(codegen ops format)
+tenon_library(runtime format)
+tenon_library(compiler onnx rewrite passes memory codegen runtime)
+tenon_library(cli compiler)
+
+target_link_libraries(tenon_support PUBLIC fmt::fmt Threads::Threads)
+target_link_libraries(tenon_codegen PUBLIC llvm)
+set_source_files_properties(codegen/linker.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)
+
+set(schema ${CMAKE_CURRENT_SOURCE_DIR}/format/plan.fbs)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+add_custom_command(
+  OUTPUT ${generated}/format/plan_generated.h
+  COMMAND ${FLATC} --cpp --cpp-std c++17 --gen-object-api -o ${generated}/format ${schema}
+  DEPENDS ${schema})
+target_sources(tenon_format PRIVATE ${generated}/format/plan_generated.h)
+target_include_directories(tenon_format SYSTEM PUBLIC ${generated})
+
+add_library(Tenon::runtime ALIAS tenon_runtime)
+add_library(Tenon::compiler ALIAS tenon_compiler)
+
+add_executable(tenon cli/main.cpp)
+target_link_libraries(tenon PRIVATE tenon_cli)
+target_compile_definitions(tenon PRIVATE TENON_VERSION="${PROJECT_VERSION}")
+set_target_properties(tenon PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

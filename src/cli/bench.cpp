@@ -1,0 +1,126 @@
+// `tenon bench`: times whole runs, or each step.
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "cli/commands.h"
+#include "cli/npy.h"
+#include "cli/peaks.h"
+#include "support/error.h"
+#include "support/host.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::size_t least_runs = 5;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// Seeded normal floats. Integers are 1, which suits an index and a mask alike.
+Tensor generate(const TensorInfo& input, const Options& sizes) {
+  std::vector<int64_t> shape;
+  for (const TensorInfo::Dimension& dimension : input.shape) {
+    const auto* name = std::get_if<std::string>(&dimension);
+    if (name == nullptr) {
+      shape.push_back(std::get<int64_t>(dimension));
+    } else if (sizes.dims.contains(*name)) {
+      shape.push_back(sizes.dims.at(*name));
+    } else if (!sizes.shapes.contains(input.name)) {
+      fail("input {} has the symbolic size {}; give --dim, --shape or --input", quote(input.name),
+           quote(*name));
+    }
+  }
+  Tensor tensor(input.dtype,
+                sizes.shapes.contains(input.name) ? sizes.shapes.at(input.name) : shape);
+  std::mt19937 generator(tensor.size());
+  std::normal_distribution<double> normal;
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    set_number(tensor, i, is_float(input.dtype) ? normal(generator) : 1);
+  return tensor;
+}
+
+void print_peaks(const Peaks& peaks) {
+  fmt::print("peak {:.1f} GFLOP/s, {:.1f} GB/s from memory\n", peaks.flops_per_second / 1e9,
+             peaks.bytes_per_second / 1e9);
+}
+
+void print_step(const std::string& number, const StepTime& step, const Peaks& peaks) {
+  const double flops = static_cast<double>(step.flops) / step.seconds;
+  const double bytes = static_cast<double>(step.bytes) / step.seconds;
+  fmt::print("{:>5} {:<12}{:>10.1f}{:>9.1f}{:>5.0f}%{:>8.1f}{:>5.0f}%  {}\n", number, step.kind,
+             step.seconds * 1e6, flops / 1e9, 100 * flops / peaks.flops_per_second, bytes / 1e9,
+             100 * bytes / peaks.bytes_per_second, printable(join(step.nodes, ", ")));
+}
+
+void print_profile(const std::vector<std::vector<StepTime>>& runs, const Peaks& peaks) {
+  std::vector<StepTime> steps = runs.back();
+  std::map<std::string, StepTime> by_kind;
+  fmt::print("{:>5} {:<12}{:>10}{:>9}{:>6}{:>8}{:>6}  nodes\n", "step", "kind", "us", "GFLOP/s",
+             "peak", "GB/s", "peak");
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    std::vector<double> times;
+    for (const std::vector<StepTime>& run : runs) {
+      if (run.size() == steps.size()) times.push_back(run[i].seconds);
+    }
+    steps[i].seconds = median(times);
+    print_step(std::to_string(i), steps[i], peaks);
+    StepTime& total = by_kind.try_emplace(steps[i].kind, StepTime{steps[i].kind}).first->second;
+    total.seconds += steps[i].seconds;
+    total.flops += steps[i].flops;
+    total.bytes += steps[i].bytes;
+  }
+  for (const auto& [kind, total] : by_kind) print_step("all", total, peaks);
+  print_peaks(peaks);
+}
+
+}  // namespace
+
+void peaks_command(const Arguments& arguments) {
+  print_peaks(
+      measure_peaks(arguments.options.threads == 0 ? available_cpus() : arguments.options.threads));
+}
+
+void bench_command(const Arguments& arguments) {
+  const Model model = open_model(arguments);
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, path] : arguments.input_files) tensors[name] = read_npy(path);
+  for (const TensorInfo& input : model.inputs()) {
+    if (!tensors.contains(input.name)) tensors[input.name] = generate(input, arguments.options);
+  }
+  Views inputs;
+  for (const auto& [name, tensor] : tensors) inputs[name] = tensor.view();
+
+  Session session = model.session();
+  in_context(arguments.model, [&] { session.run(inputs); });
+  std::vector<double> times;
+  std::vector<std::vector<StepTime>> profiles;
+  constexpr std::size_t max_profiles = 200;
+  for (const auto begin = Clock::now();
+       times.size() < least_runs || seconds_since(begin) < arguments.seconds;) {
+    if (!model.states().empty()) session.reset();
+    const auto start = Clock::now();
+    if (arguments.profiles && profiles.size() < max_profiles) {
+      profiles.push_back(session.profile(inputs));
+    } else {
+      session.run(inputs);
+    }
+    times.push_back(seconds_since(start));
+  }
+  if (arguments.profiles) print_profile(profiles, measure_peaks(model.threads()));
+  fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {} thread{}\n", median(times) * 1e3,
+             std::ranges::min(times) * 1e3, times.size(), model.threads(),
+             model.threads() == 1 ? "" : "s");
+}
+
+}  // namespace tenon

@@ -1,0 +1,121 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "cli/npy.h"
+#include "compiler/compile.h"
+#include "compiler/pipeline.h"
+#include "format/file.h"
+#include "ir/scanner.h"
+#include "ir/text_form.h"
+#include "ops/builtin.h"
+#include "rewrite/builtin.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+namespace fs = std::filesystem;
+
+Options options_from(const Arguments& arguments) {
+  Options options = arguments.options;
+  for (const auto& [name, path] : arguments.constant_files)
+    options.constants[name] = read_npy(path);
+  const std::vector<std::string> stages = concatenated({"import"}, Pipeline::stage_names());
+  for (const std::string& name : arguments.dump_after) {
+    if (std::ranges::count(stages, name) != 0) continue;
+    throw UsageError(
+        fmt::format("unknown stage {}; the stages are: {}", quote(name), join(stages, ", ")));
+  }
+  options.on_stage = [&arguments](const StageEvent& stage) {
+    if (arguments.times_stages)
+      fmt::print(stderr, "{:<18}{:9.1f} ms\n", stage.name, stage.seconds * 1e3);
+    if (std::ranges::count(arguments.dump_after, stage.name) != 0) {
+      fmt::print(stderr, "// after {}\n{}", stage.name, stage.dump());
+    }
+  };
+  return options;
+}
+
+bool is_compiled(const std::string& path) {
+  return in_context(path, [&] { return is_tenon_file(Mapping::of_file(path).bytes()); });
+}
+
+/// Keeps a name from the model inside the folder. Percent signs are escaped too, so no two names
+/// meet.
+std::string file_name_for(std::string_view name) {
+  std::string escaped;
+  for (const char letter : name) {
+    const auto code = static_cast<unsigned char>(letter);
+    escaped += letter == '/' || letter == '%' || code < 0x20 ? fmt::format("%{:02X}", code)
+                                                             : std::string(1, letter);
+  }
+  return escaped + ".npy";
+}
+
+Graph read_graph(const std::string& path, const Options& options) {
+  const Mapping file = Mapping::of_file(path);
+  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+  if (Scanner(text).accept("graph")) return parse(text, builtin_ops());
+  onnx::ModelFile model = onnx::ModelFile::open(path);
+  return import_with(model, builtin_ops(), options, true).graph;
+}
+
+}  // namespace
+
+Model open_model(const Arguments& arguments) {
+  if (!is_compiled(arguments.model) && !arguments.model.ends_with(".tenon")) {
+    return compile(arguments.model, options_from(arguments));
+  }
+  if (arguments.has_compile_options) {
+    throw UsageError(arguments.model +
+                     " is already compiled; give compile options to `tenon compile`");
+  }
+  return load(arguments.model, arguments.options.threads);
+}
+
+void compile_command(const Arguments& arguments) {
+  if (is_compiled(arguments.model))
+    fail("{}: this is already a .tenon file, not an ONNX model", arguments.model);
+  const std::string destination =
+      arguments.destination.empty() ? fs::path(arguments.model).replace_extension(".tenon").string()
+                                    : arguments.destination;
+  std::error_code absent;
+  if (fs::equivalent(arguments.model, destination, absent))
+    throw UsageError("the output would replace the model itself");
+  compile(arguments.model, options_from(arguments)).save(destination);
+}
+
+void run_command(const Arguments& arguments) {
+  std::vector<Tensor> tensors;
+  Views inputs;
+  for (const auto& [name, path] : arguments.input_files)
+    inputs[name] = tensors.emplace_back(read_npy(path)).view();
+  const Model model = open_model(arguments);
+  const Outputs outputs = in_context(arguments.model, [&] { return model.session().run(inputs); });
+
+  std::error_code error;
+  fs::create_directories(arguments.destination, error);
+  if (error) fail("{}: cannot make the folder: {}", arguments.destination, error.message());
+  for (const Output& output : outputs) {
+    const std::string path = fs::path(arguments.destination) / file_name_for(output.name);
+    write_npy(path, output.tensor);
+    fmt::print("{}\n", path);
+  }
+}
+
+void opt_command(const Arguments& arguments) {
+  constexpr int64_t max_shown_elements = 64;
+  const Options options = options_from(arguments);
+  in_context(arguments.model, [&] {
+    Compilation compilation(read_graph(arguments.model, options));
+    Pipeline(options, CpuTarget::named(options.target), builtin_ops(), builtin_rules())
+        .run(compilation, arguments.passes);
+    fmt::print("{}", print(compilation.graph,
+                           arguments.elides_constants ? max_shown_elements : INT64_MAX));
+  });
+}
+
+}  // namespace tenon

@@ -1,0 +1,42 @@
+// What each subcommand does, once its arguments are parsed.
+#pragma once
+
+#include "tenon/tenon.h"
+
+namespace tenon {
+
+/// A mistake in the command line itself.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Arguments {
+  std::string model;
+  std::string destination;
+  Options options;
+  /// Whether any option that only a compile can honour was given.
+  bool has_compile_options = false;
+  std::map<std::string, std::string> constant_files;
+  std::map<std::string, std::string> input_files;
+  std::vector<std::string> dump_after;
+  bool times_stages = false;
+
+  bool as_json = false;
+  bool profiles = false;
+  double seconds = 2;
+  std::vector<std::string> passes;
+  bool elides_constants = false;
+};
+
+void compile_command(const Arguments& arguments);
+void run_command(const Arguments& arguments);
+void bench_command(const Arguments& arguments);
+void peaks_command(const Arguments& arguments);
+void inspect_command(const Arguments& arguments);
+void opt_command(const Arguments& arguments);
+
+/// Loads a .tenon file, or compiles an ONNX one. The contents decide which, not the name.
+Model open_model(const Arguments& arguments);
+
+}  // namespace tenon

@@ -1,0 +1,71 @@
+// `tenon inspect`: the report, as JSON or for reading.
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string figure(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+void print_ports(std::string_view heading, const std::vector<TensorInfo>& ports) {
+  if (!ports.empty()) fmt::print("{}\n", heading);
+  for (const TensorInfo& port : ports) {
+    const std::string shape = join(port.shape, ",", [](const TensorInfo::Dimension& dimension) {
+      const auto* name = std::get_if<std::string>(&dimension);
+      return name != nullptr ? printable(*name) : std::to_string(std::get<std::int64_t>(dimension));
+    });
+    fmt::print("  {} {}[{}]\n", quote(port.name), name_of(port.dtype), shape);
+  }
+}
+
+template <class Line>
+void print_list(std::string_view heading, const Json& items, Line line) {
+  fmt::print("{} ({})\n", heading, items.size());
+  for (const auto& item : items.items())
+    fmt::print("  {}\n", printable(line(item.key(), item.value())));
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments) {
+  const Model model = open_model(arguments);
+  const Json report = Json::parse(model.report());
+  if (arguments.as_json) return fmt::print("{}\n", report.dump(2));
+
+  using Key = const std::string&;
+  fmt::print("Target {}\n", figure(report["target"]));
+  print_ports("Inputs", model.inputs());
+  print_ports("Outputs", model.outputs());
+  print_ports("State", model.states());
+  print_list("Steps", report["steps"], [](Key number, const Json& step) {
+    return fmt::format("{:>4} {:<12}{:<28} {}", number, figure(step["kind"]),
+                       figure(step["result"]), join(step["nodes"], ", ", figure));
+  });
+  print_list("Rules that fired", report["fusions"], [](Key rule, const Json& count) {
+    return fmt::format("{} x{}", rule, figure(count));
+  });
+  print_list("Near misses", report["near_misses"], [](Key, const Json& miss) {
+    return fmt::format("{} at {}: {}", figure(miss["rule"]), figure(miss["node"]),
+                       figure(miss["reason"]));
+  });
+  print_list("Copies", report["copies"], [](Key, const Json& copy) {
+    return fmt::format("{}, {} bytes{}: {}", quote(figure(copy["value"])), figure(copy["bytes"]),
+                       copy["layout_change"].get<bool>() ? ", a change of layout" : "",
+                       figure(copy["reason"]));
+  });
+  fmt::print("Memory, in bytes\n");
+  for (const auto& [label, key] : {std::pair{"arena", "arena_bytes"},
+                                   {"lower bound", "lower_bound_bytes"},
+                                   {"weights", "weight_bytes"}}) {
+    fmt::print("  {:<12}{}\n", label, figure(report["memory"][key]));
+  }
+}
+
+}  // namespace tenon

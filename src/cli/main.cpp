@@ -1,0 +1,173 @@
+// The `tenon` command: its arguments and its exit status.
+#include <CLI/CLI.hpp>
+
+#include <charconv>
+
+#include "cli/commands.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+constexpr int bad_input = 1;
+constexpr int bad_usage = 2;
+
+std::int64_t parse_size(std::string_view text) {
+  std::int64_t size = -1;
+  if (std::from_chars(text.begin(), text.end(), size).ptr != text.end() || size < 0) {
+    throw UsageError(quote(text) + " is not a size");
+  }
+  return size;
+}
+
+std::vector<std::int64_t> parse_shape(const std::string& text) {
+  std::vector<std::int64_t> shape;
+  if (text.empty()) return shape;
+  for (const std::string& size : CLI::detail::split(text, ','))
+    shape.push_back(parse_size(CLI::detail::trim_copy(size)));
+  return shape;
+}
+
+/// An option that can be repeated, each time with NAME=VALUE.
+template <class Map, class Parse = std::identity>
+CLI::Option* add_pairs(CLI::App& app, const std::string& flag, const std::string& form,
+                       const std::string& help, Map& map, Parse parse = {}) {
+  const auto store = [&map, flag, form, parse](const std::vector<std::string>& pairs) {
+    for (const std::string& pair : pairs) {
+      const std::size_t equals = pair.find('=');
+      if (equals == std::string::npos)
+        throw UsageError(fmt::format("{} takes {}, not {}", flag, form, quote(pair)));
+      if (!map.emplace(pair.substr(0, equals), parse(pair.substr(equals + 1))).second) {
+        throw UsageError(fmt::format("{} names {} twice", flag, quote(pair.substr(0, equals))));
+      }
+    }
+  };
+  return app.add_option_function<std::vector<std::string>>(flag, store, help)
+      ->type_name(form)
+      ->allow_extra_args(false);
+}
+
+CLI::Option* add_list(CLI::App& app, const std::string& flag, const std::string& help,
+                      std::vector<std::string>& list) {
+  return app.add_option(flag, list, help)->type_name("NAME")->allow_extra_args(false);
+}
+
+/// For `bench`, sizes also shape the generated inputs, so they suit a model that is compiled
+/// already.
+void add_compile_options(CLI::App& app, Arguments& arguments) {
+  Options& options = arguments.options;
+  std::vector<CLI::Option*> sizes{
+      add_pairs(app, "--dim", "NAME=SIZE", "Fix a symbolic size", options.dims, parse_size),
+      add_pairs(app, "--shape", "INPUT=SIZE,...", "Fix an input's shape", options.shapes,
+                parse_shape),
+  };
+  std::vector<CLI::Option*> compile_only{
+      add_pairs(app, "--const", "INPUT=FILE.npy", "Fix an input's value", arguments.constant_files),
+      add_list(app, "--output", "Return this value, which may be an inner one", options.outputs),
+      app.add_option("--target", options.target, "native, x86-64-v3, x86-64-v4 or aarch64"),
+      add_list(app, "--donate", "The model may overwrite this input", options.donate),
+      add_pairs(app, "--alias", "OUTPUT=INPUT", "Leave an output in an input's buffer",
+                options.alias),
+      add_pairs(app, "--state", "OUTPUT=INPUT", "Feed an output to the next run", options.state),
+      app.add_option("-O", options.opt_level, "0: no fusion, every copy kept, no buffer reused")
+          ->check(CLI::Range(0, 3)),
+      add_list(app, "--disable", "Switch off a pass or a rule", options.disable)->delimiter(','),
+      add_list(app, "--dump", "Print the graph after this stage", arguments.dump_after)
+          ->delimiter(','),
+      app.add_flag("--time", arguments.times_stages, "Print how long each stage takes"),
+  };
+  for (CLI::Option* option : sizes) option->group("Compile options");
+  if (app.get_name() != "bench")
+    compile_only.insert(compile_only.end(), sizes.begin(), sizes.end());
+  for (CLI::Option* option : compile_only) {
+    option->group("Compile options")->each([&arguments](const std::string&) {
+      arguments.has_compile_options = true;
+    });
+  }
+}
+
+void define_commands(CLI::App& app, Arguments& arguments) {
+  const auto bare_command = [&](const char* name, const char* help, const std::string& example,
+                                void (*run)(const Arguments&)) -> CLI::App& {
+    CLI::App& sub = *app.add_subcommand(name, help);
+    sub.footer("Example:\n  " + example);
+    sub.add_option("--threads", arguments.options.threads,
+                   "Default: the CPUs that this process may use")
+        ->check(CLI::Range(1, 1 << 16));
+    sub.callback([&arguments, run] { run(arguments); });
+    return sub;
+  };
+  const auto command = [&](auto... description) -> CLI::App& {
+    CLI::App& sub = bare_command(description...);
+    sub.add_option("MODEL", arguments.model, "The model's file")->required();
+    add_compile_options(sub, arguments);
+    return sub;
+  };
+  const auto add_inputs = [&](CLI::App& sub) {
+    add_pairs(sub, "--input", "NAME=FILE.npy", "An input's value", arguments.input_files);
+  };
+
+  command("compile", "Compile an ONNX model to a .tenon file",
+          "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_command)
+      .add_option("-o", arguments.destination,
+                  "The file to write. Default: MODEL, ending in .tenon");
+
+  CLI::App& run = command("run", "Run a model on .npy files",
+                          "tenon run bert.tenon --input input_ids=ids.npy -o results", run_command);
+  add_inputs(run);
+  run.add_option("-o", arguments.destination, "The folder that gets NAME.npy for each output")
+      ->required();
+
+  CLI::App& bench = command("bench", "Time a model",
+                            "tenon bench bert.tenon --dim length=128 --threads 1", bench_command);
+  add_inputs(bench);
+  bench.add_option("--seconds", arguments.seconds, "How long to keep running")
+      ->check(CLI::NonNegativeNumber);
+  bench.add_flag("--profile", arguments.profiles, "Time each step");
+
+  bare_command("peaks", "Measure this machine's arithmetic and memory speed",
+               "tenon peaks --threads 1", peaks_command);
+
+  command("inspect", "Show a model's steps, fusions, copies and memory",
+          "tenon inspect bert.tenon --json", inspect_command)
+      .add_flag("--json", arguments.as_json, "Print the report as JSON");
+
+  CLI::App& opt = command("opt", "Run passes on text IR or ONNX, and print text IR",
+                          "tenon opt model.onnx --passes simplify,cse --elide", opt_command);
+  add_list(opt, "--passes", "The passes to run, in order", arguments.passes)->delimiter(',');
+  opt.add_flag("--elide", arguments.elides_constants, "Leave out the contents of large constants");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Tenon compiles neural networks to native code, and runs them.", "tenon");
+  app.set_version_flag("--version", "tenon " TENON_VERSION);
+  app.require_subcommand(1);
+  Arguments arguments;
+  define_commands(app, arguments);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : bad_usage;
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output");
+  return 0;
+}
+
+int report(std::string_view message, int status) {
+  std::cerr << "tenon: " << printable(message) << '\n';
+  return status;
+}
+
+}  // namespace
+}  // namespace tenon
+
+int main(int argc, char** argv) try {
+  return tenon::run(argc, argv);
+} catch (const tenon::UsageError& error) {
+  return tenon::report(error.what(), tenon::bad_usage);
+} catch (const std::bad_alloc&) {
+  return tenon::report("out of memory", tenon::bad_input);
+} catch (const std::exception& error) {
+  return tenon::report(error.what(), tenon::bad_input);
+}
