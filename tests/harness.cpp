@@ -1,0 +1,114 @@
+#include "harness.h"
+
+#include <cmath>
+#include <random>
+
+#include "compiler/assemble.h"
+#include "ir/text_form.h"
+#include "ops/builtin.h"
+#include "rewrite/builtin.h"
+#include "support/tensor_data.h"
+
+namespace tenon::testing {
+namespace {
+
+std::string operators_in(const Region& region) {
+  std::string text;
+  for (const Node* node : region.nodes()) {
+    if (node->is("Constant") || node == &region.yield()) continue;
+    text += (text.empty() ? "" : " ") + node->op().name;
+    for (const auto& inner : node->regions()) text += "(" + operators_in(*inner) + ")";
+  }
+  return text;
+}
+
+}  // namespace
+
+Graph graph_from(const std::string& body) { return parse("graph {" + body + "\n}", builtin_ops()); }
+
+Graph after(const std::string& body, const std::vector<std::string>& stages) {
+  const Options options;
+  Compilation compilation(graph_from(body));
+  Pipeline(options, CpuTarget::named("x86-64-v3"), builtin_ops(), builtin_rules())
+      .run(compilation, stages);
+  return std::move(compilation.graph);
+}
+
+std::string operators_in(const Graph& graph) { return operators_in(graph.body()); }
+
+Model compile_text(const std::string& body, const Options& options, const CpuTarget& target) {
+  return compile_graph(graph_from(body), options, target);
+}
+
+Tensor run(const Model& model, const std::vector<Tensor>& inputs) {
+  Views views;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    views[model.inputs().at(i).name] = inputs[i].view();
+  return model.run(views)[0];
+}
+
+Tensor random_tensor(const Ints& shape, DType dtype, unsigned seed) {
+  Tensor tensor(dtype, shape);
+  std::mt19937 generator(seed + tensor.size());
+  std::uniform_real_distribution<double> uniform(-1, 1);
+  for (int64_t i = 0; i < tensor.size(); ++i)
+    set_number(tensor, i, uniform(generator) * (is_float(dtype) ? 1 : 4));
+  return tensor;
+}
+
+Tensor tensor_of(DType dtype, const Ints& shape, const std::vector<double>& values) {
+  Tensor tensor(dtype, shape);
+  for (int64_t i = 0; i < tensor.size(); ++i) set_number(tensor, i, values.at(i));
+  return tensor;
+}
+
+std::vector<double> values_in(const Tensor& tensor) {
+  std::vector<double> values(tensor.size());
+  for (int64_t i = 0; i < tensor.size(); ++i) values[i] = number_at(tensor, i);
+  return values;
+}
+
+::testing::AssertionResult is_close(const Tensor& got, const std::vector<double>& expected,
+                                    double tolerance) {
+  const std::vector<double> values = values_in(got);
+  if (values.size() != expected.size()) {
+    return ::testing::AssertionFailure() << values.size() << " elements, not " << expected.size();
+  }
+  double scale = 1;
+  for (const double value : expected)
+    scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const bool same =
+        values[i] == expected[i] || (std::isnan(values[i]) && std::isnan(expected[i]));
+    if (same || std::abs(values[i] - expected[i]) <= tolerance * scale) continue;
+    return ::testing::AssertionFailure()
+           << "element " << i << " of " << type_text(got.dtype(), got.shape()) << " is "
+           << values[i] << ", not " << expected[i];
+  }
+  return ::testing::AssertionSuccess();
+}
+
+std::string error_from(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+::testing::AssertionResult contains(const std::string& text, const std::string& part) {
+  if (text.find(part) != std::string::npos) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << '"' << part << "\" is not in: " << text;
+}
+
+Model EveryVectorWidth::compile(const std::string& body, const Options& options) {
+  const CpuTarget shape = CpuTarget::named(GetParam());
+  CpuTarget target = CpuTarget::named("native");
+  target.vector_bytes = shape.vector_bytes;
+  target.vector_registers = shape.vector_registers;
+  target.l2_bytes = int64_t{64} << 10;  // so that small products already need several slabs
+  return compile_text(body, options, target);
+}
+
+}  // namespace tenon::testing

@@ -1,0 +1,32 @@
+"""Each folder of src/ includes only the folders that it links."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+SOURCE = Path(__file__).parent.parent / "src"
+
+
+def test_includes_follow_the_links():
+    allowed = {}
+    for line in re.findall(
+        r"^tenon_library\((.*)\)", (SOURCE / "CMakeLists.txt").read_text(), re.M
+    ):
+        name, *links = line.split()
+        allowed[name] = {name, "tenon"}.union(*(allowed[link] for link in links))
+    assert allowed["runtime"] == {"runtime", "format", "support", "tenon"}
+
+    for path in [*SOURCE.rglob("*.h"), *SOURCE.rglob("*.cpp")]:
+        layer = path.relative_to(SOURCE).parts[0]
+        text = path.read_text()
+        assert set(re.findall(r'#include "(\w+)/', text)) <= allowed[layer], path
+        assert layer == "codegen" or "#include <llvm" not in text, path
+
+
+def test_a_program_that_only_runs_models_does_not_link_llvm():
+    def libraries(program):
+        return subprocess.check_output(["ldd", shutil.which(program)], text=True)
+
+    assert "LLVM" in libraries("tenon")
+    assert "LLVM" not in libraries("classify")
