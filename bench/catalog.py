@@ -1,0 +1,41 @@
+"""The benchmark models, and where their exports are cached."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+EXPORTERS = ("dynamo", "torchscript")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    family: str  # "torchvision" has seeded weights; "image" and "text" come from Hugging Face
+    source: str
+    tokens: int = 0
+    symbolic: bool = False
+
+
+MODELS = {
+    entry.name: entry
+    for entry in (
+        Entry("resnet18", "torchvision", "resnet18"),
+        Entry("resnet50", "torchvision", "resnet50"),
+        Entry("mobilenetv2", "torchvision", "mobilenet_v2"),
+        Entry("vit", "image", "google/vit-base-patch16-224"),
+        Entry("bert", "text", "google-bert/bert-base-uncased", tokens=128),
+        Entry("minilm", "text", "sentence-transformers/all-MiniLM-L6-v2", tokens=32, symbolic=True),
+    )
+}
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tenon" / "models"
+
+
+def model_path(name: str, exporter: str) -> Path:
+    return cache_folder() / f"{name}-{exporter}" / "model.onnx"
+
+
+def sample_path(name: str, exporter: str) -> Path:
+    return model_path(name, exporter).with_name("sample.npz")

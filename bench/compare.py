@@ -1,0 +1,95 @@
+"""Checks the answers of the benchmark models, then times Tenon against its peers."""
+
+import argparse
+import statistics
+import subprocess
+import tempfile
+import time
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+import tenon
+from catalog import EXPORTERS, MODELS, model_path, sample_path
+from engines import PEERS, Array, onnxruntime_runner, tenon_runner
+from measure import check, cpu_name, interleave, peaks, print_heading, print_row, speedup
+
+PRODUCTS = {"matmul", "conv", "attention"}
+
+
+def load_sample(name: str, exporter: str) -> tuple[dict[str, Array], Array]:
+    inputs = dict(np.load(sample_path(name, exporter)))
+    return inputs, inputs.pop("output")
+
+
+def run_command(compiled: Path, inputs: dict[str, Array]) -> Array:
+    command = ["tenon", "run", str(compiled), "-o", str(compiled.parent)]
+    for name, array in inputs.items():
+        np.save(compiled.with_name(f"{name}.npy"), array)
+        command += ["--input", f"{name}={compiled.with_name(f'{name}.npy')}"]
+    output: Array = np.load(subprocess.check_output(command, text=True).strip())
+    return output
+
+
+def compile_and_check(name: str, exporter: str, compiled: Path) -> None:
+    source = model_path(name, exporter)
+    start = time.perf_counter()
+    subprocess.run(["tenon", "compile", source, "-o", compiled], check=True)
+    seconds = time.perf_counter() - start
+
+    inputs, from_pytorch = load_sample(name, exporter)
+    expected = onnxruntime_runner(source, 2)(inputs)
+    errors = (
+        check(f"the export of {name}", expected, from_pytorch),
+        check(f"{name} from Python", tenon_runner(compiled, 2)(inputs), expected),
+        check(f"{name} from the command line", run_command(compiled, inputs), expected),
+    )
+    print_row(name, exporter, f"{seconds:.1f}", *(f"{error:.1e}" for error in errors))
+
+
+def time_model(name: str, exporter: str, compiled: Path, threads: int, peak: float) -> float:
+    """Returns Tenon's speed as a multiple of the faster peer's."""
+    inputs, expected = load_sample(name, exporter)
+    runners = {"Tenon": tenon_runner(compiled, threads)}
+    runners |= {peer: make(model_path(name, exporter), threads) for peer, make in PEERS.items()}
+    for engine, runner in runners.items():
+        check(f"{name} on {engine}", runner(inputs), expected)
+    rounds = interleave({engine: partial(runner, inputs) for engine, runner in runners.items()})
+
+    steps = tenon.load(compiled).session().profile(inputs)
+    flops = sum(step.flops for step in steps if step.kind in PRODUCTS)
+    seconds = statistics.median(rounds["Tenon"])
+    ratios = [speedup(rounds["Tenon"], rounds[peer]) for peer in PEERS]
+    share = f"{flops / seconds / peak:.0%}"
+    print_row(name, exporter, f"{seconds * 1e3:.2f}", *(f"{x:.2f}x" for x in ratios), share)
+    return min(ratios)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS))
+    exports = [(name, exporter) for name in parser.parse_args().models for exporter in EXPORTERS]
+    print(f"{cpu_name()}; ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}")
+
+    with tempfile.TemporaryDirectory() as folder:
+        files = {export: Path(folder, "-".join(export) + ".tenon") for export in exports}
+        columns = ("export vs PyTorch", "Python vs ONNX Runtime", "command vs ONNX Runtime")
+        print_heading("Errors, of the largest output", "model", "exporter", "compile, s", *columns)
+        for export, compiled in files.items():
+            compile_and_check(*export, compiled)
+
+        for threads in (1, 2):
+            peak, _ = peaks(threads)
+            title = f"Speed on {threads} thread(s), FMA peak {peak / 1e9:.0f} GFLOP/s"
+            print_heading(title, "model", "exporter", "ms", *(f"vs {p}" for p in PEERS), "of peak")
+            ratios = [time_model(*export, files[export], threads, peak) for export in exports]
+            mean = statistics.geometric_mean(ratios)
+            print(
+                f"\nAgainst the faster peer: geometric mean {mean:.2f}x, least {min(ratios):.2f}x"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Tenon and its peers behind one interface, each with its best settings for latency in f32."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Runner = Callable[[dict[str, Array]], Array]
+
+
+# Each engine is imported where it is used, so that a process can measure one alone.
+def tenon_runner(path: Path, threads: int) -> Runner:
+    """Takes a .tenon file."""
+    import tenon
+
+    model = tenon.load(path, threads=threads)
+    name = model.outputs[0].name
+    return lambda inputs: model.run(inputs)[name]
+
+
+def onnxruntime_runner(path: Path, threads: int) -> Runner:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)[0]
+
+
+def openvino_runner(path: Path, threads: int) -> Runner:
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+    }
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+PEERS = {"ONNX Runtime": onnxruntime_runner, "OpenVINO": openvino_runner}
