@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "codegen/cpu_target.h"
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 #include "tenon/tenon.h"
 
 namespace tenon::testing {

@@ -20,7 +20,7 @@ def test_includes_follow_the_links():
     for path in [*SOURCE.rglob("*.h"), *SOURCE.rglob("*.cpp")]:
         layer = path.relative_to(SOURCE).parts[0]
         text = path.read_text()
-        assert set(re.findall(r'#include "(\w+)/', text)) <= allowed[layer], path
+        assert set(re.findall(r'#include "(?:tenon/)?(\w+)/', text)) <= allowed[layer], path
         assert layer == "codegen" or "#include <llvm" not in text, path
 
 

@@ -4,9 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "support/dtype.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/support/dtype.h"
 
 namespace tenon {
 namespace {

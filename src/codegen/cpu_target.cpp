@@ -7,8 +7,8 @@
 
 #include "support/error.h"
 #include "support/host.h"
-#include "support/shape.h"
 #include "support/text.h"
+#include "tenon/support/shape.h"
 
 namespace tenon {
 namespace {

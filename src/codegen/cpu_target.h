@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/target.h"
+#include "tenon/ir/target.h"
 
 namespace tenon {
 

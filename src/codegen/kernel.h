@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/cpu_target.h"
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

@@ -13,7 +13,7 @@
 #include <memory>
 
 #include "codegen/cpu_target.h"
-#include "ir/expr.h"
+#include "tenon/ir/expr.h"
 
 namespace tenon {
 

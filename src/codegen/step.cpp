@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/builder.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {

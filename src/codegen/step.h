@@ -3,7 +3,7 @@
 
 #include "codegen/kernel.h"
 #include "codegen/scope.h"
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

@@ -31,8 +31,9 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline, int thre
     program->report = make_report(usual, emitted.front(), target.name, weights.bytes());
     code = generator.finish();
     for (EmittedVariant& variant : emitted) {
-      for (const auto& [node, step] : variant.steps)
-        step->entry_point = code.entry_points[step->entry_point];
+      for (const auto& [node, step] : variant.steps) {
+        if (!step->host) step->entry_point = code.entry_points[step->entry_point];
+      }
       program->variants.push_back(std::move(variant.variant));
     }
   });

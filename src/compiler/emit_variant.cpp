@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "compiler/size_program.h"
-#include "ir/builder.h"
 #include "ir/editing.h"
 #include "ops/control_flow.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {
@@ -22,7 +22,7 @@ T& create(std::unique_ptr<T>& table) {
 
 class VariantEmitter {
  public:
-  VariantEmitter(const Compilation& compilation, const plan::ProgramT& program, CodeGenerator& code,
+  VariantEmitter(const Compilation& compilation, plan::ProgramT& program, CodeGenerator& code,
                  WeightPool& weights)
       : graph_(compilation.graph),
         memory_(compilation.memory),
@@ -178,7 +178,8 @@ class VariantEmitter {
       step.operands.push_back(operand(value));
       bytes_moved += value->type.bytes();
     }
-    KernelCall call = code_.add(node, std::move(layouts));
+    KernelCall call = node.op().form == Form::Host ? emit_host_call(node, create(step.host))
+                                                   : code_.add(node, std::move(layouts));
     step.entry_point = static_cast<int64_t>(call.kernel);
     step.sizes = sizes_.slots(call.sizes);
     step.tiles = sizes_.slot(call.tiles);
@@ -193,6 +194,28 @@ class VariantEmitter {
     step.bytes_moved = sizes_.slot(bytes_moved);
     note_write(node, step);
     emitted_.steps.emplace_back(&node, &step);
+  }
+
+  KernelCall emit_host_call(const Node& node, plan::HostKernelCallT& call) {
+    std::vector<std::string>& names = program_.host_kernels;
+    call.kernel = static_cast<int>(std::ranges::find(names, node.op().host_kernel) - names.begin());
+    if (call.kernel == std::ssize(names)) names.push_back(node.op().host_kernel);
+    call.node = node.label();
+    for (const Value* value : concatenated(node.inputs(), node.outputs())) {
+      plan::HostOperandT& operand = append(call.operands);
+      operand.dtype = static_cast<int>(value->dtype());
+      operand.shape = sizes_.slots(value->shape());
+    }
+    for (const auto& [name, value] : node.attributes.entries()) {
+      plan::HostAttributeT& attribute = append(call.attributes);
+      attribute.name = name;
+      if (const auto* size = std::get_if<Size>(&value)) attribute.integers = {sizes_.slot(*size)};
+      if (const auto* sizes = std::get_if<Shape>(&value)) attribute.integers = sizes_.slots(*sizes);
+      if (const auto* number = std::get_if<double>(&value)) attribute.number = *number;
+      if (const auto* text = std::get_if<std::string>(&value)) attribute.text = *text;
+      if (const auto* dtype = std::get_if<DType>(&value)) attribute.text = name_of(*dtype);
+    }
+    return {.tiles = node.output()->type.count(), .kind = "host"};
   }
 
   void note_write(const Node& node, plan::KernelStepT& step) {
@@ -280,7 +303,7 @@ class VariantEmitter {
 
   const Graph& graph_;
   const MemoryPlan& memory_;
-  const plan::ProgramT& program_;
+  plan::ProgramT& program_;
   CodeGenerator& code_;
   WeightPool& weights_;
   EmittedVariant emitted_{std::make_unique<plan::VariantT>(), {}};
@@ -293,8 +316,7 @@ class VariantEmitter {
 }  // namespace
 
 EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
-                            const plan::ProgramT& program, CodeGenerator& code,
-                            WeightPool& weights) {
+                            plan::ProgramT& program, CodeGenerator& code, WeightPool& weights) {
   return VariantEmitter(compilation, program, code, weights).run(assumptions);
 }
 

@@ -16,7 +16,6 @@ struct EmittedVariant {
 
 /// `program` already lists the inputs and outputs.
 EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
-                            const plan::ProgramT& program, CodeGenerator& code,
-                            WeightPool& weights);
+                            plan::ProgramT& program, CodeGenerator& code, WeightPool& weights);
 
 }  // namespace tenon

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ops/term.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/ops/term.h"
 
 namespace tenon {
 namespace {

@@ -1,9 +1,9 @@
 // The options that say what the caller and the model may do with each other's memory.
 #pragma once
 
-#include "ir/graph.h"
 #include "onnx/proto.h"
 #include "tenon/compiler.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/editing.h"
-#include "ir/op.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "format/file.h"
 #include "format/plan_generated.h"
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

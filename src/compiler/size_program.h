@@ -4,7 +4,7 @@
 #include <map>
 
 #include "format/plan_generated.h"
-#include "support/size.h"
+#include "tenon/support/size.h"
 
 namespace tenon {
 

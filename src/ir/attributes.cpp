@@ -1,4 +1,4 @@
-#include "ir/attributes.h"
+#include "tenon/ir/attributes.h"
 
 #include <algorithm>
 #include <bit>

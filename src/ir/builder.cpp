@@ -1,4 +1,4 @@
-#include "ir/builder.h"
+#include "tenon/ir/builder.h"
 
 #include <algorithm>
 

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {
 
 bool is_constant_within(const Value* value, int& budget) {
   const Node* node = value->producer();
-  if (node == nullptr || --budget < 0 || !node->regions().empty() || is_pinned(*node) ||
-      !is_static(*node)) {
+  if (node == nullptr || --budget < 0 || !is_pure(*node) || !is_static(*node)) {
     return false;
   }
   return std::ranges::all_of(node->inputs(),
@@ -65,6 +64,10 @@ bool keeps_order(const Node& view) {
 
 bool is_pinned(const Node& node) {
   return node.op().form == Form::Copy && node.attributes.size("pinned") != 0;
+}
+
+bool is_pure(const Node& node) {
+  return node.regions().empty() && node.binds().empty() && !is_pinned(node) && !node.op().is_random;
 }
 
 bool is_static(const Node& node) {

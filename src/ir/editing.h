@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 
@@ -19,6 +19,8 @@ bool is_constant_expression(const Value* value);
 /// Whether the node's result holds its input's elements in the same row-major order.
 bool keeps_order(const Node& view);
 bool is_pinned(const Node& node);
+/// Whether the node may be computed at another time, or stand for an equal one.
+bool is_pure(const Node& node);
 /// Whether the node's attributes and results mention no symbol.
 bool is_static(const Node& node);
 

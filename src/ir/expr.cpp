@@ -1,4 +1,4 @@
-#include "ir/expr.h"
+#include "tenon/ir/expr.h"
 
 #include <cmath>
 #include <unordered_map>

@@ -1,11 +1,11 @@
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 #include <algorithm>
 #include <cctype>
 
-#include "ir/op.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

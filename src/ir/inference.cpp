@@ -1,8 +1,8 @@
 // Checking a node against its operator's signature, and the helpers that inference shares.
 #include <algorithm>
 
-#include "ir/op.h"
 #include "support/error.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

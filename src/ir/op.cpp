@@ -1,4 +1,4 @@
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 #include <algorithm>
 
@@ -46,10 +46,12 @@ const Op& yield_op() {
 }
 
 Strides strides_needed(const Node& node, std::size_t input) {
+  if (node.op().form == Form::Host) return Strides::Dense;
   return node.op().strides ? node.op().strides(node, input) : node.op().input(input).strides;
 }
 
 Strides result_strides_needed(const Node& node) {
+  if (node.op().form == Form::Host) return Strides::Dense;
   const bool only_moves = node.op().form == Form::Copy || node.op().form == Form::Update;
   return only_moves ? Strides::Any : Strides::UnitInner;
 }
@@ -141,6 +143,16 @@ Definition& Definition::packing() {
 Definition& Definition::repeating() {
   op_.repeats_elements = true;
   return *this;
+}
+
+Definition& Definition::random() {
+  op_.is_random = true;
+  return *this;
+}
+
+Definition& Definition::host(std::string kernel) {
+  op_.host_kernel = std::move(kernel);
+  return form(Form::Host);
 }
 
 Definition& Definition::form(Form form) {

@@ -2,13 +2,13 @@
 #include <cctype>
 #include <unordered_map>
 
-#include "ir/builder.h"
 #include "ir/scanner.h"
 #include "ir/text_form.h"
 #include "ir/verifier.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {

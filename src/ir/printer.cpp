@@ -3,11 +3,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/op.h"
 #include "ir/text_form.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

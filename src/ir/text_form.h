@@ -7,7 +7,7 @@
 //     }
 #pragma once
 
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

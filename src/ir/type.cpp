@@ -1,4 +1,4 @@
-#include "ir/type.h"
+#include "tenon/ir/type.h"
 
 #include "support/text.h"
 

@@ -3,8 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ir/op.h"
 #include "support/error.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

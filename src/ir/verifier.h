@@ -1,7 +1,7 @@
 // Checks the invariants of the IR.
 #pragma once
 
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

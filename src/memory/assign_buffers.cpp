@@ -7,9 +7,9 @@
 //    first again, so that each producer sees the final place of what it feeds.
 #include <algorithm>
 
-#include "ir/op.h"
 #include "memory/merger.h"
 #include "support/error.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -1,6 +1,6 @@
-#include "ir/builder.h"
 #include "memory/layouts.h"
 #include "memory/plan.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {

@@ -1,7 +1,7 @@
 // How layouts pass through views, and which of them a kernel accepts.
 #pragma once
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
 #include "support/tensor_data.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

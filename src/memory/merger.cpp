@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ir/editing.h"
-#include "ir/op.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

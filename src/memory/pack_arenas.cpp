@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/op.h"
 #include "memory/interval_packing.h"
 #include "memory/liveness.h"
 #include "support/tensor_data.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 
 bool MemoryPlan::is_kernel(const Node& node) const {
   const Form form = node.op().form;
   return form == Form::Element || form == Form::Update || form == Form::Family ||
-         form == Form::Fused || (form == Form::Copy && copies.contains(&node));
+         form == Form::Host || form == Form::Fused ||
+         (form == Form::Copy && copies.contains(&node));
 }
 
 bool ends_block(const Node& node) {

@@ -4,7 +4,7 @@
 
 #include <unordered_map>
 
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ir/op.h"
 #include "memory/plan.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -5,7 +5,7 @@
 #include <unordered_set>
 
 #include "onnx/proto.h"
-#include "ops/term.h"
+#include "tenon/ops/term.h"
 
 namespace tenon::onnx {
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "ir/builder.h"
 #include "onnx/lifters.h"
 #include "onnx/scope.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon::onnx {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "ir/op.h"
 #include "onnx/model_file.h"
+#include "tenon/ir/op.h"
 
 namespace tenon::onnx {
 

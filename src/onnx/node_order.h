@@ -4,8 +4,8 @@
 #include <string>
 #include <unordered_set>
 
-#include "ir/graph.h"
 #include "onnx/proto.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon::onnx {
 

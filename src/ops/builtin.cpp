@@ -5,9 +5,17 @@ namespace tenon {
 const Registry& builtin_ops() {
   static const Registry registry = [] {
     Registry ops;
-    for (const auto define :
-         {define_structure, define_control_flow, define_elementwise, define_views, define_indexing,
-          define_reductions, define_products, define_windows}) {
+    for (const auto define : {
+             define_structure,
+             define_control_flow,
+             define_elementwise,
+             define_views,
+             define_indexing,
+             define_reductions,
+             define_products,
+             define_windows,
+             define_attention,
+         }) {
       define(ops);
     }
     return ops;

@@ -2,7 +2,7 @@
 // form: the importer turns ONNX's versions and variants into these.
 #pragma once
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 
@@ -16,5 +16,6 @@ void define_indexing(Registry& ops);
 void define_reductions(Registry& ops);
 void define_products(Registry& ops);
 void define_windows(Registry& ops);
+void define_attention(Registry& ops);
 
 }  // namespace tenon

@@ -10,7 +10,7 @@
 // loop these symbols keep their last values, so the counter is the number of iterations.
 #pragma once
 
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

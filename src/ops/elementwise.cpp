@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "ir/builder.h"
 #include "ops/builtin.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {

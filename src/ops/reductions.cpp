@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ops/builtin.h"
-#include "ops/term.h"
 #include "support/error.h"
+#include "tenon/ops/term.h"
 
 namespace tenon {
 namespace {

@@ -1,4 +1,4 @@
-#include "ops/term.h"
+#include "tenon/ops/term.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 // [batch, spatial..., channels].
 #pragma once
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

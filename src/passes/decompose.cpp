@@ -1,6 +1,6 @@
-#include "ir/builder.h"
 #include "passes/passes.h"
 #include "support/error.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ir/builder.h"
 #include "ir/editing.h"
 #include "passes/passes.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {
@@ -19,8 +19,7 @@ double bytes_in(const Value* value) { return value->type.bytes().typical(); }
 
 bool can_fold(const Node& node) {
   // An operand that is packed for the target may not suit the machine that compiles.
-  return node.op().family.empty() && node.output_count() > 0 && node.regions().empty() &&
-         node.binds().empty() && !is_pinned(node) && is_static(node);
+  return node.op().family.empty() && node.output_count() > 0 && is_pure(node) && is_static(node);
 }
 
 /// Copies the nodes behind some values into a new graph.

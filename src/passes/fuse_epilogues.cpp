@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "ir/editing.h"
-#include "ir/op.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -5,9 +5,9 @@
 #include <unordered_set>
 
 #include "ir/editing.h"
-#include "ir/op.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

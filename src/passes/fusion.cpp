@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "ir/builder.h"
 #include "ir/editing.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {

@@ -2,8 +2,8 @@
 #include <unordered_set>
 
 #include "ir/editing.h"
-#include "ir/op.h"
 #include "passes/passes.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {
@@ -36,10 +36,7 @@ void merge(Region& region, Available& available) {
     if (node->op().is_control_flow()) {
       for (const auto& inner : node->regions()) merge(*inner, available);
     }
-    if (!node->regions().empty() || node->output_count() == 0 || !node->binds().empty() ||
-        is_pinned(*node)) {
-      continue;
-    }
+    if (node->output_count() == 0 || !is_pure(*node)) continue;
     const auto [first, is_new] = available.insert(node);
     if (is_new) {
       added.push_back(node);

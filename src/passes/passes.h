@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "ir/graph.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 

@@ -1,7 +1,7 @@
 // Tenon's own rules. Each family has a file under rules/.
 #pragma once
 
-#include "rewrite/rule.h"
+#include "tenon/rewrite/rule.h"
 
 namespace tenon {
 
@@ -11,7 +11,6 @@ void add_view_rules(RuleSet& rules);
 void add_arithmetic_rules(RuleSet& rules);
 void add_activation_rules(RuleSet& rules);
 void add_normalisation_rules(RuleSet& rules);
-void add_attention_rules(RuleSet& rules);
 void add_layout_rules(RuleSet& rules);
 void add_batch_norm_rules(RuleSet& rules);
 void add_packing_rules(RuleSet& rules);

@@ -1,11 +1,11 @@
-#include "rewrite/pattern.h"
+#include "tenon/rewrite/pattern.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "ir/builder.h"
 #include "ir/editing.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "rewrite/rule.h"
+#include "tenon/rewrite/rule.h"
 
 namespace tenon {
 

@@ -1,4 +1,4 @@
-#include "rewrite/rule.h"
+#include "tenon/rewrite/rule.h"
 
 #include <algorithm>
 

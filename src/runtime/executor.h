@@ -45,6 +45,7 @@ class Executor {
   void run_steps(const plan::BlockT& block);
   void run_region(const plan::RegionT& region);
   void run_kernel(const plan::KernelStepT& step);
+  void run_host_kernel(const plan::HostKernelCallT& call);
   void time_kernel(const plan::KernelStepT& step);
   void read_sizes(const plan::ReadSizesStepT& step);
   void run_loop(const plan::LoopStepT& step);
@@ -72,6 +73,7 @@ class Executor {
   // Working space, kept so that it is not allocated again.
   std::vector<std::int64_t> numbers_;
   std::vector<void*> operands_;
+  HostCall host_call_;
 };
 
 }  // namespace tenon

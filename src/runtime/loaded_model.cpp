@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/executor.h"
+#include "runtime/host/builtin.h"
 #include "support/error.h"
 #include "support/host.h"
 #include "support/text.h"
@@ -50,6 +51,13 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
     // A copy, since the file may lie on a mount from which nothing can be executed.
     code = Mapping::copy_of(target.code);
     code.make_executable();
+  }
+
+  for (const std::string& name : program->host_kernels) {
+    const auto kernel = builtin_host_kernels().find(name);
+    if (kernel == builtin_host_kernels().end())
+      fail("the model needs the host kernel {}", quote(name));
+    host_kernels.push_back(kernel->second);
   }
 
   for (const auto& input : program->inputs) {

@@ -6,6 +6,7 @@
 
 #include "format/file.h"
 #include "format/plan_generated.h"
+#include "tenon/host_kernel.h"
 #include "tenon/runtime.h"
 
 namespace tenon {
@@ -20,6 +21,7 @@ struct LoadedModel {
   std::span<const std::byte> weights;
   std::shared_ptr<const plan::ProgramT> program;
   Mapping code;
+  std::vector<HostKernel> host_kernels;
   /// Why this machine cannot run the code, if it cannot. Such a model can still be saved and
   /// inspected.
   std::string incompatibility;

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "support/math_function.h"
+#include "tenon/support/math_function.h"
 
 namespace tenon {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "support/error.h"
-#include "support/size.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
+#include "tenon/support/size.h"
 
 namespace tenon {
 namespace {

@@ -122,6 +122,7 @@ void Executor::run_kernel(const plan::KernelStepT& step) {
   if (step.reserve >= 0) reserve(step.operands.back().buffer(), slots_[step.reserve]);
   operands_.clear();
   for (const plan::Operand& operand : step.operands) operands_.push_back(address(operand));
+  if (step.host) return run_host_kernel(*step.host);
   numbers_.clear();
   for (const int slot : step.sizes) numbers_.push_back(slots_[slot]);
 
@@ -137,6 +138,36 @@ void Executor::run_kernel(const plan::KernelStepT& step) {
     team_->share(tiles, Launch::run, &launch);
   }
   if (launch.status != 0) throw Error(step.errors[launch.status - 1]);
+}
+
+void Executor::run_host_kernel(const plan::HostKernelCallT& call) {
+  const auto read_slots = [&](const std::vector<int>& slots, std::vector<int64_t>& values) {
+    values.clear();
+    for (const int slot : slots) values.push_back(slots_[slot]);
+  };
+  host_call_.inputs.resize(call.operands.size() - 1);
+  std::vector<Tensor> realigned;
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    TensorView& view = i < host_call_.inputs.size() ? host_call_.inputs[i] : host_call_.result;
+    view.dtype = static_cast<DType>(call.operands[i]->dtype);
+    view.data = operands_[i];
+    view.writable = &view == &host_call_.result;
+    read_slots(call.operands[i]->shape, view.shape);
+    if (reinterpret_cast<std::uintptr_t>(view.data) % bytes_of(view.dtype) == 0) continue;
+    view.data = realigned.emplace_back(Tensor::copy_of(view)).data();
+  }
+  host_call_.attributes.resize(call.attributes.size());
+  for (std::size_t i = 0; i < call.attributes.size(); ++i) {
+    HostCall::Attribute& attribute = host_call_.attributes[i];
+    attribute.name = call.attributes[i]->name;
+    attribute.number = call.attributes[i]->number;
+    attribute.text = call.attributes[i]->text;
+    read_slots(call.attributes[i]->integers, attribute.integers);
+  }
+  in_context(call.node, [&] { model_.host_kernels[call.kernel](host_call_); });
+  const TensorView& result = host_call_.result;
+  if (result.data != operands_.back())
+    copy_elements(result, {result.dtype, result.shape, operands_.back()});
 }
 
 void Executor::time_kernel(const plan::KernelStepT& step) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/arithmetic.h"
+#include "tenon/support/arithmetic.h"
 
 namespace tenon {
 namespace {

@@ -1,4 +1,4 @@
-#include "support/dtype.h"
+#include "tenon/support/dtype.h"
 
 #include <array>
 

@@ -7,8 +7,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "support/arithmetic.h"
 #include "support/host_x86.h"
+#include "tenon/support/arithmetic.h"
 
 namespace tenon {
 namespace {

@@ -11,8 +11,8 @@
 #include <random>
 #include <system_error>
 
-#include "support/arithmetic.h"
 #include "support/error.h"
+#include "tenon/support/arithmetic.h"
 
 namespace tenon {
 namespace {

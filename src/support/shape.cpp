@@ -1,4 +1,4 @@
-#include "support/shape.h"
+#include "tenon/support/shape.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,5 +1,5 @@
 // The polynomial itself: canonical form, ranges, substitution and text.
-#include "support/size.h"
+#include "tenon/support/size.h"
 
 #include <algorithm>
 #include <array>

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "support/error.h"
-#include "support/size.h"
+#include "tenon/support/size.h"
 
 namespace tenon {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string>
 
-#include "support/arithmetic.h"
-#include "support/dtype.h"
+#include "tenon/support/arithmetic.h"
+#include "tenon/support/dtype.h"
 
 namespace tenon {
 

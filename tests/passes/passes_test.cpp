@@ -1,5 +1,5 @@
 #include "harness.h"
-#include "ir/builder.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon::testing {
 namespace {

@@ -1,9 +1,9 @@
-#include "support/size.h"
+#include "tenon/support/size.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "support/shape.h"
+#include "tenon/support/shape.h"
 
 namespace tenon {
 namespace {

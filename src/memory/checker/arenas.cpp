@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "ir/op.h"
 #include "memory/checker/checker.h"
 #include "support/tensor_data.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

@@ -4,9 +4,9 @@
 #include <deque>
 #include <utility>
 
-#include "ir/op.h"
 #include "memory/checker/checker.h"
 #include "memory/checker/footprints.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {

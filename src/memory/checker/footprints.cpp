@@ -5,8 +5,8 @@
 #include <deque>
 #include <utility>
 
-#include "ir/op.h"
 #include "memory/checker/checker.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

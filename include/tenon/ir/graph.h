@@ -11,8 +11,8 @@
 #include <set>
 #include <string>
 
-#include "ir/attributes.h"
-#include "ir/type.h"
+#include "tenon/ir/attributes.h"
+#include "tenon/ir/type.h"
 
 namespace tenon {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "support/size.h"
+#include "tenon/support/size.h"
 
 namespace tenon {
 

@@ -14,8 +14,8 @@
 #include <string>
 #include <vector>
 
-#include "support/arithmetic.h"
-#include "support/dtype.h"
+#include "tenon/support/arithmetic.h"
+#include "tenon/support/dtype.h"
 
 namespace tenon {
 

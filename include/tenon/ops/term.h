@@ -3,7 +3,7 @@
 // nothing adds no node.
 #pragma once
 
-#include "ir/builder.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 

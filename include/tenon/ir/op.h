@@ -5,8 +5,8 @@
 #include <functional>
 #include <map>
 
-#include "ir/expr.h"
-#include "ir/graph.h"
+#include "tenon/ir/expr.h"
+#include "tenon/ir/graph.h"
 
 namespace tenon {
 
@@ -108,6 +108,7 @@ enum class Form : std::uint8_t {
   Element,     // a scalar expression for each element of a fresh result
   Update,      // must overwrite its first input
   Family,      // a tuned kernel that writes a fresh result
+  Host,        // plain C++ in the runtime, which writes a fresh result
   Fused,       // one kernel that computes its region
   Decomposed,  // becomes other operators before code is generated
   Copy,
@@ -150,6 +151,8 @@ struct Op {
   bool is_commutative = false;
   /// It lays data out for a kernel, so it is worth folding however much padding that adds.
   bool is_packing = false;
+  /// Each run of each node gives another result, so it is never folded or merged.
+  bool is_random = false;
 
   std::function<Expr(const Element&)> element;
   /// For a view: where an element of the result lies in the input.
@@ -164,6 +167,8 @@ struct Op {
   std::function<std::vector<Value*>(Builder&, const Node&)> decompose;
   /// For a gathering: where each input starts in the result.
   std::function<std::vector<Index>(const Node&)> part_origins;
+  /// The name of its host kernel, which gets every attribute that is not a tensor.
+  std::string host_kernel;
   /// For a kernel family: its name in `codegen`, and the arithmetic that it does.
   std::string family;
   std::function<Size(const Node&)> flops;
@@ -199,6 +204,8 @@ class Definition {
   Definition& commutative();
   Definition& packing();
   Definition& repeating();
+  Definition& random();
+  Definition& host(std::string kernel);
   Definition& form(Form form);
   Definition& strides(std::function<Strides(const Node&, std::size_t input)> strides);
 

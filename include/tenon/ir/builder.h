@@ -1,7 +1,7 @@
 // Adds nodes to a graph. Each is typed as it is made, so a graph is never half inferred.
 #pragma once
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

@@ -1,7 +1,7 @@
 // Shapes, the indices that run over them, and the layouts that turn an index into an address.
 #pragma once
 
-#include "support/size.h"
+#include "tenon/support/size.h"
 
 namespace tenon {
 

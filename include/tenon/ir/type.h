@@ -4,7 +4,7 @@
 #include <string>
 #include <variant>
 
-#include "support/shape.h"
+#include "tenon/support/shape.h"
 
 namespace tenon {
 

@@ -1,9 +1,9 @@
 // A rule is a pattern, guards and a replacement. Every local rewrite in Tenon is one.
 #pragma once
 
-#include "ir/target.h"
-#include "ops/term.h"
-#include "rewrite/pattern.h"
+#include "tenon/ir/target.h"
+#include "tenon/ops/term.h"
+#include "tenon/rewrite/pattern.h"
 
 namespace tenon {
 

@@ -7,7 +7,7 @@
 #include <functional>
 #include <memory>
 
-#include "ir/op.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 

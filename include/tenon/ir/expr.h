@@ -7,8 +7,8 @@
 
 #include <concepts>
 
-#include "support/math_function.h"
-#include "support/shape.h"
+#include "tenon/support/math_function.h"
+#include "tenon/support/shape.h"
 
 namespace tenon {
 

@@ -1,0 +1,36 @@
+// Host kernels: plain C++ for the operators that do not suit a loop nest.
+#pragma once
+
+#include <string>
+
+#include "tenon/tensor.h"
+
+namespace tenon {
+
+/// One run of a node. All tensors are dense and aligned, and the result, whose shape inference has
+/// fixed, is not empty.
+struct HostCall {
+  /// An integer attribute is a list of one.
+  struct Attribute {
+    std::string_view name;
+    std::vector<std::int64_t> integers;
+    double number = 0;
+    std::string_view text;
+  };
+
+  std::vector<TensorView> inputs;
+  TensorView result;
+  std::vector<Attribute> attributes;
+
+  const Attribute& attribute(std::string_view name) const {
+    for (const Attribute& candidate : attributes) {
+      if (candidate.name == name) return candidate;
+    }
+    throw Error("there is no attribute " + std::string(name));
+  }
+};
+
+/// Throws `Error` to fail the run. It may be called from several threads at once.
+using HostKernel = void (*)(const HostCall& call);
+
+}  // namespace tenon

@@ -1,0 +1,55 @@
+// Scaled dot-product attention: softmax(scale * Q K + mask) V, where K is already transposed.
+// Leading axes broadcast, which is how grouped heads share their keys and values.
+#include "ops/builtin.h"
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+void infer_attention(Inference& in) {
+  Shape batch;
+  for (std::size_t i = 0; i < in.node.inputs().size(); ++i) {
+    if (in.type(i).rank() < 2) fail("operands need a rank of at least 2");
+    batch = in.broadcast(batch, part(in.shape(i), 0, -2), in.type(), in.type(i));
+  }
+  const auto matrix = [&](std::size_t i) { return part(in.shape(i), -2); };
+  in.require(equals(matrix(0)[1], matrix(1)[0]), "cannot multiply {} by {}", in.type(0),
+             in.type(1));
+  in.require(equals(matrix(1)[1], matrix(2)[0]), "keys {} and values {} differ in length",
+             in.type(1), in.type(2));
+  const Shape scores{matrix(0)[0], matrix(1)[1]};
+  for (std::size_t axis = 0; in.node.inputs().size() > 3 && axis < 2; ++axis) {
+    const Size size = matrix(3)[axis];
+    in.require(either(equals(size, 1), equals(size, scores[axis])),
+               "cannot broadcast the mask {} to {}", in.type(3), scores);
+  }
+  in.result(in.dtype(), concatenated(batch, {scores[0], matrix(2)[1]}));
+}
+
+Size attention_flops(const Node& node) {
+  const Shape keys = part(node.input(1)->shape(), -2);
+  const Shape& result = node.output()->shape();
+  return 2 * product(part(result, 0, -1)) * keys[1] * (keys[0] + result.back());
+}
+
+}  // namespace
+
+void define_attention(Registry& ops) {
+  ops.op("Attention")
+      .input("Q", floats)
+      .input("K", "Q")
+      .input("V", "Q", Strides::UnitInner)
+      .input("mask", "Q")
+      .optional()
+      .attribute("scale", 1.0)
+      // With `causal`, query i sees only the keys up to i + `causal_offset`.
+      .attribute("causal", Size(0))
+      .attribute("causal_offset", Size(0))
+      // A row whose softmax is NaN, as when all its keys are masked out, gives every key the weight
+      // 0.
+      .attribute("zero_nan_rows", Size(0))
+      .infer(infer_attention)
+      .family("attention", attention_flops);
+}
+
+}  // namespace tenon
