@@ -1,0 +1,44 @@
+// Builds a Loop from a function that builds its body. The values that the loop collects become
+// carried values.
+#pragma once
+
+#include "onnx/call.h"
+
+namespace tenon::onnx {
+
+Terms terms_of(Builder& builder, const std::vector<Value*>& values);
+void set_results(Region& region, const Terms& results);
+
+/// What one pass through a loop's body gives.
+struct Iteration {
+  Terms carried;
+  Terms collected;
+  Size proceed = 1;
+};
+
+using Body = std::function<Iteration(Builder&, const Size& counter, const Terms& carried)>;
+
+/// Builds a Loop whose results are the last carried values and then the collected ones, stacked.
+class LoopBuilder {
+ public:
+  LoopBuilder(Builder& builder, Size trips, Terms initial);
+
+  /// Starts from the hope that no carried shape changes, and gives up one dimension at a time, so
+  /// `body` may be called several times.
+  Terms run(const Body& body);
+
+ private:
+  Size new_symbol(std::string_view hint) const;
+  bool generalise(const Terms& next);
+  std::set<std::string> changing_symbols(const Region& body) const;
+  /// Adds a carried value that `item` is stacked into, and returns its next value.
+  Term collect(const Term& item, const std::set<std::string>& changing, bool runs_to_the_end);
+
+  Builder& builder_;
+  Size trips_;
+  Terms initial_;
+  std::vector<Type> types_;
+  Shape binds_;
+};
+
+}  // namespace tenon::onnx
