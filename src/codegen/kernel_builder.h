@@ -182,9 +182,14 @@ Val with_lane(const Val& x, const Val& index, const Val& value);
 /// Lanes of `a` followed by `b`, picked by number.
 Val pick_lanes(const Val& a, const Val& b, const std::vector<int>& picks);
 /// Folds the lanes into a scalar, in a fixed order.
-Val fold_lanes(ExprKind combine, const Val& x);
+Val fold_lanes(const Val& x, const std::function<Val(const Val&, const Val&)>& combine);
+inline Val fold_lanes(ExprKind combine, const Val& x) {
+  return fold_lanes(x, [=](const Val& a, const Val& b) { return binary(combine, a, b); });
+}
 /// Transposes as many vectors as each has lanes.
 std::vector<Val> transpose(std::vector<Val> rows);
+/// For as many vectors as each has lanes: lane `i` is the sum of vector `i`.
+Val sum_each(std::vector<Val> rows);
 /// The lanes below `count`.
 Val first_lanes(const Val& count, int lanes);
 

@@ -83,6 +83,20 @@ Val round_to_odd(const Val& x) {
   return reinterpret(truncated | convert(!equal(back, magnitude), DType::U32), DType::F32);
 }
 
+/// For two rows whose numbers differ in `bit`: swaps that bit of the row number with the same bit
+/// of the lane number.
+void exchange_bit(Val& first, Val& second, int bit) {
+  std::vector<int> low(first.lanes);
+  std::vector<int> high(first.lanes);
+  for (int i = 0; i < first.lanes; ++i) {
+    low[i] = (i & bit) == 0 ? i : first.lanes + i - bit;
+    high[i] = low[i] + bit;
+  }
+  const Val upper = pick_lanes(first, second, high);
+  first = pick_lanes(first, second, low);
+  second = upper;
+}
+
 }  // namespace
 
 Val Val::like(double value) const { return builder->number(value, dtype); }
@@ -220,40 +234,41 @@ Val pick_lanes(const Val& a, const Val& b, const std::vector<int>& picks) {
   return {a.builder, result, a.dtype, static_cast<int>(picks.size())};
 }
 
-Val fold_lanes(ExprKind combine, const Val& x) {
+Val fold_lanes(const Val& x, const std::function<Val(const Val&, const Val&)>& combine) {
   if (x.lanes == 1) return x;
-  if (x.lanes == 2)
-    return binary(combine, lane(x, x.builder->integer(0)), lane(x, x.builder->integer(1)));
   const auto half = [&](int start) {
+    if (x.lanes == 2) return lane(x, x.builder->integer(start));
     std::vector<int> picks(x.lanes / 2);
     std::iota(picks.begin(), picks.end(), start);
     return pick_lanes(x, x, picks);
   };
-  return fold_lanes(combine, binary(combine, half(0), half(x.lanes / 2)));
+  const Val low = half(0);
+  return fold_lanes(combine(low, half(x.lanes / 2)), combine);
 }
 
-// Each round swaps one bit of the row number with the same bit of the lane number.
 std::vector<Val> transpose(std::vector<Val> rows) {
-  const int count = static_cast<int>(rows.size());
-  for (int bit = 1; bit < count; bit *= 2) {
-    std::vector<int> low(count);
-    std::vector<int> high(count);
-    for (int i = 0; i < count; ++i) {
-      low[i] = (i & bit) == 0 ? i : count + i - bit;
-      high[i] = low[i] + bit;
-    }
-    for (int row = 0; row < count; ++row) {
-      if ((row & bit) != 0) continue;
-      const Val upper = pick_lanes(rows[row], rows[row + bit], high);
-      rows[row] = pick_lanes(rows[row], rows[row + bit], low);
-      rows[row + bit] = upper;
+  for (int bit = 1; bit < std::ssize(rows); bit *= 2) {
+    for (int row = 0; row < std::ssize(rows); ++row) {
+      if ((row & bit) == 0) exchange_bit(rows[row], rows[row + bit], bit);
     }
   }
   return rows;
 }
 
+// A transpose in which each pair of rows is added as soon as it has been formed.
+Val sum_each(std::vector<Val> rows) {
+  for (int bit = 1; bit < std::ssize(rows); bit *= 2) {
+    for (int row = 0; row < std::ssize(rows); row += 2 * bit) {
+      exchange_bit(rows[row], rows[row + bit], bit);
+      rows[row] = rows[row] + rows[row + bit];
+    }
+  }
+  return rows[0];
+}
+
 Val first_lanes(const Val& count, int lanes) {
-  return count.builder->lane_numbers(lanes, DType::I32) < convert(min(count, lanes), DType::I32);
+  return count.builder->lane_numbers(lanes, DType::I32) <
+         convert(max(min(count, lanes), 0), DType::I32);
 }
 
 }  // namespace tenon

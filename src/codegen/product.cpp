@@ -145,8 +145,8 @@ class ProductKernel {
             b_.scratch(dtype_) + (has_slabs() ? i : b_.integer(0)) * (tile_.rows * tile_.width());
         const Ptr ahead = (slab.right + length * slice_elements).as(DType::U8) +
                           i * length * b_.size(steps_per_slice_) * prefetch_step;
-        dispatch_rows(rows, count_of(p_.row), tile_.rows,
-                      [&](int height) { emit_tile(scope, slab, first_row, height, sums, ahead); });
+        dispatch_count(rows, count_of(p_.row), tile_.rows,
+                       [&](int height) { emit_tile(scope, slab, first_row, height, sums, ahead); });
         b_.if_else(equal(number + 1, b_.size(slabs)),
                    [&] { emit_epilogue(scope, first_row, rows, panel, sums); });
       });

@@ -41,8 +41,8 @@ void RegisterTile::store_to(const Ptr& memory, const Val& row_stride) const {
   }
 }
 
-void dispatch_rows(const Val& rows, const Size& total, int tallest,
-                   const std::function<void(int)>& emit) {
+void dispatch_count(const Val& rows, const Size& total, int tallest,
+                    const std::function<void(int)>& emit) {
   const Size rest = floor_mod(total, tallest);
   std::vector<int> heights;
   for (int height = tallest; height > 0; --height) {

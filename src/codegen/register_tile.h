@@ -26,10 +26,10 @@ class RegisterTile {
   std::vector<Var> sums_;
 };
 
-/// Calls `emit` with a number of rows that is a constant, under the branch that picks it. `rows` is
-/// `tallest`, or what is left of `total` after whole tiles.
-void dispatch_rows(const Val& rows, const Size& total, int tallest,
-                   const std::function<void(int)>& emit);
+/// Calls `emit` with a number of rows or vectors that is a constant, under the branch that picks
+/// it. `rows` is `tallest`, or what is left of `total` after whole tiles.
+void dispatch_count(const Val& rows, const Size& total, int tallest,
+                    const std::function<void(int)>& emit);
 
 /// `for_range` with the body written out `factor` times.
 void for_range_unrolled(const Val& count, int factor, const std::function<void(Val)>& body);

@@ -1,5 +1,7 @@
 // Scaled dot-product attention: softmax(scale * Q K + mask) V, where K is already transposed.
 // Leading axes broadcast, which is how grouped heads share their keys and values.
+#include <limits>
+
 #include "ops/builtin.h"
 #include "support/error.h"
 
@@ -18,10 +20,13 @@ void infer_attention(Inference& in) {
   in.require(equals(matrix(1)[1], matrix(2)[0]), "keys {} and values {} differ in length",
              in.type(1), in.type(2));
   const Shape scores{matrix(0)[0], matrix(1)[1]};
-  for (std::size_t axis = 0; in.node.inputs().size() > 3 && axis < 2; ++axis) {
-    const Size size = matrix(3)[axis];
-    in.require(either(equals(size, 1), equals(size, scores[axis])),
-               "cannot broadcast the mask {} to {}", in.type(3), scores);
+  for (std::size_t i = 3; i < in.node.inputs().size(); ++i) {
+    if (in.dtype(i) != DType::Bool && in.dtype(i) != in.dtype())
+      fail("the mask {} does not suit {}", in.type(i).str(), in.type().str());
+    for (const int axis : {0, 1}) {
+      in.require(either(equals(matrix(i)[axis], 1), equals(matrix(i)[axis], scores[axis])),
+                 "cannot broadcast the mask {} to {}", in.type(i), scores);
+    }
   }
   in.result(in.dtype(), concatenated(batch, {scores[0], matrix(2)[1]}));
 }
@@ -39,8 +44,11 @@ void define_attention(Registry& ops) {
       .input("Q", floats)
       .input("K", "Q")
       .input("V", "Q", Strides::UnitInner)
-      .input("mask", "Q")
-      .optional()
+      // In order: a float mask is added, and a bool one replaces the score with `fill` where it is
+      // false.
+      .input("masks", floats | boolean)
+      .variadic(0)
+      .attribute("fill", -std::numeric_limits<double>::infinity())
       .attribute("scale", 1.0)
       // With `causal`, query i sees only the keys up to i + `causal_offset`.
       .attribute("causal", Size(0))

@@ -15,7 +15,11 @@ namespace {
 constexpr double max_growth = 2;
 constexpr double small_bytes = 16 * 1024;
 
-double bytes_in(const Value* value) { return value->type.bytes().typical(); }
+/// A mask is no weight that was kept small on purpose, so it counts as the floats that it will
+/// select.
+double bytes_in(const Value* value) {
+  return value->type.bytes().typical() * (value->dtype() == DType::Bool ? sizeof(float) : 1);
+}
 
 bool can_fold(const Node& node) {
   // An operand that is packed for the target may not suit the machine that compiles.

@@ -7,6 +7,7 @@ RuleSet builtin_rules() {
   for (const auto add : {
            add_view_rules,
            add_arithmetic_rules,
+           add_attention_rules,
            add_layout_rules,
            add_batch_norm_rules,
            add_packing_rules,

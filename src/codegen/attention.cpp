@@ -1,0 +1,307 @@
+// Attention in one pass. A tile is a few queries of one head: their scores, the softmax and the
+// weighted values all stay in the thread's scratch, so the whole score matrix never exists.
+//
+// The keys of a head are transposed into scratch once for all its tiles. With only a query or two,
+// as in decoding, that would cost more than it saves, so each score is then a plain dot product.
+#include <cmath>
+
+#include "codegen/register_tile.h"
+#include "codegen/step.h"
+
+namespace tenon {
+namespace {
+
+constexpr int64_t most_queries_without_packing = 2;
+
+class AttentionKernel {
+ public:
+  explicit AttentionKernel(Step& step)
+      : step_(step),
+        b_(step.builder),
+        node_(*step.anchor()),
+        dtype_(arithmetic_type(node_.output()->dtype())),
+        lanes_(b_.target().lanes(dtype_)),
+        tile_(b_.target().tile(dtype_, b_.target().panel_width(dtype_, Size::symbol("any")))),
+        batch_(part(node_.output()->shape(), 0, -2)),
+        queries_(matrix(0)[0]),
+        depth_(matrix(0)[1]),
+        keys_(matrix(1)[1]),
+        features_(matrix(2)[1]),
+        head_(axis(product(batch_))),
+        query_(axis(queries_)),
+        key_(axis(keys_)),
+        feature_(axis(features_)),
+        along_depth_(axis(depth_)),
+        result_(step.epilogue_at(concatenated(unflatten(head_, batch_), {query_, feature_}))) {
+    const Size vectors = ceil_div(features_, lanes_);
+    value_vectors_ = static_cast<int>(std::clamp<int64_t>(vectors.range().max, 1, tile_.vectors));
+    // An odd number of vectors keeps the rows from sharing cache sets.
+    row_stride_ = (2 * ceil_div(keys_, 2 * lanes_) + 1) * lanes_;
+    sums_stride_ = ceil_div(vectors, value_vectors_) * value_vectors_ * lanes_;
+  }
+
+  void emit() {
+    const Size row_tiles = ceil_div(queries_, tile_.rows);
+    step_.call.tiles = product(batch_) * row_tiles * min(features_, 1);
+    const Size packed_rows = ceil_div(depth_, lanes_) * lanes_;
+    step_.call.scratch_bytes = (packed_start() + packed_rows * row_stride_) * bytes_of(dtype_);
+    if (step_.call.tiles == 0) return;
+
+    const Var packed_offset(b_.integer(INT64_MIN));
+    const Scope top(b_);
+    b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& tile) {
+      const Val head = quotient(tile, b_.size(row_tiles));
+      const Scope scope = top.with(head_, head);
+      const Val first = (tile - head * b_.size(row_tiles)) * tile_.rows;
+      const Val rows = min(b_.size(queries_) - first, tile_.rows);
+      const auto one_at_a_time = [&] {
+        b_.for_range(rows,
+                     [&](const Val& row) { emit_queries(scope, first + row, b_.integer(1), 1); });
+      };
+      const auto as_a_tile = [&] {
+        // Grouped heads follow one another, and share their keys.
+        const Val offset = scope.scalar(address(1, 0, 0));
+        b_.if_else(!equal(offset, packed_offset), [&] { pack_keys(scope); });
+        packed_offset.set(offset);
+        emit_queries(scope, first, rows, tile_.rows);
+      };
+      if (!has_contiguous_keys()) return as_a_tile();
+      b_.if_else(b_.size(queries_) <= most_queries_without_packing, one_at_a_time, as_a_tile);
+    });
+  }
+
+ private:
+  Shape matrix(std::size_t input) const { return part(node_.input(input)->shape(), -2); }
+  /// Also for an extent of 1, so that every axis can run across the lanes.
+  Size axis(const Size& extent) { return Size::axis(step_.new_axes({2})[0].as_atom()->id, extent); }
+
+  Index index_of(std::size_t input, const Size& row, const Size& column) const {
+    const Shape batch = part(node_.input(input)->shape(), 0, -2);
+    return concatenated(broadcast_index(unflatten(head_, batch_), batch_, batch), {row, column});
+  }
+  Size address(std::size_t input, const Size& row, const Size& column) const {
+    return step_.layout(node_.input(input)).address(index_of(input, row, column));
+  }
+  Ptr start_of(std::size_t input, const Scope& scope) const {
+    return step_.pointer(node_.input(input)) + scope.scalar(address(input, 0, 0));
+  }
+  /// Along the rows (0) or the columns (1) of an operand's matrices.
+  Size stride(std::size_t input, int which) const {
+    return part(step_.layout(node_.input(input)).strides, -2)[which];
+  }
+  bool has_contiguous_keys() const { return stride(1, 0) == 1 && stride(0, 1) == 1; }
+
+  // Scratch: a factor for each query, the weighted sums, the scores, and the packed keys.
+  Size scores_start() const { return 2 * lanes_ * tile_.rows + tile_.rows * sums_stride_; }
+  Size packed_start() const { return scores_start() + tile_.rows * row_stride_; }
+  Ptr factors() const { return b_.scratch(dtype_); }
+  Ptr sums() const { return b_.scratch(dtype_) + int64_t{2} * lanes_ * tile_.rows; }
+  Ptr scores() const { return b_.scratch(dtype_) + b_.size(scores_start()); }
+  Ptr packed() const { return b_.scratch(dtype_) + b_.size(packed_start()); }
+
+  Mask lanes_below(const Size& extent, const Val& first, int64_t multiple) const {
+    return floor_mod(extent, multiple) == 0 ? Mask() : first_lanes(b_.size(extent) - first, lanes_);
+  }
+
+  /// One vector of each of the next `lanes_` keys. Past the last key, it repeats.
+  std::vector<Val> load_keys(const Ptr& keys, const Val& first, const Val& position) const {
+    std::vector<Val> vectors;
+    const Mask mask = lanes_below(depth_, position, lanes_);
+    for (int i = 0; i < lanes_; ++i) {
+      const Val key =
+          floor_mod(keys_, lanes_) == 0 ? first + i : min(first + i, b_.size(keys_ - 1));
+      vectors.push_back(load(keys + (key * b_.size(stride(1, 1)) + position), lanes_, mask));
+    }
+    return vectors;
+  }
+
+  void pack_keys(const Scope& scope) const {
+    const Val row_stride = b_.size(row_stride_);
+    if (stride(1, 0) != 1) {
+      const Expr element = step_.read(*node_.input(1), index_of(1, along_depth_, key_));
+      return b_.for_range(b_.size(depth_), [&](const Val& position) {
+        scope.with(along_depth_, position)
+            .for_lanes(key_, b_.integer(0), b_.size(keys_), lanes_, [&](Scope& lanes) {
+              store(packed() + (position * row_stride + lanes.scalar(key_)),
+                    splat(lanes(element), lanes_));
+            });
+      });
+    }
+    const Ptr keys = start_of(1, scope);
+    b_.for_range(b_.integer(0), b_.size(keys_), lanes_, [&](const Val& first) {
+      b_.for_range(b_.integer(0), b_.size(depth_), lanes_, [&](const Val& position) {
+        const std::vector<Val> columns = transpose(load_keys(keys, first, position));
+        for (int i = 0; i < lanes_; ++i)
+          store(packed() + ((position + i) * row_stride + first), columns[i]);
+      });
+    });
+  }
+
+  /// `height` is the number of rows in registers. Those past `rows` repeat the last, and are
+  /// dropped.
+  void emit_queries(const Scope& scope, const Val& first, const Val& rows, int height) const {
+    Val visible = b_.size(keys_);
+    if (is_causal())
+      visible = max(min(visible, first + rows + causal_offset()), b_.size(min(keys_, 1)));
+    std::vector<Val> row_numbers;
+    row_numbers.reserve(height);
+    for (int row = 0; row < height; ++row) row_numbers.push_back(min(rows - 1, row));
+
+    if (height == 1) {
+      score_by_dot_products(scope, first, visible);
+    } else {
+      score_from_packed_keys(scope, first, row_numbers, visible);
+    }
+    b_.for_range(rows,
+                 [&](const Val& row) { softmax(scope.with(query_, first + row), row, visible); });
+    weigh_values(scope, row_numbers, visible);
+    b_.for_range(rows, [&](const Val& row) {
+      const Val factor = load(factors() + row);
+      scope.with(query_, first + row)
+          .for_lanes(feature_, b_.integer(0), b_.size(features_), lanes_, [&](Scope& lanes) {
+            lanes.set_accumulator(
+                load(sums() + (row * b_.size(sums_stride_) + lanes.scalar(feature_)), lanes_) *
+                factor);
+            lanes.store(result_.target, lanes(result_.value));
+          });
+    });
+  }
+
+  void score_by_dot_products(const Scope& scope, const Val& query, const Val& visible) const {
+    const Ptr q = start_of(0, scope) + query * b_.size(stride(0, 0));
+    const Ptr keys = start_of(1, scope);
+    b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& first) {
+      std::vector<Var> products;
+      products.reserve(lanes_);
+      for (int i = 0; i < lanes_; ++i) products.emplace_back(splat(b_.number(0, dtype_), lanes_));
+      b_.for_range(b_.integer(0), b_.size(depth_), lanes_, [&](const Val& position) {
+        const Val part = load(q + position, lanes_, lanes_below(depth_, position, lanes_));
+        const std::vector<Val> vectors = load_keys(keys, first, position);
+        for (int i = 0; i < lanes_; ++i) products[i].set(fma(part, vectors[i], products[i]));
+      });
+      store(scores() + first, sum_each({products.begin(), products.end()}));
+    });
+  }
+
+  void score_from_packed_keys(const Scope& scope, const Val& first, const std::vector<Val>& rows,
+                              const Val& visible) const {
+    std::vector<Ptr> queries;
+    queries.reserve(rows.size());
+    for (const Val& row : rows)
+      queries.push_back(start_of(0, scope) + (first + row) * b_.size(stride(0, 0)));
+    const Val row_stride = b_.size(row_stride_);
+    b_.for_range(b_.integer(0), visible, tile_.width(), [&](const Val& key) {
+      const Val vectors =
+          min(quotient(visible - key + (lanes_ - 1), b_.integer(lanes_)), tile_.vectors);
+      const Size all_vectors = is_causal() ? Size::symbol("any") : ceil_div(keys_, lanes_);
+      dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
+        const RegisterTile tile(b_, {tile_.rows, count, lanes_}, dtype_);
+        for_range_unrolled(b_.size(depth_), 2, [&](const Val& k) {
+          tile.accumulate([&](int row) { return load(queries[row] + k * b_.size(stride(0, 1))); },
+                          packed() + (k * row_stride + key));
+        });
+        tile.store_to(scores() + key, row_stride);
+      });
+    });
+  }
+
+  bool is_causal() const { return node_.attributes.size("causal") != 0; }
+  Val causal_offset() const { return b_.size(node_.attributes.size("causal_offset")); }
+
+  Val masked_score(Scope& lanes, const Val& product) const {
+    const auto number = [&](const char* attribute) {
+      return b_.number(node_.attributes.number(attribute), dtype_);
+    };
+    Val score = product * number("scale");
+    for (std::size_t input = 3; input < node_.inputs().size(); ++input) {
+      const Index at = broadcast_index({query_, key_}, {queries_, keys_}, matrix(input));
+      const Val mask = lanes(step_.read(*node_.input(input), index_of(input, at[0], at[1])));
+      score = mask.dtype == DType::Bool ? select(mask, score, number("fill")) : score + mask;
+    }
+    Mask counts = lanes.mask();
+    if (is_causal()) {
+      const Val reach = max(lanes.scalar(query_ - key_ + 1) + causal_offset(), 0);
+      counts = counts ? *counts & first_lanes(reach, lanes_) : first_lanes(reach, lanes_);
+    }
+    return counts ? select(*counts, score, score.like(-INFINITY)) : score;
+  }
+
+  /// Leaves the exponentials in the row, and the reciprocal of their sum among the factors.
+  void softmax(const Scope& scope, const Val& row, const Val& visible) const {
+    const Ptr weights = scores() + row * b_.size(row_stride_);
+    const Val zero = splat(b_.number(0, dtype_), lanes_);
+    const Val end = is_causal() ? min((visible + (lanes_ - 1)) & -lanes_, b_.size(keys_)) : visible;
+    const auto each_vector = [&](const std::function<void(const Ptr&)>& body) {
+      b_.for_range(b_.integer(0), end, lanes_, [&](const Val& key) { body(weights + key); });
+    };
+    // The maximum may miss a NaN, since the NaN reaches the sum either way.
+    const Var largest(zero - INFINITY);
+    scope.for_lanes(key_, b_.integer(0), end, lanes_, [&](Scope& lanes) {
+      const Ptr place = weights + lanes.scalar(key_);
+      const Val score = masked_score(lanes, load(place, lanes_));
+      store(place, score);
+      largest.set(select(largest < score, score, largest));
+    });
+    const Val shift =
+        fold_lanes(largest, [](const Val& x, const Val& y) { return select(x < y, y, x); });
+    const Var total(zero);
+    each_vector([&](const Ptr& place) {
+      const Val exponent = load(place, lanes_) - shift;
+      const Val weight = dtype_ == DType::F32 ? exp_of_non_positive(exponent)
+                                              : emit_function(MathFunction::Exp, exponent);
+      store(place, weight);
+      total.set(total + weight);
+    });
+    const Val sum = fold_lanes(ExprKind::Add, total);
+    store(factors() + row, select(equal(sum, 0), sum, 1 / sum));
+    if (node_.attributes.size("zero_nan_rows") == 0) return;
+    b_.if_else(is_nan(sum), [&] {
+      each_vector([&](const Ptr& place) { store(place, zero); });
+      store(factors() + row, sum.like(1));
+    });
+  }
+
+  void weigh_values(const Scope& scope, const std::vector<Val>& rows, const Val& visible) const {
+    const TileShape shape{static_cast<int>(rows.size()), value_vectors_, lanes_};
+    std::vector<Ptr> weights;
+    weights.reserve(rows.size());
+    for (const Val& row : rows) weights.push_back(scores() + row * b_.size(row_stride_));
+    b_.for_range(b_.integer(0), b_.size(features_), shape.width(), [&](const Val& feature) {
+      const Ptr values = start_of(2, scope) + feature;
+      std::vector<Mask> masks;
+      masks.reserve(shape.vectors);
+      for (int i = 0; i < shape.vectors; ++i)
+        masks.push_back(lanes_below(features_, feature + i * lanes_, shape.width()));
+      const RegisterTile tile(b_, shape, dtype_);
+      for_range_unrolled(visible, 2, [&](const Val& key) {
+        tile.accumulate([&](int row) { return load(weights[row] + key); },
+                        [&](int i) {
+                          return load(values + (key * b_.size(stride(2, 0)) + i * lanes_), lanes_,
+                                      masks[i]);
+                        });
+      });
+      tile.store_to(sums() + feature, b_.size(sums_stride_));
+    });
+  }
+
+  Step& step_;
+  KernelBuilder& b_;
+  const Node& node_;
+  DType dtype_;
+  int lanes_;
+  TileShape tile_;
+  Shape batch_;
+  // The sizes, and an axis over each.
+  Size queries_, depth_, keys_, features_;
+  Size head_, query_, key_, feature_, along_depth_;
+  Step::Store result_;
+  int value_vectors_ = 0;
+  Size row_stride_;
+  Size sums_stride_;
+};
+
+}  // namespace
+
+void emit_attention(Step& step) { AttentionKernel(step).emit(); }
+
+}  // namespace tenon

@@ -1,0 +1,91 @@
+"""The spellings of attention, and look-alikes that must stay as they are."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from helpers import check, model_from, random, step_kinds
+
+SCALES = {
+    "none": "s = MatMul(q, kt)",
+    "scores": "p = MatMul(q, kt)\n s = Div(p, three)",
+    "both": "a = Mul(three, q)\n b = Div(kt, three)\n s = MatMul(a, b)",
+}
+MASKS = {
+    "none": "m = Identity(s)",
+    "added": "m = Add(bias, s)",
+    "kept": "m = Where(keep, s, lowest)",
+    "filled and added": "f = Where(keep, never, s)\n m = Add(f, bias)",
+}
+SOFTMAXES = {
+    "plain": "w = Softmax(m)",
+    "guarded": "e = Softmax(m)\n bad = IsNaN(e)\n w = Where(bad, zero, e)",
+}
+CONSTANTS = {"three": 3, "zero": 0, "never": -np.inf, "lowest": np.finfo(np.float32).min}
+
+
+def attention(*lines, outputs="float[] y"):
+    text = f"""g (float[b,2,s,8] q, float[b,2,t,8] k, float[b,2,t,8] v,
+                  float[b,1,s,t] bias, bool[s,t] keep)
+        => ({outputs}) {{
+        kt = Transpose<perm=[0,1,3,2]>(k)
+        {chr(10).join(lines)}
+        y = MatMul(w, v)
+    }}"""
+    return model_from(text, **{name: np.float32(value) for name, value in CONSTANTS.items()})
+
+
+def inputs(s=7, t=7):
+    values = {name: random(2, 2, t, 8, seed=i) for i, name in enumerate("kv")}
+    values |= {"q": random(2, 2, s, 8), "bias": random(2, 1, s, t), "keep": random(s, t) > 0}
+    values["keep"][0] = False
+    values["keep"][-1] = True
+    values["bias"][1, 0, 0] = -np.inf
+    values["k"][1, 1, 0, 0] = np.nan
+    return values
+
+
+@pytest.mark.parametrize("parts", list(itertools.product(SCALES, MASKS, SOFTMAXES)), ids="-".join)
+def test_each_spelling_is_one_step(parts):
+    scale, mask, softmax = parts
+    model = check(
+        attention(SCALES[scale], MASKS[mask], SOFTMAXES[softmax]), inputs(), inputs(1, 19)
+    )
+    assert model.report()["fusions"]["attention"] == 1
+    assert step_kinds(model).count("attention") == 1 and "matmul" not in step_kinds(model)
+
+
+@pytest.mark.parametrize(
+    ("softmax", "outputs", "reason"),
+    [
+        ("w = Softmax<axis=2>(s)", "float[] y", "the softmax is not over the keys alone"),
+        ("w = Softmax(s)", "float[] y, float[] w", "an inner value is used elsewhere"),
+    ],
+)
+def test_look_alikes(softmax, outputs, reason):
+    report = check(attention(SCALES["none"], softmax, outputs=outputs), inputs()).report()
+    assert "attention" not in report["fusions"]
+    assert reason in [miss["reason"] for miss in report["near_misses"]]
+
+
+def test_grouped_heads_are_not_copied():
+    model = model_from(
+        """g (float[1,6,s,8] q, float[1,2,1,t,8] k, float[1,2,1,t,8] v, float[s,t] bias)
+            => (float[] y) {
+            wide_k = Expand(k, repeats)
+            wide_v = Expand(v, repeats)
+            all_k = Reshape(wide_k, heads)
+            all_v = Reshape(wide_v, heads)
+            kt = Transpose<perm=[0,1,3,2]>(all_k)
+            s = MatMul(q, kt)
+            m = Add(s, bias)
+            w = Softmax(m)
+            y = MatMul(w, all_v)
+        }""",
+        repeats=[1, 1, 3, 1, 1],
+        heads=[1, 6, -1, 8],
+    )
+    keys = {name: random(1, 2, 1, 21, 8, seed=i) for i, name in enumerate("kv")}
+    runs = [keys | {"q": random(1, 6, s, 8), "bias": random(s, 21)} for s in (1, 9)]
+    assert step_kinds(check(model, *runs)) == ["attention"]
