@@ -28,6 +28,19 @@ enum class DType : std::uint8_t {
   U32 = 12,
   U64 = 13,
   BF16 = 16,
+  // Each element of these narrow types takes the low bits of one byte.
+  F8E4M3FN = 17,
+  F8E4M3FNUZ = 18,
+  F8E5M2 = 19,
+  F8E5M2FNUZ = 20,
+  U4 = 21,
+  I4 = 22,
+  F4E2M1 = 23,
+  F8E8M0 = 24,
+  U2 = 25,
+  I2 = 26,
+  F6E2M3 = 27,
+  F6E3M2 = 28,
 };
 
 /// "f32", "i64", "bool" and so on.

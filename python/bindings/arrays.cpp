@@ -82,7 +82,8 @@ nb::object to_numpy(const Tensor& tensor) {
   nb::object array = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
                                             nullptr, dlpack_type(tensor.dtype()))
                          .cast();
-  return tensor.dtype() == DType::BF16 ? array.attr("view")(numpy_dtype(DType::BF16)) : array;
+  const bool is_foreign = tensor.dtype() == DType::BF16 || narrow_types.contains(tensor.dtype());
+  return is_foreign ? array.attr("view")(numpy_dtype(tensor.dtype())) : array;
 }
 
 nb::object numpy_dtype(DType dtype) { return helper("DTYPES")[nb::cast(name_of(dtype))]; }

@@ -124,6 +124,7 @@ Tensor read_npy(const std::string& path) {
 void write_npy(const std::string& path, const Tensor& tensor) {
   const auto* const type =
       std::ranges::find(type_codes, tensor.dtype(), [](const auto& entry) { return entry.second; });
+  if (type == type_codes.end()) fail("a .npy file cannot hold {}", name_of(tensor.dtype()));
   std::string dict =
       fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({})}}", type->first,
                   join(tensor.shape(), " ", [](int64_t size) { return fmt::format("{},", size); }));

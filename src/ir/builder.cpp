@@ -12,7 +12,7 @@ using Elements = std::vector<Size>;
 
 bool is_trackable(const Type& type) {
   const std::optional<Ints> shape = constants_in(type.shape);
-  return !is_float(type.dtype) && type.dtype != DType::U64 && shape &&
+  return (integers | boolean).contains(type.dtype) && type.dtype != DType::U64 && shape &&
          type.count().constant() <= max_tracked_elements;
 }
 

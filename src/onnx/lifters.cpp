@@ -46,6 +46,7 @@ const Lifters& all_lifters() {
     Lifters lifters;
     for (const auto add : {
              add_elementwise_lifters,
+             add_cast_lifters,
              add_shape_lifters,
              add_indexing_lifters,
              add_reduction_lifters,

@@ -37,6 +37,7 @@ const Lifters& all_lifters();
 Lifter find_lifter(const NodeProto& node, const Registry& ops);
 
 void add_elementwise_lifters(Lifters& lifters);
+void add_cast_lifters(Lifters& lifters);
 void add_shape_lifters(Lifters& lifters);
 void add_indexing_lifters(Lifters& lifters);
 void add_reduction_lifters(Lifters& lifters);

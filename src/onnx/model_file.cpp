@@ -14,8 +14,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
+int64_t stored_bytes(const TensorProto& proto, DType dtype) {
+  const int64_t bytes = byte_count(dtype, proto.dims);
+  return bits_of(dtype) < 8 ? checked_add(checked_mul(bytes, bits_of(dtype)), 7) / 8 : bytes;
+}
+
+/// Elements of under a byte are stored as one stream of bits, the lowest first.
+Tensor from_stored(const TensorProto& proto, DType dtype, const void* data,
+                   std::shared_ptr<const void> owner) {
+  const int bits = bits_of(dtype);
+  if (bits >= 8) return {dtype, proto.dims, data, std::move(owner)};
+  Tensor tensor(dtype, proto.dims);
+  const auto* stream = static_cast<const std::uint8_t*>(data);
+  for (int64_t i = 0; i < tensor.bytes(); ++i) {
+    const int window = stream[i * bits / 8] | stream[(i * bits + bits - 1) / 8] << 8;
+    tensor.data()[i] = static_cast<std::byte>((window >> (i * bits % 8)) & ((1 << bits) - 1));
+  }
+  return tensor;
+}
+
 void require_size(const TensorProto& proto, DType dtype, int64_t bytes) {
-  const int64_t needed = byte_count(dtype, proto.dims);
+  const int64_t needed = stored_bytes(proto, dtype);
   if (bytes != needed) {
     fail("{} needs {} bytes, but has {}", type_text(dtype, proto.dims), needed, bytes);
   }
@@ -66,15 +85,20 @@ Tensor ModelFile::decode(const TensorProto& proto) {
   if (proto.is_external) return external_tensor(proto, dtype);
   if (proto.raw_data) {
     require_size(proto, dtype, std::ssize(*proto.raw_data));
-    return {dtype, proto.dims, proto.raw_data->data(), mapping_};
+    return from_stored(proto, dtype, proto.raw_data->data(), mapping_);
   }
   if (dtype == DType::F32 || dtype == DType::F64) {
     require_size(proto, dtype, std::ssize(proto.float_bytes));
     return Tensor::copy_of({dtype, proto.dims, const_cast<char*>(proto.float_bytes.data())});
   }
-  // Each integer holds one element's bits, also for the 16-bit floats.
+  if (bits_of(dtype) <= 4) {
+    const std::vector<std::uint8_t> packed(proto.integers.begin(), proto.integers.end());
+    require_size(proto, dtype, std::ssize(packed));
+    return from_stored(proto, dtype, packed.data(), nullptr);
+  }
+  // Each integer holds one element's bits, also for floats.
   const int64_t width = bytes_of(dtype);
-  require_size(proto, dtype, std::ssize(proto.integers) * width);
+  require_size(proto, bits_of(dtype) < 8 ? DType::U8 : dtype, std::ssize(proto.integers) * width);
   Tensor tensor(dtype, proto.dims);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     std::memcpy(tensor.data() + i * width, &proto.integers[i], width);
@@ -89,13 +113,13 @@ Tensor ModelFile::external_tensor(const TensorProto& proto, DType dtype) {
   return in_context("external data " + quote(location), [&] {
     const std::shared_ptr<const Mapping>& file = external_file(location);
     const int64_t offset = external_number(proto, "offset").value_or(0);
-    const int64_t length = external_number(proto, "length").value_or(byte_count(dtype, proto.dims));
+    const int64_t length = external_number(proto, "length").value_or(stored_bytes(proto, dtype));
     require_size(proto, dtype, length);
     if (checked_add(offset, length) > std::ssize(file->bytes())) {
       fail("the file is truncated: it has {} bytes, and {} are needed", file->size(),
            offset + length);
     }
-    return Tensor(dtype, proto.dims, file->data() + offset, file);
+    return from_stored(proto, dtype, file->data() + offset, file);
   });
 }
 

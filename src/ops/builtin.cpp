@@ -9,6 +9,7 @@ const Registry& builtin_ops() {
              define_structure,
              define_control_flow,
              define_elementwise,
+             define_narrow_types,
              define_views,
              define_indexing,
              define_reductions,

@@ -11,6 +11,7 @@ const Registry& builtin_ops();
 void define_structure(Registry& ops);
 void define_control_flow(Registry& ops);
 void define_elementwise(Registry& ops);
+void define_narrow_types(Registry& ops);
 void define_views(Registry& ops);
 void define_indexing(Registry& ops);
 void define_reductions(Registry& ops);

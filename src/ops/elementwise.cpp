@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "ops/builtin.h"
+#include "support/error.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon {
@@ -73,7 +74,7 @@ void define_arithmetic(Registry& ops) {
   binary_op("Max", numeric, [](X a, X b) { return max(a, b); }).commutative();
   ops.op("Pow").input("X", numeric).input("Y", numeric).elementwise(power);
 
-  binary_op("Equal", any_type, [](X a, X b) { return equal(a, b); }).commutative();
+  binary_op("Equal", numeric | boolean, [](X a, X b) { return equal(a, b); }).commutative();
   binary_op("Less", numeric, [](X a, X b) { return less(a, b); });
   binary_op("LessOrEqual", numeric, [](X a, X b) { return less_equal(a, b); });
 
@@ -122,9 +123,13 @@ void define_unary(Registry& ops) {
   }
 
   ops.op("Cast")
-      .input("X", any_type)
+      .input("X", numeric | boolean)
       .attribute("to", AttributeKind::DType)
-      .elementwise([](const Element& e) { return cast(e[0], e.attributes().dtype("to")); });
+      .elementwise([](const Element& e) {
+        const DType to = e.attributes().dtype("to");
+        if (narrow_types.contains(to)) fail("cannot compute in {}", name_of(to));
+        return cast(e[0], to);
+      });
 }
 
 }  // namespace

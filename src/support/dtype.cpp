@@ -11,6 +11,7 @@ struct Facts {
   DType dtype;
   std::string_view name;
   int bytes;
+  int bits = 8 * bytes;
 };
 
 constexpr auto all_facts = std::to_array<Facts>({
@@ -27,6 +28,18 @@ constexpr auto all_facts = std::to_array<Facts>({
     {DType::U32, "u32", 4},
     {DType::U64, "u64", 8},
     {DType::Bool, "bool", 1},
+    {DType::F8E4M3FN, "f8e4m3fn", 1},
+    {DType::F8E4M3FNUZ, "f8e4m3fnuz", 1},
+    {DType::F8E5M2, "f8e5m2", 1},
+    {DType::F8E5M2FNUZ, "f8e5m2fnuz", 1},
+    {DType::U4, "u4", 1, 4},
+    {DType::I4, "i4", 1, 4},
+    {DType::F4E2M1, "f4e2m1", 1, 4},
+    {DType::F8E8M0, "f8e8m0", 1},
+    {DType::U2, "u2", 1, 2},
+    {DType::I2, "i2", 1, 2},
+    {DType::F6E2M3, "f6e2m3", 1, 6},
+    {DType::F6E3M2, "f6e3m2", 1, 6},
 });
 
 const Facts& facts_of(DType dtype) {
@@ -40,6 +53,7 @@ const Facts& facts_of(DType dtype) {
 
 std::string_view name_of(DType dtype) { return facts_of(dtype).name; }
 std::int64_t bytes_of(DType dtype) { return facts_of(dtype).bytes; }
+int bits_of(DType dtype) { return facts_of(dtype).bits; }
 
 std::optional<DType> dtype_named(std::string_view name) {
   for (const Facts& facts : all_facts) {

@@ -86,6 +86,7 @@ std::string type_text(DType dtype, std::span<const int64_t> shape) {
 }
 
 int64_t integer_at(DType dtype, const std::byte* data, int64_t index) {
+  if (narrow_types.contains(dtype)) return read<std::uint8_t>(data, index);
   switch (dtype) {
     case DType::Bool: return read<std::uint8_t>(data, index) != 0 ? 1 : 0;
     case DType::I8: return read<std::int8_t>(data, index);

@@ -18,7 +18,7 @@ int64_t byte_count(DType dtype, std::span<const int64_t> shape);
 /// "f32[2,3]".
 std::string type_text(DType dtype, std::span<const int64_t> shape);
 
-/// For integer and bool types.
+/// For integer and bool types. A narrow type is read and written as its bits, here and below.
 int64_t integer_at(DType dtype, const std::byte* data, int64_t index);
 inline int64_t integer_at(const Tensor& tensor, int64_t index) {
   return integer_at(tensor.dtype(), tensor.data(), index);

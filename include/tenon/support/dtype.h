@@ -36,7 +36,17 @@ inline constexpr DTypeSet integers = signed_integers | unsigned_integers;
 inline constexpr DTypeSet index_types{DType::I32, DType::I64};
 inline constexpr DTypeSet numeric = floats | integers;
 inline constexpr DTypeSet boolean{DType::Bool};
-inline constexpr DTypeSet any_type = numeric | boolean;
+inline constexpr DTypeSet float8_types{DType::F8E4M3FN, DType::F8E4M3FNUZ, DType::F8E5M2,
+                                       DType::F8E5M2FNUZ, DType::F8E8M0};
+inline constexpr DTypeSet narrow_floats =
+    float8_types | DTypeSet{DType::F4E2M1, DType::F6E2M3, DType::F6E3M2};
+inline constexpr DTypeSet narrow_integers{DType::I4, DType::U4, DType::I2, DType::U2};
+/// These have no arithmetic. They are moved as bytes, and converted by Encode and Decode.
+inline constexpr DTypeSet narrow_types = narrow_floats | narrow_integers;
+inline constexpr DTypeSet any_type = numeric | boolean | narrow_types;
+
+/// The bits that an element takes when packed.
+int bits_of(DType dtype);
 
 inline bool is_float(DType dtype) { return floats.contains(dtype); }
 

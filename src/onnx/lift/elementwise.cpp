@@ -127,15 +127,6 @@ void add_elementwise_lifters(Lifters& lifters) {
     const bool left = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
     return call(left ? "ShiftLeft" : "ShiftRight", node.inputs());
   });
-  // Both attributes concern only the 8-bit floats.
-  lifters.add("Cast", [](Call& node) {
-    node.ignore({"saturate", "round_mode"});
-    return cast(node.input(), node.dtype("to"));
-  });
-  lifters.add("CastLike", [](Call& node) {
-    node.ignore({"saturate", "round_mode"});
-    return cast(node.input(), node.input(1).dtype());
-  });
   lifters.add("Identity", [](Call& node) { return node.input(); });
   lifters.add("Clip", clip);
   lifters.add("IsInf", is_inf);
