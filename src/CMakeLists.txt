@@ -25,6 +25,7 @@ tenon_library(cli compiler)
 
 target_link_libraries(tenon_support PUBLIC fmt::fmt Threads::Threads)
 target_link_libraries(tenon_codegen PUBLIC llvm)
+target_link_libraries(tenon_runtime PUBLIC ${CMAKE_DL_LIBS})
 set_source_files_properties(codegen/linker.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti)
 
 set(schema ${CMAKE_CURRENT_SOURCE_DIR}/format/plan.fbs)
@@ -36,6 +37,26 @@ add_custom_command(
 target_sources(tenon_format PRIVATE ${generated}/format/plan_generated.h)
 target_include_directories(tenon_format SYSTEM PUBLIC ${generated})
 
+# A plugin shares C++ objects with Tenon, so both must come from the same public headers.
+file(GLOB_RECURSE public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${public_headers})
+foreach(header ${public_headers})
+  file(READ ${header} text)
+  string(SHA1 digest "${digest}${text}")
+endforeach()
+string(SUBSTRING ${digest} 0 8 digest)
+set_source_files_properties(support/plugin_interface.cpp PROPERTIES COMPILE_DEFINITIONS
+                            TENON_PLUGIN_INTERFACE="${PROJECT_VERSION}+${digest}")
+
+# A plugin carries its own copy of the code behind those headers, which keeps no global state. So it
+# needs no symbol from the program that loads it, be that Python, the command or a bare runtime.
+add_library(tenon_plugin STATIC $<TARGET_OBJECTS:tenon_support> $<TARGET_OBJECTS:tenon_ir>
+                                $<TARGET_OBJECTS:tenon_ops> $<TARGET_OBJECTS:tenon_rewrite>)
+target_include_directories(tenon_plugin INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tenon_plugin PRIVATE fmt::fmt Threads::Threads)
+target_link_options(tenon_plugin INTERFACE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+
+add_library(Tenon::plugin ALIAS tenon_plugin)
 add_library(Tenon::runtime ALIAS tenon_runtime)
 add_library(Tenon::compiler ALIAS tenon_compiler)
 

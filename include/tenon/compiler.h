@@ -27,8 +27,16 @@ struct Options {
   std::map<std::string, Tensor> constants;
   /// The values to return, inner ones too. Empty for the model's own outputs.
   std::vector<std::string> outputs;
+  /// From an output to an axis of which only the last position is computed. It stays, at size 1.
+  std::map<std::string, std::int64_t> last;
   /// "native", "x86-64-v3", "x86-64-v4" or "aarch64".
   std::string target = "native";
+  /// "model": each value has the type that the model gives it.
+  std::string precision = "model";
+  /// Operator types or node names whose operands and results are rounded even in a fused kernel.
+  std::vector<std::string> keep_dtype;
+  /// Allows dropping the rounding of the model's own casts between float types.
+  bool relax_casts = false;
   /// Inputs that the model may overwrite.
   std::vector<std::string> donate;
   /// From an output to the input in whose buffer it is left.
@@ -39,6 +47,8 @@ struct Options {
   int opt_level = 1;
   /// Stages and rules to switch off, by name.
   std::vector<std::string> disable;
+  /// The paths of shared libraries that add operators and rules. See tenon/plugin.h.
+  std::vector<std::string> plugins;
   std::function<void(const StageEvent&)> on_stage;
 };
 

@@ -76,12 +76,17 @@ void bind_options(nb::module_& module) {
       .def_rw("dims", &Options::dims)
       .def_rw("shapes", &Options::shapes)
       .def_rw("outputs", &Options::outputs)
+      .def_rw("last", &Options::last)
       .def_rw("target", &Options::target)
+      .def_rw("precision", &Options::precision)
+      .def_rw("keep_dtype", &Options::keep_dtype)
+      .def_rw("relax_casts", &Options::relax_casts)
       .def_rw("donate", &Options::donate)
       .def_rw("alias", &Options::alias)
       .def_rw("state", &Options::state)
       .def_rw("opt_level", &Options::opt_level)
       .def_rw("disable", &Options::disable)
+      .def_rw("plugins", &Options::plugins)
       .def_prop_rw(
           "constants", [](const Options&) { return nb::none(); },
           [](Options& options, const nb::dict& arrays) {

@@ -19,6 +19,8 @@ def _make_options(given: dict[str, Any]) -> _core.Options:
         if name not in known:
             raise Error(f"unknown option {name}; the options are: {', '.join(known)}")
         try:
+            if name == "plugins" and isinstance(value, list | tuple):
+                value = [os.fsdecode(path) for path in value]
             if value is not None:
                 setattr(options, name, value)
         except TypeError:

@@ -5,12 +5,11 @@
 
 #include "cli/npy.h"
 #include "compiler/compile.h"
+#include "compiler/definitions.h"
 #include "compiler/pipeline.h"
 #include "format/file.h"
 #include "ir/scanner.h"
 #include "ir/text_form.h"
-#include "ops/builtin.h"
-#include "rewrite/builtin.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -55,12 +54,12 @@ std::string file_name_for(std::string_view name) {
   return escaped + ".npy";
 }
 
-Graph read_graph(const std::string& path, const Options& options) {
+Graph read_graph(const std::string& path, const Registry& ops, const Options& options) {
   const Mapping file = Mapping::of_file(path);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  if (Scanner(text).accept("graph")) return parse(text, builtin_ops());
+  if (Scanner(text).accept("graph")) return parse(text, ops);
   onnx::ModelFile model = onnx::ModelFile::open(path);
-  return import_with(model, builtin_ops(), options, true).graph;
+  return import_with(model, ops, options, true).graph;
 }
 
 }  // namespace
@@ -110,8 +109,9 @@ void opt_command(const Arguments& arguments) {
   constexpr int64_t max_shown_elements = 64;
   const Options options = options_from(arguments);
   in_context(arguments.model, [&] {
-    Compilation compilation(read_graph(arguments.model, options));
-    Pipeline(options, CpuTarget::named(options.target), builtin_ops(), builtin_rules())
+    const Definitions definitions = definitions_with(options.plugins);
+    Compilation compilation(read_graph(arguments.model, definitions.ops, options));
+    Pipeline(options, CpuTarget::named(options.target), definitions.ops, definitions.rules)
         .run(compilation, arguments.passes);
     fmt::print("{}", print(compilation.graph,
                            arguments.elides_constants ? max_shown_elements : INT64_MAX));

@@ -21,6 +21,13 @@ std::int64_t parse_size(std::string_view text) {
   return size;
 }
 
+std::int64_t parse_axis(std::string_view text) {
+  std::int64_t axis = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), axis);
+  if (end != text.end() || error != std::errc()) throw UsageError(quote(text) + " is not an axis");
+  return axis;
+}
+
 std::vector<std::int64_t> parse_shape(const std::string& text) {
   std::vector<std::int64_t> shape;
   if (text.empty()) return shape;
@@ -65,6 +72,13 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
   std::vector<CLI::Option*> compile_only{
       add_pairs(app, "--const", "INPUT=FILE.npy", "Fix an input's value", arguments.constant_files),
       add_list(app, "--output", "Return this value, which may be an inner one", options.outputs),
+      add_pairs(app, "--last", "OUTPUT=AXIS", "Compute only the last position on this axis",
+                options.last, parse_axis),
+      app.add_option("--precision", options.precision, "model: the model's own types"),
+      add_list(app, "--keep-dtype", "Round this operator type or node even when it is fused",
+               options.keep_dtype),
+      app.add_flag("--relax-casts", options.relax_casts,
+                   "Allow dropping the rounding of the model's float casts"),
       app.add_option("--target", options.target, "native, x86-64-v3, x86-64-v4 or aarch64"),
       add_list(app, "--donate", "The model may overwrite this input", options.donate),
       add_pairs(app, "--alias", "OUTPUT=INPUT", "Leave an output in an input's buffer",
@@ -101,6 +115,9 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   const auto command = [&](auto... description) -> CLI::App& {
     CLI::App& sub = bare_command(description...);
     sub.add_option("MODEL", arguments.model, "The model's file")->required();
+    add_list(sub, "--plugin", "Load operators and rules from this shared library",
+             arguments.options.plugins)
+        ->type_name("FILE.so");
     add_compile_options(sub, arguments);
     return sub;
   };

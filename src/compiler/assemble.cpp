@@ -7,7 +7,7 @@
 
 namespace tenon {
 
-Model assemble(std::vector<Variant> variants, const Pipeline& pipeline, int threads,
+Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
                const std::string& limitation) {
   const CpuTarget& target = pipeline.target();
   const auto program = std::make_shared<plan::ProgramT>();
@@ -40,8 +40,10 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline, int thre
 
   variants.clear();  // so that the pool holds the last reference to each weight
   const TargetSections sections{program, code.bytes};
+  const Options& options = pipeline.options();
   return Model(std::make_shared<const LoadedModel>(write_file(std::move(weights), {&sections, 1}),
-                                                   Checksums::Trust, threads));
+                                                   Checksums::Trust, options.threads,
+                                                   options.plugins));
 }
 
 Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {
@@ -49,22 +51,24 @@ Model compile_graph(Graph graph, const Options& options, const CpuTarget& target
   std::vector<Variant> variants;
   variants.push_back({Compilation(std::move(graph)), {}});
   pipeline.run(variants[0].compilation);
-  return assemble(std::move(variants), pipeline, options.threads);
+  return assemble(std::move(variants), pipeline);
 }
 
-std::vector<Tensor> evaluate(Graph graph, const std::vector<Tensor>& inputs) {
-  Views views;
-  for (std::size_t i = 0; i < inputs.size(); ++i) views[graph.inputs[i].name] = inputs[i].view();
+Evaluator evaluator_for(const Options& options) {
   // Each node rounds its own result, as it would if it were not folded and not fused.
-  Options options;
-  options.disable = {"fold_constants", "fold_weights", "fuse_patterns",
-                     "fuse_epilogues", "fuse_loops",   "layout"};
-  std::vector<Tensor> results;
-  for (Output& output :
-       compile_graph(std::move(graph), options, CpuTarget::named("native")).run(views)) {
-    results.push_back(std::move(output.tensor));
-  }
-  return results;
+  const Options plain{.disable = {"fold_constants", "fold_weights", "fuse_patterns",
+                                  "fuse_epilogues", "fuse_loops", "layout", "choose_algorithms"},
+                      .plugins = options.plugins};
+  return [plain](Graph graph, const std::vector<Tensor>& inputs) {
+    Views views;
+    for (std::size_t i = 0; i < inputs.size(); ++i) views[graph.inputs[i].name] = inputs[i].view();
+    std::vector<Tensor> results;
+    for (Output& output :
+         compile_graph(std::move(graph), plain, CpuTarget::named("native")).run(views)) {
+      results.push_back(std::move(output.tensor));
+    }
+    return results;
+  };
 }
 
 }  // namespace tenon

@@ -11,7 +11,7 @@ struct Variant {
 };
 
 /// A run takes the first of `variants` that fits it. `limitation` ends the message if none does.
-Model assemble(std::vector<Variant> variants, const Pipeline& pipeline, int threads,
+Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
                const std::string& limitation = {});
 
 /// All the way, for a graph that is already in Tenon's own form.

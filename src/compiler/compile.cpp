@@ -4,18 +4,19 @@
 #include "compiler/compile.h"
 
 #include "compiler/assemble.h"
+#include "compiler/definitions.h"
 #include "compiler/interface.h"
-#include "ops/builtin.h"
-#include "passes/passes.h"
-#include "rewrite/builtin.h"
+#include "compiler/keep_dtypes.h"
+#include "compiler/last_positions.h"
 #include "support/error.h"
 
 namespace tenon {
 namespace {
 
 Model compile_file(onnx::ModelFile file, const Options& options) {
-  const Registry& ops = builtin_ops();
-  const Pipeline pipeline(options, CpuTarget::named(options.target), ops, builtin_rules());
+  const Definitions definitions = definitions_with(options.plugins);
+  const Registry& ops = definitions.ops;
+  const Pipeline pipeline(options, CpuTarget::named(options.target), ops, definitions.rules);
   std::vector<Variant> variants;
   std::string limitation;
   for (const bool expected_case : {true, false}) {
@@ -37,7 +38,7 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
     pipeline.run(variants.back().compilation);
     if (!imported.is_specialised) break;
   }
-  return assemble(std::move(variants), pipeline, options.threads, limitation);
+  return assemble(std::move(variants), pipeline, limitation);
 }
 
 }  // namespace
@@ -53,8 +54,10 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
        .outputs = interface.output_names(),
        .required_inputs = interface.written_inputs(),
        .expected_case = expected_case,
-       .evaluate = [&](Value* value) { return try_evaluate(value, ops, evaluate); }});
+       .evaluate = [&](Value* value) { return try_evaluate(value, ops, evaluator_for(options)); }});
   interface.apply(imported.graph);
+  keep_last_positions(imported.graph, options.last);
+  keep_dtypes(imported.graph, options.keep_dtype);
   return imported;
 }
 

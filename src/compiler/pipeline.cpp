@@ -5,7 +5,7 @@
 
 #include "ir/text_form.h"
 #include "ir/verifier.h"
-#include "passes/passes.h"
+#include "passes/plan_casts.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -46,16 +46,21 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"dead_code", Always, [](P, C c) { remove_dead_code(c.graph); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fold_constants", Optional,
-       [](P, C c) { fold_constants(c.graph, evaluate, LargeViews::Keep); }},
+       [](P p, C c) { fold_constants(c.graph, evaluator_for(p.options_), LargeViews::Keep); }},
       {"simplify", Optional, [](P p, C c) { rules(p, c, Phase::Simplify); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fuse_patterns", Optional, [](P p, C c) { rules(p, c, Phase::Fuse); }},
       {"decompose", Always, [](P, C c) { decompose(c.graph); }},
+      {"plan_casts", Optional,
+       [](P p, C c) {
+         plan_casts(c.graph, p.target_, p.options_.relax_casts ? Roundings::Drop : Roundings::Keep);
+       }},
       {"layout", Optional, [](P p, C c) { rules(p, c, Phase::Layout); }},
+      {"choose_algorithms", Optional, [](P p, C c) { rules(p, c, Phase::Tune); }},
       {"pack", Always, [](P p, C c) { rules(p, c, Phase::Pack); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fold_weights", Optional,
-       [](P, C c) { fold_constants(c.graph, evaluate, LargeViews::Fold); }},
+       [](P p, C c) { fold_constants(c.graph, evaluator_for(p.options_), LargeViews::Fold); }},
       {"fuse_epilogues", Optional, [](P, C c) { fuse_epilogues(c.graph); }},
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
       {"insert_copies", Always, [](P, C c) { insert_copies(c.graph); }},
@@ -81,6 +86,9 @@ Pipeline::Pipeline(const Options& options, CpuTarget target, const Registry& ops
       target_(std::move(target)),
       rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}) {
   if (options.opt_level < 0) fail("opt_level must not be negative");
+  if (options.precision != "model") {
+    fail("precision {} is not supported; it can be: model", quote(options.precision));
+  }
   std::set<std::string> optional;
   for (const Stage& stage : stages()) {
     if (stage.need != Need::Always) optional.emplace(stage.name);

@@ -3,6 +3,7 @@
 
 #include "codegen/cpu_target.h"
 #include "memory/plan.h"
+#include "passes/passes.h"
 #include "rewrite/rewriter.h"
 #include "tenon/compiler.h"
 
@@ -22,6 +23,7 @@ class Pipeline {
   /// Refuses a name in `options.disable` that is not an optional stage or rule.
   Pipeline(const Options& options, CpuTarget target, const Registry& ops, const RuleSet& rules);
 
+  const Options& options() const { return options_; }
   const CpuTarget& target() const { return target_; }
   bool is_enabled(std::string_view stage) const;
 
@@ -44,6 +46,7 @@ class Pipeline {
 };
 
 /// Compiles a graph for this machine, with only the stages that it cannot do without, and runs it.
-std::vector<Tensor> evaluate(Graph graph, const std::vector<Tensor>& inputs);
+/// Of `options`, only the plugins count.
+Evaluator evaluator_for(const Options& options);
 
 }  // namespace tenon

@@ -16,14 +16,14 @@ void check_inputs(const Node& node) {
   for (std::size_t i = 0; i < count; ++i) {
     const InputSpec& spec = op.input(i);
     const DType dtype = node.input(i)->dtype();
-    if (!spec.allowed.contains(dtype)) {
-      fail("input {} of {} has type {}; allowed: {}", spec.name, op.name, name_of(dtype),
-           spec.allowed.str());
-    }
     if (spec.same_as && node.input(*spec.same_as)->dtype() != dtype) {
       fail("input {} of {} has type {}; allowed: {}, the type of {}", spec.name, op.name,
            name_of(dtype), name_of(node.input(*spec.same_as)->dtype()),
            op.input(*spec.same_as).name);
+    }
+    if (!spec.allowed.contains(dtype)) {
+      fail("input {} of {} has type {}; allowed: {}", spec.name, op.name, name_of(dtype),
+           spec.allowed.str());
     }
   }
 }

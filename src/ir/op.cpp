@@ -207,11 +207,10 @@ Definition& Definition::family(std::string name, std::function<Size(const Node&)
   return form(Form::Family);
 }
 
-Definition Registry::op(const std::string& name) {
-  const auto [entry, is_new] = ops_.try_emplace(name);
-  if (!is_new) fail("operator {} is defined twice", name);
-  entry->second.name = name;
-  return Definition(entry->second);
+Op& Registry::add(Op op) {
+  const auto [entry, is_new] = ops_.try_emplace(op.name);
+  if (!is_new) fail("operator {} is defined twice", op.name);
+  return entry->second = std::move(op);
 }
 
 const Op* Registry::find(std::string_view name) const {

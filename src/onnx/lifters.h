@@ -42,6 +42,7 @@ void add_shape_lifters(Lifters& lifters);
 void add_indexing_lifters(Lifters& lifters);
 void add_reduction_lifters(Lifters& lifters);
 void add_normalisation_lifters(Lifters& lifters);
+void add_gradient_lifters(Lifters& lifters);
 void add_matmul_lifters(Lifters& lifters);
 void add_window_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);

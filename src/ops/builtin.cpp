@@ -16,6 +16,8 @@ const Registry& builtin_ops() {
              define_products,
              define_windows,
              define_attention,
+             define_rounding,
+             define_gradients,
          }) {
       define(ops);
     }

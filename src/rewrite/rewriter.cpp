@@ -117,6 +117,9 @@ Rewriter::Rewriter(const RuleSet& rules, const Registry& ops, const Target& targ
     for (const auto& [name, op] : ops.all()) {
       if (can_be_root(built.rule.pattern, op)) by_root_[definition.phase][&op].push_back(&built);
     }
+    if (!definition.counted_op.empty()) {
+      counted_[definition.phase][definition.name] = &ops.at(definition.counted_op);
+    }
   }
 }
 
@@ -124,6 +127,13 @@ void Rewriter::run(Graph& graph, Phase phase, RewriteLog& log) const {
   const auto rules = by_root_.find(phase);
   if (rules == by_root_.end()) return;
   while (Sweep(graph, target_, rules->second, log).run()) {
+  }
+  if (!counted_.contains(phase)) return;
+  std::unordered_map<const Op*, int> counts;
+  for (const Node* node : all_nodes(graph.body())) ++counts[&node->op()];
+  for (const auto& [name, op] : counted_.at(phase)) {
+    log.fired.erase(name);
+    if (counts.contains(op)) log.fired[name] = counts[op];
   }
 }
 

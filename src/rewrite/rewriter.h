@@ -38,6 +38,8 @@ class Rewriter {
   const Target& target_;
   std::list<Built> rules_;
   std::map<Phase, std::unordered_map<const Op*, std::vector<const Built*>>> by_root_;
+  /// From the name of a rule to its `counted_op`.
+  std::map<Phase, std::map<std::string, const Op*>> counted_;
 };
 
 }  // namespace tenon

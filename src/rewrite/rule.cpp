@@ -47,6 +47,11 @@ RuleDefinition& RuleDefinition::only_for(std::string target_kind) {
   return *this;
 }
 
+RuleDefinition& RuleDefinition::counted_as(std::string op) {
+  counted_op = std::move(op);
+  return *this;
+}
+
 RuleDefinition& RuleSet::add(Phase phase, std::string name, std::function<Rule()> build) {
   rules_.push_back({std::move(name), phase, std::move(build), [](const Target&) { return true; }});
   return rules_.back();

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/executor.h"
-#include "runtime/host/builtin.h"
+#include "runtime/plugins.h"
 #include "support/error.h"
 #include "support/host.h"
 #include "support/text.h"
@@ -37,7 +37,8 @@ TensorInfo info_of(const Port& port) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads)
+LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads,
+                         const std::vector<std::string>& plugins)
     : file(std::move(mapped)),
       threads(
           std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_threads)) {
@@ -53,12 +54,7 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
     code.make_executable();
   }
 
-  for (const std::string& name : program->host_kernels) {
-    const auto kernel = builtin_host_kernels().find(name);
-    if (kernel == builtin_host_kernels().end())
-      fail("the model needs the host kernel {}", quote(name));
-    host_kernels.push_back(kernel->second);
-  }
+  host_kernels = find_host_kernels(program->host_kernels, plugins);
 
   for (const auto& input : program->inputs) {
     if (input->is_state) {

@@ -12,7 +12,8 @@
 namespace tenon {
 
 struct LoadedModel {
-  LoadedModel(Mapping file, Checksums checksums, int threads);
+  LoadedModel(Mapping file, Checksums checksums, int threads,
+              const std::vector<std::string>& plugins = {});
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();

@@ -239,7 +239,9 @@ class Definition {
 
 class Registry {
  public:
-  Definition op(const std::string& name);
+  Definition op(const std::string& name) { return Definition(add({.name = name})); }
+  /// Refuses a name that is taken.
+  Op& add(Op op);
   const Op* find(std::string_view name) const;
   const Op& at(std::string_view name) const;
   const std::map<std::string, Op, std::less<>>& all() const { return ops_; }

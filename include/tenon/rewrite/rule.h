@@ -60,7 +60,7 @@ struct Rule {
 };
 
 /// When a rule runs. Each is a stage of the pipeline.
-enum class Phase : std::uint8_t { Simplify, Fuse, Layout, Pack };
+enum class Phase : std::uint8_t { Simplify, Fuse, Layout, Tune, Pack };
 
 struct RuleDefinition {
   /// For `disable` and the report. The rules for several spellings of one thing share a name.
@@ -69,8 +69,12 @@ struct RuleDefinition {
   std::function<Rule()> build;
   /// Asked once in a compile, before the pattern is built.
   std::function<bool(const Target&)> serves;
+  /// If set, the report gives the nodes of this operator that the phase leaves, in place of the
+  /// firings. So a model counts the same whether it has the operator or spells it out.
+  std::string counted_op;
 
   RuleDefinition& only_for(std::string target_kind);
+  RuleDefinition& counted_as(std::string op);
 };
 
 class RuleSet {

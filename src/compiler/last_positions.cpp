@@ -1,0 +1,37 @@
+#include "compiler/last_positions.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/text.h"
+#include "tenon/ops/term.h"
+
+namespace tenon {
+namespace {
+
+void keep_last_position(Graph& graph, const std::string& name, int64_t axis) {
+  const auto output = std::ranges::find(graph.outputs, name, &GraphOutput::name);
+  if (output == graph.outputs.end()) {
+    fail("the model has no such output; it has {}",
+         join(graph.outputs, ", ", [](const GraphOutput& other) { return quote(other.name); }));
+  }
+  if (output->kind != GraphOutput::Kind::Returned) fail("an alias or state must stay whole");
+  const std::size_t position = output - graph.outputs.begin();
+  Builder builder(graph);
+  const Term whole(builder, graph.body().results()[position]);
+  const Size& length = whole.size(axis);
+  builder.require({at_most(1, length), Message("output {} is {}, which has no last position",
+                                               quote(name), whole.type())});
+  graph.body().yield().set_input(position, slice(whole, axis, length - 1, 1));
+}
+
+}  // namespace
+
+void keep_last_positions(Graph& graph, const std::map<std::string, int64_t>& axes) {
+  for (const auto& entry : axes) {
+    in_context("last: " + quote(entry.first),
+               [&] { keep_last_position(graph, entry.first, entry.second); });
+  }
+}
+
+}  // namespace tenon
