@@ -117,6 +117,8 @@ void define_reductions(Registry& ops) {
         .decompose(widened(formula));
   };
   normalisation("LayerNormalization", layer_norm);
+  // Of an input whose channels are split as [N, groups, C / groups, ...].
+  normalisation("GroupNormalization", layer_norm);
   normalisation("RMSNormalization", rms_norm);
 }
 

@@ -7,6 +7,9 @@ RuleSet builtin_rules() {
   for (const auto add : {
            add_view_rules,
            add_arithmetic_rules,
+           add_activation_rules,
+           add_normalisation_rules,
+           add_rotary_embedding_rules,
            add_attention_rules,
            add_layout_rules,
            add_batch_norm_rules,

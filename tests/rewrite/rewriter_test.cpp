@@ -1,0 +1,75 @@
+#include "rewrite/rewriter.h"
+
+#include "harness.h"
+#include "ops/builtin.h"
+
+namespace tenon::testing {
+namespace {
+
+class OtherTarget final : public Target {
+ public:
+  explicit OtherTarget(std::string kind) : kind_(std::move(kind)) {}
+  std::string kind() const override { return kind_; }
+  int64_t panel_width(DType /*dtype*/, const Size& /*columns*/) const override { return 1; }
+  bool has_cast(DType /*from*/, DType /*to*/) const override { return true; }
+
+ private:
+  std::string kind_;
+};
+
+struct Counts {
+  int asked = 0;
+  int built = 0;
+  int tried = 0;
+  std::string operators;
+};
+
+/// Runs, twice, a rule for "cpu" that drops the second of two Relus.
+Counts count_on(const std::string& kind) {
+  Counts counts;
+  RuleSet rules;
+  RuleDefinition& definition = rules.add(Phase::Fuse, "double_relu", [&] {
+    ++counts.built;
+    const Pattern inner = any([&](const Value& value) {
+      ++counts.tried;
+      return value.producer() != nullptr && value.producer()->is("Relu");
+    });
+    return Rule(op("Relu", {inner})).replace([=](const Match& m) { return m[inner]; });
+  });
+  definition.serves = [&, serves = definition.only_for("cpu").serves](const Target& target) {
+    ++counts.asked;
+    return serves(target);
+  };
+
+  Graph graph = graph_from(
+      "input %x: f32[4] %a = Exp(%x) %b = Relu(%a) %c = Relu(%b) %d = Neg(%c) output %d");
+  const OtherTarget target(kind);
+  const Rewriter rewriter(rules, builtin_ops(), target);
+  RewriteLog log;
+  rewriter.run(graph, Phase::Fuse, log);
+  rewriter.run(graph, Phase::Fuse, log);
+  counts.operators = operators_in(graph);
+  return counts;
+}
+
+TEST(Rewriter, ARuleIsBuiltOnceAndTriedOnlyAtItsRootOperator) {
+  const Counts counts = count_on("cpu");
+  EXPECT_EQ(counts.asked, 1);
+  EXPECT_EQ(counts.built, 1);
+  // Both Relus in the first sweep, and the one that is left in each of two more.
+  EXPECT_EQ(counts.tried, 4);
+  EXPECT_EQ(counts.operators, "Exp Relu Neg");
+}
+
+TEST(Rewriter, OnATargetThatARuleDoesNotServeItBuildsAndMatchesNothing) {
+  for (const char* kind : {"gpu", ""}) {
+    const Counts counts = count_on(kind);
+    EXPECT_EQ(counts.asked, 1);
+    EXPECT_EQ(counts.built, 0);
+    EXPECT_EQ(counts.tried, 0);
+    EXPECT_EQ(counts.operators, "Exp Relu Relu Neg");
+  }
+}
+
+}  // namespace
+}  // namespace tenon::testing
