@@ -47,6 +47,11 @@ const Lifters& all_lifters() {
     for (const auto add : {
              add_elementwise_lifters,
              add_cast_lifters,
+             add_language_lifters,
+             add_quantised_lifters,
+             add_packed_lifters,
+             add_microsoft_lifters,
+             add_microsoft_attention_lifters,
              add_shape_lifters,
              add_indexing_lifters,
              add_reduction_lifters,

@@ -38,6 +38,11 @@ Lifter find_lifter(const NodeProto& node, const Registry& ops);
 
 void add_elementwise_lifters(Lifters& lifters);
 void add_cast_lifters(Lifters& lifters);
+void add_language_lifters(Lifters& lifters);
+void add_quantised_lifters(Lifters& lifters);
+void add_packed_lifters(Lifters& lifters);
+void add_microsoft_lifters(Lifters& lifters);
+void add_microsoft_attention_lifters(Lifters& lifters);
 void add_shape_lifters(Lifters& lifters);
 void add_indexing_lifters(Lifters& lifters);
 void add_reduction_lifters(Lifters& lifters);

@@ -138,13 +138,13 @@ void define_narrow_types(Registry& ops) {
         return bitcast(cast(encoded_bits(e, to), U8), to);
       });
 
-  // A kernel holds 16-bit floats as f32 and bools as one bit, so neither has bits to reinterpret.
+  // A kernel holds a bool as one bit, so it has no byte to reinterpret.
   ops.op("BitCast")
-      .input("X", integers | narrow_types | DTypeSet{F32, F64})
+      .input("X", numeric | narrow_types)
       .attribute("to", AttributeKind::DType)
       .elementwise([](const Element& e) {
         const DType to = e.attributes().dtype("to");
-        if ((half_floats | boolean).contains(to)) fail("cannot reinterpret as {}", name_of(to));
+        if (to == Bool) fail("cannot reinterpret as {}", name_of(to));
         return bitcast(e[0], to);
       });
 }

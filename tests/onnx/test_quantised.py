@@ -1,0 +1,82 @@
+"""Quantised operators beyond ONNX's own node tests, and the size of their weights."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
+
+import tenon
+from helpers import check, model_from, onnx_runtime, random
+
+
+def integers(dtype, *shape):
+    info = ml_dtypes.iinfo(dtype)
+    values = np.random.default_rng(shape).integers(info.min, info.max + 1, shape)
+    return values.astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bits"),
+    [(np.int8, 8), (ml_dtypes.int4, 4), (ml_dtypes.uint4, 4), (ml_dtypes.int2, 2)],
+)
+def test_dequantised_weights_stay_small(dtype, bits):
+    model = model_from(
+        """g (float[n, 256] x) => (y) {
+          wide = DequantizeLinear<axis = 0, block_size = 128>(w, scale, zero)
+          y = MatMul(x, wide)
+        }""",
+        opset=25,
+        w=integers(dtype, 256, 512),
+        scale=random(2, 512),
+        zero=integers(dtype, 2, 512),
+    )
+    compiled = check(model, {"x": random(3, 256)})
+    assert compiled.report()["memory"]["weight_bytes"] <= 256 * 512 * bits / 8 + 10_000
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [((2, 5, 300), (300, 70)), ((300,), (300, 70)), ((2, 5, 300), (2, 300, 70))]
+)
+def test_integer_product_with_zero_points(a, b):
+    dims = ",".join(map(str, a))
+    weights = integers(np.int8, *b)
+    model = model_from(
+        f"g (uint8[{dims}] a, uint8 a_zero) => (y) {{ y = MatMulInteger(a, b, a_zero, b_zero) }}",
+        b=weights,
+        b_zero=integers(np.int8, 70),
+    )
+    compiled = check(model, {"a": integers(np.uint8, *a), "a_zero": np.array(131, np.uint8)})
+    assert compiled.report()["memory"]["weight_bytes"] < 1.5 * weights.size
+
+
+def test_integer_convolution_pads_with_the_zero_point():
+    model = model_from(
+        """g (uint8[1, 6, h, 9] x) => (y) {
+          y = ConvInteger<pads = [1, 2, 0, 1], strides = [2, 1], group = 2>(x, w, x_zero, w_zero)
+        }""",
+        w=integers(np.uint8, 8, 3, 3, 3),
+        x_zero=np.uint8(77),
+        w_zero=np.uint8(120),
+    )
+    check(model, {"x": integers(np.uint8, 1, 6, 7, 9)}, oracle=onnx_runtime)
+
+
+def packed_model(name, shape):
+    return model_from(
+        f'g (uint8[n] x) => (y) {{ y = DequantizePacked<format = "{name}", shape = {shape}>(x) }}',
+        opset=29,
+    )
+
+
+FORMATS = "q4_0 q4_1 q5_0 q5_1 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl mxfp4"
+
+
+@pytest.mark.parametrize("name", FORMATS.split())
+def test_gguf_blocks(name):
+    values, size = GGUF_BLOCK_SIZES[GGUF_FORMATS[f"gguf:{name}"]]
+    check(packed_model(f"gguf:{name}", [3, 2 * values]), {"x": integers(np.uint8, 6 * size)})
+
+
+def test_other_gguf_blocks_are_refused():
+    with pytest.raises(tenon.Error, match=r"iq1_s.* is not supported"):
+        tenon.compile(packed_model("gguf:iq1_s", [256]))
