@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 EXPORTERS = ("dynamo", "torchscript")
+# For the transformers only: TorchScript at an opset that has no LayerNormalization or Gelu.
+SPELLED_OUT = "opset14"
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,10 @@ class Entry:
     source: str
     tokens: int = 0
     symbolic: bool = False
+
+    @property
+    def exports(self) -> tuple[str, ...]:
+        return EXPORTERS if self.family == "torchvision" else (*EXPORTERS, SPELLED_OUT)
 
 
 MODELS = {

@@ -1,4 +1,4 @@
-"""Exports the benchmark models with both of PyTorch's ONNX exporters.
+"""Exports the benchmark models with both of PyTorch's ONNX exporters, and at opset 14.
 
 Beside each export goes a sample: seeded inputs and PyTorch's own outputs for them, against which
 the export is checked before anything is timed. No other benchmark script needs PyTorch.
@@ -13,7 +13,7 @@ import torch
 import torchvision
 import transformers
 
-from catalog import EXPORTERS, MODELS, Entry, model_path, sample_path
+from catalog import MODELS, SPELLED_OUT, Entry, model_path, sample_path
 
 
 class FirstOutput(torch.nn.Module):
@@ -64,6 +64,8 @@ def export(entry: Entry, exporter: str) -> None:
     model.eval()
     example = tuple(inputs.values())
     options: dict[str, Any] = {"dynamo": exporter == "dynamo"}
+    if exporter == SPELLED_OUT:
+        options["opset_version"] = 14
     if entry.symbolic:
         # A batch of one would be taken for a constant.
         example = tuple(tensor.repeat(2, 1) for tensor in example)
@@ -96,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS))
     for name in parser.parse_args().models:
-        for exporter in EXPORTERS:
+        for exporter in MODELS[name].exports:
             if not model_path(name, exporter).exists():
                 print(f"exporting {name} with {exporter}", flush=True)
                 export(MODELS[name], exporter)

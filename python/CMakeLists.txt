@@ -12,11 +12,17 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:--disable-new
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tenon)
   install(TARGETS tenon RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  # What plugins are built against; tenon.plugin_flags names these paths.
+  install(TARGETS tenon_plugin ARCHIVE DESTINATION tenon/lib)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION tenon)
 else()
   # The build tree is importable: PYTHONPATH=build/dev/python.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/tenon)
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
   file(MAKE_DIRECTORY ${package})
+  set_target_properties(tenon_plugin PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${package}/lib)
+  add_dependencies(_core tenon_plugin)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
   file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tenon tenon/*.py)
   foreach(module ${modules})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tenon/${module} ${package}/${module} SYMBOLIC)

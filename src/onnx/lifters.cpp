@@ -63,6 +63,7 @@ const Lifters& all_lifters() {
          }) {
       add(lifters);
     }
+    add_input_type_checks(lifters);
     return lifters;
   }();
   return all;

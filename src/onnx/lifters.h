@@ -52,4 +52,7 @@ void add_matmul_lifters(Lifters& lifters);
 void add_window_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);
 
+/// Makes each lifter that is there first check its inputs against ONNX's schema.
+void add_input_type_checks(Lifters& lifters);
+
 }  // namespace tenon::onnx

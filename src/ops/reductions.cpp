@@ -69,9 +69,14 @@ Term softmax(const Term& x, const Node& /*node*/, const Ints& axes) {
   return weights * (1 / reduce("ReduceSum", weights, axes));
 }
 
+// The 1 that the largest element adds to the sum is left to Log1p, so that a log-probability close
+// to 0 keeps its digits.
 Term log_softmax(const Term& x, const Node& /*node*/, const Ints& axes) {
   const Term shifted = x - reduce("ReduceMax", x, axes);
-  return shifted - call("Log", reduce("ReduceSum", call("Exp", shifted), axes));
+  const Term is_top = equal(shifted, x.scalar(0));
+  const Term ties = reduce("ReduceSum", cast(is_top, x.dtype()), axes) - 1;
+  const Term rest = reduce("ReduceSum", where(is_top, x.scalar(0), call("Exp", shifted)), axes);
+  return shifted - call("Log1p", rest + ties);
 }
 
 Term rms_norm(const Term& x, const Node& node, const Ints& axes) {
@@ -100,8 +105,8 @@ void define_reductions(Registry& ops) {
   };
   reduction("ReduceSum", numeric, ExprKind::Add);
   reduction("ReduceProd", numeric, ExprKind::Mul);
-  reduction("ReduceMin", any_type, ExprKind::Min);
-  reduction("ReduceMax", any_type, ExprKind::Max);
+  reduction("ReduceMin", numeric | boolean, ExprKind::Min);
+  reduction("ReduceMax", numeric | boolean, ExprKind::Max);
   over_axes("ReduceMean", numeric).infer(infer_reduction).element(mean_element);
 
   over_axes("Softmax", floats).infer(infer_normalisation).decompose(widened(softmax));

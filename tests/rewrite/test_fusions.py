@@ -7,7 +7,8 @@ from huggingface_hub import hf_hub_download
 import tenon
 from helpers import check, command, model_from, onnx_runtime, random, step_kinds
 
-NAMES = {"layer_norm", "rms_norm", "group_norm", "gelu", "gelu_tanh", "silu", "softmax"}
+NAMES = {"layer_norm", "rms_norm", "group_norm", "gelu", "gelu_tanh", "silu"}
+NAMES |= {"softmax", "log_softmax", "rotary_embedding"}
 CONSTANTS = {
     "one": 1,
     "two": 2,
@@ -24,7 +25,7 @@ CONSTANTS = {
 
 def fusions_in(model):
     fusions = model.report()["fusions"]
-    return {name: fusions[name] for name in fusions if name in {*NAMES, "rotary_embedding"}}
+    return {name: fusions[name] for name in fusions if name in NAMES}
 
 
 def formula(body, outputs="y", opset=14):
@@ -74,6 +75,7 @@ SOFTMAX = "m = ReduceMax<axes=[-1]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum(e,
         ("silu", "m = Neg(x) e = Exp(m) s = Add(e, one) y = Div(x, s)"),
         ("softmax", f"{SOFTMAX} y = Div(e, s)"),
         ("softmax", f"{SOFTMAX} r = Reciprocal(s) y = Mul(r, e)"),
+        ("log_softmax", f"{SOFTMAX} l = Log(s) y = Sub(d, l)"),
         ("rms_norm", f"{MEAN_SQUARE} y = Div(x, r)"),
         ("rms_norm", f"{MEAN_SQUARE} i = Div(one, r) p = Mul(x, i) y = Mul(gamma, p)"),
         ("rms_norm", f"{MEAN_SQUARE} p = Div(gamma, r) y = Mul(x, p)"),
@@ -116,6 +118,12 @@ def test_an_operator_counts_like_its_formula(name, body):
 )
 def test_a_look_alike_keeps_its_answer(body, outputs):
     assert fusions_in(formula(body, outputs)) == {}
+
+
+def test_log_softmax_keeps_log_probabilities_close_to_zero():
+    model = model_from("m (float[2,3] x) => (y) { y = LogSoftmax(x) }")
+    y = tenon.compile(model).run({"x": np.array([[0, -30, -40], [5, 5, -90]], np.float32)})["y"]
+    np.testing.assert_allclose(y[:, 0], [-np.exp(-30) - np.exp(-40), -np.log(2)], rtol=1e-5)
 
 
 @pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])

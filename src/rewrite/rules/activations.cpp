@@ -42,16 +42,30 @@ Rule silu() {
 }
 
 /// Only with the maximum subtracted: without it the formula overflows where the operator does not.
-Rule softmax() {
-  const Pattern x = any();
-  const Pattern largest = op("ReduceMax", {x});
-  const Pattern weights = op("Exp", {x - largest});
-  const Pattern total = op("ReduceSum", {weights});
-  return Rule(weights / total)
+struct Exponentials {
+  Pattern x = any();
+  Pattern largest = op("ReduceMax", {x});
+  Pattern shifted = whole(x - largest);
+  Pattern weights = op("Exp", {shifted});
+  Pattern total = op("ReduceSum", {weights});
+};
+
+Rule over_axes(const char* name, const Exponentials& p, const Pattern& formula) {
+  return Rule(formula)
       .require("the maximum and the sum are over different axes",
-               [=](const Match& m) { return m.attributes(largest) == m.attributes(total); })
+               [=](const Match& m) { return m.attributes(p.largest) == m.attributes(p.total); })
       .exclusive()
-      .replace([=](const Match& m) { return call("Softmax", {m[x]}, m.attributes(total)); });
+      .replace([=](const Match& m) { return call(name, {m[p.x]}, m.attributes(p.total)); });
+}
+
+Rule softmax() {
+  const Exponentials p;
+  return over_axes("Softmax", p, p.weights / p.total);
+}
+
+Rule log_softmax() {
+  const Exponentials p;
+  return over_axes("LogSoftmax", p, p.shifted - op("Log", {p.total}));
 }
 
 }  // namespace
@@ -61,6 +75,7 @@ void add_activation_rules(RuleSet& rules) {
   rules.add(Phase::Fuse, "gelu_tanh", gelu_tanh).counted_as("GeluTanh");
   rules.add(Phase::Fuse, "silu", silu).counted_as("Silu");
   rules.add(Phase::Fuse, "softmax", softmax).counted_as("Softmax");
+  rules.add(Phase::Fuse, "log_softmax", log_softmax).counted_as("LogSoftmax");
 }
 
 }  // namespace tenon
