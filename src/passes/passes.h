@@ -9,6 +9,8 @@ namespace tenon {
 
 void remove_dead_code(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
+/// Computes only the slice of a value that is read.
+void skip_unused_work(Graph& graph);
 /// Replaces each operator that is defined by a decomposition with its parts.
 void decompose(Graph& graph);
 
