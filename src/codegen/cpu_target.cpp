@@ -27,6 +27,14 @@ CpuTarget native() {
   CpuTarget target = CpuTarget::named(host_architecture() == "aarch64" ? "aarch64" : "x86-64-v4");
   if (!host_has(target.features)) target = CpuTarget::named("x86-64-v3");
   if (!host_has(target.features)) fail("this CPU lacks AVX2, which Tenon needs on x86");
+  const std::vector<std::string> optional =
+      target.vector_bytes == 64 ? std::vector<std::string>{"avx512vnni", "avx512bf16"}
+                                : std::vector<std::string>{"avxvnni"};
+  for (const std::string& feature : optional) {
+    if (!host_has({feature})) continue;
+    target.features.push_back(feature);
+    target.name += "+" + feature;
+  }
   char* cpu = LLVMGetHostCPUName();
   target.tuning = cpu;
   LLVMDisposeMessage(cpu);
@@ -100,6 +108,12 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
   };
   const Ints widest_first{4, 3, 2, 1};
   return *std::ranges::min_element(widest_first, {}, cost) * lanes(dtype);
+}
+
+int64_t CpuTarget::depth_group(DType left, DType right) const {
+  const auto has = [&](const char* feature) { return std::ranges::count(features, feature) != 0; };
+  if (left == DType::U8 && right == DType::I8 && (has("avx512vnni") || has("avxvnni"))) return 4;
+  return left == DType::BF16 && right == DType::BF16 && has("avx512bf16") ? 2 : 1;
 }
 
 // The 16-bit floats live in f32 registers, so they reach any other type through f32.

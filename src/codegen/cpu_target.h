@@ -39,6 +39,7 @@ class CpuTarget final : public Target {
 
   std::string kind() const override { return "cpu"; }
   int64_t panel_width(DType dtype, const Size& columns) const override;
+  int64_t depth_group(DType left, DType right) const override;
   bool has_cast(DType from, DType to) const override;
 };
 

@@ -45,6 +45,7 @@ void emit(Step& step) {
   static const std::map<std::string, void (*)(Step&)> families = {
       {"matmul", emit_matmul},
       {"conv", emit_conv},
+      {"winograd", emit_winograd},
       {"attention", emit_attention},
   };
   const Node* anchor = step.anchor();

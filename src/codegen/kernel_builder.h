@@ -163,6 +163,10 @@ inline Val is_nan(const Val& x) { return !equal(x, x); }
 Val quotient(const Val& a, const Val& b);
 /// `a * b + c`, rounded once.
 Val fma(const Val& a, const Val& b, const Val& c);
+/// Adds to each lane of `sums` the products of the elements that are packed into that lane of `a`
+/// and `b`: four u8 by four i8 for i32 sums, and two bf16 by two for f32. Only where
+/// `Target::depth_group` offers it.
+Val dot_product(const Val& a, const Val& b, const Val& sums);
 /// Sqrt, Abs, Floor, Ceil or Round, which every CPU has an instruction for.
 Val native_function(MathFunction function, const Val& x);
 Val select(const Val& condition, const Val& then, const Val& otherwise);

@@ -150,6 +150,22 @@ Val fma(const Val& a, const Val& b, const Val& c) {
   return {a.builder, result, a.dtype, lanes};
 }
 
+Val dot_product(const Val& a, const Val& b, const Val& sums) {
+  KernelBuilder& builder = *sums.builder;
+  const bool is_bytes = sums.dtype == DType::I32;
+  LLVMTypeRef operands =
+      is_bytes ? LLVMTypeOf(sums.ref)
+               : LLVMVectorType(LLVMBFloatTypeInContext(LLVMGetTypeContext(LLVMTypeOf(sums.ref))),
+                                2 * sums.lanes);
+  const auto operand = [&](const Val& x) {
+    return LLVMBuildBitCast(builder.llvm(), x.ref, operands, "");
+  };
+  const std::string name = fmt::format(
+      "llvm.x86.{}.{}", is_bytes ? "avx512.vpdpbusd" : "avx512bf16.dpbf16ps", 32 * sums.lanes);
+  return {&builder, builder.intrinsic(name, {}, {sums.ref, operand(a), operand(b)}), sums.dtype,
+          sums.lanes};
+}
+
 Val native_function(MathFunction function, const Val& x) {
   constexpr std::array names{"llvm.sqrt", "llvm.fabs", "llvm.floor", "llvm.ceil", "llvm.roundeven"};
   const char* name = names.at(static_cast<std::size_t>(function));

@@ -3,7 +3,7 @@
 // long one.
 #include <algorithm>
 
-#include "codegen/step.h"
+#include "codegen/stencil.h"
 
 namespace tenon {
 namespace {
@@ -60,11 +60,20 @@ class LoopNest {
   }
 
   void emit() {
+    const Stencil stencil(*store_, axes_, inner_);
+    if (stencil.has_blocks()) return emit_blocks(stencil);
+    const AxisSet shared = row_reduction_axes();
+    std::size_t tiled = axes_.size();
+    while (shared != 0 && tiled > 0 && (axes_[tiled - 1].axes() & shared) == 0) --tiled;
     Shape tiling;
-    for (const Size& axis : axes_) tiling.push_back(extent_of(axis));
+    Size rows = 1;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      tiling.push_back(i < tiled ? extent_of(axes_[i]) : 1);
+      if (i >= tiled) rows *= extent_of(axes_[i]);
+    }
     const Size length = inner_ == 0 ? 1 : extent_of(inner_);
-    const bool is_split = !known_at_most(length, piece()) && !has_row_reduction();
-    tiling.push_back(is_split ? ceil_div(length, piece()) : min(length, 1));
+    const bool is_split = !known_at_most(length, piece()) && shared == 0;
+    tiling.push_back(is_split ? ceil_div(length, piece()) : min(rows * length, 1));
     // Updates may hit one element twice, so they run in order, as one tile.
     const Size tiles = product(tiling);
     step_.call.tiles = is_update_ ? min(tiles, 1) : tiles;
@@ -77,13 +86,63 @@ class LoopNest {
     const Index position = unflatten(tile, tiling);
     b_.for_range(b_.begin(), is_update_ ? b_.size(tiles) : b_.end(), 1, [&](const Val& t) {
       Scope row = top.with(tile, t);
-      for (std::size_t i = 0; i < axes_.size(); ++i) row.bind(axes_[i], row.scalar(position[i]));
+      for (std::size_t i = 0; i < tiled; ++i) row.bind(axes_[i], row.scalar(position[i]));
+      if (tiled != axes_.size()) return emit_whole(row, tiled);
       const Val begin = row.scalar(position.back() * piece());
       emit_row(row, begin, is_split ? min(begin + piece(), b_.size(length)) : b_.size(length));
     });
   }
 
  private:
+  /// A tile is a line of blocks. What is left over at an edge goes a pixel at a time.
+  void emit_blocks(const Stencil& stencil) {
+    const Ints& block = stencil.block();
+    const std::size_t last = axes_.size() - 1;
+    Shape tiling;
+    for (std::size_t i = 0; i < last; ++i)
+      tiling.push_back(ceil_div(extent_of(axes_[i]), block[i]));
+    step_.call.tiles = product(tiling) * min(extent_of(axes_[last]) * extent_of(inner_), 1);
+    const Size tile = step_.new_axes({product(tiling)})[0];
+    const Index position = unflatten(tile, tiling);
+    b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& t) {
+      b_.for_range(
+          b_.integer(0), b_.size(extent_of(axes_[last])), block[last], [&](const Val& column) {
+            Scope corner(b_);
+            corner.bind(tile, t);
+            std::vector<Val> ends;
+            Val is_whole = b_.integer(1, DType::Bool);
+            for (std::size_t i = 0; i <= last; ++i) {
+              const Val start = i == last ? column : corner.scalar(position[i] * block[i]);
+              corner.bind(axes_[i], start);
+              const Size& extent = extent_of(axes_[i]);
+              ends.push_back(min(start + block[i], b_.size(extent)));
+              if (floor_mod(extent, block[i]) != 0)
+                is_whole = is_whole & (start + block[i] <= b_.size(extent));
+            }
+            b_.if_else(
+                is_whole, [&] { stencil.emit(corner); }, [&] { emit_each_pixel(corner, ends, 0); });
+          });
+    });
+  }
+
+  void emit_whole(Scope& scope, std::size_t level) const {
+    if (level == axes_.size())
+      return emit_row(scope, b_.integer(0), b_.size(inner_ == 0 ? 1 : extent_of(inner_)));
+    scope.hoist(store_->value);
+    b_.for_range(b_.size(extent_of(axes_[level])), [&](const Val& i) {
+      Scope inner = scope.with(axes_[level], i);
+      emit_whole(inner, level + 1);
+    });
+  }
+
+  void emit_each_pixel(Scope& scope, const std::vector<Val>& ends, std::size_t level) const {
+    if (level == axes_.size()) return emit_row(scope, b_.integer(0), b_.size(extent_of(inner_)));
+    b_.for_range(scope.scalar(axes_[level]), ends[level], 1, [&](const Val& i) {
+      Scope inner = scope.with(axes_[level], i);
+      emit_each_pixel(inner, ends, level + 1);
+    });
+  }
+
   /// Not if a reduction reads more contiguously along an axis of its own, or two lanes of an update
   /// could meet.
   bool vectorises(const Size& axis) const {
@@ -98,14 +157,15 @@ class LoopNest {
     return advantage >= 0;
   }
 
-  /// Whether a piece of a row would have to repeat a reduction over the whole row.
-  bool has_row_reduction() const {
-    bool found = false;
+  /// The axes that some reduction over whole rows depends on. A tile is never smaller than such a
+  /// reduction's reach, or each would repeat it.
+  AxisSet row_reduction_axes() const {
+    AxisSet axes = 0;
     for_each_node({&store_->value, 1}, [&](const Expr& expr) {
-      found = found || (expr->kind == ExprKind::Reduce && expr->free_axes != 0 &&
-                        (expr->free_axes & inner_.axes()) == 0);
+      if (expr->kind == ExprKind::Reduce && (expr->free_axes & inner_.axes()) == 0)
+        axes |= expr->free_axes;
     });
-    return found;
+    return axes;
   }
 
   /// A column reduction does much work for each element, and may have only one row to share out.

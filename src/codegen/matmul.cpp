@@ -22,13 +22,14 @@ void emit_matmul(Step& step) {
       shared == right_batch.rend() ? 0 : std::ssize(batch) - (shared - right_batch.rbegin());
   const Shape groups = part(shape, 0, group_rank);
   const Shape rows = part(shape, group_rank, -1);
-  const Index axes =
-      step.new_axes({product(groups), product(rows), shape.back(), a.shape().back()});
+  const Size& group = node.attributes.size("group");
+  const Index axes = step.new_axes(
+      {product(groups), product(rows), shape.back(), floor_div(a.shape().back(), group)});
 
   const Index outer = concatenated(unflatten(axes[0], groups), unflatten(axes[1], rows));
   const Index in_batch = part(outer, 0, -1);
   const Index left = concatenated(broadcast_index(in_batch, batch, part(a.shape(), 0, -2)),
-                                  {outer.back(), axes[3]});
+                                  {outer.back(), axes[3] * group});
   const Index right = concatenated(broadcast_index(in_batch, batch, right_batch), {0, 0, 0});
   emit_product(step, {.group = axes[0],
                       .row = axes[1],
@@ -49,19 +50,25 @@ void emit_conv(Step& step) {
   const Size channels = floor_div(x.shape().back(), groups);
   const Shape pixels = part(node.output()->shape(), 0, -1);
 
-  const Index axes = step.new_axes({groups, product(pixels), columns, channels});
+  const Size& group = node.attributes.size("group");
+  const Index axes = step.new_axes({groups, product(pixels), columns, floor_div(channels, group)});
   const Index taps = step.new_axes(window.kernel);
   const Index pixel = unflatten(axes[1], pixels);
   const Index position = window.source(part(pixel, 1), taps);
-  const Index source = channels_last(pixel[0], position, axes[0] * channels + axes[3]);
+  const Index source = channels_last(pixel[0], position, axes[0] * channels + axes[3] * group);
   emit_product(
-      step, {.group = axes[0],
-             .row = axes[1],
-             .column = axes[2],
-             .depth = concatenated(taps, {axes[3]}),
-             .left = step.load(x, as_exprs(source), window.is_inside(position, spatial(x.shape()))),
-             .right_offset = step.layout(&packed).address({axes[0], 0, 0, 0}),
-             .result = concatenated(pixel, {axes[0] * columns + axes[2]})});
+      step,
+      {.group = axes[0],
+       .row = axes[1],
+       .column = axes[2],
+       .depth = concatenated(taps, {axes[3]}),
+       .left = step.load(x, as_exprs(source), window.is_inside(position, spatial(x.shape()))),
+       .line_length = pixels.back(),
+       .line_stride = window.kernel.empty()
+                          ? 0
+                          : window.strides.back() * step.layout(&x).strides[window.kernel.size()],
+       .right_offset = step.layout(&packed).address({axes[0], 0, 0, 0}),
+       .result = concatenated(pixel, {axes[0] * columns + axes[2]})});
 }
 
 }  // namespace tenon

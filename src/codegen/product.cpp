@@ -24,11 +24,12 @@ constexpr int64_t rows_for_cached_weights = 48;
 /// Otherwise each block streams the weights again, which this many rows hide behind their
 /// arithmetic.
 constexpr int64_t rows_for_streamed_weights = 256;
+/// With this many rows, waiting once for weights that then stay in cache costs less than
+/// prefetching.
+constexpr int64_t rows_to_forget_a_miss = 2048;
 /// Below this many steps for a tap, testing each tap against the padding costs as much as the sums.
 constexpr int64_t short_depth = 16;
 constexpr int depth_unrolling = 4;
-
-Size count_of(const Size& axis) { return axis == 0 ? 1 : extent_of(axis); }
 
 /// The size of each of the fewest equal parts of at most `limit`.
 Size even_part(const Size& total, const Size& limit) {
@@ -42,8 +43,10 @@ class ProductKernel {
         b_(step.builder),
         p_(product),
         right_(*step.anchor()->input(1)),
-        dtype_(arithmetic_type(right_.dtype())),
-        tile_(b_.target().tile(right_.dtype(), right_.shape().back().constant())),
+        dtype_(arithmetic_type(step.anchor()->output()->dtype())),
+        group_(step.anchor()->attributes.integer("group")),
+        right_type_(group_ == 1 ? right_.dtype() : DType::U32),
+        tile_(b_.target().tile(dtype_, right_.shape().back().constant() / group_)),
         guard_(product.left->operands[1]),
         epilogue_(step.epilogue_at(product.result)) {
     // Axes of one element are no loops, but the innermost is kept.
@@ -53,7 +56,7 @@ class ProductKernel {
     for (std::size_t i = 1; i < depth_.size(); ++i) steps_per_slice_ *= count_of(depth_[i]);
 
     const int64_t l2 = b_.target().l2_bytes;
-    const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_.dtype());
+    const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_type_);
     slab_ = even_part(count_of(depth_[0]), max(floor_div(l2 / 4, slice_bytes), 1));
     panels_ = ceil_div(count_of(p_.column), tile_.width());
     const bool is_cached =
@@ -61,6 +64,7 @@ class ProductKernel {
     most_tiles_ =
         ceil_div(is_cached ? rows_for_cached_weights : rows_for_streamed_weights, tile_.rows);
     row_tiles_ = ceil_div(count_of(p_.row), tile_.rows);
+    prefetches_ = !is_cached || count_of(p_.row).range().min < rows_to_forget_a_miss;
   }
 
   void emit() {
@@ -97,7 +101,7 @@ class ProductKernel {
     Val begin;  // along the outermost depth axis
     Val length;
     Ptr right;
-    Val prefetch_step;  // bytes for each step along the depth
+    const SlabPrefetch& prefetch;
   };
 
   bool has_slabs() const { return slab_ != count_of(depth_[0]); }
@@ -112,11 +116,11 @@ class ProductKernel {
 
   /// A tap in the padding reads its channels from a run of zeros in scratch.
   Size zero_elements() const {
-    return is_guarded() && inner_stride() == 1
+    return is_guarded() && inner_stride() == group_
                ? ceil_div(count_of(depth_.back()), tile_.lanes) * tile_.lanes
                : 0;
   }
-  Ptr zeros() const { return (b_.scratch(dtype_) + sums_elements()).as(right_.dtype()); }
+  Ptr zeros() const { return (b_.scratch(dtype_) + sums_elements()).as(p_.left.dtype()); }
   void clear_zeros() const {
     b_.for_range(b_.integer(0), b_.size(zero_elements()), tile_.lanes, [&](const Val& i) {
       store(zeros().as(dtype_) + i, splat(b_.number(0, dtype_), tile_.lanes));
@@ -127,9 +131,10 @@ class ProductKernel {
     const Val slices = b_.size(count_of(depth_[0]));
     const Val slice_elements = b_.size(steps_per_slice_ * tile_.width());
     const Ptr panel_start =
-        step_.pointer(&right_) + (scope.scalar(p_.right_offset) + panel * slices * slice_elements);
-    const Val prefetch_step =
-        quotient(count + (tile_.width() * bytes_of(right_.dtype()) - 1), count);
+        (step_.pointer(&right_) + scope.scalar(p_.right_offset)).as(right_type_) +
+        panel * slices * slice_elements;
+    const SlabPrefetch prefetch(tile_.width() * bytes_of(right_type_), count,
+                                std::min(most_tiles_, static_cast<int64_t>(row_tiles_.typical())));
 
     const Size slabs = max(ceil_div(count_of(depth_[0]), slab_), 1);
     b_.for_range(b_.size(slabs), [&](const Val& number) {
@@ -137,18 +142,18 @@ class ProductKernel {
       const bool is_even = floor_mod(count_of(depth_[0]), slab_) == 0 &&
                            count_of(depth_[0]).is_constant() && count_of(depth_[0]) != 0;
       const Val length = is_even ? b_.size(slab_) : min(b_.size(slab_), slices - begin);
-      const Slab slab{begin, length, panel_start + begin * slice_elements, prefetch_step};
+      const Slab slab{begin, length, panel_start + begin * slice_elements, prefetch};
       b_.for_range(count, [&](const Val& i) {
         const Val first_row = (first_tile + i) * tile_.rows;
         const Val rows = min(b_.size(count_of(p_.row)) - first_row, tile_.rows);
         const Ptr sums =
             b_.scratch(dtype_) + (has_slabs() ? i : b_.integer(0)) * (tile_.rows * tile_.width());
-        const Ptr ahead = (slab.right + length * slice_elements).as(DType::U8) +
-                          i * length * b_.size(steps_per_slice_) * prefetch_step;
+        const Ptr ahead = prefetch.share(slab.right + length * slice_elements, i,
+                                         length * b_.size(steps_per_slice_));
         dispatch_count(rows, count_of(p_.row), tile_.rows,
                        [&](int height) { emit_tile(scope, slab, first_row, height, sums, ahead); });
         b_.if_else(equal(number + 1, b_.size(slabs)),
-                   [&] { emit_epilogue(scope, first_row, rows, panel, sums); });
+                   [&] { finish_tile(scope, first_row, rows, panel, sums); });
       });
     });
   }
@@ -164,29 +169,34 @@ class ProductKernel {
 
   void emit_tile(Scope& scope, const Slab& slab, const Val& first_row, int height, const Ptr& sums,
                  const Ptr& ahead) const {
-    const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, dtype_);
+    const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, dtype_,
+                            group_ > 1 ? Terms::Grouped : Terms::Single);
     const Val width = b_.integer(tile_.width());
     b_.if_else(0 < slab.begin, [&] { tile.load_from(sums, width); });
 
     Size row_offset = p_.left->size;
     for (const Size& axis : depth_) row_offset = substitute_axis(row_offset, axis, 0);
     const std::optional<Size> row_stride = p_.row == 0 ? Size(0) : stride_along(row_offset, p_.row);
-    Sweep sweep{tile, slab, ahead, {}, is_guarded()};
     std::vector<Scope> rows;
-    for (int row = 0; row < height; ++row) {
-      rows.push_back(scope.with(p_.row, first_row + row));
-      sweep.rows.push_back(row > 0 && row_stride ? sweep.rows[0] + b_.size(*row_stride * row)
-                                                 : b_.operand(p_.left->slot, right_.dtype()) +
-                                                       rows[row].scalar(row_offset));
-    }
-    const auto run = [&](bool checks_padding) {
-      sweep.checks_padding = checks_padding;
+    rows.reserve(height);
+    for (int row = 0; row < height; ++row) rows.push_back(scope.with(p_.row, first_row + row));
+    const auto run = [&](const std::optional<Size>& stride, bool checks_padding) {
+      Sweep sweep{tile, slab, ahead, {}, checks_padding};
+      const Ptr left = b_.operand(p_.left->slot, p_.left.dtype());
+      for (int row = 0; row < height; ++row) {
+        sweep.rows.push_back(row > 0 && stride ? sweep.rows[0] + b_.size(*stride * row)
+                                               : left + rows[row].scalar(row_offset));
+      }
       emit_depth(sweep, rows, 0, b_.integer(0), b_.integer(0));
     };
-    if (is_guarded() && is_short() && height == tile_.rows) {
-      b_.if_else(is_interior(rows), [&] { run(false); }, [&] { run(true); });
+    if (!row_stride && is_short() && height == tile_.rows && p_.line_length.range().max >= height) {
+      const Val length = b_.size(p_.line_length);
+      const Val in_one_line = first_row - quotient(first_row, length) * length + height <= length;
+      b_.if_else(
+          in_one_line & is_interior({rows.front(), rows.back()}),
+          [&] { run(p_.line_stride, false); }, [&] { run(row_stride, is_guarded()); });
     } else {
-      run(is_guarded());
+      run(row_stride, is_guarded());
     }
     tile.store_to(sums, width);
   }
@@ -222,7 +232,7 @@ class ProductKernel {
 
   void emit_innermost(const Sweep& sweep, const std::vector<Scope>& rows, const Val& count,
                       const Val& steps, const Val& offset) const {
-    const bool swaps_pointers = sweep.checks_padding && inner_stride() == 1;
+    const bool swaps_pointers = sweep.checks_padding && inner_stride() == group_;
     std::vector<Val> inside;
     std::vector<Ptr> left;
     for (std::size_t row = 0; row < rows.size(); ++row) {
@@ -237,48 +247,25 @@ class ProductKernel {
                               ? static_cast<int>(std::max<int64_t>(count.constant().value_or(1), 1))
                               : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);
     for_range_unrolled(count, unrolling, [&](const Val& k) {
-      prefetch(sweep.ahead + (steps + k) * sweep.slab.prefetch_step, CacheLevel::L2);
+      if (prefetches_) sweep.slab.prefetch.step(sweep.ahead, steps + k);
       const auto element = [&](int row) {
         const Ptr address = left[row] + k * stride;
-        return load(swaps_pointers || !sweep.checks_padding
-                        ? address
-                        : select(inside[row], address, b_.zeros(address.dtype)));
+        const Ptr source = swaps_pointers || !sweep.checks_padding
+                               ? address
+                               : select(inside[row], address, b_.zeros(address.dtype));
+        return load(group_ == 1 ? source : source.as(DType::U32));
       };
       sweep.tile.accumulate(element, sweep.slab.right + (steps + k) * tile_.width());
     });
   }
 
-  void emit_epilogue(Scope& scope, const Val& first_row, const Val& rows, const Val& panel,
-                     const Ptr& sums) const {
-    const Val first_column = panel * tile_.width();
-    const Val columns = b_.size(count_of(p_.column)) - first_column;
-    const auto finish = [&](Scope& lanes, const Ptr& source) {
-      lanes.set_accumulator(load(source, lanes.lanes()));
-      lanes.store(epilogue_.target, lanes(epilogue_.value));
-    };
-    const auto each_row = [&](const std::function<void(const Scope&, const Ptr&)>& body) {
+  void finish_tile(const Scope& scope, const Val& first_row, const Val& rows, const Val& panel,
+                   const Ptr& sums) const {
+    emit_epilogue(epilogue_, p_.column, tile_, panel, [&](const RowEpilogue& finish) {
       b_.for_range(rows, [&](const Val& row) {
-        body(scope.with(p_.row, first_row + row), sums + row * tile_.width());
+        finish(scope.with(p_.row, first_row + row), sums + row * tile_.width());
       });
-    };
-    const auto whole = [&](const Scope& row, const Ptr& source) {
-      for (int64_t column = 0; column < tile_.width(); column += tile_.lanes) {
-        Scope lanes = row.with_lanes(p_.column, first_column + column, tile_.lanes);
-        finish(lanes, source + column);
-      }
-    };
-    const auto partial = [&](const Scope& row, const Ptr& source) {
-      if (p_.column == 0) {
-        Scope single = row.inner();
-        return finish(single, source);
-      }
-      row.for_lanes(
-          p_.column, first_column, first_column + columns, tile_.lanes,
-          [&](Scope& lanes) { finish(lanes, source + (lanes.scalar(p_.column) - first_column)); });
-    };
-    if (floor_mod(count_of(p_.column), tile_.width()) == 0) return each_row(whole);
-    if (known_at_most(count_of(p_.column), tile_.width())) return each_row(partial);
-    b_.if_else(tile_.width() <= columns, [&] { each_row(whole); }, [&] { each_row(partial); });
+    });
   }
 
   Step& step_;
@@ -286,6 +273,8 @@ class ProductKernel {
   const Product& p_;
   const Value& right_;
   DType dtype_;
+  int64_t group_;     // elements of the depth that one step takes
+  DType right_type_;  // of what one lane loads in a step
   TileShape tile_;
   Expr guard_;
   Step::Store epilogue_;
@@ -294,6 +283,7 @@ class ProductKernel {
   Size slab_;                 // in slices
   Size panels_;
   Size row_tiles_;
+  bool prefetches_ = true;
   int64_t most_tiles_ = 0;  // in a block
 };
 

@@ -15,6 +15,10 @@ struct Product {
   /// The left operand's element: a Load whose offset is linear in the depth axes. Its guard must
   /// hold everywhere if it holds at both ends of every depth axis.
   Expr left;
+  /// Rows come in lines of `line_length`, along which the left offset grows by `line_stride`. Its
+  /// guard holds along a line if it holds at both ends. Unused if the offset is linear in the row.
+  Size line_length = 1;
+  Size line_stride;
   /// Where a group's panels start in the packed operand.
   Size right_offset;
   /// The anchor's element for a group, row and column.
@@ -22,5 +26,13 @@ struct Product {
 };
 
 void emit_product(Step& step, const Product& product);
+
+/// The extent of an axis, which is 1 if it is no loop.
+inline Size count_of(const Size& axis) { return axis == 0 ? 1 : extent_of(axis); }
+
+/// Finishes one row of a panel. The scope binds every axis but the column.
+using RowEpilogue = std::function<void(const Scope& row, const Ptr& sums)>;
+void emit_epilogue(const Step::Store& epilogue, const Size& column, const TileShape& tile,
+                   const Val& panel, const std::function<void(const RowEpilogue&)>& for_each_row);
 
 }  // namespace tenon

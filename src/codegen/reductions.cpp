@@ -7,8 +7,6 @@
 namespace tenon {
 namespace {
 
-/// Windows up to 5 x 5 are written out, which turns their offsets into constants.
-constexpr int64_t max_unrolled = 25;
 /// Enough independent sums to hide the latency of an addition.
 constexpr int interleaved_sums = 4;
 /// A long sum is taken in blocks of this many steps, so that its error grows far slower than its
@@ -33,7 +31,7 @@ class Reduction {
     Shape extents;
     for (const Size& axis : axes_) extents.push_back(extent_of(axis));
     is_unrolled_ =
-        is_vector_ && constants_in(extents) && product(extents).constant() <= max_unrolled;
+        is_vector_ && constants_in(extents) && product(extents).constant() <= max_unrolled_terms;
   }
 
   Val emit(Scope& scope) {

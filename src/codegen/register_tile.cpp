@@ -1,21 +1,28 @@
 #include "codegen/register_tile.h"
 
+#include "support/tensor_data.h"
+
 namespace tenon {
 
-RegisterTile::RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype) : shape_(shape) {
+RegisterTile::RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype, Terms terms)
+    : shape_(shape), dtype_(dtype), terms_(terms) {
   const Val zero = splat(builder.number(0, dtype), shape.lanes);
   for (int i = 0; i < shape.rows * shape.vectors; ++i) sums_.emplace_back(zero);
 }
 
 void RegisterTile::accumulate(const std::function<Val(int)>& left,
                               const std::function<Val(int)>& right) const {
+  const bool is_grouped = terms_ == Terms::Grouped;
+  const auto widened = [&](const Val& x) { return is_grouped ? x : convert(x, dtype_); };
   std::vector<Val> vectors;
   vectors.reserve(shape_.vectors);
-  for (int vector = 0; vector < shape_.vectors; ++vector) vectors.push_back(right(vector));
+  for (int vector = 0; vector < shape_.vectors; ++vector) vectors.push_back(widened(right(vector)));
   for (int row = 0; row < shape_.rows; ++row) {
-    const Val element = splat(left(row), shape_.lanes);
+    const Val element = splat(widened(left(row)), shape_.lanes);
     for (int vector = 0; vector < shape_.vectors; ++vector) {
-      at(row, vector).set(fma(element, vectors[vector], at(row, vector)));
+      at(row, vector)
+          .set(is_grouped ? dot_product(element, vectors[vector], at(row, vector))
+                          : fma(element, vectors[vector], at(row, vector)));
     }
   }
 }
@@ -39,6 +46,15 @@ void RegisterTile::store_to(const Ptr& memory, const Val& row_stride) const {
       store(memory + (row_stride * row + vector * shape_.lanes), at(row, vector));
     }
   }
+}
+
+SlabPrefetch::SlabPrefetch(int64_t row_bytes, const Val& tiles, int64_t usual_tiles)
+    : touches_(ceil_div(row_bytes, buffer_alignment * std::max<int64_t>(usual_tiles, 1))),
+      stride_(quotient(tiles * touches_ + (row_bytes - 1), tiles * touches_)) {}
+
+void SlabPrefetch::step(const Ptr& share, const Val& k) const {
+  for (int64_t i = 0; i < touches_; ++i)
+    prefetch(share + (k * touches_ + i) * stride_, CacheLevel::L2);
 }
 
 void dispatch_count(const Val& rows, const Size& total, int tallest,

@@ -5,10 +5,16 @@
 
 namespace tenon {
 
+enum class Terms : std::uint8_t {
+  Single,   // each lane of an operand holds one number, which is widened if it is narrower than the
+            // sums
+  Grouped,  // each holds the 32 bits that `dot_product` takes
+};
+
 class RegisterTile {
  public:
   /// Starts at zero.
-  RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype);
+  RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype, Terms terms = Terms::Single);
 
   const TileShape& shape() const { return shape_; }
   const Var& at(int row, int vector) const { return sums_[row * shape_.vectors + vector]; }
@@ -23,7 +29,27 @@ class RegisterTile {
 
  private:
   TileShape shape_;
+  DType dtype_;
+  Terms terms_;
   std::vector<Var> sums_;
+};
+
+/// Brings the next slab of weights into L2 while the tiles of a run work on this one. Each tile
+/// fetches an equal share, a little at each step along the depth.
+class SlabPrefetch {
+ public:
+  /// The run has `tiles` tiles, and most runs have `usual_tiles`.
+  SlabPrefetch(int64_t row_bytes, const Val& tiles, int64_t usual_tiles);
+
+  /// Where the share of tile `number` starts, for a slab of `steps` rows that ends at `end`.
+  Ptr share(const Ptr& end, const Val& number, const Val& steps) const {
+    return end.as(DType::U8) + number * steps * (stride_ * touches_);
+  }
+  void step(const Ptr& share, const Val& k) const;
+
+ private:
+  int64_t touches_;  // in each step, so that no cache line is skipped
+  Val stride_;       // bytes between two of them
 };
 
 /// Calls `emit` with a number of rows or vectors that is a constant, under the branch that picks

@@ -10,6 +10,7 @@ Scope Scope::inner() const {
   Scope scope(builder_);
   scope.outer_ = this;
   scope.axes_ = axes_;
+  scope.shifts_ = shifts_;
   scope.bound_ = bound_;
   scope.vector_axis_ = vector_axis_;
   scope.lanes_ = lanes_;
@@ -22,6 +23,12 @@ void Scope::bind(const Size& axis, const Val& value) {
   if (axis == 0) return;
   axes_[axis.as_atom()->id] = value;
   bound_ |= axis.axes();
+}
+
+void Scope::shift(const Size& axis, int64_t steps) { shifts_[axis.as_atom()->id] += steps; }
+
+void Scope::assume(const Expr& condition) {
+  emitted_.emplace(condition.get(), std::pair(condition, builder_.integer(1, DType::Bool)));
 }
 
 Scope Scope::with(const Size& axis, const Val& value) const {
@@ -170,13 +177,27 @@ Val Scope::evaluate(const Size& size, bool across_lanes) const {
   for (const Size::Term& term : size.terms()) {
     Size weight = term.coefficient;
     std::optional<Val> product;
+    std::vector<const Atom*> varying;
     for (const auto& atom : term.factors) {
       if (atom->axes == 0) {
         weight *= Size::of(atom);
         continue;
       }
-      const Val factor = evaluate(*atom, across_lanes);
-      product = product ? *product * factor : factor;
+      varying.push_back(atom.get());
+    }
+    if (varying.size() == 1 && varying[0]->kind == Atom::Kind::Axis) {
+      const auto shift = shifts_.find(varying[0]->id);
+      if (shift != shifts_.end()) fixed += weight * shift->second;
+      product = position_of(*varying[0], across_lanes);
+      if (const std::optional<int64_t> known = product->constant()) {
+        weight *= *known;
+        product.reset();
+      }
+    } else {
+      for (const Atom* atom : varying) {
+        const Val factor = evaluate(*atom, across_lanes);
+        product = product ? *product * factor : factor;
+      }
     }
     if (!product) {
       fixed += weight;
@@ -189,11 +210,16 @@ Val Scope::evaluate(const Size& size, bool across_lanes) const {
   return fixed == 0 ? *sum : *sum + builder_.size(fixed);
 }
 
+Val Scope::position_of(const Atom& axis, bool across_lanes) const {
+  const Val first = axes_.at(axis.id);
+  const bool is_vector = across_lanes && lanes_ > 1 && axis.axes == vector_axis_.axes();
+  return is_vector ? first + builder_.lane_numbers(lanes_) : first;
+}
+
 Val Scope::evaluate(const Atom& atom, bool across_lanes) const {
   if (atom.kind == Atom::Kind::Axis) {
-    const Val first = axes_.at(atom.id);
-    const bool is_vector = across_lanes && lanes_ > 1 && atom.axes == vector_axis_.axes();
-    return is_vector ? first + builder_.lane_numbers(lanes_) : first;
+    const auto shift = shifts_.find(atom.id);
+    return position_of(atom, across_lanes) + (shift == shifts_.end() ? 0 : shift->second);
   }
   std::vector<Val> values;
   values.reserve(atom.operands.size());

@@ -21,6 +21,12 @@ class Scope {
   /// The same, with `axis` running across `lanes` lanes from `first`.
   Scope with_lanes(const Size& axis, const Val& first, int lanes, const Mask& mask = {}) const;
   void bind(const Size& axis, const Val& value);
+  /// Moves a bound axis on by a constant. The constant goes into each size before it is emitted, so
+  /// that equal addresses become equal code. Nothing that depends on the axis may have been
+  /// emitted.
+  void shift(const Size& axis, int64_t steps);
+  /// Makes a condition true here and in inner scopes.
+  void assume(const Expr& condition);
   void set_accumulator(const Val& value) { accumulator_ = value; }
 
   /// Each node is emitted once in a scope, and inner scopes reuse it.
@@ -48,12 +54,15 @@ class Scope {
   Val emit_checked(const Expr& expr);
   Val evaluate(const Size& size, bool across_lanes) const;
   Val evaluate(const Atom& atom, bool across_lanes) const;
+  /// Without its shift.
+  Val position_of(const Atom& axis, bool across_lanes) const;
   /// The distance between the addresses of two lanes, if it is the same for all.
   std::optional<Size> lane_stride(const Expr& access) const;
 
   KernelBuilder& builder_;
   const Scope* outer_ = nullptr;
   std::map<int, Val> axes_;
+  std::map<int, int64_t> shifts_;
   AxisSet bound_ = 0;
   Size vector_axis_;
   int lanes_ = 1;
@@ -62,6 +71,8 @@ class Scope {
   std::unordered_map<const ExprNode*, std::pair<Expr, Val>> emitted_;
 };
 
+/// Windows up to 5 x 5 are written out, which turns their offsets into constants.
+inline constexpr int64_t max_unrolled_terms = 25;
 Val emit_reduction(Scope& scope, const Expr& reduction);
 /// exp, log, tanh, erf and sigmoid of f32 are inline polynomials. Anything rarer is a call.
 Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& y = {});

@@ -56,6 +56,7 @@ class Step final : public ElementSource {
 void emit_loop_nest(Step& step);
 void emit_matmul(Step& step);
 void emit_conv(Step& step);
+void emit_winograd(Step& step);
 void emit_attention(Step& step);
 
 }  // namespace tenon

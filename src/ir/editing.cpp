@@ -49,6 +49,13 @@ Value* viewed_source(Value* value) {
   return value;
 }
 
+Index index_in(const Value* source, const Value* result, Index index) {
+  for (const Value* value = result; value != source; value = value->producer()->input()) {
+    index = value->producer()->op().source_index(*value->producer(), index);
+  }
+  return index;
+}
+
 bool is_constant_expression(const Value* value) {
   int budget = 64;
   return is_constant_within(value, budget);

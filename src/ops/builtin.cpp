@@ -15,6 +15,7 @@ const Registry& builtin_ops() {
              define_reductions,
              define_products,
              define_windows,
+             define_winograd,
              define_attention,
              define_rounding,
              define_gradients,

@@ -2,7 +2,10 @@
 //
 // MatMul and Conv are what rules work on. The `pack` stage turns them into PackedMatMul and
 // PackedConv, whose right operand is [batch..., panels, depth, width]: its columns cut into panels
-// as wide as the register tile.
+// as wide as the register tile. For a dot-product instruction, `group` neighbours along the depth
+// lie side by side, so the last two sizes become depth / group and width * group.
+//
+// Their operands may be narrower than `sums`, the type of the result.
 #include "ops/builtin.h"
 #include "ops/window.h"
 #include "support/error.h"
@@ -13,14 +16,13 @@ namespace {
 /// Above this, reading an image one channel plane at a time costs more than transposing it.
 constexpr int64_t max_strided_channels = 4;
 
-void infer_product(Inference& in, const Type& right) {
+void infer_product(Inference& in, const Type& right, DType sums) {
   if (in.type().rank() < 2 || right.rank() < 2) fail("operands need a rank of at least 2");
   in.require(equals(in.shape().back(), right.shape[right.rank() - 2]), "cannot multiply {} by {}",
              in.type(), right);
   const Shape batch =
       in.broadcast(part(in.shape(), 0, -2), part(right.shape, 0, -2), in.type(), right);
-  in.result(in.dtype(),
-            concatenated(batch, {in.shape()[in.type().rank() - 2], right.shape.back()}));
+  in.result(sums, concatenated(batch, {in.shape()[in.type().rank() - 2], right.shape.back()}));
 }
 
 /// The matrix that input 1 was packed from.
@@ -28,22 +30,36 @@ Type unpacked(Inference& in) {
   const Shape& packed = in.shape(1);
   if (packed.size() < 3 || !packed.back().is_constant()) fail("{} is not packed", in.type(1).str());
   const Size& columns = in.attributes.size("columns");
-  in.require(equals(packed[packed.size() - 3], ceil_div(columns, packed.back())),
+  const int64_t group = in.attributes.integer("group");
+  const DType sums = in.attributes.dtype("sums");
+  const bool is_bytes =
+      group == 4 && in.dtype(0) == DType::U8 && in.dtype(1) == DType::I8 && sums == DType::I32;
+  const bool is_pairs =
+      group == 2 && in.dtype(0) == DType::BF16 && in.dtype(1) == DType::BF16 && sums == DType::F32;
+  if (group != 1 && !is_bytes && !is_pairs)
+    fail("there is no dot product of {} such elements", group);
+  in.require(equals(packed[packed.size() - 3], ceil_div(columns, floor_div(packed.back(), group))),
              "{} does not hold {} columns", in.type(1), columns);
-  return {in.dtype(1), concatenated(part(packed, 0, -3), {packed[packed.size() - 2], columns})};
+  return {in.dtype(1),
+          concatenated(part(packed, 0, -3), {packed[packed.size() - 2] * group, columns})};
 }
 
 void infer_pack(Inference& in) {
   const int64_t width = in.attributes.integer("width");
-  if (in.type().rank() < 2 || width < 1) fail("cannot pack {}", in.type().str());
-  const Shape panels{ceil_div(in.shape().back(), width), in.shape()[in.type().rank() - 2], width};
+  const int64_t group = in.attributes.integer("group");
+  if (in.type().rank() < 2 || width < 1 || group < 1 || floor_mod(in.shape().end()[-2], group) != 0)
+    fail("cannot pack {}", in.type().str());
+  const Shape panels{ceil_div(in.shape().back(), width), floor_div(in.shape().end()[-2], group),
+                     width * group};
   in.result(in.dtype(), concatenated(part(in.shape(), 0, -2), panels));
 }
 
 Expr pack_element(const Element& e) {
   const Index inner = part(e.index, -3);
-  const Size column = inner[0] * e.result().shape.back() + inner[2];
-  return e.load(0, as_exprs(concatenated(part(e.index, 0, -3), {inner[1], column})),
+  const Size& group = e.attributes().size("group");
+  const Size column = inner[0] * e.attributes().size("width") + floor_div(inner[2], group);
+  const Size row = inner[1] * group + floor_mod(inner[2], group);
+  return e.load(0, as_exprs(concatenated(part(e.index, 0, -3), {row, column})),
                 less(column, e.shape().back()));
 }
 
@@ -68,18 +84,20 @@ void infer_packed_conv(Inference& in) {
   const Window window = Window::of(in.node);
   const Shape weights = unpacked(in).shape;
   if (weights.size() != 3) fail("{} are not packed weights", in.type(1).str());
-  in.result(in.dtype(), window.infer(in, weights[0] * weights[2]));
+  in.result(in.attributes.dtype("sums"), window.infer(in, weights[0] * weights[2]));
   in.require(equals(in.shape().back() * product(window.kernel), weights[0] * weights[1]),
              "weights {} do not fit the input {}", in.type(1), in.type());
 }
 
 Size product_flops(const Node& node) {
   const Shape& packed = node.input(1)->shape();
-  return 2 * node.output()->type.count() * packed[packed.size() - 2];
+  return 2 * node.output()->type.count() * packed[packed.size() - 2] *
+         node.attributes.size("group");
 }
 
 Strides conv_strides(const Node& node, std::size_t input) {
   if (input == 1) return Strides::Dense;
+  if (node.attributes.size("group") != 1) return Strides::UnitInner;
   return known_at_most(node.input()->shape().back(), max_strided_channels) ? Strides::Any
                                                                            : Strides::UnitInner;
 }
@@ -89,7 +107,7 @@ Strides conv_strides(const Node& node, std::size_t input) {
 void define_products(Registry& ops) {
   using Kind = AttributeKind;
   ops.op("MatMul").input("A", numeric).input("B", "A").form(Form::Family).infer([](Inference& in) {
-    infer_product(in, in.type(1));
+    infer_product(in, in.type(1), in.dtype());
   });
 
   Window::declare(ops.op("Conv"))
@@ -102,20 +120,25 @@ void define_products(Registry& ops) {
   ops.op("Pack")
       .input("X", numeric)
       .attribute("width", Kind::Int)
+      .attribute("group", Size(1))
       .infer(infer_pack)
       .element(pack_element)
       .packing();
 
   ops.op("PackedMatMul")
       .input("A", numeric, Strides::UnitInner)
-      .input("B", "A", Strides::Dense)
+      .input("B", numeric, Strides::Dense)
+      .attribute("group", Size(1))
+      .attribute("sums", Kind::DType)
       .attribute("columns", Kind::Int)
-      .infer([](Inference& in) { infer_product(in, unpacked(in)); })
+      .infer([](Inference& in) { infer_product(in, unpacked(in), in.attributes.dtype("sums")); })
       .family("matmul", product_flops);
 
   Window::declare(ops.op("PackedConv"))
       .input("X", numeric)
-      .input("W", "X")
+      .input("W", numeric)
+      .attribute("group", Size(1))
+      .attribute("sums", Kind::DType)
       .attribute("columns", Kind::Int)
       .infer(infer_packed_conv)
       .strides(conv_strides)

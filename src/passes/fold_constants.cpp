@@ -14,6 +14,8 @@ namespace {
 /// small, or else this many bytes.
 constexpr double max_growth = 2;
 constexpr double small_bytes = 16 * 1024;
+/// A value on the way to a result may grow this much, as bytes do that are summed in 32 bits.
+constexpr double max_passing_growth = 8;
 
 /// A mask is no weight that was kept small on purpose, so it counts as the floats that it will
 /// select.
@@ -74,42 +76,53 @@ class Extraction {
   std::unordered_map<const Value*, Value*> copies_;
 };
 
-/// For each node that folds, the bytes of the constants behind it.
-std::unordered_map<const Node*, double> foldable_nodes(const std::vector<Node*>& nodes) {
-  std::unordered_map<const Node*, double> source_bytes;
+struct Foldable {
+  double source_bytes;  // of the constants behind it
+  /// Whether its results may be stored. If not, it folds only on the way to some that may.
+  bool is_modest;
+};
+
+std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*>& nodes) {
+  std::unordered_map<const Node*, Foldable> foldable;
   for (const Node* node : nodes) {
-    const auto folds = [&](const Value* input) { return source_bytes.contains(input->producer()); };
+    const auto folds = [&](const Value* input) { return foldable.contains(input->producer()); };
     if (!std::ranges::all_of(node->inputs(), folds) || !can_fold(*node)) continue;
     double sources = node->op().form == Form::Constant ? bytes_in(node->output()) : 0;
+    bool is_packed = node->op().is_packing;
     for (const Value* input : node->inputs()) {
-      sources += std::min(source_bytes.at(input->producer()), bytes_in(input));
+      const Foldable& producer = foldable.at(input->producer());
+      sources += std::min(producer.source_bytes, bytes_in(input));
+      is_packed = is_packed && producer.is_modest;
     }
-    const auto is_modest = [&](const Value* output) {
-      return bytes_in(output) <= std::max(max_growth * sources, small_bytes);
-    };
-    if (node->op().is_packing || std::ranges::all_of(node->outputs(), is_modest)) {
-      source_bytes[node] = sources;
+    double largest = 0;
+    for (const Value* output : node->outputs()) largest = std::max(largest, bytes_in(output));
+    if (is_packed) sources = largest;
+    if (largest <= std::max(max_passing_growth * sources, small_bytes)) {
+      foldable[node] = {sources, largest <= std::max(max_growth * sources, small_bytes)};
     }
   }
-  return source_bytes;
+  return foldable;
 }
 
 }  // namespace
 
 void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
-  const auto foldable = foldable_nodes(nodes);
+  auto foldable = foldable_nodes(nodes);
   const auto stays = [&](const Use& use) { return !foldable.contains(use.user); };
 
   std::vector<Value*> frontier;
   Extraction extraction(graph.ops());
-  for (const Node* node : nodes) {
+  for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
+    const Node* node = *next;
     if (!foldable.contains(node) || node->op().form == Form::Constant) continue;
     for (Value* output : node->outputs()) {
       if (std::ranges::none_of(output->uses(), stays)) continue;
-      if (views == LargeViews::Keep && bytes_in(output) > small_bytes &&
-          constant_in(viewed_source(output)) != nullptr) {
-        continue;
+      const bool is_large_view =
+          bytes_in(output) > small_bytes && constant_in(viewed_source(output)) != nullptr;
+      if (!foldable.at(node).is_modest || (views == LargeViews::Keep && is_large_view)) {
+        foldable.erase(node);
+        break;
       }
       if (extraction.add(output)) frontier.push_back(output);
     }

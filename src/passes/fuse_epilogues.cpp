@@ -27,6 +27,8 @@ class Epilogue {
       if (next.op().form != Form::View && only_last_escapes()) best = members_.size();
     }
     members_.resize(best);
+    take_side_operands();
+    std::ranges::sort(members_, {}, [&](const Node* node) { return context_.position(*node); });
     return members_;
   }
 
@@ -46,6 +48,22 @@ class Epilogue {
     members_.push_back(&node);
     deadline_ = std::min(deadline_, context_.deadline(node));
     for (const Use& use : node.output()->uses()) users_[context_.position(*use.user)] = use.user;
+  }
+
+  /// Elementwise work that only feeds the epilogue, such as dequantising a residual, joins it too.
+  void take_side_operands() {
+    const int end = context_.position(*members_.back());
+    for (std::size_t i = 1; i < members_.size() && members_.size() < max_members; ++i) {
+      const Node& user = *members_[i];
+      for (const Value* input : user.inputs()) {
+        Node* producer = input->producer();
+        if (producer != nullptr && producer->op().is_elementwise && !contains(producer) &&
+            input->uses().size() == 1 && producer->parent() == user.parent() &&
+            input->shape() == user.output()->shape() && context_.deadline(*producer) >= end) {
+          members_.push_back(producer);
+        }
+      }
+    }
   }
 
   bool only_last_escapes() const {

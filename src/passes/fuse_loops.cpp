@@ -27,13 +27,17 @@ bool is_costly(const Expr& root) {
   return costly;
 }
 
-/// A Concat is free when its operands are written in place, which a constant cannot be.
+/// A Concat is free when its operands are written in place, which a constant or a broadcast cannot
+/// be.
 bool is_inlinable(const Node& node) {
   if (node.op().form != Form::Gathering) {
     return node.op().form == Form::Element || node.op().form == Form::View;
   }
   return node.inputs().size() <= max_cheap_reads &&
-         std::ranges::any_of(node.inputs(), is_constant_expression);
+         std::ranges::any_of(node.inputs(), [](Value* operand) {
+           return is_constant_expression(operand) ||
+                  viewed_source(operand)->type.count().typical() < operand->type.count().typical();
+         });
 }
 
 /// Learns where the nest reads each value by running the members' own definitions.

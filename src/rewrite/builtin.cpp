@@ -13,6 +13,8 @@ RuleSet builtin_rules() {
            add_attention_rules,
            add_layout_rules,
            add_batch_norm_rules,
+           add_narrow_product_rules,
+           add_winograd_rules,
            add_packing_rules,
        }) {
     add(rules);

@@ -15,6 +15,10 @@ void add_attention_rules(RuleSet& rules);
 void add_rotary_embedding_rules(RuleSet& rules);
 void add_layout_rules(RuleSet& rules);
 void add_batch_norm_rules(RuleSet& rules);
+void add_narrow_product_rules(RuleSet& rules);
+/// For `precision="bf16"`. They are not among the built-in rules, and must come before them.
+void add_bf16_rules(RuleSet& rules);
+void add_winograd_rules(RuleSet& rules);
 void add_packing_rules(RuleSet& rules);
 
 }  // namespace tenon

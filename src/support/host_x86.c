@@ -13,5 +13,8 @@ void tenon_list_x86_features(void* context, void (*add)(void* context, const cha
   if (CPU_FEATURE_ACTIVE(AVX512BW)) add(context, "avx512bw");
   if (CPU_FEATURE_ACTIVE(AVX512DQ)) add(context, "avx512dq");
   if (CPU_FEATURE_ACTIVE(AVX512VL)) add(context, "avx512vl");
+  if (CPU_FEATURE_ACTIVE(AVX_VNNI)) add(context, "avxvnni");
+  if (CPU_FEATURE_ACTIVE(AVX512_VNNI)) add(context, "avx512vnni");
+  if (CPU_FEATURE_ACTIVE(AVX512_BF16)) add(context, "avx512bf16");
 }
 #endif

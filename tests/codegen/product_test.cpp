@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "harness.h"
+#include "ops/winograd.h"
 
 namespace tenon::testing {
 namespace {
@@ -166,6 +167,35 @@ TEST_P(Products, Convolution) {
       const Tensor w = random_tensor(weight_shape);
       EXPECT_TRUE(is_close(run(model, {x, w}), plain_conv(g, groups, x, w)))
           << g.attributes() << ", " << g.channels << " channels";
+    }
+  }
+}
+
+TEST_P(Products, Winograd) {
+  for (const int64_t outputs : {2, 4}) {
+    for (const auto& [g, filters] :
+         std::vector<std::pair<Geometry, int64_t>>{{{1, 1, 3, 1, 1}, 1},
+                                                   {{7, 17, 3, 1, 1}, 65},
+                                                   {{13, 16, 3}, 7},
+                                                   {{17, 67, 3, 1, 2}, 48}}) {
+      const int64_t points = (outputs + 2) * (outputs + 2);
+      const Model model = compile(fmt::format(
+          R"(input %x: f32[n,{0},{0},{1}] input %w: f32[3,3,{1},{2}] input %matrix: f64[{3},9]
+             %taps = Reshape(%w) {{shape = [9,{1},{2}]}}
+             %filter = WinogradFilter(%taps, %matrix)
+             %rows = Reshape(%filter) {{shape = [{3}*{1},{2}]}}
+             %packed = Pack(%rows) {{width = {4}}}
+             %y = WinogradConv(%x, %packed) {{{5}, columns = {2}, tile = {6}}}
+             output %y)",
+          g.size, g.channels, filters, points,
+          CpuTarget::named(GetParam()).panel_width(DType::F32, filters), g.attributes(), outputs));
+      for (const int64_t batch : {0, 1, 3}) {
+        const Tensor x = random_tensor({batch, g.size, g.size, g.channels});
+        const Tensor w = random_tensor({3, 3, g.channels, filters});
+        EXPECT_TRUE(
+            is_close(run(model, {x, w, winograd_filter_matrix(outputs)}), plain_conv(g, 1, x, w)))
+            << g.attributes();
+      }
     }
   }
 }

@@ -44,14 +44,17 @@ TEST(Simplify, IdentitiesGoOnlyWhereEveryBitStays) {
   EXPECT_EQ(with("Mul(%x, %c)", "f32[1,1](1)"), "Mul");
 }
 
-TEST(Simplify, AGatherIsAViewOnlyIfItIsSurelyInRange) {
+TEST(Simplify, AGatherOfOneKnownRowIsAView) {
   const auto gather = [](const std::string& rows, const std::string& index) {
     return simplified("input %x: f32[" + rows + ",3] %i = Constant() {value = i64[](" + index +
                       ")} %y = Gather(%x, %i) output %y");
   };
   EXPECT_EQ(gather("5", "-1"), "Slice Reshape");
   EXPECT_EQ(gather("5", "5"), "Gather");
-  EXPECT_EQ(gather("n", "0"), "Gather");
+  EXPECT_EQ(gather("n", "0"), "Slice Reshape");
+  const Model model = compile_text(
+      "input %x: f32[n,3] %i = Constant() {value = i64[](-2)} %y = Gather(%x, %i) output %y");
+  EXPECT_TRUE(contains(error_from([&] { run(model, {random_tensor({1, 3})}); }), "out of range"));
 }
 
 const char* const window =
@@ -66,7 +69,7 @@ TEST(Layout, TransposesSinkUntilTheyCancel) {
     %d = ReduceMean(%c) {axes = [2,3]}
     %e = Transpose(%d) {perm = [0,2,3,1]}
     output %e)"),
-            "Reshape Transpose Mul Concat ReduceMean");
+            "Reshape Mul Concat ReduceMean");
 }
 
 TEST(Layout, ATransposeStaysAboveAnOperandInTheOtherOrder) {
@@ -75,6 +78,14 @@ TEST(Layout, ATransposeStaysAboveAnOperandInTheOtherOrder) {
     %b = Add(%a, %y)
     output %b)"),
             "Transpose Add");
+}
+
+TEST(Layout, ATransposeOfUnitAxesDoesNotBounceBetweenOperands) {
+  EXPECT_EQ(laid_out(R"(input %x: f32[2,5,1,16] input %y: f32[1,1,5,16]
+    %a = Transpose(%x) {perm = [0,2,1,3]}
+    %b = Mul(%a, %y)
+    output %b)"),
+            "Reshape Mul Transpose");
 }
 
 TEST(BatchNorm, FoldsOnlyAScaleThatIsPerChannel) {

@@ -17,6 +17,8 @@ class Target {
   virtual int64_t panel_width(DType dtype, const Size& columns) const = 0;
   /// Whether one step converts `from` to `to`.
   virtual bool has_cast(DType from, DType to) const = 0;
+  /// How many neighbours along the depth one dot-product instruction takes, or 1 if there is none.
+  virtual int64_t depth_group(DType /*left*/, DType /*right*/) const { return 1; }
   /// Arithmetic that takes as long as reading one byte of weights from memory.
   virtual double flops_per_streamed_byte() const { return 8; }
 };

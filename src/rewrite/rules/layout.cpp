@@ -15,14 +15,18 @@ std::optional<Ints> permutation_of(const Value* value) {
   return producer->attributes.integers("perm");
 }
 
-/// Whether `operand` can be seen with `permutation` undone, and still be read in memory order.
-bool follows_freely(const Value* operand, const Ints& permutation) {
-  if (permutation_of(operand) == permutation || is_constant_expression(operand)) return true;
+bool moves_only_unit_axes(const Value* operand, const Ints& permutation) {
   const Shape shape =
       concatenated(Shape(permutation.size() - operand->rank(), 1), operand->shape());
   Ints order = inverse(permutation);
   std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
   return std::ranges::is_sorted(order);
+}
+
+/// Whether `operand` can be seen with `permutation` undone, and still be read in memory order.
+bool follows_freely(const Value* operand, const Ints& permutation) {
+  return permutation_of(operand) == permutation || is_constant_expression(operand) ||
+         moves_only_unit_axes(operand, permutation);
 }
 
 /// A permutation that can move from the first `count` operands of the node to its result.
@@ -43,7 +47,11 @@ std::optional<Ints> sinkable(const Node& node, std::size_t count) {
 Term untransposed(const Term& x, const Ints& permutation) {
   if (permutation_of(x) == permutation) return x.term(x.value()->producer()->input());
   if (x.rank() == 0) return x;
-  return transpose(with_rank(x, std::ssize(permutation)), inverse(permutation));
+  // A transpose that moves only axes of 1 would be the next one to sink, and undo this.
+  const Term full = with_rank(x, std::ssize(permutation));
+  return moves_only_unit_axes(full, permutation)
+             ? reshape(x, permuted(full.shape(), inverse(permutation)))
+             : transpose(full, inverse(permutation));
 }
 
 /// Restates attributes for the axes below the transpose.

@@ -6,16 +6,37 @@
 namespace tenon {
 namespace {
 
-Term pack(const Term& matrices, const Target& target) {
-  return call("Pack", {matrices},
-              {{"width", Size(target.panel_width(matrices.dtype(), matrices.size(-1)))}});
+/// The operand before a Cast that widens it exactly, which the kernel can do as it loads.
+Term before_widening(const Term& x) {
+  const Node* producer = x.value()->producer();
+  if (producer == nullptr || !producer->is("Cast")) return x;
+  const DType from = producer->input()->dtype();
+  const bool widens = (x.dtype() == DType::F32 && half_floats.contains(from)) ||
+                      (x.dtype() == DType::I32 && (from == DType::U8 || from == DType::I8));
+  return widens ? x.term(producer->input()) : x;
+}
+
+/// `run` is how many elements of the depth lie side by side in `left`.
+Term packed_product(const Match& m, std::string_view op, const Term& left, const Term& matrices,
+                    const Size& run, Attributes attributes) {
+  const DType sums = m.root().dtype();
+  const bool is_widened = left.dtype() != sums && matrices.dtype() != sums;
+  Size group = is_widened ? m.target().depth_group(left.dtype(), matrices.dtype()) : 1;
+  if (floor_mod(run, group) != 0) group = 1;
+  const Size width = m.target().panel_width(sums, matrices.size(-1));
+  attributes.set("columns", matrices.size(-1));
+  attributes.set("group", group);
+  attributes.set("sums", sums);
+  return call(op, {left, call("Pack", {matrices}, {{"width", width}, {"group", group}})},
+              std::move(attributes));
 }
 
 Rule pack_matmul() {
   const Pattern a = any();
   const Pattern b = any();
   return Rule(op("MatMul", {a, b})).replace([=](const Match& m) {
-    return call("PackedMatMul", {m[a], pack(m[b], m.target())}, {{"columns", m[b].size(-1)}});
+    return packed_product(m, "PackedMatMul", before_widening(m[a]), before_widening(m[b]),
+                          m[b].size(-2), {});
   });
 }
 
@@ -26,14 +47,16 @@ Rule pack_conv() {
     const Window window = Window::of(m.root_node());
     const Size groups = m.root_node().attributes.size("groups");
     const Size columns = floor_div(m[w].size(-1), groups);
+    const Size channels = m[w].size(-2);
     Attributes attributes = window.attributes();
-    if (groups != 1 && m[w].size(-2) == 1) {
+    if (groups != 1 && channels == 1) {
       attributes.set("multiplier", columns);
       return call("DepthwiseConv", {m[x], squeeze(m[w], {-2})}, attributes);
     }
-    const Term matrices = reshape(m[w], {product(window.kernel) * m[w].size(-2), groups, columns});
-    attributes.set("columns", columns);
-    return call("PackedConv", {m[x], pack(move_axis(matrices, 1, 0), m.target())}, attributes);
+    const Term matrices =
+        reshape(before_widening(m[w]), {product(window.kernel) * channels, groups, columns});
+    return packed_product(m, "PackedConv", before_widening(m[x]), move_axis(matrices, 1, 0),
+                          channels, attributes);
   });
 }
 

@@ -13,10 +13,7 @@ bool is_view(const Op& op) { return op.form == Form::View; }
 std::optional<Ints> as_permutation(const Value* result, const Value* source) {
   if (result->rank() != source->rank()) return std::nullopt;
   const Index start = index_over(result->shape());
-  Index index = start;
-  for (const Value* value = result; value != source; value = value->producer()->input()) {
-    index = value->producer()->op().source_index(*value->producer(), index);
-  }
+  const Index index = index_in(source, result, start);
   Ints permutation;
   for (int64_t axis = 0; axis < result->rank(); ++axis) {
     const Ints candidates = iota(0, source->rank());
@@ -59,6 +56,18 @@ Rule merge_transposes() {
       });
 }
 
+/// As when an image's pixels become a sequence of tokens, with the channels last on both sides.
+Rule transposes_around_reshape() {
+  const Pattern x = any();
+  return Rule(op("Transpose", {op("Reshape", {op("Transpose", {x})})}))
+      .when([=](const Match& m) {
+        const Index index = index_over(m.root().shape());
+        return flatten(index_in(m[x], m.root(), index), m[x].shape()) ==
+               flatten(index, m.root().shape());
+      })
+      .replace([=](const Match& m) { return reshape(m[x], m.root().shape()); });
+}
+
 /// An operand that is expanded no further than the other operands reach.
 std::optional<std::size_t> needless_expand(const Node& node) {
   for (std::size_t i = 0; i < node.inputs().size(); ++i) {
@@ -85,15 +94,19 @@ Rule drop_expand() {
       });
 }
 
-/// The one position that a Gather reads, if it is known and surely in range.
+/// The one position that a Gather reads, if it is known.
 std::optional<Size> gathered_position(const Node& gather) {
   const std::optional<std::vector<Size>> indices = sizes_in(gather.input(1));
   if (!indices || indices->size() != 1) return std::nullopt;
   const Size& extent = gather.input(0)->shape()[gather.attributes.integer("axis")];
   const Size& index = indices->front();
-  if (known_at_most(0, index) && known_at_most(index, extent - 1)) return index;
-  if (known_at_most(index, -1) && known_at_most(-extent, index)) return index + extent;
-  return std::nullopt;
+  if (!known_at_most(0, index) && !known_at_most(index, -1)) return std::nullopt;
+  const Size position = known_at_most(0, index) ? index : index + extent;
+  // One that may be out of range leaves a check for the run. One that surely is must not stop the
+  // compile.
+  const bool is_outside =
+      at_most(0, position).is_impossible() || at_most(position + 1, extent).is_impossible();
+  return is_outside ? std::nullopt : std::optional(position);
 }
 
 Rule gather_to_slice() {
@@ -127,6 +140,7 @@ void add_view_rules(RuleSet& rules) {
     rules.add(phase, "identity_view", identity_view);
     rules.add(phase, "merge_reshapes", merge_reshapes);
     rules.add(phase, "merge_transposes", merge_transposes);
+    rules.add(phase, "merge_transposes", transposes_around_reshape);
   }
   rules.add(Phase::Simplify, "drop_expand", drop_expand);
   rules.add(Phase::Simplify, "gather_to_slice", gather_to_slice);

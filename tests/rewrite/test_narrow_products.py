@@ -1,0 +1,62 @@
+"""Quantised products against the same graph in floats."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tenon
+from helpers import check, model_from, random
+
+HAS_BYTE_PRODUCTS = (
+    "vnni" in tenon.compile(model_from("g (float x) => (float x) {}")).report()["target"]
+)
+
+
+def codes(dtype, *shape):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(shape).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def dequantised(product, x_type, x_shape, w, axis, w_zero):
+    text = f"""g ({x_type}[{x_shape}] q) => (float[] y) {{
+        x = DequantizeLinear(q, x_scale, x_zero)
+        w = DequantizeLinear<axis={axis}>(w_codes, w_scale, w_zero)
+        y = {product}(x, w)
+    }}"""
+    return model_from(
+        text,
+        x_scale=np.float32(0.02),
+        x_zero=np.dtype(x_type).type(37),
+        w_codes=w,
+        w_scale=random(w.shape[axis]),
+        w_zero=codes(w.dtype, w.shape[axis]) * w.dtype.type(w_zero),
+    )
+
+
+def integer_products(model):
+    return model.report()["fusions"].get("integer_product", 0)
+
+
+@pytest.mark.parametrize(("x_type", "w_type"), list(itertools.product(["uint8", "int8"], repeat=2)))
+@pytest.mark.parametrize(("depth", "w_zero"), [(68, 0), (68, 1), (67, 1)])
+def test_matmul(x_type, w_type, depth, w_zero):
+    source = dequantised("MatMul", x_type, f"n,{depth}", codes(w_type, depth, 71), 1, w_zero)
+    model = check(source, *({"q": codes(x_type, rows, depth)} for rows in (1, 13)))
+    assert integer_products(model) == HAS_BYTE_PRODUCTS
+
+
+@pytest.mark.parametrize("x_type", ["uint8", "int8"])
+@pytest.mark.parametrize("channels", [3, 8])
+def test_the_padding_of_a_convolution_is_the_zero_point(x_type, channels):
+    conv = "Conv<pads=[2,1,1,3], strides=[2,1]>"
+    source = dequantised(
+        conv, x_type, f"1,{channels},9,11", codes("int8", 67, channels, 5, 5), 0, 0
+    )
+    model = check(source, {"q": codes(x_type, 1, channels, 9, 11)})
+    assert integer_products(model) == HAS_BYTE_PRODUCTS
+
+
+def test_a_scale_that_varies_along_the_sum_stays_in_floats():
+    source = dequantised("MatMul", "uint8", "5,72", codes("int8", 72, 72), 0, 0)
+    assert integer_products(check(source, {"q": codes("uint8", 5, 72)})) == 0
