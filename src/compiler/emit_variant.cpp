@@ -67,7 +67,7 @@ class VariantEmitter {
     binding.shape = sizes_.slots(parameter.shape());
     for (const Size& size : parameter.shape())
       binding.binds.push_back(!size.is_constant() && known_.insert(size.str()).second);
-    if (const auto growth = memory_.growth.find(input); growth != memory_.growth.end()) {
+    if (const auto growth = memory_.growth.find(&parameter); growth != memory_.growth.end()) {
       binding.growing_axis = static_cast<int>(growth->second.axis);
       binding.needed = sizes_.slot(growth->second.needed);
       binding.capacity = sizes_.slot(growth->second.capacity);
@@ -221,8 +221,7 @@ class VariantEmitter {
   void note_write(const Node& node, plan::KernelStepT& step) {
     const Value* result = node.output();
     const Buffer& buffer = memory_.buffer(result);
-    if (buffer.kind == Buffer::Kind::State && !only_appends(buffer.port, node))
-      variant_.overwrites_state = true;
+    step.overwrites_state = buffer.kind == Buffer::Kind::State && !lies_in_spare_room(result);
     const bool is_on_demand = buffer.kind == Buffer::Kind::Heap ||
                               buffer.kind == Buffer::Kind::Output ||
                               buffer.kind == Buffer::Kind::NextState;
@@ -239,10 +238,19 @@ class VariantEmitter {
         sizes_.slot(buffer.kind == Buffer::Kind::Output && is_known(whole) ? whole : written);
   }
 
-  /// Outside any branch or loop, the only fresh writes to growing state are the appended operands.
-  bool only_appends(int input, const Node& writer) const {
-    return memory_.growth.contains(input) && writer.op().form != Form::Update &&
-           writer.parent() == &graph_.body();
+  /// Whether a value in a state's buffer lies past the old value's end on the growing axis.
+  bool lies_in_spare_room(const Value* value) const {
+    const Buffer& buffer = memory_.buffer(value);
+    const auto growth = memory_.growth.find(buffer.owner);
+    if (growth == memory_.growth.end()) return false;
+    const Layout& layout = memory_.place(value).layout;
+    // The axes before the growing one move by multiples of the capacity.
+    const Size start = substitute(layout.offset, [&](const Atom& atom) {
+      return atom.name == growth->second.capacity.str() ? std::optional(Size(0)) : std::nullopt;
+    });
+    return known_at_most(product(part(buffer.owner->shape(), growth->second.axis)), start) &&
+           std::ranges::all_of(layout.strides,
+                               [](const Size& stride) { return known_at_most(0, stride); });
   }
 
   void emit_read_sizes(const Node& node, plan::ReadSizesStepT& step) {
@@ -281,12 +289,40 @@ class VariantEmitter {
     }
   }
 
+  void emit_growth(const Node& loop, plan::LoopStepT& step) {
+    const std::vector<Value*> parameters = loop.region().parameters();
+    sizes_.open_region();
+    sizes_.emit_into(step.instructions);
+    for (const Value* carried : parameters) {
+      const auto found = memory_.growth.find(carried);
+      if (found == memory_.growth.end()) continue;
+      const auto& [axis, capacity, needed] = found->second;
+      const Shape& shape = carried->shape();
+      plan::GrowingT& growing = append(step.growing);
+      growing.buffer = buffer_number(memory_.place(carried).buffer);
+      growing.runs = sizes_.slot(product(part(shape, 0, axis)));
+      growing.length = sizes_.slot(shape[axis]);
+      growing.item_bytes = sizes_.slot(product(part(shape, axis + 1)) * bytes_of(carried->dtype()));
+      growing.needed = sizes_.slot(needed);
+      growing.capacity = sizes_.slot(capacity);
+    }
+    sizes_.close_region();
+  }
+
   void emit_loop(const Node& node, plan::LoopStepT& step) {
     const Region& body = node.region();
     step.trips = sizes_.slot(node.attributes.size("trips"));
     step.counter = sizes_.slot(counter_of(node));
     step.entry = bindings(node, node.outputs(), node.inputs());
+    const std::vector<Value*> parameters = body.parameters();
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const auto growth = memory_.growth.find(parameters[i]);
+      if (growth == memory_.growth.end()) continue;
+      const int capacity = sizes_.slot(growth->second.capacity);
+      step.entry.emplace_back(capacity, sizes_.slot(node.input(i)->shape()[growth->second.axis]));
+    }
     for (const Size& symbol : node.binds()) known_.insert(symbol.str());
+    emit_growth(node, step);
     plan::RegionT& out = create(step.body);
     emit_region(body, out, [&] {
       step.proceed = sizes_.slot(node.attributes.size("proceed"));

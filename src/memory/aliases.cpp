@@ -19,8 +19,6 @@ bool reads_data(const Node& node, std::size_t input) {
     case Form::Gathering:
     case Form::Loop: return false;
     case Form::Update: return input != 0;
-    case Form::Yield:
-      return node.parent()->owner() == nullptr || node.parent()->owner()->op().form == Form::Loop;
     default: return true;
   }
 }
@@ -39,11 +37,12 @@ Aliases::Aliases(const Graph& graph, MemoryPlan& plan) : graph_(graph), plan_(pl
       for (const Value* parameter : region->parameters()) add_buffer(parameter, Kind::Arena);
       if (region->owner()->op().form == Form::Loop) {
         for (const Size& symbol : region->owner()->binds())
-          binding_positions_[symbol.str()] = position;
+          bindings_[symbol.str()] = {position, region->surrounding()};
       }
       region = region->surrounding();
     }
-    for (const Size& symbol : node->binds()) binding_positions_.emplace(symbol.str(), position);
+    for (const Size& symbol : node->binds())
+      bindings_.emplace(symbol.str(), Binding{position, node->parent()});
     for (std::size_t i = 0; i < node->inputs().size(); ++i) {
       if (reads_data(*node, i)) content(node->input(i)).readers.push_back(node);
     }
@@ -202,24 +201,29 @@ bool Aliases::may_repeat(const Value* value) const {
   return false;
 }
 
-bool Aliases::accepts(const Value* value, const Layout& layout) const {
+const Node* Aliases::refuses_strides(const Value* value, const Layout& layout) const {
+  if (layout.is_dense(value->shape())) return nullptr;
   const Node* producer = value->producer();
   const bool is_written = producer != nullptr && plan_.is_kernel(*producer);
-  if (is_written && !satisfies(layout, value->shape(), result_strides_needed(*producer)))
-    return false;
-  return std::ranges::all_of(value->uses(), [&](const Use& use) {
-    return satisfies(layout, value->shape(), strides_needed(*use.user, use.operand));
+  if (is_written && !satisfies(layout, value->shape(), result_strides_needed(*producer))) {
+    return producer;
+  }
+  const auto use = std::ranges::find_if(value->uses(), [&](const Use& use) {
+    return !satisfies(layout, value->shape(), strides_needed(*use.user, use.operand));
   });
+  return use == value->uses().end() ? nullptr : use->user;
 }
 
 bool Aliases::is_bound_in_time(const Value* value, const Layout& layout) const {
-  if (binding_positions_.empty() || value->producer() == nullptr) return true;
+  if (bindings_.empty() || value->producer() == nullptr) return true;
   std::set<std::string> symbols;
   collect_symbols(layout.offset, symbols);
   for (const Size& stride : layout.strides) collect_symbols(stride, symbols);
   return std::ranges::all_of(symbols, [&](const std::string& symbol) {
-    const auto bound = binding_positions_.find(symbol);
-    return bound == binding_positions_.end() || bound->second <= positions_.at(value->producer());
+    const auto bound = bindings_.find(symbol);
+    return bound == bindings_.end() ||
+           (bound->second.position <= positions_.at(value->producer()) &&
+            bound->second.scope->encloses(*value->region()));
   });
 }
 
@@ -242,10 +246,21 @@ std::optional<Relocation> Aliases::plan_relocation(const Value* value, const Pla
   return relocation;
 }
 
-bool Aliases::is_workable(const Relocation& relocation) const {
-  return std::ranges::all_of(relocation.layouts, [&](const auto& entry) {
-    return accepts(entry.first, entry.second) && is_bound_in_time(entry.first, entry.second);
-  });
+Refusal Aliases::check(const Relocation& relocation) const {
+  for (const Value* value : members_[relocation.from]) {
+    const Layout& layout = relocation.layouts.at(value);
+    if (const Node* kernel = refuses_strides(value, layout)) {
+      return kernel->label() + " cannot work with the strides that it would have";
+    }
+    if (!is_bound_in_time(value, layout)) {
+      return "its place is not known yet when " + value->producer()->label() + " runs";
+    }
+  }
+  return std::nullopt;
+}
+
+void Aliases::bind_with(const Size& symbol, const Size& other) {
+  bindings_[symbol.str()] = bindings_.at(other.str());
 }
 
 void Aliases::relocate(const Relocation& relocation) {

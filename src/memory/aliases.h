@@ -13,6 +13,9 @@
 
 namespace tenon {
 
+/// Why something cannot be done, in words, or nothing if it can.
+using Refusal = std::optional<std::string>;
+
 struct Content {
   std::vector<Node*> readers;
   /// Every reader is ordered before these. There are several only if they lie in different
@@ -54,8 +57,10 @@ class Aliases {
   /// What it would take to put `value` at `target`: nothing if the rest of its buffer cannot
   /// follow.
   std::optional<Relocation> plan_relocation(const Value* value, const Place& target) const;
-  /// Whether every kernel accepts its new strides, and knows them by the time it runs.
-  bool is_workable(const Relocation& relocation) const;
+  /// Every kernel must accept its new strides, and know them by the time it runs.
+  Refusal check(const Relocation& relocation) const;
+  /// Notes a new symbol that gets its value when `other` does.
+  void bind_with(const Size& symbol, const Size& other);
   void relocate(const Relocation& relocation);
 
   /// Removes a copy whose two sides are now in one place.
@@ -70,6 +75,11 @@ class Aliases {
     LayoutMap layout_of_other;  // empty where it cannot be derived
   };
 
+  struct Binding {
+    int position;
+    const Region* scope;
+  };
+
   int add_buffer(const Value* owner, Buffer::Kind kind, int port = -1);
   void put(const Value* value, Place place);
   void add_inputs();
@@ -79,7 +89,7 @@ class Aliases {
   void attach(const Value* inner, const Value* outer, const LayoutMap& inwards, LayoutMap outwards);
   void attach_resized(const Value* inner, const Value* outer);
   void overwrite(const Value* old_value, const Value* new_value, Node& writer);
-  bool accepts(const Value* value, const Layout& layout) const;
+  const Node* refuses_strides(const Value* value, const Layout& layout) const;
   bool is_bound_in_time(const Value* value, const Layout& layout) const;
 
   const Graph& graph_;
@@ -90,7 +100,7 @@ class Aliases {
   std::deque<Content> all_contents_;
   std::unordered_map<const Value*, Content*> contents_;
   std::unordered_map<const Node*, int> positions_;
-  std::map<std::string, int> binding_positions_;
+  std::map<std::string, Binding> bindings_;  // by symbol
 };
 
 }  // namespace tenon

@@ -22,6 +22,22 @@ bool only_places(const Node& copy) {
   return user == Form::Yield || user == Form::Gathering;
 }
 
+/// The most that `size` can be, in terms that leave out the symbols in `late`.
+std::optional<Size> bound_without(const Size& size, const std::set<std::string>& late) {
+  std::set<std::string> symbols;
+  collect_symbols(size, symbols);
+  if (std::ranges::none_of(symbols, [&](const auto& name) { return late.contains(name); })) {
+    return size;
+  }
+  const Atom* atom = size.as_atom();
+  if (atom != nullptr && atom->kind == Atom::Kind::IfZero) {
+    const std::optional<Size> a = bound_without(atom->operands[1], late);
+    const std::optional<Size> b = bound_without(atom->operands[2], late);
+    return a && b ? std::optional(max(*a, *b)) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
 class Assigner {
  public:
   Assigner(Graph& graph, MemoryPlan& plan, Copies copies)
@@ -54,6 +70,8 @@ class Assigner {
   }
 
  private:
+  Aliases& aliases() { return merger_.aliases(); }
+
   void try_remove(Node& node) {
     const auto copy = plan_.copies.find(&node);
     if (copy == plan_.copies.end() || !copy->second.empty()) return;
@@ -64,7 +82,7 @@ class Assigner {
   /// A carried value stays in its own buffer until it is known whether it needs a second one.
   void hold_carried(const Node& loop, bool held) {
     for (const Value* value : loop.outputs()) {
-      merger_.aliases().set_movable(plan_.place(value).buffer, !held);
+      aliases().set_movable(plan_.place(value).buffer, !held);
     }
   }
 
@@ -84,25 +102,79 @@ class Assigner {
     }
   }
 
-  /// Tries to leave `next` in the buffer of `current`, whose layout for it would be `layout`.
-  bool land_in_place(const Value* next, const Value* current, const Layout& layout) {
-    Node& copy = *next->producer();
-    const Place target{plan_.place(current).buffer, layout};
-    const bool same_shape = next->type == current->type;
-    const bool is_overwritten = !merger_.aliases().content(current).overwriters.empty();
-    if (!eliminates_ || (is_overwritten && !(same_shape && plan_.place(copy.input()) == target))) {
-      return false;
+  /// One value for each content that `buffer` holds while `region` runs.
+  Merger::Victims contents_of(int buffer, const Region& region) {
+    Merger::Victims values;
+    std::unordered_set<const Content*> seen;
+    for (const Value* member : aliases().members(buffer)) {
+      const Content& content = aliases().content(member);
+      if (region.encloses(*content.region) && seen.insert(&content).second)
+        values.push_back(member);
     }
-    return !merger_.land(copy, target, {current},
-                         same_shape ? Landing::Anyhow : Landing::OnlyByAppending);
+    return values;
   }
 
-  /// Otherwise the body writes a second buffer, and the two change places after each iteration.
-  void land_carried(const Node& loop, std::size_t i) {
+  /// Tries to have `next` computed over `current`, which has the same shape.
+  bool replace_in_place(const Value* next, const Value* current) {
+    const Place target = plan_.place(current);
+    return eliminates_ &&
+           !merger_.land(*next->producer(), target, contents_of(target.buffer, *current->region()),
+                         Landing::Anyhow);
+  }
+
+  /// Whether the source of `copy` starts with `current`, in some branch. The copies between the two
+  /// are removed, so that all that is appended lies in one buffer.
+  bool join_appends(const Node& copy, const Value* current) {
+    const Value* source = copy.input();
+    while (source != current && only_passes_on(source->producer()))
+      source = source->producer()->input();
+    const Node* producer = source->producer();
+    if (producer == nullptr) return source == current;
+
+    std::vector<Node*> inner;
+    if (producer->op().form == Form::Gathering) inner = {producer->input()->producer()};
+    for (std::size_t i = 0; producer->op().form == Form::If && i < producer->output_count(); ++i) {
+      if (producer->output(i) != source) continue;
+      for (const auto& branch : producer->regions())
+        inner.push_back(branch->results()[i]->producer());
+    }
+    bool found = false;
+    for (Node* next : inner) {
+      if (!join_appends(*next, current)) continue;
+      found = true;
+      if (plan_.place(next->input()).buffer != plan_.place(current).buffer) try_remove(*next);
+    }
+    return found;
+  }
+
+  bool only_passes_on(const Node* node) const {
+    if (node == nullptr) return false;
+    const Form form = node->op().form;
+    return form == Form::View || form == Form::Update ||
+           (form == Form::Copy && !plan_.is_kernel(*node));
+  }
+
+  /// Tries to leave `current` where it is, as the start of `next`, which would have `layout`.
+  bool append_in_place(const Value* next, const Value* current, const Layout& layout) {
+    return !merger_.land(*next->producer(), {plan_.place(current).buffer, layout}, {current},
+                         Landing::OnlyByAppending);
+  }
+
+  bool may_append(const Value* next, const Value* current) {
+    return eliminates_ && aliases().content(current).overwriters.empty() &&
+           join_appends(*next->producer(), current);
+  }
+
+  /// Failing all else, the body writes a second buffer, and the two swap after each iteration.
+  void land_carried(Node& loop, std::size_t i) {
     const Value* current = loop.region().parameters()[i];
     const Value* next = loop.region().results()[i];
-    const bool in_place = land_in_place(next, current, Layout::dense(next->shape()));
-    if (in_place && next->type == current->type) return merger_.aliases().tie_same(next, current);
+    if (next->type == current->type) {
+      if (replace_in_place(next, current)) return aliases().tie_same(next, current);
+    } else if (may_append(next, current) &&
+               !append_in_place(next, current, Layout::dense(next->shape()))) {
+      append_with_room(next, current, loop.input(i));
+    }
     for (const Value* value : {current, next}) {
       plan_.buffers[plan_.place(value).buffer].kind = Buffer::Kind::Heap;
     }
@@ -110,10 +182,11 @@ class Assigner {
 
   void land_state(std::size_t output) {
     const int input = graph_.outputs[output].input;
-    const Value* current = graph_.body().parameters()[input];
+    const Value* current = inputs_[input];
     const Value* next = graph_.body().results()[output];
-    if (next->type == current->type ? land_in_place(next, current, Layout::dense(next->shape()))
-                                    : append_to_state(next, current, input)) {
+    if (next->type == current->type
+            ? replace_in_place(next, current)
+            : may_append(next, current) && append_with_room(next, current, nullptr)) {
       return;
     }
     Buffer& second = plan_.buffers[plan_.place(next).buffer];
@@ -121,54 +194,46 @@ class Assigner {
     second.port = input;
   }
 
-  /// The most that `size` can be, in terms that are known when a run starts.
-  std::optional<Size> bound_at_entry(const Size& size) const {
-    std::set<std::string> symbols;
-    collect_symbols(size, symbols);
-    if (std::ranges::none_of(symbols,
-                             [&](const auto& name) { return late_symbols_.contains(name); })) {
-      return size;
-    }
-    const Atom* choice = size.as_atom();
-    if (choice == nullptr || choice->kind != Atom::Kind::IfZero) return std::nullopt;
-    const std::optional<Size> a = bound_at_entry(choice->operands[1]);
-    const std::optional<Size> b = bound_at_entry(choice->operands[2]);
-    return a && b ? std::optional(max(*a, *b)) : std::nullopt;
-  }
-
-  /// Lays the state out with spare room on the one axis that changes.
-  bool append_to_state(const Value* next, const Value* current, int input) {
+  /// Lays `current` out with spare room on the one axis that changes. `initial` is its first value,
+  /// if a Loop carries it.
+  bool append_with_room(const Value* next, const Value* current, const Value* initial) {
     const Shape& shape = current->shape();
     const int64_t axis = std::ranges::mismatch(shape, next->shape()).in1 - shape.begin();
-    const std::optional<Size> needed = bound_at_entry(next->shape()[axis]);
+    const auto [late, is_new] = late_symbols_.try_emplace(current->region());
+    if (is_new) late->second = symbols_bound_in(*current->region());
+    const std::optional<Size> needed = bound_without(next->shape()[axis], late->second);
     if (!needed || part(shape, axis + 1) != part(next->shape(), axis + 1)) return false;
 
     Shape roomy = shape;
     roomy[axis] = graph_.new_symbol("capacity", {0, INT64_MAX});
     const Place dense = plan_.place(current);
     const Place spacious{dense.buffer, Layout::dense(roomy)};
-    Aliases& aliases = merger_.aliases();
-    const std::optional<Relocation> there = aliases.plan_relocation(current, spacious);
-    const std::optional<Relocation> back = aliases.plan_relocation(current, dense);
-    if (!there || !back || !aliases.is_workable(*there)) return false;
-    aliases.relocate(*there);
-    if (!land_in_place(next, current, spacious.layout)) {
-      aliases.relocate(*back);
+    std::optional<Relocation> there = aliases().plan_relocation(current, spacious);
+    const std::optional<Relocation> back = aliases().plan_relocation(current, dense);
+    if (!there || !back) return false;
+    Node* loop = current->region()->owner();
+    if (loop != nullptr) {
+      there->layouts[initial] = plan_.place(initial).layout;
+      aliases().bind_with(roomy[axis], loop->binds()[0]);
+    }
+    if (aliases().check(*there)) return false;
+    aliases().relocate(*there);
+    if (!append_in_place(next, current, spacious.layout)) {
+      aliases().relocate(*back);
       return false;
     }
-    plan_.growth[input] = {axis, roomy[axis], max(*needed, shape[axis])};
+    if (loop != nullptr) {
+      loop->attributes.set("binds", concatenated(loop->attributes.sizes("binds"), {roomy[axis]}));
+    }
+    plan_.growth[current] = {axis, roomy[axis], max(*needed, shape[axis])};
     return true;
   }
 
   void land_alias(std::size_t output) {
     Node& last = *graph_.body().results()[output]->producer();
-    const Value* input = graph_.body().parameters()[graph_.outputs[output].input];
+    const Value* input = inputs_[graph_.outputs[output].input];
     const Place target{plan_.place(input).buffer, Layout::dense(last.output()->shape())};
-    Merger::Victims victims;
-    std::unordered_set<const Content*> seen;
-    for (const Value* member : merger_.aliases().members(target.buffer)) {
-      if (seen.insert(&merger_.aliases().content(member)).second) victims.push_back(member);
-    }
+    const Merger::Victims victims = contents_of(target.buffer, graph_.body());
     if (eliminates_ && !merger_.land(last, target, victims, Landing::Anyhow)) return;
     const Refusal refusal = merger_.redirect(last, target, victims);
     ensure(!refusal, "an alias cannot be written");
@@ -178,7 +243,8 @@ class Assigner {
   MemoryPlan& plan_;
   bool eliminates_;
   Merger merger_;
-  std::set<std::string> late_symbols_ = symbols_bound_in(graph_.body());
+  std::vector<Value*> inputs_ = graph_.body().parameters();
+  std::unordered_map<const Region*, std::set<std::string>> late_symbols_;
   /// The first of each alias's two copies, which waits until the second is decided.
   std::unordered_set<const Node*> deferred_;
 };

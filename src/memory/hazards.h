@@ -1,13 +1,11 @@
-// Decides whether a content can be overwritten, and orders its readers first if so. Each answer is
-// a refusal in words, or nothing if all is well. The edges that it adds are tentative.
+// Decides whether a content can be overwritten, and orders its readers first if so. The edges that
+// it adds are tentative.
 #pragma once
 
 #include "memory/aliases.h"
 #include "memory/precedence.h"
 
 namespace tenon {
-
-using Refusal = std::optional<std::string>;
 
 class Hazards {
  public:

@@ -24,7 +24,9 @@ Liveness::Liveness(const Graph& graph, const MemoryPlan& plan) : bytes_(plan.buf
   }
 
   for (Node* node : nodes) {
-    if (!plan.is_kernel(*node) && node->op().form != Form::ReadSizes) continue;
+    const Form form = node->op().form;
+    const bool only_reads = form == Form::ReadSizes || form == Form::Loop || form == Form::Yield;
+    if (!plan.is_kernel(*node) && !only_reads) continue;
     for (const Value* value : concatenated(node->inputs(), node->outputs())) {
       const int buffer = plan.place(value).buffer;
       if (plan.buffers[buffer].kind != Buffer::Kind::Arena) continue;

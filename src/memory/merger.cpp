@@ -49,7 +49,7 @@ Refusal Merger::plan_move(const Value* value, const Place& target, Move& move) c
     relocation = aliases_.plan_relocation(value, target);
   }
   if (!relocation) return "it cannot be in two places, and already lies in " + describe(value);
-  if (!aliases_.is_workable(*relocation)) return "its strides do not suit the kernel that needs it";
+  if (Refusal refusal = aliases_.check(*relocation)) return refusal;
   move = {.relocation = *std::move(relocation)};
   return std::nullopt;
 }
@@ -116,6 +116,15 @@ void Merger::join(const Node& copy) {
   aliases_.merge_contents(copy.input(), copy.output());
 }
 
+/// Why a copy whose result could lie anywhere cannot lie on its source.
+std::string Merger::strides_refusal(const Node& copy) const {
+  const std::optional<Relocation> relocation =
+      aliases_.plan_relocation(copy.output(), plan_.place(copy.input()));
+  const std::vector<Use>& uses = copy.output()->uses();
+  return (relocation ? aliases_.check(*relocation) : std::nullopt)
+      .value_or(uses.front().user->label() + " leads to a view that its strides cannot express");
+}
+
 Refusal Merger::remove(Node& copy) {
   if (is_pinned(copy)) return "it is pinned";
   const Place source = plan_.place(copy.input());
@@ -124,22 +133,21 @@ Refusal Merger::remove(Node& copy) {
   if (Refusal refusal = hazards_.share(copy)) return conclude(refusal);
 
   Move move;
-  const auto onto_source = [&] {
-    // The other branch writes the same buffer, and a copy with victims has its place already.
-    return !is_branch_result(copy.output()) && victims.empty() &&
-           !plan_move(copy.output(), source, move);
-  };
+  // The other branch writes the same buffer, and a copy with victims has its place already.
+  const bool has_place = is_branch_result(copy.output()) || !victims.empty();
+  const auto onto_source = [&] { return !has_place && !plan_move(copy.output(), source, move); };
   // Moving the smaller buffer keeps a long chain of copies from costing its square.
   const bool result_is_smaller =
       aliases_.members(result.buffer).size() <= aliases_.members(source.buffer).size();
   if (!result_is_smaller || !onto_source()) {
-    Refusal refusal = plan_source_move(copy, result, victims, move);
-    if (refusal && (result_is_smaller || !onto_source())) {
-      const bool is_free = aliases_.is_movable(result.buffer) && result.buffer != source.buffer &&
+    const Refusal source_stays = plan_source_move(copy, result, victims, move);
+    if (source_stays && (result_is_smaller || !onto_source())) {
+      const bool is_free = !has_place && aliases_.is_movable(result.buffer) &&
+                           result.buffer != source.buffer &&
                            plan_.buffer(copy.output()).owner == copy.output();
-      return conclude(
-          is_free ? "its strides do not suit the kernel that needs it"
-                  : fmt::format("it must go into {}, but {}", describe(copy.output()), *refusal));
+      return conclude(is_free ? strides_refusal(copy)
+                              : fmt::format("it must go into {}, but {}", describe(copy.output()),
+                                            *source_stays));
     }
   }
   apply(move, victims);
@@ -192,7 +200,10 @@ void Merger::leave_in_place(Node& branches, std::size_t result) {
     outer = overwritten_outside(updating->input(), *updating->parent());
   }
   const Place target = plan_.place(updating->input());
-  if (outer == nullptr || plan_.place(outer).buffer != target.buffer) return;
+  if (outer == nullptr || plan_.place(outer).buffer != target.buffer ||
+      aliases_.may_repeat(updating->input())) {
+    return;
+  }
 
   Move move;
   if (plan_move(updating->output(), target, move) || hazards_.share(*updating)) {

@@ -45,6 +45,7 @@ class Merger {
   void join(const Node& copy);
   /// Commits or rolls back the tentative edges, and passes the verdict on.
   Refusal conclude(Refusal refusal);
+  std::string strides_refusal(const Node& copy) const;
   std::string describe(const Value* value) const;
 
   const Graph& graph_;

@@ -34,7 +34,7 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-/// State that is appended to in place.
+/// State, or a value that a Loop carries, that is appended to in place.
 struct Growth {
   int64_t axis;
   /// The symbol for the room on that axis, which the runtime makes at least `needed`.
@@ -64,7 +64,8 @@ struct MemoryPlan {
   std::unordered_map<const Value*, Place> places;
   /// The copies that stay, with the reason for each. Any other TensorMove does nothing.
   std::unordered_map<const Node*, std::string> copies;
-  std::map<int, Growth> growth;  ///< by input
+  /// By parameter. A Loop's capacity starts as the first value's length, so that one is dense.
+  std::unordered_map<const Value*, Growth> growth;
   std::unordered_map<const Region*, std::vector<Block>> blocks;
 
   const Place& place(const Value* value) const { return places.at(value); }

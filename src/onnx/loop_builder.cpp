@@ -87,8 +87,9 @@ Term LoopBuilder::collect(const Term& item, const std::set<std::string>& changin
                    Message("a scan output changes its shape to {}", item.type())});
   }
   const bool preallocated = runs_to_the_end && shape == item.shape();
-  const Term zero(builder_, builder_.scalar(item.dtype(), 0));
-  initial_.push_back(expand(zero, concatenated({preallocated ? trips_ : 0}, first_shape)));
+  first_shape.insert(first_shape.begin(), preallocated ? trips_ : 0);
+  initial_.emplace_back(
+      builder_, builder_.add("Zeros", {}, {{"dtype", item.dtype()}, {"shape", first_shape}}));
   const Term stack = item.term(inner.region().add_parameter(
       {item.dtype(), concatenated({preallocated ? trips_ : counter}, shape)}));
   if (preallocated) {

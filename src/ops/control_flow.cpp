@@ -98,6 +98,17 @@ void define_control_flow(Registry& ops) {
       .form(Form::If)
       .infer(infer_if);
 
+  // What a Loop collects into. Each is overwritten, so, like a random value, it is never folded
+  // into a constant or merged with another.
+  ops.op("Zeros")
+      .attribute("dtype", AttributeKind::DType)
+      .attribute("shape", AttributeKind::Ints)
+      .random()
+      .infer([](Inference& in) {
+        in.result(in.attributes.dtype("dtype"), in.attributes.sizes("shape"));
+      })
+      .element([](const Element& e) { return Expr::number(e.result().dtype, 0); });
+
   ops.op("Loop")
       .input("initial", any_type)
       .variadic(0)

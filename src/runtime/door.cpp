@@ -35,6 +35,15 @@ bool overlap(const TensorView* a, const TensorView* b) {
   return std::max(a_begin, b_begin) < std::min(a_end, b_end);
 }
 
+/// Refuses a view that is to be written, if a broadcast makes several of its elements one.
+void require_distinct(const TensorView& view, std::string_view role, std::string_view name) {
+  for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
+    if (view.strides[axis] != 0 || view.shape[axis] < 2 || byte_count(view.dtype, view.shape) == 0)
+      continue;
+    fail("{} {} is to be written, but its elements share an address", role, quote(name));
+  }
+}
+
 }  // namespace
 
 Door::Door(const LoadedModel& model)
@@ -62,6 +71,7 @@ void Door::open(const Views& inputs, const Views& out) {
     check_declared(input, view);
     if (input.is_overwritten && !view.writable)
       fail("input {} is donated or aliased, but read-only", quote(name));
+    if (input.is_overwritten) require_distinct(view, "input", name);
     given_inputs_[number->second] = &view;
   }
   for (const TensorInfo& required : model_.inputs) {
@@ -79,6 +89,10 @@ void Door::open(const Views& inputs, const Views& out) {
     if (view.dtype != dtype)
       fail("out {}: expected {}, got {}", quote(name), name_of(dtype), name_of(view.dtype));
     if (!view.writable) fail("out {} is read-only", quote(name));
+    if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
+      fail("out {}: it needs one stride for each axis", quote(name));
+    }
+    require_distinct(view, "out", name);
     given_outputs_[output - program_.outputs.begin()] = &view;
   }
   refuse_overlaps();

@@ -41,7 +41,6 @@ Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTim
   team_ = &team;
   profile_ = profile;
   if (profile != nullptr) started_ = std::chrono::steady_clock::now();
-  if (variant_->overwrites_state) states_.begin_changes();
   run_steps(*blocks[0]);
   for (const auto& block : std::span(blocks).subspan(1)) {
     enter(*block);

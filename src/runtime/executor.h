@@ -48,6 +48,7 @@ class Executor {
   void run_host_kernel(const plan::HostKernelCallT& call);
   void time_kernel(const plan::KernelStepT& step);
   void read_sizes(const plan::ReadSizesStepT& step);
+  void make_room(const plan::GrowingT& value);
   void run_loop(const plan::LoopStepT& step);
   void reserve(int buffer, std::int64_t bytes);
   std::byte* address(const plan::Operand& operand) const {

@@ -1,5 +1,6 @@
 // The executor's steps: sizes, arenas, kernels, branches and loops.
 #include <algorithm>
+#include <cstring>
 
 #include "format/abi.h"
 #include "runtime/executor.h"
@@ -119,6 +120,7 @@ void Executor::reserve(int number, int64_t bytes) {
 void Executor::run_kernel(const plan::KernelStepT& step) {
   const int64_t tiles = slots_[step.tiles];
   if (tiles <= 0) return;
+  if (step.overwrites_state) states_.begin_changes();
   if (step.reserve >= 0) reserve(step.operands.back().buffer(), slots_[step.reserve]);
   operands_.clear();
   for (const plan::Operand& operand : step.operands) operands_.push_back(address(operand));
@@ -189,10 +191,27 @@ void Executor::read_sizes(const plan::ReadSizesStepT& step) {
   }
 }
 
+void Executor::make_room(const plan::GrowingT& value) {
+  const int64_t old_capacity = slots_[value.capacity];
+  if (slots_[value.needed] <= old_capacity) return;
+  const int64_t capacity = slots_[value.capacity] = checked_mul(slots_[value.needed], 2);
+  const int64_t item_bytes = slots_[value.item_bytes];
+  reserve(value.buffer, checked_mul(checked_mul(slots_[value.runs], capacity), item_bytes));
+  std::byte* data = pointers_[value.buffer];
+  const int64_t run_bytes = slots_[value.length] * item_bytes;
+  // From the back, so that no run lands on one that has yet to move.
+  for (int64_t run = slots_[value.runs] - 1; run > 0 && run_bytes > 0; --run) {
+    std::memmove(data + run * capacity * item_bytes, data + run * old_capacity * item_bytes,
+                 run_bytes);
+  }
+}
+
 void Executor::run_loop(const plan::LoopStepT& step) {
   assign(step.entry);
   int64_t& counter = slots_[step.counter];
   for (counter = 0; counter < slots_[step.trips];) {
+    compute(step.instructions);
+    for (const auto& growing : step.growing) make_room(*growing);
     for (const auto& block : step.body->blocks) {
       enter(*block);
       run_steps(*block);

@@ -51,7 +51,8 @@ class ArenaChecker {
     if (node.op().is_control_flow()) {
       for (const auto& inner : node.regions()) check_region(*inner);
     }
-    if (!plan_.is_kernel(node) && node.op().form != Form::ReadSizes) return;
+    static const std::set readers{Form::ReadSizes, Form::Loop, Form::Yield};
+    if (!plan_.is_kernel(node) && !readers.contains(node.op().form)) return;
     for (const Value* value : concatenated(node.inputs(), node.outputs())) {
       if (plan_.buffer(value).kind != Buffer::Kind::Arena) continue;
       const auto found = tenancies_.find(plan_.place(value).buffer);

@@ -14,9 +14,15 @@ namespace {
 class Replay {
  public:
   Replay(const Graph& graph, const MemoryPlan& plan)
-      : plan_(plan), footprints_(graph, plan), intact_(plan.buffers.size()) {}
+      : plan_(plan),
+        footprints_(graph, plan),
+        intact_(plan.buffers.size()),
+        unbound_(symbols_bound_in(graph.body())) {}
 
   void run(const Graph& graph) {
+    for (const Node* node : all_nodes(graph.body())) {
+      if (node->op().form == Form::Gathering) find_windows(*node);
+    }
     const std::vector<Value*> inputs = graph.body().parameters();
     for (const Value* input : inputs) record(input);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -34,12 +40,36 @@ class Replay {
  private:
   struct Record {
     const Value* value;
+    const Region* region;  // in which it was written
     const Node* destroyed_by = nullptr;
     /// Once a Concat is whole, its record stands for those of its operands.
     Record* absorbed_by = nullptr;
     /// Operands that were written in an outer region, and keep their own records.
     std::vector<Record*> parts;
   };
+
+  bool only_shows_input(const Node* node) const {
+    return node != nullptr && (node->op().form == Form::View ||
+                               (node->op().form == Form::Copy && !plan_.is_kernel(*node)));
+  }
+
+  void find_windows(const Node& concat) {
+    for (const Value* operand : concat.inputs()) {
+      const Value* written = operand;
+      while (only_shows_input(written->producer())) written = written->producer()->input();
+      if (written->type.count() != operand->type.count()) windows_[written].push_back(operand);
+    }
+  }
+
+  /// Whether both values start their buffer, with the strides that the runtime gives to spare room.
+  bool has_spare_room(const Value* current, const Value* next) const {
+    const Growth& growth = plan_.growth.at(current);
+    Shape roomy = current->shape();
+    Shape next_roomy = next->shape();
+    roomy[growth.axis] = next_roomy[growth.axis] = growth.capacity;
+    const Place place{plan_.place(current).buffer, Layout::dense(roomy)};
+    return roomy == next_roomy && plan_.place(current) == place && plan_.place(next) == place;
+  }
 
   void check_output(const Graph& graph, int i) const {
     const GraphOutput& output = graph.outputs[i];
@@ -52,8 +82,9 @@ class Replay {
             ? buffer.kind == Kind::Output && buffer.port == i
             : buffer.kind != Kind::Output && buffer.port == output.input &&
                   (buffer.kind == Kind::Input) == (output.kind == GraphOutput::Kind::Alias);
-    const bool has_spare_room = buffer.kind == Kind::State && plan_.growth.contains(buffer.port);
-    if (!is_home || layout.offset != 0 || (!has_spare_room && !layout.is_dense(value->shape()))) {
+    const bool is_spread = buffer.kind == Kind::State && plan_.growth.contains(buffer.owner);
+    if (!is_home || (is_spread ? !has_spare_room(buffer.owner, value)
+                               : layout != Layout::dense(value->shape()))) {
       reject_plan(graph.body().yield(), "leaves " + output.name + " in the wrong place");
     }
   }
@@ -74,16 +105,44 @@ class Replay {
           if (plan_.is_kernel(*node)) {
             run_kernel(*node);
           } else {
-            records_[node->output()] = records_.at(node->input());
+            records_.emplace(node->output(), records_.at(node->input()));
           }
       }
+      bind(*node);
+    }
+    for (const Node* node : region.nodes()) {
+      for (const Size& symbol : node->binds()) unbound_.insert(symbol.str());
+    }
+  }
+
+  void bind(const Node& node) {
+    for (const Size& symbol : node.binds()) unbound_.erase(symbol.str());
+  }
+
+  void require_address(const Node& node, const Value* value) const {
+    if (unbound_.empty()) return;
+    const Layout& layout = plan_.place(value).layout;
+    std::set<std::string> symbols;
+    collect_symbols(layout.offset, symbols);
+    for (const Size& stride : layout.strides) collect_symbols(stride, symbols);
+    for (const std::string& symbol : symbols) {
+      if (unbound_.contains(symbol)) reject_plan(node, "needs " + symbol + " before it is bound");
     }
   }
 
   Record& record(const Value* value) {
-    Record& made = all_records_.emplace_back(Record{value});
-    intact_[plan_.place(value).buffer].push_back(&made);
-    return *(records_[value] = &made);
+    const auto add = [&](const Value* held) {
+      records_[held] = &all_records_.emplace_back(Record{held, value->region()});
+      intact_[plan_.place(held).buffer].push_back(records_[held]);
+    };
+    for (const Value* window : windows_of(value)) add(window);
+    add(value);
+    return all_records_.back();
+  }
+
+  std::span<const Value* const> windows_of(const Value* value) const {
+    const auto found = windows_.find(value);
+    return found == windows_.end() ? std::span<const Value* const>() : found->second;
   }
 
   static Record* current(Record*& record) {
@@ -102,6 +161,7 @@ class Replay {
 
   void read_inputs(const Node& node) {
     for (const Value* input : node.inputs()) {
+      require_address(node, input);
       require_intact(node, current(records_.at(input)));
       reads_.emplace_back(&node, records_.at(input));
     }
@@ -131,6 +191,7 @@ class Replay {
         reject_plan(node, "overwrites an operand while it reads it");
       }
     }
+    require_address(node, result);
     destroy_overlapping(node, result);
     record(result);
   }
@@ -140,7 +201,7 @@ class Replay {
     for (const Value* operand : concat.inputs()) {
       Record* part = current(records_.at(operand));
       if (part == &whole) continue;
-      if (part->destroyed_by == nullptr && part->value->region() == concat.parent() &&
+      if (part->destroyed_by == nullptr && part->region == concat.parent() &&
           part->value->type.count() == operand->type.count()) {
         part->absorbed_by = &whole;
         whole.parts = concatenated(std::move(whole.parts), part->parts);
@@ -148,6 +209,7 @@ class Replay {
         whole.parts.push_back(part);
       }
     }
+    for (const Value* window : windows_of(concat.output())) records_[window]->parts = whole.parts;
   }
 
   /// Each branch starts from the same records. Afterwards, whatever either destroyed is gone.
@@ -177,11 +239,12 @@ class Replay {
       record(parameters[i]);
     }
     const std::size_t start = reads_.size();
+    bind(node);
     run(body);
     // The next iteration reads the outer values again.
     for (std::size_t i = start; i < reads_.size(); ++i) {
       const auto [reader, read] = reads_[i];
-      if (!body.encloses(*read->value->region())) require_intact(*reader, read);
+      if (!body.encloses(*read->region)) require_intact(*reader, read);
     }
     for (const Value* output : node.outputs()) record(output);
   }
@@ -194,7 +257,8 @@ class Replay {
     };
     const bool in_place =
         plan_.place(parameter) == plan_.place(next) && parameter->type == next->type;
-    if (!in_place && !(can_swap(parameter) && can_swap(next))) {
+    if (plan_.growth.contains(parameter) ? !has_spare_room(parameter, next)
+                                         : !in_place && !(can_swap(parameter) && can_swap(next))) {
       reject_plan(loop, "does not carry a value to its next iteration");
     }
   }
@@ -203,10 +267,14 @@ class Replay {
   Footprints footprints_;
   std::deque<Record> all_records_;
   std::unordered_map<const Value*, Record*> records_;
+  /// Parts of a written value that become operands of a Concat where they lie. Each has a record of
+  /// its own, since the other operands may overwrite the rest.
+  std::unordered_map<const Value*, std::vector<const Value*>> windows_;
   std::vector<std::vector<Record*>> intact_;  // by buffer
   std::vector<Record*> destroyed_;            // in order, so that a branch can be undone
   std::vector<std::pair<const Node*, Record*>> reads_;
   std::set<int> read_only_;
+  std::set<std::string> unbound_;  // the symbols that have no value at this point
 };
 
 }  // namespace

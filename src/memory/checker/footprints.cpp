@@ -43,6 +43,14 @@ void Footprints::require_same(const Node& node, const Value* a, const Value* b) 
   if (representative(a) != representative(b)) same_as_[representative(b)] = representative(a);
 }
 
+// A Loop spreads such a value out as it makes room in it.
+void Footprints::require_dense_start(const Node& loop, const Value* initial,
+                                     const Value* carried) const {
+  if (plan_.place(initial) != Place{plan_.place(carried).buffer, Layout::dense(initial->shape())}) {
+    reject_plan(loop, "needs a value that grows to start dense, in a buffer of its own");
+  }
+}
+
 void Footprints::add(const Node& node) {
   const Form form = node.op().form;
   if (form == Form::View) add_view(node);
@@ -55,12 +63,22 @@ void Footprints::add(const Node& node) {
     for (const auto& branch : node.regions()) {
       require_same_start(node, branch->results()[i], node.output(i));
       inside_[branch->results()[i]].push_back({node.output(i), nullptr, 0});
+      // The other branch, and whatever updates the result, would write with the same strides.
+      if (repeats(branch->results()[i])) reject_plan(node, "leaves a result in a broadcast");
     }
   }
   const auto parameters = form == Form::Loop ? node.region().parameters() : std::vector<Value*>();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    require_same(node, node.input(i), parameters[i]);
+    if (plan_.growth.contains(parameters[i])) {
+      require_dense_start(node, node.input(i), parameters[i]);
+    } else {
+      require_same(node, node.input(i), parameters[i]);
+    }
     require_same(node, node.output(i), parameters[i]);
+    const Value* next = node.region().results()[i];
+    if (plan_.place(next) == plan_.place(parameters[i]) && next->type == parameters[i]->type) {
+      require_same(node, next, parameters[i]);
+    }
   }
 }
 

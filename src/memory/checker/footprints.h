@@ -28,6 +28,7 @@ class Footprints {
   void add_parts(const Node& concat);
   void require_same(const Node& node, const Value* a, const Value* b);
   void require_same_start(const Node& node, const Value* a, const Value* b) const;
+  void require_dense_start(const Node& loop, const Value* initial, const Value* carried) const;
   const Value* representative(const Value* value);
 
   const MemoryPlan& plan_;

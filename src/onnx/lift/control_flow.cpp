@@ -79,39 +79,91 @@ Term reversed_if(bool backward, const Term& x) {
   return backward ? slice(x, 0, x.size(0) - 1, x.size(0), -1) : x;
 }
 
-Terms lift_scan(Call& node) {
-  if (node.opset() < 9) fail("Scan with a batch axis, as before opset 9, is not supported");
-  const GraphProto& graph = node.graph("body");
-  const Terms inputs = node.inputs();
-  const int64_t scanned_count = node.integer("num_scan_inputs");
-  const int64_t state_count = std::ssize(inputs) - scanned_count;
-  if (scanned_count < 1 || state_count < 0) fail("num_scan_inputs does not fit the inputs");
-  const auto entry = [&](Text attribute, int64_t i) {
-    const Ints values = node.integers(attribute, Ints(i + 1, 0));
-    if (i >= std::ssize(values)) fail("attribute {} is too short", attribute);
-    return values[i];
-  };
+/// Entry `i` of an attribute that has one for each sequence, and is all zeros by default.
+int64_t entry(Call& node, Text attribute, int64_t i) {
+  const Ints values = node.integers(attribute, Ints(i + 1, 0));
+  if (i >= std::ssize(values)) fail("attribute {} is too short", attribute);
+  return values[i];
+}
 
-  Terms sequences;
-  for (int64_t i = 0; i < scanned_count; ++i) {
-    const Term sequence = move_axis(inputs[state_count + i], entry("scan_input_axes", i), 0);
-    sequences.push_back(reversed_if(entry("scan_input_directions", i) != 0, sequence));
-    node.require(equals(sequence.size(0), sequences[0].size(0)),
-                 "the sequences have {} and {} items", sequences[0].size(0), sequence.size(0));
+Term item_at(Builder& builder, Value* sequence, const Size& position) {
+  return squeeze(slice({builder, sequence}, 0, position, 1), {0});
+}
+
+void require_one_length(Builder& builder, const Terms& sequences) {
+  for (const Term& sequence : sequences) {
+    const Size& length = sequences[0].size(0);
+    builder.require({equals(sequence.size(0), length),
+                     Message("the sequences have {} and {} items", length, sequence.size(0))});
   }
-  Terms results =
-      LoopBuilder(node.builder(), sequences[0].size(0), part(inputs, 0, state_count))
-          .run([&](Builder& inner, const Size& counter, Terms arguments) {
-            for (const Term& sequence : sequences) {
-              arguments.push_back(squeeze(slice({inner, sequence}, 0, counter, 1), {0}));
-            }
-            const Terms outputs = import_subgraph(node.scope(), inner, graph, arguments);
-            return Iteration{part(outputs, 0, state_count), part(outputs, state_count)};
-          });
+}
+
+/// Runs the node's body along the first axis of `sequences`, and stacks what it collects there.
+Terms scan(Call& node, Builder& builder, const Terms& states, const Terms& sequences) {
+  require_one_length(builder, sequences);
+  const GraphProto& graph = node.graph("body");
+  return LoopBuilder(builder, sequences[0].size(0), states)
+      .run([&](Builder& inner, const Size& counter, Terms arguments) {
+        for (const Term& sequence : sequences)
+          arguments.push_back(item_at(inner, sequence, counter));
+        const Terms outputs = import_subgraph(node.scope(), inner, graph, arguments);
+        return Iteration{part(outputs, 0, std::ssize(states)), part(outputs, std::ssize(states))};
+      });
+}
+
+int64_t count_states(Call& node, const Terms& inputs) {
+  const int64_t scanned_count = node.integer("num_scan_inputs");
+  if (scanned_count < 1 || scanned_count > std::ssize(inputs))
+    fail("num_scan_inputs does not fit the inputs");
+  return std::ssize(inputs) - scanned_count;
+}
+
+/// Before opset 9 every input has a batch axis, and each member of the batch may have its own
+/// length.
+Terms lift_batched_scan(Call& node) {
+  const Terms inputs = node.inputs(1);
+  const int64_t state_count = count_states(node, inputs);
+  const std::optional<Term> lengths = node.optional_input(0);
+  const Size longest = inputs[state_count].size(1);
+  require_one_length(node.builder(), lengths ? concatenated(inputs, {*lengths}) : inputs);
+  return LoopBuilder(node.builder(), inputs[0].size(0), {})
+      .run([&](Builder& inner, const Size& member, const Terms&) {
+        Terms items;
+        for (const Term& input : inputs) items.push_back(item_at(inner, input, member));
+        Terms sequences = part(items, state_count);
+        require_one_length(inner, sequences);
+        const Size length =
+            lengths ? max(read_sizes(node.scope(), item_at(inner, *lengths, member))[0], 0)
+                    : longest;
+        for (int64_t i = 0; i < std::ssize(sequences); ++i) {
+          sequences[i] =
+              reversed_if(entry(node, "directions", i) != 0, slice(sequences[i], 0, 0, length));
+        }
+        Terms results = scan(node, inner, part(items, 0, state_count), sequences);
+        for (int64_t i = state_count; lengths && i < std::ssize(results); ++i) {
+          const Shape item = part(results[i].shape(), 1);
+          const Term padding =
+              expand(results[i].scalar(0.0), concatenated({longest - length}, item));
+          results[i] = reshape(concat({results[i], padding}, 0), concatenated({longest}, item));
+        }
+        return Iteration{{}, results};
+      });
+}
+
+Terms lift_scan(Call& node) {
+  if (node.opset() < 9) return lift_batched_scan(node);
+  const Terms inputs = node.inputs();
+  const int64_t state_count = count_states(node, inputs);
+  Terms sequences = part(inputs, state_count);
+  for (int64_t i = 0; i < std::ssize(sequences); ++i) {
+    sequences[i] = reversed_if(entry(node, "scan_input_directions", i) != 0,
+                               move_axis(sequences[i], entry(node, "scan_input_axes", i), 0));
+  }
+  Terms results = scan(node, node.builder(), part(inputs, 0, state_count), sequences);
   for (int64_t i = 0; state_count + i < std::ssize(results); ++i) {
     Term& stacked = results[state_count + i];
-    stacked = move_axis(reversed_if(entry("scan_output_directions", i) != 0, stacked), 0,
-                        entry("scan_output_axes", i));
+    stacked = move_axis(reversed_if(entry(node, "scan_output_directions", i) != 0, stacked), 0,
+                        entry(node, "scan_output_axes", i));
   }
   node.ignore({"scan_output_axes", "scan_output_directions"});
   return results;

@@ -1,0 +1,295 @@
+// Random graphs through the checker, against -O0, and with faults planted in their plans.
+#include <cmath>
+
+#include "compiler/assemble.h"
+#include "harness.h"
+#include "memory/checker/checker.h"
+#include "memory/liveness.h"
+#include "memory/precedence.h"
+#include "memory/random_graph.h"
+#include "ops/builtin.h"
+#include "rewrite/builtin.h"
+#include "support/error.h"
+
+namespace tenon::testing {
+namespace {
+
+const Registry& ops() {
+  static const Registry registry = [] {
+    Registry all = builtin_ops();
+    all.op("Poison")
+        .attribute("count", AttributeKind::Int)
+        .infer([](Inference& in) { in.result(DType::F32, {in.attributes.size("count")}); })
+        .element([](const Element&) { return Expr::number(DType::F32, NAN); });
+    return all;
+  }();
+  return registry;
+}
+
+const Pipeline& pipeline() {
+  static const Options options{.threads = 1};
+  static const Pipeline shared(options, CpuTarget::named("native"), ops(), builtin_rules());
+  return shared;
+}
+
+/// Calls `test` with `count` seeds. TENON_SEEDS=FIRST,COUNT asks for others.
+void for_each_seed(unsigned count, const std::function<void(unsigned)>& test) {
+  unsigned first = 0;
+  if (const char* asked = std::getenv("TENON_SEEDS")) std::sscanf(asked, "%u,%u", &first, &count);
+  for (unsigned seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    EXPECT_EQ(error_from([&] { test(seed); }), "no error");
+  }
+}
+
+/// One graph in four is simplified and fused first. Each gets a random valid schedule.
+Compilation planned(unsigned seed) {
+  Compilation compilation(RandomGraph(ops(), seed).build());
+  using Names = std::vector<std::string>;
+  pipeline().run(compilation, seed % 4 == 0
+                                  ? Names{"dead_code", "cse", "simplify", "pack", "fuse_epilogues",
+                                          "fuse_loops", "eliminate_copies"}
+                                  : Names{"dead_code", "pack", "eliminate_copies"});
+  schedule(compilation.graph, compilation.memory, Ordering::Random, seed);
+  pack_arenas(compilation.graph, compilation.memory, Reuse::WhenDead);
+  return compilation;
+}
+
+/// Adds steps that fill each arena buffer with NaN before its first use and after its last.
+void poison_dead_buffers(Compilation& compilation) {
+  MemoryPlan& plan = compilation.memory;
+  const Liveness liveness(compilation.graph, plan);
+  for (Region* region : all_regions(compilation.graph.body())) {
+    std::map<int, int> uses_left;
+    for (const Node* node : region->nodes()) {
+      for (const int buffer : liveness.touched(node)) ++uses_left[buffer];
+    }
+    std::set<int> started;
+    for (Block& block : plan.blocks.at(region)) {
+      const auto poison = [&](int buffer) {
+        const Size count = floor_div(liveness.bytes(buffer), 4);
+        Node& step =
+            Builder(compilation.graph, region->yield()).node("Poison", {}, {{"count", count}});
+        plan.places[step.output()] = {buffer, Layout::dense({count})};
+        block.nodes.push_back(&step);
+      };
+      for (Node* node : std::exchange(block.nodes, {})) {
+        for (const int buffer : liveness.touched(node)) {
+          if (started.insert(buffer).second) poison(buffer);
+        }
+        block.nodes.push_back(node);
+        for (const int buffer : liveness.touched(node)) {
+          if (--uses_left[buffer] == 0) poison(buffer);
+        }
+      }
+    }
+  }
+}
+
+Model assembled(Compilation compilation) {
+  std::vector<Variant> variants;
+  variants.push_back({std::move(compilation), {}});
+  return assemble(std::move(variants), pipeline());
+}
+
+/// The graph at -O0, with every output returned and no input given away.
+Model oracle(unsigned seed) {
+  Graph graph = RandomGraph(ops(), seed).build();
+  for (GraphInput& input : graph.inputs) input.donated = false;
+  for (GraphOutput& output : graph.outputs) output = {output.name};
+  return compile_graph(std::move(graph), {.threads = 1, .opt_level = 0}, pipeline().target());
+}
+
+using Tensors = std::map<std::string, Tensor>;
+
+Tensors random_inputs(const Graph& graph, std::mt19937& generator) {
+  const int64_t symbolic_size = 2 + static_cast<int64_t>(generator() % 4);
+  Tensors inputs;
+  for (const Value* parameter : graph.body().parameters()) {
+    Ints shape;
+    for (const Size& size : parameter->shape()) {
+      shape.push_back(size.is_constant() ? size.constant() : symbolic_size);
+    }
+    std::vector<double> values(shape[0] * shape[1]);
+    for (double& value : values) value = generator() % (is_float(parameter->dtype()) ? 99 : 2);
+    inputs[parameter->name] = tensor_of(parameter->dtype(), shape, values);
+  }
+  return inputs;
+}
+
+Views views_of(const Tensors& tensors) {
+  Views views;
+  for (const auto& [name, tensor] : tensors) views[name] = tensor.view();
+  return views;
+}
+
+::testing::AssertionResult is_same(const Tensor& got, const Tensor& expected) {
+  if (got.shape() != expected.shape()) return ::testing::AssertionFailure() << "the shapes differ";
+  return is_close(got, values_in(expected), 0);
+}
+
+/// Several runs of one session, with the oracle's state fed back by hand.
+void compare_with_oracle(unsigned seed, const Model& model) {
+  const Graph graph = RandomGraph(ops(), seed).build();
+  const Model plain = oracle(seed);
+  Session session = model.session();
+  std::mt19937 generator(seed);
+  Tensors state;
+  for (int run = 0; run < 5; ++run) {
+    Tensors inputs = random_inputs(graph, generator);
+    for (const TensorInfo& kept : model.states()) {
+      if (run == 0) session.set_state(kept.name, (state[kept.name] = inputs[kept.name]).view());
+      inputs[kept.name] = state[kept.name];
+    }
+    const Outputs expected = plain.run(views_of(inputs));
+    Tensors given;
+    for (const auto& [name, tensor] : inputs) {
+      if (!state.contains(name)) given[name] = Tensor::copy_of(tensor.view());
+    }
+    const Outputs got = session.run(views_of(given));
+
+    for (const GraphOutput& output : graph.outputs) {
+      const std::string home = output.input < 0 ? "" : graph.inputs[output.input].name;
+      const bool is_state = output.kind == GraphOutput::Kind::State;
+      const Tensor result = home.empty() ? got[output.name]
+                            : is_state   ? session.state(home)
+                                         : given[home];
+      ASSERT_TRUE(is_same(result, expected[output.name])) << output.name << " in run " << run;
+      if (is_state) state[home] = expected[output.name];
+      given.erase(home);
+    }
+    for (const GraphInput& input : graph.inputs) {
+      if (input.donated || !given.contains(input.name)) continue;
+      ASSERT_TRUE(is_same(given[input.name], inputs[input.name])) << input.name << " has changed";
+    }
+  }
+}
+
+TEST(RandomGraphs, PassTheChecker) {
+  for_each_seed(2000, [](unsigned seed) {
+    const Compilation compilation = planned(seed);
+    check_plan(compilation.graph, compilation.memory);
+  });
+}
+
+TEST(RandomGraphs, PassTheCheckerWithEveryCopyKept) {
+  for_each_seed(500, [](unsigned seed) {
+    Compilation compilation(RandomGraph(ops(), seed).build());
+    const Options options{.opt_level = 0};
+    Pipeline(options, pipeline().target(), ops(), builtin_rules()).run(compilation);
+  });
+}
+
+TEST(RandomGraphs, AgreeWithO0UnderRandomSchedulesWithDeadBuffersPoisoned) {
+  for_each_seed(300, [](unsigned seed) {
+    Compilation compilation = planned(seed);
+    check_plan(compilation.graph, compilation.memory);
+    poison_dead_buffers(compilation);
+    compare_with_oracle(seed, assembled(std::move(compilation)));
+  });
+}
+
+/// `plant` spoils a plan if it finds a way to, and `check` must then refuse it with `complaint`.
+void expect_all_caught(bool (*plant)(Compilation&), void (*check)(const Graph&, const MemoryPlan&),
+                       const std::vector<std::string>& complaints) {
+  int planted = 0;
+  for_each_seed(700, [&](unsigned seed) {
+    Compilation compilation = planned(seed);
+    if (!plant(compilation)) return;
+    ++planted;
+    const std::string error = error_from([&] { check(compilation.graph, compilation.memory); });
+    EXPECT_TRUE(std::ranges::any_of(complaints, [&](const auto& c) {
+      return error.find(c) != std::string::npos;
+    })) << error;
+  });
+  EXPECT_GE(planted, 30);
+  ::testing::Test::RecordProperty("planted", planted);
+}
+
+/// Moves `second`, with all that it waits for, ahead of `first`, if only their edge forbade that.
+bool overtake(Graph& graph, Node& first, Node& second) {
+  const std::vector<Node*> edges = second.after;
+  std::erase(second.after, &first);
+  Precedence precedence(graph);
+  if (!precedence.try_order(&second, &first)) {
+    second.after = edges;
+    return false;
+  }
+  Region& region = *first.parent();
+  for (Node* node : part(precedence.order(region), 0, -1)) region.move(*node, region.yield());
+  return true;
+}
+
+bool drop_control_edge(Compilation& compilation) {
+  const MemoryPlan& plan = compilation.memory;
+  for (Node* writer : all_nodes(compilation.graph.body())) {
+    if (!plan.is_kernel(*writer)) continue;
+    for (Node* reader : std::vector(writer->after)) {
+      const auto is_victim = [&](const Value* value) {
+        return plan.place(value) == plan.place(writer->output());
+      };
+      if (plan.is_kernel(*reader) && std::ranges::any_of(reader->inputs(), is_victim) &&
+          overtake(compilation.graph, *reader, *writer)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool overlap_live_buffers(Compilation& compilation) {
+  for (const Region* region : all_regions(compilation.graph.body())) {
+    for (Block& block : compilation.memory.blocks.at(region)) {
+      for (Allocation& allocation : block.arena) {
+        if (!std::exchange(allocation.above, {}).empty()) return true;
+      }
+    }
+  }
+  return false;
+}
+
+/// Whether the caller or a later step will see it if `writer` changes `value`.
+bool is_needed_after(const Value* value, const Node& writer, const MemoryPlan& plan) {
+  const std::vector<Node*> nodes = writer.parent()->nodes();
+  return !plan.buffer(value).writable ||
+         std::any_of(std::ranges::find(nodes, &writer) + 1, nodes.end(), [&](const Node* later) {
+           return plan.is_kernel(*later) && std::ranges::count(later->inputs(), value) != 0;
+         });
+}
+
+bool remove_needed_copy(Compilation& compilation) {
+  MemoryPlan& plan = compilation.memory;
+  for (const Node* writer : all_nodes(compilation.graph.body())) {
+    if (writer->op().form != Form::Update) continue;
+    const Node* copy = writer->input()->producer();
+    const Place source = plan.place(copy->input());
+    const Place result = plan.place(copy->output());
+    if (!plan.is_kernel(*copy) || source.layout != result.layout ||
+        !is_needed_after(copy->input(), *writer, plan)) {
+      continue;
+    }
+    plan.copies.erase(copy);
+    for (auto& [value, place] : plan.places) {
+      if (place.buffer == result.buffer) place.buffer = source.buffer;
+    }
+    return true;
+  }
+  return false;
+}
+
+TEST(PlantedFaults, ADroppedControlEdgeIsCaught) {
+  expect_all_caught(drop_control_edge, check_contents, {"has overwritten"});
+}
+
+TEST(PlantedFaults, OverlappingLiveBuffersAreCaught) {
+  expect_all_caught(overlap_live_buffers, check_plan, {"may overlap another live one"});
+}
+
+TEST(PlantedFaults, AMissingCopyIsCaught) {
+  expect_all_caught(remove_needed_copy, check_plan,
+                    {"has overwritten", "writes a constant or the caller's input",
+                     "overwrites an operand while it reads it"});
+}
+
+}  // namespace
+}  // namespace tenon::testing
