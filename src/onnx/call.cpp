@@ -83,11 +83,17 @@ Call::Call(Scope& scope, const NodeProto& node, Origin origin, const std::unorde
 
 int64_t Call::opset() const { return scope_.opset(node_.domain); }
 
-std::optional<Term> Call::optional_input(std::size_t i) {
+std::optional<Term> Call::tensor_or_sequence(std::size_t i) {
   if (i >= node_.inputs.size()) return std::nullopt;
   inputs_taken_[i] = true;
   Value* value = scope_.lookup(node_.inputs[i]);
   return value == nullptr ? std::nullopt : std::optional(Term(builder_, value));
+}
+
+std::optional<Term> Call::optional_input(std::size_t i) {
+  const std::optional<Term> term = tensor_or_sequence(i);
+  if (term && is_sequence(*term)) fail("input {} is a sequence or an optional, not a tensor", i);
+  return term;
 }
 
 Term Call::input(std::size_t i) {
@@ -118,17 +124,6 @@ std::optional<Tensor> Call::known(const Term& tensor) { return evaluate(scope_, 
 std::optional<std::vector<Size>> Call::sizes_from(std::size_t i, Text attribute) {
   if (const std::optional<Term> tensor = optional_input(i)) return sizes(*tensor);
   return has(attribute) ? std::optional(shape_of(integers(attribute))) : std::nullopt;
-}
-
-std::optional<Ints> Call::integers_from(std::size_t i, Text attribute) {
-  const std::optional<std::vector<Size>> given = sizes_from(i, attribute);
-  if (!given) return std::nullopt;
-  std::optional<Ints> values = constants_in(*given);
-  if (!values) {
-    fail("{} must be known at compile time; fix it with the `constants` option (--const)",
-         attribute);
-  }
-  return values;
 }
 
 bool Call::assume(const Condition& condition) {

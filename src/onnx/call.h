@@ -25,6 +25,8 @@ class Call {
 
   Term input(std::size_t i = 0);
   std::optional<Term> optional_input(std::size_t i);
+  /// The others refuse a sequence.
+  std::optional<Term> tensor_or_sequence(std::size_t i);
   /// All of them, from `first` on.
   Terms inputs(std::size_t first = 0);
   std::size_t output_count() const { return node_.outputs.size(); }
@@ -41,8 +43,6 @@ class Call {
   std::optional<Tensor> known(const Term& tensor);
   /// An integer list that was an attribute in old opsets and is input `i` in new ones.
   std::optional<std::vector<Size>> sizes_from(std::size_t i, Text attribute);
-  /// The same, for a list that must be known at compile time.
-  std::optional<Ints> integers_from(std::size_t i, Text attribute);
   /// Whether the lifter may take `condition` for granted. If so, a run that breaks it is served by
   /// another variant of the graph.
   bool assume(const Condition& condition);
@@ -86,6 +86,10 @@ class Call {
   std::vector<bool> inputs_taken_;
   std::set<Text> attributes_taken_;
 };
+
+inline bool is_sequence(const Value* value) {
+  return value->producer() != nullptr && value->producer()->is("Sequence");
+}
 
 /// `Call::sizes` for a value in any region under construction.
 std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range = {});

@@ -59,6 +59,18 @@ const Lifters& all_lifters() {
              add_gradient_lifters,
              add_matmul_lifters,
              add_window_lifters,
+             add_activation_lifters,
+             add_resize_lifters,
+             add_sampling_lifters,
+             add_selection_lifters,
+             add_signal_lifters,
+             add_einsum_lifters,
+             add_recurrent_lifters,
+             add_training_lifters,
+             add_random_lifters,
+             add_ml_lifters,
+             add_flex_attention_lifters,
+             add_sequence_lifters,
              add_control_flow_lifters,
          }) {
       add(lifters);
@@ -67,6 +79,13 @@ const Lifters& all_lifters() {
     return lifters;
   }();
   return all;
+}
+
+bool is_same_in_every_opset(Text op_type) {
+  static const std::set<Text> names = {"Constant", "Flatten",   "Gather",   "Identity",
+                                       "MatMul",   "Not",       "Shape",    "Size",
+                                       "Squeeze",  "Transpose", "Unsqueeze"};
+  return names.contains(op_type);
 }
 
 Lifter find_lifter(const NodeProto& node, const Registry& ops) {

@@ -32,6 +32,9 @@ class Lifters {
 
 const Lifters& all_lifters();
 
+/// Whether the operator meant before `oldest_opset` what it means since.
+bool is_same_in_every_opset(Text op_type);
+
 /// Empty if the operator is not supported. An operator that `ops` defines under its domain and name
 /// needs no lifter.
 Lifter find_lifter(const NodeProto& node, const Registry& ops);
@@ -50,6 +53,18 @@ void add_normalisation_lifters(Lifters& lifters);
 void add_gradient_lifters(Lifters& lifters);
 void add_matmul_lifters(Lifters& lifters);
 void add_window_lifters(Lifters& lifters);
+void add_activation_lifters(Lifters& lifters);
+void add_resize_lifters(Lifters& lifters);
+void add_sampling_lifters(Lifters& lifters);
+void add_selection_lifters(Lifters& lifters);
+void add_signal_lifters(Lifters& lifters);
+void add_einsum_lifters(Lifters& lifters);
+void add_recurrent_lifters(Lifters& lifters);
+void add_training_lifters(Lifters& lifters);
+void add_random_lifters(Lifters& lifters);
+void add_ml_lifters(Lifters& lifters);
+void add_flex_attention_lifters(Lifters& lifters);
+void add_sequence_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);
 
 /// Makes each lifter that is there first check its inputs against ONNX's schema.

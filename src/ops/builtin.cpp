@@ -12,6 +12,7 @@ const Registry& builtin_ops() {
              define_narrow_types,
              define_views,
              define_indexing,
+             define_host_operators,
              define_reductions,
              define_products,
              define_windows,

@@ -1,4 +1,4 @@
-// MatMul and Gemm.
+// MatMul, Gemm and Det.
 #include "onnx/lifters.h"
 #include "support/error.h"
 
@@ -41,6 +41,9 @@ Term gemm(Call& node) {
 void add_matmul_lifters(Lifters& lifters) {
   lifters.add("MatMul", [](Call& node) { return numpy_matmul(node.input(0), node.input(1)); });
   lifters.add("Gemm", gemm);
+  lifters.add("Det", [](Call& node) {
+    return cast(call("Det", cast(node.input(), DType::F64)), node.input().dtype());
+  });
 }
 
 }  // namespace tenon::onnx

@@ -1,11 +1,16 @@
 // Softmax and the normalisation layers.
+#include <cmath>
+
 #include "onnx/lifters.h"
+#include "onnx/terms.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
 namespace {
 
 constexpr double default_epsilon = 1e-5F;
+/// Each channel of the window is a term of the sum.
+constexpr int64_t max_response_window = 1024;
 
 /// Before opset 13, the axis is the first of all those that are normalised together.
 Term softmax(Call& node, std::string_view op) {
@@ -105,6 +110,43 @@ Term group_norm(Call& node) {
   return reshape(normalise(node, "LayerNormalization", inputs, iota(2, grouped.rank())), x.shape());
 }
 
+/// Divides by the largest magnitude first, so that the norm neither overflows nor underflows.
+Term lp_norm(Call& node) {
+  const Term x = widened(node.input());
+  const Ints axes{node.integer("axis", -1)};
+  const int64_t p = node.integer("p", 2);
+  if (p != 1 && p != 2) fail("attribute p is {}; supported: 1, 2", p);
+  const Term largest = reduce("ReduceMax", call("Abs", x), axes);
+  const Term scaled = x / where(less(largest, x.scalar(INFINITY)), largest, x.scalar(1));
+  const Term norm =
+      p == 1 ? total(call("Abs", scaled), axes) : call("Sqrt", total(scaled * scaled, axes));
+  return cast(masked(!is_zero(largest), scaled / norm), node.input().dtype());
+}
+
+Term mean_variance_norm(Call& node) {
+  const Term x = widened(node.input());
+  Ints axes = node.integers("axes", Ints{0, 2, 3});
+  if (axes.empty()) axes = iota(0, x.rank());
+  const Term centred = x - reduce("ReduceMean", x, axes);
+  const Term deviation = call("Sqrt", reduce("ReduceMean", centred * centred, axes));
+  return cast(centred / (deviation + node.number("epsilon", 1e-9F)), node.input().dtype());
+}
+
+Term local_response_norm(Call& node) {
+  const Term x = widened(node.input());
+  const int64_t size = positive(node, "size");
+  if (size > max_response_window) fail("attribute size is above {}", max_response_window);
+  const Term squares = pad_axis(x * x, 1, (size - 1) / 2, size / 2);
+  Term sum = slice(squares, 1, 0, x.size(1));
+  for (int64_t i = 1; i < size; ++i) sum = sum + slice(squares, 1, i, x.size(1));
+  const Term base =
+      sum * (node.number("alpha", 1e-4F) / static_cast<double>(size)) + node.number("bias", 1);
+  const double beta = node.number("beta", 0.75);
+  const Term root = call("Sqrt", base);
+  const Term power = beta == 0.75 ? root * call("Sqrt", root) : call("Pow", {base, x.scalar(beta)});
+  return cast(x / power, node.input().dtype());
+}
+
 }  // namespace
 
 void add_normalisation_lifters(Lifters& lifters) {
@@ -115,6 +157,9 @@ void add_normalisation_lifters(Lifters& lifters) {
   lifters.add("BatchNormalization", batch_norm);
   lifters.add("InstanceNormalization", instance_norm);
   lifters.add("GroupNormalization", group_norm);
+  lifters.add("LpNormalization", lp_norm);
+  lifters.add("MeanVarianceNormalization", mean_variance_norm);
+  lifters.add("LRN", local_response_norm);
 }
 
 }  // namespace tenon::onnx

@@ -2,28 +2,19 @@
 #include <algorithm>
 #include <cmath>
 
+#include "onnx/axes.h"
 #include "onnx/lifters.h"
+#include "onnx/terms.h"
 #include "support/error.h"
-#include "support/tensor_data.h"
 
 namespace tenon::onnx {
 namespace {
 
-constexpr Range counts{0, INT64_MAX};
-
 Term constant(Call& node) {
-  const auto filled = [&](DType dtype, const auto& values, bool is_list) {
-    const Tensor tensor(dtype, is_list ? Ints{std::ssize(values)} : Ints{});
-    for (int64_t i = 0; i < tensor.size(); ++i) {
-      if (dtype == DType::F32) set_number(tensor, i, static_cast<double>(values[i]));
-      if (dtype == DType::I64) set_integer(tensor, i, static_cast<int64_t>(values[i]));
-    }
-    return node.constant(tensor);
-  };
   if (node.has("value_float")) return node.scalar(DType::F32, node.number("value_float"));
-  if (node.has("value_floats")) return filled(DType::F32, node.numbers("value_floats"), true);
-  if (node.has("value_int")) return filled(DType::I64, Ints{node.integer("value_int")}, false);
-  if (node.has("value_ints")) return filled(DType::I64, node.integers("value_ints"), true);
+  if (node.has("value_floats")) return list_of(node, DType::F32, node.numbers("value_floats"));
+  if (node.has("value_int")) return reshape(node.list({node.integer("value_int")}), {});
+  if (node.has("value_ints")) return list_of(node, node.integers("value_ints"));
   if (!node.has("value")) node.refuse_leftovers();
   return node.constant(node.tensor("value"));
 }
@@ -87,7 +78,14 @@ Term flatten(Call& node) {
 
 Term lift_squeeze(Call& node) {
   const Term x = node.input();
-  if (const std::optional<Ints> axes = node.integers_from(1, "axes")) return squeeze(x, *axes);
+  if (node.has("axes") || node.optional_input(1)) {
+    const Axes listed = Axes::read(node, 1, x.rank());
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      node.require(equals(listed.if_listed(axis, x.size(axis), 1), 1),
+                   "cannot squeeze axis {} of {}", Size(axis), x.type());
+    }
+    return reshape(x, listed.remove_from(x.shape()));
+  }
   // The rank must be static, so a symbolic size is taken not to be 1.
   Ints axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -103,9 +101,10 @@ Term lift_squeeze(Call& node) {
 }
 
 Term lift_unsqueeze(Call& node) {
-  const std::optional<Ints> axes = node.integers_from(1, "axes");
-  if (!axes) fail("the axes are missing");
-  return unsqueeze(node.input(), *axes);
+  const Term x = node.input();
+  const Shape axes = node.has("axes") ? shape_of(node.integers("axes"))
+                                      : node.sizes(node.input(1), plausible_axes);
+  return reshape(x, Axes(node, axes, x.rank() + std::ssize(axes)).insert_into(x.shape()));
 }
 
 Term lift_transpose(Call& node) {
@@ -150,14 +149,18 @@ Term lift_slice(Call& node) {
   Term x = node.input();
   const Shape starts = node.sizes_from(1, "starts").value_or(Shape());
   const Shape ends = node.sizes_from(2, "ends").value_or(Shape());
-  const Ints axes = node.integers_from(3, "axes").value_or(iota(0, std::ssize(starts)));
+  const Axes axes = Axes::read(node, 3, x.rank(), iota(0, std::ssize(starts)));
   const Shape steps = node.sizes_from(4, "steps").value_or(Shape(starts.size(), 1));
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
-      normal_axes(axes, x.rank()).size() != starts.size()) {
+      axes.count() != starts.size()) {
     fail("starts, ends, axes and steps differ in length");
   }
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    x = slice_axis(node, x, axes[i], starts[i], ends[i], steps[i]);
+  const Shape start = axes.spread(starts, 0);
+  const Shape end = axes.spread(ends, INT64_MAX);
+  const Shape step = axes.spread(steps, 1);
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (axes.if_listed(axis, 1, 0) == 0) continue;
+    x = slice_axis(node, x, axis, start[axis], end[axis], step[axis]);
   }
   return x;
 }
@@ -175,14 +178,7 @@ Terms split(Call& node) {
   if (std::ssize(sizes) != count || node.integer("num_outputs", count) != count) {
     fail("the number of parts is not the number of outputs, {}", count);
   }
-  Terms parts;
-  Size start = 0;
-  for (const Size& size : sizes) {
-    parts.push_back(slice(x, axis, start, size));
-    start += size;
-  }
-  node.require(equals(start, total), "cannot split {} into {}", total, sizes);
-  return parts;
+  return split_into(node, x, axis, sizes);
 }
 
 Term tile(Call& node) {
@@ -229,6 +225,30 @@ Term range(Call& node) {
   return cast(scalar_in(start) == 0 ? values : values + start, dtype);
 }
 
+Term depth_to_space(Call& node) {
+  const Term x = input_of_rank(node, 0, 4);
+  const Size block = positive(node, "blocksize");
+  const Size depth = floor_div(x.size(1), block * block);
+  const Term pixels =
+      node.choice("mode", {"DCR", "CRD"}) == "DCR"
+          ? transpose(reshape(x, {x.size(0), block, block, depth, x.size(2), x.size(3)}),
+                      {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {x.size(0), depth, block, block, x.size(2), x.size(3)}),
+                      {0, 1, 4, 2, 5, 3});
+  return reshape(pixels, {x.size(0), depth, x.size(2) * block, x.size(3) * block});
+}
+
+Term space_to_depth(Call& node) {
+  const Term x = input_of_rank(node, 0, 4);
+  const Size block = positive(node, "blocksize");
+  const Size height = floor_div(x.size(2), block);
+  const Size width = floor_div(x.size(3), block);
+  const bool channel_first = node.choice("mode", {"DCR", "CRD"}) == "CRD";
+  const Term blocks = transpose(reshape(x, {x.size(0), x.size(1), height, block, width, block}),
+                                channel_first ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4});
+  return reshape(blocks, {x.size(0), x.size(1) * block * block, height, width});
+}
+
 }  // namespace
 
 void add_shape_lifters(Lifters& lifters) {
@@ -247,6 +267,8 @@ void add_shape_lifters(Lifters& lifters) {
   lifters.add("Slice", lift_slice);
   lifters.add("Split", split);
   lifters.add("Tile", tile);
+  lifters.add("DepthToSpace", depth_to_space);
+  lifters.add("SpaceToDepth", space_to_depth);
 }
 
 }  // namespace tenon::onnx

@@ -1,6 +1,7 @@
 // Convolution and pooling. ONNX puts channels first, so each is wrapped in two transposes, which
 // the layout stage then cancels against their neighbours.
 #include "onnx/lifters.h"
+#include "onnx/terms.h"
 #include "ops/window.h"
 #include "support/error.h"
 
@@ -13,12 +14,6 @@ Term to_channels_last(const Term& x) {
 }
 
 Term to_channels_first(const Term& x) { return move_axis(x, -1, 1); }
-
-Shape per_axis(Call& node, Text name, std::size_t count, int64_t fallback) {
-  const Ints values = node.integers(name, Ints(count, fallback));
-  if (values.size() != count) fail("attribute {} should have {} values", name, count);
-  return shape_of(values);
-}
 
 struct PaddedWindow {
   Window window;
@@ -145,21 +140,84 @@ PaddedWindow read_pool_window(Call& node, const Term& x) {
                      node.flag("ceil_mode"));
 }
 
-Term max_pool(Call& node) {
-  node.ignore({"storage_order"});
+Terms max_pool(Call& node) {
+  const bool column_major = node.flag("storage_order");
   const Term x = to_channels_last(node.input());
-  return to_channels_first(call("MaxPool", {x}, read_pool_window(node, x).window.attributes()));
+  const Attributes window = read_pool_window(node, x).window.attributes();
+  const Term largest = call("MaxPool", {x}, window);
+  if (!node.wants(1)) return {to_channels_first(largest)};
+
+  const Shape image = spatial(x.shape());
+  Term pixel = call("MaxPoolPixel", {x, largest}, window);
+  if (column_major) {
+    const Term numbers = reshape(positions(node, product(image)), {image.rbegin(), image.rend()});
+    const Ints forward = iota(0, numbers.rank());
+    pixel = gather(flat(transpose(numbers, {forward.rbegin(), forward.rend()})), pixel);
+  }
+  const Term plane = reshape(positions(node, x.size(0) * x.size(-1)),
+                             channels_last(x.size(0), Shape(image.size(), 1), x.size(-1)));
+  return {to_channels_first(largest),
+          to_channels_first(plane * plane.scalar(product(image)) + pixel)};
+}
+
+/// The mean counts the padding up to `before` and `after`.
+Term window_mean(const Term& x, const Window& window, const Shape& before, const Shape& after) {
+  Attributes attributes = window.attributes();
+  attributes.set("counted_before", before);
+  attributes.set("counted_after", after);
+  return call("AveragePool", {x}, attributes);
 }
 
 Term average_pool(Call& node) {
   const Term x = to_channels_last(node.input());
   const auto [window, padding_after] = read_pool_window(node, x);
-  const bool counts_padding = node.flag("count_include_pad");
   const Shape none(window.kernel.size(), 0);
-  Attributes attributes = window.attributes();
-  attributes.set("counted_before", counts_padding ? window.padding : none);
-  attributes.set("counted_after", counts_padding ? padding_after : none);
-  return to_channels_first(call("AveragePool", {x}, attributes));
+  return to_channels_first(node.flag("count_include_pad")
+                               ? window_mean(x, window, window.padding, padding_after)
+                               : window_mean(x, window, none, none));
+}
+
+Term lp_pool(Call& node) {
+  const auto p = static_cast<double>(positive(node, "p", 2));
+  const Term x = widened(to_channels_last(node.input()));
+  auto [window, after] = read_pool_window(node, x);
+  // No window overhangs by more than a stride, so every mean is over the whole kernel.
+  for (std::size_t axis = 0; axis < after.size(); ++axis) after[axis] += window.strides[axis];
+  const Term mean =
+      window_mean(call("Pow", {call("Abs", x), x.scalar(p)}), window, window.padding, after);
+  const Term norm = call("Pow", {mean * x.scalar(product(window.kernel)), x.scalar(1 / p)});
+  return to_channels_first(cast(norm, node.input().dtype()));
+}
+
+Term max_unpool(Call& node) {
+  const Term x = node.input();
+  const Shape image = spatial(to_channels_last(x).shape());
+  const Shape kernel = per_axis(node, "kernel_shape", image.size(), 1);
+  const Shape strides = per_axis(node, "strides", image.size(), 1);
+  const Shape pads = per_axis(node, "pads", 2 * image.size(), 0);
+  Shape shape = part(x.shape(), 0, 2);
+  for (std::size_t axis = 0; axis < image.size(); ++axis) {
+    shape.push_back((image[axis] - 1) * strides[axis] + kernel[axis] - pads[axis] -
+                    pads[image.size() + axis]);
+  }
+  if (const std::optional<Term> given = node.optional_input(2)) {
+    shape = node.sizes(with_shape(node, "output_shape", *given, {x.rank()}), counts);
+  }
+  const Term indices = flat(with_shape(node, "I", node.input(1), x.shape()));
+  return reshape(scatter(expand(x.scalar(0), {product(shape)}), indices, flat(x)), shape);
+}
+
+Term col2im(Call& node) {
+  const Term x = input_of_rank(node, 0, 3);
+  const Shape image = node.sizes(node.input(1), {0, max_dimension});
+  const Shape kernel = node.sizes(node.input(2), {1, max_dimension});
+  Window window = read_window(node, image, kernel, false).window;
+  const Size taps = product(kernel);
+  const Term split = reshape(x, {x.size(0), floor_div(x.size(1), taps), taps, x.size(2)});
+  const Term patches =
+      reshape(transpose(split, {0, 3, 2, 1}), channels_last(x.size(0), window.output, x.size(1)));
+  window.output = image;
+  return to_channels_first(call("OverlapAdd", {patches}, window.attributes()));
 }
 
 }  // namespace
@@ -169,6 +227,9 @@ void add_window_lifters(Lifters& lifters) {
   lifters.add("ConvTranspose", conv_transpose);
   lifters.add("MaxPool", max_pool);
   lifters.add("AveragePool", average_pool);
+  lifters.add("LpPool", lp_pool);
+  lifters.add("MaxUnpool", max_unpool);
+  lifters.add("Col2Im", col2im);
 }
 
 }  // namespace tenon::onnx

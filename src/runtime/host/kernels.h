@@ -1,0 +1,38 @@
+// The built-in host kernels. ops/host.cpp says what each computes, and checks its shapes.
+#pragma once
+
+#include "tenon/host_kernel.h"
+#include "tenon/support/arithmetic.h"
+
+namespace tenon::host {
+
+void top_positions(const HostCall& call);
+void row_order(const HostCall& call);
+void true_positions(const HostCall& call);
+void find_rows(const HostCall& call);
+void select_boxes(const HostCall& call);
+void walk_trees(const HostCall& call);
+
+void cumulate(const HostCall& call);
+void determinant(const HostCall& call);
+void fourier(const HostCall& call);
+void random(const HostCall& call);
+
+template <class T>
+std::span<T> elements(const TensorView& view) {
+  std::size_t count = 1;
+  for (const int64_t size : view.shape) count *= size;
+  return {static_cast<T*>(view.data), count};
+}
+
+/// Row `i` of a matrix with `width` columns.
+template <class T>
+std::span<T> row(std::span<T> matrix, int64_t i, int64_t width) {
+  return matrix.subspan(i * width, width);
+}
+
+inline int64_t integer(const HostCall& call, std::string_view attribute) {
+  return call.attribute(attribute).integers.at(0);
+}
+
+}  // namespace tenon::host
