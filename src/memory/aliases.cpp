@@ -228,7 +228,13 @@ bool Aliases::is_bound_in_time(const Value* value, const Layout& layout) const {
 }
 
 std::optional<Relocation> Aliases::plan_relocation(const Value* value, const Place& target) const {
-  Relocation relocation{plan_.place(value).buffer, target.buffer, {{value, target.layout}}};
+  const Place& now = plan_.place(value);
+  const bool fills_buffer = now.layout == Layout::dense(value->shape()) &&
+                            value->type.count() == plan_.buffers[now.buffer].owner->type.count();
+  if (fills_buffer && now.layout == target.layout && now.buffer != target.buffer) {
+    return Relocation{now.buffer, target.buffer};
+  }
+  Relocation relocation{now.buffer, target.buffer, {{value, target.layout}}};
   for (std::vector<const Value*> pending{value}; !pending.empty();) {
     const Value* next = pending.back();
     pending.pop_back();
@@ -247,6 +253,7 @@ std::optional<Relocation> Aliases::plan_relocation(const Value* value, const Pla
 }
 
 Refusal Aliases::check(const Relocation& relocation) const {
+  if (relocation.layouts.empty()) return std::nullopt;
   for (const Value* value : members_[relocation.from]) {
     const Layout& layout = relocation.layouts.at(value);
     if (const Node* kernel = refuses_strides(value, layout)) {
@@ -264,8 +271,19 @@ void Aliases::bind_with(const Size& symbol, const Size& other) {
 }
 
 void Aliases::relocate(const Relocation& relocation) {
-  for (const Value* value : std::exchange(members_[relocation.from], {})) {
-    put(value, {relocation.to, relocation.layouts.at(value)});
+  int from = relocation.from;
+  int to = relocation.to;
+  // Renumbering the smaller side keeps a long chain of regions from costing its square.
+  if (relocation.layouts.empty() && members_[from].size() > members_[to].size()) {
+    plan_.buffers[from] = plan_.buffers[to];
+    set_movable(from, !held_.contains(to));
+    std::swap(from, to);
+  }
+  for (const Value* value : std::exchange(members_[from], {})) {
+    Place& place = plan_.places.at(value);
+    place.buffer = to;
+    if (!relocation.layouts.empty()) place.layout = relocation.layouts.at(value);
+    members_[to].push_back(value);
   }
 }
 

@@ -32,12 +32,14 @@ struct Content {
 struct Relocation {
   int from;
   int to;
+  /// Empty if none changes.
   std::unordered_map<const Value*, Layout> layouts;
 
   /// Where any value would lie afterwards.
   Place place(const MemoryPlan& plan, const Value* value) const {
-    const auto found = layouts.find(value);
-    return found == layouts.end() ? plan.place(value) : Place{to, found->second};
+    const Place& now = plan.place(value);
+    if (now.buffer != from) return now;
+    return {to, layouts.empty() ? now.layout : layouts.at(value)};
   }
 };
 
@@ -61,6 +63,7 @@ class Aliases {
   Refusal check(const Relocation& relocation) const;
   /// Notes a new symbol that gets its value when `other` does.
   void bind_with(const Size& symbol, const Size& other);
+  /// The joined buffer may take either number.
   void relocate(const Relocation& relocation);
 
   /// Removes a copy whose two sides are now in one place.

@@ -38,6 +38,16 @@ std::optional<Size> bound_without(const Size& size, const std::set<std::string>&
   return std::nullopt;
 }
 
+std::vector<const Value*> values_in(const Region& region) {
+  std::vector<Value*> values = region.parameters();
+  for (const Node* node : all_nodes(region)) {
+    values = concatenated(std::move(values), node->outputs());
+    if (node->op().form == Form::Loop)
+      values = concatenated(std::move(values), node->region().parameters());
+  }
+  return {values.begin(), values.end()};
+}
+
 class Assigner {
  public:
   Assigner(Graph& graph, MemoryPlan& plan, Copies copies)
@@ -106,7 +116,11 @@ class Assigner {
   Merger::Victims contents_of(int buffer, const Region& region) {
     Merger::Victims values;
     std::unordered_set<const Content*> seen;
-    for (const Value* member : aliases().members(buffer)) {
+    // A loop's buffer may hold many more values outside the loop than inside it.
+    const std::vector<const Value*> candidates =
+        region.owner() == nullptr ? aliases().members(buffer) : values_in(region);
+    for (const Value* member : candidates) {
+      if (plan_.place(member).buffer != buffer) continue;
       const Content& content = aliases().content(member);
       if (region.encloses(*content.region) && seen.insert(&content).second)
         values.push_back(member);

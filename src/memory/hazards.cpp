@@ -35,10 +35,13 @@ Refusal Hazards::is_read_only(const Value* value, const Node& writer) const {
   return std::nullopt;
 }
 
-Refusal Hazards::order_readers(const Content& content, Node& writer, const Node* exempt) {
-  for (Node* reader : content.readers) {
+Refusal Hazards::order_readers(Content& content, Node& writer, const Node* exempt) {
+  for (Node*& listed : content.readers) {
+    Node* reader = listed;
     const bool is_removed = reader->op().form == Form::Copy && !plan_.is_kernel(*reader);
     if (reader == exempt || is_removed || precedence_.try_order(reader, &writer)) continue;
+    // It is likely to stop the next writer too, so that one asks it first.
+    std::swap(listed, content.readers.front());
     if (reader == &writer) {
       return fmt::format("{} reads the source and writes the copy at other positions",
                          writer.label());
@@ -53,8 +56,8 @@ Refusal Hazards::order_readers(const Content& content, Node& writer, const Node*
 }
 
 Refusal Hazards::share(const Node& copy) {
-  const Content& source = aliases_.content(copy.input());
-  const Content& result = aliases_.content(copy.output());
+  Content& source = aliases_.content(copy.input());
+  Content& result = aliases_.content(copy.output());
   for (Node* writer : result.overwriters) {
     if (Refusal refusal = is_read_only(copy.input(), *writer)) return refusal;
     if (const Node* loop = loop_between(*source.region, *writer)) {
@@ -88,7 +91,7 @@ Refusal Hazards::overwrite(const std::vector<const Value*>& victims, Node& write
                            const Relocation& moved) {
   const Node* exempt = reads_only_in_place(writer, moved) ? &writer : nullptr;
   for (const Value* victim : victims) {
-    const Content& content = aliases_.content(victim);
+    Content& content = aliases_.content(victim);
     if (const Node* loop = loop_between(*content.region, writer)) {
       return fmt::format("{} would overwrite a value that the next iteration of {} reads",
                          writer.label(), loop->label());

@@ -24,7 +24,7 @@ class Hazards {
 
  private:
   Refusal is_read_only(const Value* value, const Node& writer) const;
-  Refusal order_readers(const Content& content, Node& writer, const Node* exempt);
+  Refusal order_readers(Content& content, Node& writer, const Node* exempt);
   bool reads_only_in_place(const Node& writer, const Relocation& moved) const;
 
   const Graph& graph_;

@@ -169,6 +169,7 @@ Refusal Merger::land(Node& copy, const Place& target, const Victims& victims, La
   }
   if (refusal) return conclude(refusal);
   aliases_.relocate(result.relocation);
+  source.relocation.to = plan_.place(copy.output()).buffer;
   if (!is_there) apply(source, victims);
   join(copy);
   return conclude(std::nullopt);

@@ -1,7 +1,7 @@
 #include "memory/precedence.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <array>
 
 #include "memory/plan.h"
 #include "tenon/ir/op.h"
@@ -22,80 +22,146 @@ bool are_exclusive(Node* a, Node* b) {
   return first == second && first != a && first != b;
 }
 
-Precedence::Precedence(const Graph& graph) {
-  const std::vector<Node*> nodes = all_nodes(graph.body());
-  entries_.reserve(nodes.size());
-  for (const Node* node : nodes) entries_[node].rank = static_cast<int>(entries_.size());
+Precedence::Precedence(const Graph& graph)
+    : nodes_(all_nodes(graph.body())),
+      entries_(nodes_.size()),
+      ranking_(static_cast<int>(nodes_.size())) {
+  numbers_.reserve(nodes_.size());
+  for (const Node* node : nodes_) numbers_.emplace(node, numbers_.size());
 
-  std::unordered_map<const Region*, Node*> last_binder;
-  for (Node* node : nodes) {
+  std::unordered_map<const Region*, int> last_binder;
+  for (int i = 0; i < std::ssize(nodes_); ++i) {
+    Node* node = nodes_[i];
     for (const Value* input : node->inputs()) {
-      if (input->producer() != nullptr)
-        connect(input->producer(), ancestor_in(*input->region(), node));
+      if (input->producer() == nullptr) continue;
+      const Node* user = ancestor_in(*input->region(), node);
+      connect(numbers_.at(input->producer()), user == node ? i : numbers_.at(user));
     }
-    for (Node* earlier : node->after) connect(earlier, node);
-    Node*& binder = last_binder[node->parent()];
-    if (binder != nullptr) connect(binder, node);
-    if (ends_block(*node)) binder = node;
+    for (const Node* earlier : node->after) connect(numbers_.at(earlier), i);
+    const auto binder = last_binder.find(node->parent());
+    if (binder != last_binder.end()) connect(binder->second, i);
+    if (ends_block(*node)) last_binder[node->parent()] = i;
+  }
+  label_forest();
+}
+
+void Precedence::connect(int first, int second) {
+  entries_[first].after.push_back(second);
+  entries_[second].before.push_back(first);
+}
+
+// Each node hangs from its deepest predecessor, so the longest paths, which would cost most to
+// search, lie in the forest.
+void Precedence::label_forest() {
+  const int count = static_cast<int>(entries_.size());
+  std::vector<int> depths(count);
+  std::vector<int> parents(count, count);
+  for (int i = 0; i < count; ++i) {
+    for (const int earlier : entries_[i].before) {
+      if (depths[earlier] < depths[i]) continue;
+      depths[i] = depths[earlier] + 1;
+      parents[i] = earlier;
+    }
+  }
+  for (int i = count - 1; i >= 0; --i) {
+    if (parents[i] != count) entries_[parents[i]].descendants += entries_[i].descendants;
+  }
+  std::vector<int> next_label(count + 1);
+  for (int i = 0; i < count; ++i) {
+    entries_[i].label = next_label[parents[i]];
+    next_label[parents[i]] += entries_[i].descendants;
+    next_label[i] = entries_[i].label + 1;
   }
 }
 
-void Precedence::connect(Node* first, Node* second) {
-  entries_.at(first).after.push_back(second);
-  entries_.at(second).before.push_back(first);
+bool Precedence::leads_to(int from, int to) const {
+  const int distance = entries_[to].label - entries_[from].label;
+  return distance >= 0 && distance < entries_[from].descendants;
+}
+
+std::vector<Node*> Precedence::predecessors(const Node* node) const {
+  const std::vector<int>& before = entries_[numbers_.at(node)].before;
+  return permuted(nodes_, Ints(before.begin(), before.end()));
 }
 
 std::vector<Node*> Precedence::order(const Region& region) const {
-  std::vector<Node*> nodes = region.nodes();
-  std::sort(nodes.begin(), nodes.end() - 1,
-            [&](const Node* a, const Node* b) { return entry(a).rank < entry(b).rank; });
-  return nodes;
+  Ints numbers;
+  for (const Node* node : region.nodes()) numbers.push_back(numbers_.at(node));
+  std::ranges::sort(numbers.begin(), numbers.end() - 1, {},
+                    [&](int i) { return ranking_.rank(i); });
+  return permuted(nodes_, numbers);
 }
 
 bool Precedence::try_order(Node* first, Node* second) {
   if (are_exclusive(first, second)) return true;
   std::tie(first, second) = side_by_side(first, second);
   if (first == second || first->op().form == Form::Yield) return false;
-  if (entry(first).rank > entry(second).rank && !make_room(first, second)) return false;
-  connect(first, second);
-  tentative_.emplace_back(first, second);
+  const int from = numbers_.at(first);
+  const int to = numbers_.at(second);
+  if (ranking_.rank(from) > ranking_.rank(to) && !make_room(from, to)) return false;
+  connect(from, to);
+  tentative_.emplace_back(from, to);
   return true;
 }
 
-std::vector<Node*> Precedence::reach(Node* start, std::vector<Node*> Entry::* edges, int low,
-                                     int high) const {
-  std::vector<Node*> found{start};
-  std::unordered_set<const Node*> seen{start};
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    for (Node* next : entry(found[i]).*edges) {
-      const int rank = entry(next).rank;
-      if (low <= rank && rank <= high && seen.insert(next).second) found.push_back(next);
-    }
+/// Collects the nodes that follow from one end of a new edge, or lead to it, and rank between its
+/// ends.
+struct Precedence::Search {
+  bool is_forward;
+  int goal;  // the other end
+  int id;
+  std::vector<int> found;
+  std::size_t expanded = 0;
+  std::size_t edge = 0;
+
+  bool is_done() const { return expanded == found.size(); }
+};
+
+/// Follows one more edge. False if that shows a path between the two ends.
+bool Precedence::advance(Search& search) {
+  const Entry& entry = entries_[search.found[search.expanded]];
+  const std::vector<int>& edges = search.is_forward ? entry.after : entry.before;
+  if (search.edge == edges.size()) {
+    ++search.expanded;
+    search.edge = 0;
+    return true;
   }
-  std::ranges::sort(found, {}, [&](const Node* node) { return entry(node).rank; });
-  return found;
+  const int next = edges[search.edge++];
+  const auto [early, late] =
+      search.is_forward ? std::pair(next, search.goal) : std::pair(search.goal, next);
+  if (ranking_.rank(early) > ranking_.rank(late) || entries_[next].seen_by == search.id)
+    return true;
+  const bool meets_other_search = entries_[next].seen_by >= searches_ - 1;
+  entries_[next].seen_by = search.id;
+  search.found.push_back(next);
+  return !meets_other_search && !leads_to(early, late);
 }
 
-// Pearce and Kelly's method. Only nodes ranked between the two can be out of order: those that lead
-// to `first` trade ranks with those that follow from `second`.
-bool Precedence::make_room(Node* first, Node* second) {
-  const int low = entry(second).rank;
-  const int high = entry(first).rank;
-  const std::vector<Node*> following = reach(second, &Entry::after, low, high);
-  if (following.back() == first) return false;
-
-  const std::vector<Node*> moved = concatenated(reach(first, &Entry::before, low, high), following);
-  std::vector<int> ranks;
-  ranks.reserve(moved.size());
-  for (const Node* node : moved) ranks.push_back(entry(node).rank);
-  std::ranges::sort(ranks);
-  for (std::size_t i = 0; i < moved.size(); ++i) entries_.at(moved[i]).rank = ranks[i];
-  return true;
+// Either what follows from `second` moves after `first`, or what leads to `first` moves before
+// `second`. The two searches take turns, so the cost is that of the smaller.
+bool Precedence::make_room(int first, int second) {
+  searches_ += 2;
+  std::array searches{Search{false, second, searches_ - 1, {first}},
+                      Search{true, first, searches_, {second}}};
+  for (std::size_t turn = 0;; turn ^= 1) {
+    Search& search = searches.at(turn);
+    if (!advance(search)) return false;
+    if (!search.is_done()) continue;
+    std::ranges::sort(search.found, {}, [&](int i) { return ranking_.rank(i); });
+    if (search.is_forward) {
+      for (auto i = search.found.rbegin(); i != search.found.rend(); ++i)
+        ranking_.move_after(*i, first);
+    } else {
+      for (const int i : search.found) ranking_.move_before(i, second);
+    }
+    return true;
+  }
 }
 
 void Precedence::commit() {
   for (const auto& [first, second] : tentative_) {
-    if (second->after.empty() || second->after.back() != first) second->after.push_back(first);
+    std::vector<Node*>& edges = nodes_[second]->after;
+    if (edges.empty() || edges.back() != nodes_[first]) edges.push_back(nodes_[first]);
   }
   tentative_.clear();
 }
@@ -103,8 +169,8 @@ void Precedence::commit() {
 // The ranks stay: an order that respected more edges respects fewer.
 void Precedence::roll_back() {
   for (; !tentative_.empty(); tentative_.pop_back()) {
-    entries_.at(tentative_.back().first).after.pop_back();
-    entries_.at(tentative_.back().second).before.pop_back();
+    entries_[tentative_.back().first].after.pop_back();
+    entries_[tentative_.back().second].before.pop_back();
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "memory/ranking.h"
 #include "tenon/ir/graph.h"
 
 namespace tenon {
@@ -14,8 +15,7 @@ class Precedence {
   /// to the nodes after it.
   explicit Precedence(const Graph& graph);
 
-  const std::vector<Node*>& predecessors(const Node* node) const { return entry(node).before; }
-  const std::vector<Node*>& successors(const Node* node) const { return entry(node).after; }
+  std::vector<Node*> predecessors(const Node* node) const;
   /// The region's nodes, in an order that respects every edge.
   std::vector<Node*> order(const Region& region) const;
 
@@ -27,19 +27,30 @@ class Precedence {
   void roll_back();
 
  private:
+  /// Nodes go by their position in the graph as it was given.
   struct Entry {
-    int rank = 0;  // a topological order
-    std::vector<Node*> before;
-    std::vector<Node*> after;
+    std::vector<int> before;
+    std::vector<int> after;
+    /// The node's descendants in a spanning forest of the first edges have these labels.
+    int label = 0;
+    int descendants = 1;
+    int seen_by = 0;  // the last search that came here
   };
+  struct Search;
 
-  const Entry& entry(const Node* node) const { return entries_.at(node); }
-  void connect(Node* first, Node* second);
-  bool make_room(Node* first, Node* second);
-  std::vector<Node*> reach(Node* start, std::vector<Node*> Entry::* edges, int low, int high) const;
+  void connect(int first, int second);
+  void label_forest();
+  /// False may mean "not known".
+  bool leads_to(int from, int to) const;
+  bool make_room(int first, int second);
+  bool advance(Search& search);
 
-  std::unordered_map<const Node*, Entry> entries_;
-  std::vector<std::pair<Node*, Node*>> tentative_;
+  std::vector<Node*> nodes_;
+  std::unordered_map<const Node*, int> numbers_;
+  std::vector<Entry> entries_;
+  Ranking ranking_;  // a topological order
+  int searches_ = 0;
+  std::vector<std::pair<int, int>> tentative_;
 };
 
 /// Whether no run can execute both nodes in one pass through the regions around them.

@@ -48,6 +48,8 @@ class Replay {
     std::vector<Record*> parts;
   };
 
+  using Records = std::multimap<Footprints::Slot, Record*>;
+
   bool only_shows_input(const Node* node) const {
     return node != nullptr && (node->op().form == Form::View ||
                                (node->op().form == Form::Copy && !plan_.is_kernel(*node)));
@@ -133,11 +135,23 @@ class Replay {
   Record& record(const Value* value) {
     const auto add = [&](const Value* held) {
       records_[held] = &all_records_.emplace_back(Record{held, value->region()});
-      intact_[plan_.place(held).buffer].push_back(records_[held]);
+      list_as_intact(records_[held]);
     };
     for (const Value* window : windows_of(value)) add(window);
     add(value);
     return all_records_.back();
+  }
+
+  void list_as_intact(Record* record) {
+    intact_[plan_.place(record->value).buffer].emplace(footprints_.slot_of(record->value), record);
+  }
+
+  void unlist(const Record* record) {
+    Records& records = intact_[plan_.place(record->value).buffer];
+    for (auto [entry, last] = records.equal_range(footprints_.slot_of(record->value));
+         entry != last;) {
+      entry = entry->second == record ? records.erase(entry) : std::next(entry);
+    }
   }
 
   std::span<const Value* const> windows_of(const Value* value) const {
@@ -171,13 +185,28 @@ class Replay {
     const int buffer = plan_.place(written).buffer;
     if (read_only_.contains(buffer)) reject_plan(writer, "writes a constant or the caller's input");
     if (footprints_.repeats(written)) reject_plan(writer, "writes through a broadcast");
-    std::erase_if(intact_[buffer], [&](Record* record) {
-      if (record->absorbed_by != nullptr || record->destroyed_by != nullptr) return true;
-      if (footprints_.are_disjoint(record->value, written)) return false;
-      record->destroyed_by = &writer;
-      destroyed_.push_back(record);
-      return true;
-    });
+    // Of a Concat that holds `written`, only the records in the same operand need a look.
+    Records& records = intact_[buffer];
+    for (auto next = records.begin(); next != records.end();) {
+      const Node* concat = next->first.first;
+      const auto end = records.upper_bound({concat, SIZE_MAX});
+      const bool is_crowded = concat != nullptr && std::next(next) != end;
+      const Footprints::Slot slot =
+          is_crowded ? footprints_.find_slot(written, concat) : Footprints::Slot();
+      auto [entry, last] = slot.first != nullptr ? records.equal_range(slot) : std::pair(next, end);
+      while (entry != last) {
+        entry = survives(*entry->second, writer, written) ? std::next(entry) : records.erase(entry);
+      }
+      next = end;
+    }
+  }
+
+  bool survives(Record& record, const Node& writer, const Value* written) {
+    if (record.destroyed_by != nullptr) return false;
+    if (footprints_.are_disjoint(record.value, written)) return true;
+    record.destroyed_by = &writer;
+    destroyed_.push_back(&record);
+    return false;
   }
 
   void run_kernel(const Node& node) {
@@ -204,6 +233,7 @@ class Replay {
       if (part->destroyed_by == nullptr && part->region == concat.parent() &&
           part->value->type.count() == operand->type.count()) {
         part->absorbed_by = &whole;
+        unlist(part);
         whole.parts = concatenated(std::move(whole.parts), part->parts);
       } else {
         whole.parts.push_back(part);
@@ -220,7 +250,7 @@ class Replay {
     for (; destroyed_.size() > start; destroyed_.pop_back()) {
       Record* record = destroyed_.back();
       lost.emplace_back(record, std::exchange(record->destroyed_by, nullptr));
-      intact_[plan_.place(record->value).buffer].push_back(record);
+      list_as_intact(record);
     }
     run(node.region(1));
     for (const auto& [record, writer] : lost) {
@@ -270,8 +300,8 @@ class Replay {
   /// Parts of a written value that become operands of a Concat where they lie. Each has a record of
   /// its own, since the other operands may overwrite the rest.
   std::unordered_map<const Value*, std::vector<const Value*>> windows_;
-  std::vector<std::vector<Record*>> intact_;  // by buffer
-  std::vector<Record*> destroyed_;            // in order, so that a branch can be undone
+  std::vector<Records> intact_;     // by buffer
+  std::vector<Record*> destroyed_;  // in order, so that a branch can be undone
   std::vector<std::pair<const Node*, Record*>> reads_;
   std::set<int> read_only_;
   std::set<std::string> unbound_;  // the symbols that have no value at this point

@@ -61,10 +61,15 @@ void Footprints::add(const Node& node) {
   }
   for (std::size_t i = 0; form == Form::If && i < node.output_count(); ++i) {
     for (const auto& branch : node.regions()) {
-      require_same_start(node, branch->results()[i], node.output(i));
-      inside_[branch->results()[i]].push_back({node.output(i), nullptr, 0});
+      const Value* result = branch->results()[i];
+      if (result->type == node.output(i)->type) {
+        require_same(node, result, node.output(i));
+      } else {
+        require_same_start(node, result, node.output(i));
+        inside_[result].push_back({node.output(i), nullptr, 0});
+      }
       // The other branch, and whatever updates the result, would write with the same strides.
-      if (repeats(branch->results()[i])) reject_plan(node, "leaves a result in a broadcast");
+      if (repeats(result)) reject_plan(node, "leaves a result in a broadcast");
     }
   }
   const auto parameters = form == Form::Loop ? node.region().parameters() : std::vector<Value*>();
@@ -124,9 +129,30 @@ void Footprints::add_parts(const Node& concat) {
   }
 }
 
+Footprints::Slot Footprints::find_slot(const Value* value, const Node* concat) {
+  std::vector<const Value*> found{representative(value)};
+  std::set<const Value*> seen{found[0]};
+  // A short climb is enough, since finding nothing only makes the caller look more closely.
+  constexpr std::size_t max_steps = 32;
+  for (std::size_t i = 0; i < std::min(found.size(), max_steps); ++i) {
+    const auto wholes = inside_.find(found[i]);
+    if (wholes == inside_.end()) continue;
+    for (const Inside& inside :
+         std::span(wholes->second).first(std::min(wholes->second.size(), max_steps))) {
+      if (inside.concat != nullptr && (concat == nullptr || concat == inside.concat)) {
+        return {inside.concat, inside.operand};
+      }
+      if (seen.insert(representative(inside.whole)).second)
+        found.push_back(representative(inside.whole));
+    }
+  }
+  return {};
+}
+
 // Climbs from both values in turn, so that close relatives are found without walking a long chain.
 bool Footprints::are_disjoint(const Value* a, const Value* b) {
   if (a->type.count() == 0 || b->type.count() == 0) return true;
+  if (representative(a) == representative(b)) return false;
   struct Climb {
     std::deque<const Value*> pending;
     std::set<const Value*> seen;

@@ -12,6 +12,12 @@ class Footprints {
 
   /// Whether two values of one buffer lie inside different operands of one Concat.
   bool are_disjoint(const Value* a, const Value* b);
+  /// A Concat, and which of its operands something lies inside.
+  using Slot = std::pair<const Node*, std::size_t>;
+  /// One of the innermost slots that hold the value, or a null Concat.
+  Slot slot_of(const Value* value) { return find_slot(value, nullptr); }
+  /// The same for one Concat in particular.
+  Slot find_slot(const Value* value, const Node* concat);
   /// Whether the value may show one element twice.
   bool repeats(const Value* value) const { return repeating_.contains(value); }
 
