@@ -12,13 +12,15 @@ SPELLED_OUT = "opset14"
 @dataclass(frozen=True)
 class Entry:
     name: str
-    family: str  # "torchvision" has seeded weights; "image" and "text" come from Hugging Face
+    family: str  # "image" and "text" come from Hugging Face; the others have seeded weights
     source: str
     tokens: int = 0
     symbolic: bool = False
 
     @property
     def exports(self) -> tuple[str, ...]:
+        if self.name in OTHER_MODELS:
+            return EXPORTERS[:1]
         return EXPORTERS if self.family == "torchvision" else (*EXPORTERS, SPELLED_OUT)
 
 
@@ -31,6 +33,21 @@ MODELS = {
         Entry("vit", "image", "google/vit-base-patch16-224"),
         Entry("bert", "text", "google-bert/bert-base-uncased", tokens=128),
         Entry("minilm", "text", "sentence-transformers/all-MiniLM-L6-v2", tokens=32, symbolic=True),
+    )
+}
+
+
+# To show that nothing is tuned for the six above. Each has only the first exporter's file.
+OTHER_MODELS = {
+    entry.name: entry
+    for entry in (
+        Entry("googlenet", "torchvision", "googlenet"),
+        Entry("mobilenetv3", "torchvision", "mobilenet_v3_large"),
+        Entry("resnext50", "torchvision", "resnext50_32x4d"),
+        Entry("swin", "torchvision", "swin_t"),
+        Entry("unet", "own", "UNet"),
+        Entry("detector", "own", "Detector"),
+        Entry("roberta", "text", "FacebookAI/roberta-base", tokens=128),
     )
 }
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tenon
-from catalog import EXPORTERS, MODELS, model_path, sample_path
+from catalog import EXPORTERS, MODELS, OTHER_MODELS, model_path, sample_path
 from engines import PEERS, Array, onnxruntime_runner, tenon_runner
 from measure import check, cpu_name, interleave, peaks, print_heading, print_row, speedup
 
@@ -67,28 +67,34 @@ def time_model(name: str, exporter: str, compiled: Path, threads: int, peak: flo
     return min(ratios)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
-    exports = [(name, exporter) for name in parser.parse_args().models for exporter in EXPORTERS]
-    print(f"{cpu_name()}; ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}")
-
+def compare(title: str, names: list[str]) -> None:
+    entries = MODELS | OTHER_MODELS
+    exports = [(name, e) for name in names for e in entries[name].exports if e in EXPORTERS]
     with tempfile.TemporaryDirectory() as folder:
         files = {export: Path(folder, "-".join(export) + ".tenon") for export in exports}
         columns = ("export vs PyTorch", "Python vs ONNX Runtime", "command vs ONNX Runtime")
-        print_heading("Errors, of the largest output", "model", "exporter", "compile, s", *columns)
+        print_heading(f"{title}: errors", "model", "exporter", "compile, s", *columns)
         for export, compiled in files.items():
             compile_and_check(*export, compiled)
 
         for threads in (1, 2):
             peak, _ = peaks(threads)
-            title = f"Speed on {threads} thread(s), FMA peak {peak / 1e9:.0f} GFLOP/s"
-            print_heading(title, "model", "exporter", "ms", *(f"vs {p}" for p in PEERS), "of peak")
+            heading = f"{title} on {threads} thread(s), FMA peak {peak / 1e9:.0f} GFLOP/s"
+            peers = [f"vs {peer}" for peer in PEERS]
+            print_heading(heading, "model", "exporter", "ms", *peers, "of peak")
             ratios = [time_model(*export, files[export], threads, peak) for export in exports]
-            mean = statistics.geometric_mean(ratios)
-            print(
-                f"\nAgainst the faster peer: geometric mean {mean:.2f}x, least {min(ratios):.2f}x"
-            )
+            mean, least = statistics.geometric_mean(ratios), min(ratios)
+            print(f"\nAgainst the faster peer: geometric mean {mean:.2f}x, least {least:.2f}x")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[*MODELS, *OTHER_MODELS])
+    chosen = parser.parse_args().models
+    print(f"{cpu_name()}; ONNX Runtime {version('onnxruntime')}, OpenVINO {version('openvino')}")
+    for title, group in (("The six models", MODELS), ("Other models", OTHER_MODELS)):
+        if names := [name for name in chosen if name in group]:
+            compare(title, names)
 
 
 if __name__ == "__main__":

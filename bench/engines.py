@@ -30,16 +30,19 @@ def onnxruntime_runner(path: Path, threads: int) -> Runner:
     return lambda inputs: session.run(None, inputs)[0]
 
 
-def openvino_runner(path: Path, threads: int) -> Runner:
+def openvino_runner(path: Path, threads: int, precision: str = "f32") -> Runner:
     import openvino
 
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,
     }
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 
-PEERS = {"ONNX Runtime": onnxruntime_runner, "OpenVINO": openvino_runner}
+PEERS: dict[str, Callable[[Path, int], Runner]] = {
+    "ONNX Runtime": onnxruntime_runner,
+    "OpenVINO": openvino_runner,
+}

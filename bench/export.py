@@ -13,7 +13,8 @@ import torch
 import torchvision
 import transformers
 
-from catalog import MODELS, SPELLED_OUT, Entry, model_path, sample_path
+import networks
+from catalog import MODELS, OTHER_MODELS, SPELLED_OUT, Entry, model_path, sample_path
 
 
 class FirstOutput(torch.nn.Module):
@@ -29,9 +30,8 @@ class FirstOutput(torch.nn.Module):
         return result
 
 
-def seeded_torchvision(name: str) -> torch.nn.Module:
-    """The architecture with seeded weights, and BatchNorm statistics that keep its values alive."""
-    model: torch.nn.Module = torchvision.models.get_model(name)
+def calibrated(model: torch.nn.Module) -> torch.nn.Module:
+    """Gives seeded weights the BatchNorm statistics that keep their values alive."""
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = None
@@ -46,7 +46,9 @@ def build(entry: Entry) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
     torch.manual_seed(0)
     image = {"pixel_values": torch.randn(1, 3, 224, 224)}
     if entry.family == "torchvision":
-        return seeded_torchvision(entry.source), image
+        return calibrated(torchvision.models.get_model(entry.source)), image
+    if entry.family == "own":
+        return calibrated(getattr(networks, entry.source)()), image
     if entry.family == "image":
         model = transformers.AutoModelForImageClassification.from_pretrained(entry.source)
         return FirstOutput(model, list(image)), image
@@ -96,12 +98,13 @@ def export(entry: Entry, exporter: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
+    entries = MODELS | OTHER_MODELS
+    parser.add_argument("models", nargs="*", default=list(entries))
     for name in parser.parse_args().models:
-        for exporter in MODELS[name].exports:
+        for exporter in entries[name].exports:
             if not model_path(name, exporter).exists():
                 print(f"exporting {name} with {exporter}", flush=True)
-                export(MODELS[name], exporter)
+                export(entries[name], exporter)
 
 
 if __name__ == "__main__":

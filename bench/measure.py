@@ -11,17 +11,19 @@ import numpy as np
 
 from engines import Array
 
-ROUNDS = 9
-ROUND_SECONDS = 0.15
+ROUNDS = 7
+ROUND_SECONDS = 0.1
 # Every engine's workers spin for a while after a run, and would take a core from the next engine.
 REST_SECONDS = 0.08
 TOLERANCE = 1e-4
 
 
-def interleave(jobs: Mapping[str, Callable[[], object]]) -> dict[str, list[float]]:
+def interleave(
+    jobs: Mapping[str, Callable[[], object]], count: int = ROUNDS
+) -> dict[str, list[float]]:
     """The median time of each job in each round."""
     rounds: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(ROUNDS):
+    for _ in range(count):
         for name, job in jobs.items():
             time.sleep(REST_SECONDS)
             job()

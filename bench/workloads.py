@@ -1,0 +1,178 @@
+"""Ways of serving a model other than one f32 request at a time."""
+
+import argparse
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx.parser
+from huggingface_hub import hf_hub_download
+from onnxruntime import quantization
+
+import onnx
+import tenon
+from catalog import MODELS, cache_folder, model_path
+from compare import load_sample
+from engines import PEERS, Array, Runner, onnxruntime_runner, openvino_runner
+from measure import check, interleave, print_heading, print_row, speedup
+
+MINILM = model_path("minilm", "dynamo")
+RESNET = model_path("resnet50", "dynamo")
+# A lower precision is right when its error against f32 is at most this many times the peer's.
+ERROR_ALLOWANCE = 1.5
+
+
+def compiled(path: Path, threads: int, **options: Any) -> Runner:
+    model = tenon.compile(path, threads=threads, **options)
+    name = model.outputs[0].name
+    return lambda inputs: model.run(inputs)[name]
+
+
+def all_engines(path: Path, threads: int) -> dict[str, Runner]:
+    return {"Tenon": compiled(path, threads)} | {
+        peer: make(path, threads) for peer, make in PEERS.items()
+    }
+
+
+def race(work: str, jobs: Mapping[str, Callable[[], object]]) -> None:
+    """The first job is Tenon's."""
+    (_, ours), *others = interleave(jobs).items()
+    ratios = ", ".join(f"{speedup(ours, times):.2f}x {name}" for name, times in others)
+    print_row(work, f"{statistics.median(ours) * 1e3:.4g}", ratios)
+
+
+def race_checked(work: str, runners: Mapping[str, Runner], inputs: dict[str, Array]) -> None:
+    check(work, runners["Tenon"](inputs), runners["ONNX Runtime"](inputs))
+    race(work, {name: partial(runner, inputs) for name, runner in runners.items()})
+
+
+def race_rounded(
+    work: str, runners: Mapping[str, Runner], inputs: dict[str, Array], exact: Array
+) -> None:
+    ours, theirs, *_ = (np.linalg.norm(runner(inputs) - exact) for runner in runners.values())
+    if not ours <= ERROR_ALLOWANCE * theirs:
+        raise SystemExit(f"{work}: the error is {ours / theirs:.2f} times the peer's")
+    race(work, {name: partial(runner, inputs) for name, runner in runners.items()})
+
+
+def texts(batch: int, length: int) -> dict[str, Array]:
+    """Padded to the first one's length."""
+    generator = np.random.default_rng(length)
+    lengths = np.r_[length, generator.integers(1, length + 1, batch - 1)]
+    return {
+        "input_ids": generator.integers(1000, 20000, (batch, length)),
+        "attention_mask": (np.arange(length) < lengths[:, None]).astype(np.int64),
+        "token_type_ids": np.zeros((batch, length), np.int64),
+    }
+
+
+def changing_sizes() -> None:
+    requests = [texts(1, length) for length in (9, 47, 20, 128, 33, 76)]
+    symbolic = compiled(MINILM, 1)
+    for request in requests:
+        fixed = compiled(MINILM, 1, shapes={name: x.shape for name, x in request.items()})
+        check("symbolic MiniLM", symbolic(request), fixed(request))
+        jobs = {"Tenon": partial(symbolic, request), "fixed sizes": partial(fixed, request)}
+        race(f"MiniLM, symbolic, {request['input_ids'].size} tokens", jobs)
+
+
+def throughput() -> None:
+    race_checked(
+        "MiniLM, padded batch of 32 x 64, 2 threads", all_engines(MINILM, 2), texts(32, 64)
+    )
+    request = texts(1, 32)
+    first, second = all_engines(MINILM, 1), {"OpenVINO": openvino_runner(MINILM, 1)}
+    with ThreadPoolExecutor(2) as pool:
+
+        def both(name: str) -> None:
+            runners = (first[name], second.get(name, first[name]))
+            list(pool.map(lambda run: [run(request) for _ in range(10)], runners))
+
+        race("MiniLM, two callers, 10 requests each", {name: partial(both, name) for name in first})
+
+
+def bf16() -> None:
+    if "bf16" not in tenon.compile(MINILM).report()["target"]:
+        return print_row("bf16", "not measured", "this CPU has no bf16 dot product")
+    for name in MODELS:
+        path = model_path(name, "dynamo")
+        runners = {
+            "Tenon": compiled(path, 1, precision="bf16"),
+            "OpenVINO": openvino_runner(path, 1, "bf16"),
+        }
+        race_rounded(f"{name}, bf16", runners, *load_sample(name, "dynamo"))
+
+
+def quantised() -> None:
+    inputs, exact = load_sample("resnet50", "dynamo")
+    resnet = cache_folder() / "resnet50-qdq.onnx"
+    if not resnet.exists():
+        samples = iter([inputs])
+        reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+        quantization.quantize_static(
+            RESNET, resnet, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+    engines = all_engines(resnet, 1)
+    race_rounded("ResNet-50, static 8-bit (QDQ)", engines, inputs, exact)
+
+    minilm = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    inputs, exact = load_sample("minilm", "dynamo")
+    race_rounded("MiniLM, dynamic 8-bit", all_engines(minilm, 1), inputs, exact)
+
+
+def small_calls() -> None:
+    generator = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 20]>
+        mlp (float[1,64] x) => (float[1,64] y) {
+            a = Gemm(x, w0, b0)  b = Relu(a)  c = Gemm(b, w1, b1)  d = Relu(c)  y = Gemm(d, w2, b2)
+        }""")
+    for name in ("w0", "w1", "w2", "b0", "b1", "b2"):
+        values = generator.standard_normal((64, 64) if name[0] == "w" else 64, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    path = cache_folder() / "mlp.onnx"
+    onnx.save(model, path)
+    inputs = {"x": generator.standard_normal((1, 64), np.float32)}
+    race_checked("MLP of width 64, one call from Python", all_engines(path, 1), inputs)
+
+
+def starting() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.tenon")
+        for name in ("bert", "resnet50"):
+            path = model_path(name, "dynamo")
+            inputs, _ = load_sample(name, "dynamo")
+
+            def peer(path: Path = path, inputs: dict[str, Array] = inputs) -> Array:
+                return onnxruntime_runner(path, 2)(inputs)
+
+            # In a process of its own, so that no kernel is cached.
+            ours = partial(subprocess.run, ["tenon", "compile", path, "-o", file], check=True)
+            race(f"compile {name}", {"Tenon": ours, "ONNX Runtime's first result": peer})
+        race(
+            "ResNet-50, load and first result",
+            {"Tenon": lambda: tenon.load(file, threads=2).run(inputs), "ONNX Runtime": peer},
+        )
+
+
+WORKLOADS = {
+    work.__name__: work
+    for work in (changing_sizes, throughput, bf16, quantised, small_calls, starting)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
+    print_heading("Other workloads, on 1 thread unless stated", "work", "ms", "speed against")
+    for name in parser.parse_args().workloads:
+        WORKLOADS[name]()
+
+
+if __name__ == "__main__":
+    main()
