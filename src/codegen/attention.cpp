@@ -3,6 +3,9 @@
 //
 // The keys of a head are transposed into scratch once for all its tiles. With only a query or two,
 // as in decoding, that would cost more than it saves, so each score is then a plain dot product.
+//
+// Keys at the end that a mask hides from every query of a tile are skipped, but only where their
+// weights are sure to be exactly zero: the operands must be tame, and each query must see some key.
 #include <cmath>
 
 #include "codegen/register_tile.h"
@@ -12,6 +15,13 @@ namespace tenon {
 namespace {
 
 constexpr int64_t most_queries_without_packing = 2;
+/// With fewer keys, looking for hidden ones costs more than skipping them saves.
+constexpr int64_t least_keys_to_skip = 160;
+// With operands and a scale of up to `tame`, a score stays far below the gap between a mask that
+// hides its key and one that leaves it open.
+constexpr double tame = 1e7;
+constexpr double hidden_mask = -1e38;
+constexpr double open_mask = -1e30;
 
 class AttentionKernel {
  public:
@@ -48,6 +58,7 @@ class AttentionKernel {
     if (step_.call.tiles == 0) return;
 
     const Var packed_offset(b_.integer(INT64_MIN));
+    const Var is_head_tame(b_.integer(0, DType::Bool));
     const Scope top(b_);
     b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& tile) {
       const Val head = quotient(tile, b_.size(row_tiles));
@@ -55,15 +66,26 @@ class AttentionKernel {
       const Val first = (tile - head * b_.size(row_tiles)) * tile_.rows;
       const Val rows = min(b_.size(queries_) - first, tile_.rows);
       const auto one_at_a_time = [&] {
-        b_.for_range(rows,
-                     [&](const Val& row) { emit_queries(scope, first + row, b_.integer(1), 1); });
+        b_.for_range(rows, [&](const Val& row) {
+          emit_queries(scope, first + row, b_.integer(1), 1, b_.size(keys_));
+        });
       };
       const auto as_a_tile = [&] {
         // Grouped heads follow one another, and share their keys.
         const Val offset = scope.scalar(address(1, 0, 0));
         b_.if_else(!equal(offset, packed_offset), [&] { pack_keys(scope); });
         packed_offset.set(offset);
-        emit_queries(scope, first, rows, tile_.rows);
+        const Var visible(b_.size(keys_));
+        b_.if_else(may_skip_keys(), [&] {
+          b_.if_else(equal(tile, b_.begin()) | equal(first, 0), [&] {
+            const Val keys_are_tame = is_tame(1, scope, b_.integer(0), b_.size(keys_));
+            is_head_tame.set(keys_are_tame & is_tame(2, scope, b_.integer(0), b_.size(keys_)));
+          });
+          b_.if_else(is_head_tame & is_tame(0, scope, first, rows),
+                     [&] { visible.set(count_visible(scope, first, rows)); });
+        });
+        emit_queries(scope, first, rows, tile_.rows,
+                     may_skip_keys().constant() == 0 ? b_.size(keys_) : visible.get());
       };
       if (!has_contiguous_keys()) return as_a_tile();
       b_.if_else(b_.size(queries_) <= most_queries_without_packing, one_at_a_time, as_a_tile);
@@ -137,12 +159,56 @@ class AttentionKernel {
     });
   }
 
+  Val may_skip_keys() const {
+    const bool has_mask = is_causal() || node_.inputs().size() > 3;
+    if (!has_mask || std::abs(node_.attributes.number("scale")) > tame)
+      return b_.integer(0, DType::Bool);
+    return least_keys_to_skip <= b_.size(keys_);
+  }
+
+  static Val any_lane(const Val& condition) { return fold_lanes(ExprKind::Or, condition); }
+
+  /// Of `count` queries, keys or values, from `first`.
+  Val is_tame(std::size_t input, const Scope& scope, const Val& first, const Val& count) const {
+    const Size& inner = input == 2 ? feature_ : along_depth_;
+    const Size& outer = input == 0 ? query_ : key_;
+    const Expr element =
+        step_.read(*node_.input(input),
+                   input != 1 ? index_of(input, outer, inner) : index_of(input, inner, outer));
+    const Var is_wild(splat(b_.integer(0, DType::Bool), lanes_));
+    b_.for_range(count, [&](const Val& i) {
+      scope.with(outer, first + i)
+          .for_lanes(inner, b_.integer(0), b_.size(extent_of(inner)), lanes_, [&](Scope& lanes) {
+            is_wild.set(is_wild | !(native_function(MathFunction::Abs, lanes(element)) <= tame));
+          });
+    });
+    return !any_lane(is_wild);
+  }
+
+  /// A whole number of vectors, or all the keys.
+  Val count_visible(const Scope& scope, const Val& first, const Val& rows) const {
+    const Val keys = b_.size(keys_);
+    const Var visible(b_.integer(0));
+    b_.for_range(rows, [&](const Val& row) {
+      const Scope query = scope.with(query_, first + row);
+      const Var start((keys - 1) & -lanes_);
+      const Var masks(splat(b_.number(0, dtype_), lanes_));
+      const auto is_all_hidden = [&] {
+        Scope lanes = query.with_lanes(key_, start, lanes_, first_lanes(keys - start, lanes_));
+        masks.set(masked_score(lanes, splat(b_.number(0, dtype_), lanes_)));
+        return (0 < start) & !any_lane(!(masks <= hidden_mask));
+      };
+      b_.while_loop(is_all_hidden, [&] { start.set(start - lanes_); });
+      visible.set(
+          max(visible, select(any_lane(open_mask <= masks), min(start + lanes_, keys), keys)));
+    });
+    return visible;
+  }
+
   /// `height` is the number of rows in registers. Those past `rows` repeat the last, and are
   /// dropped.
-  void emit_queries(const Scope& scope, const Val& first, const Val& rows, int height) const {
-    Val visible = b_.size(keys_);
-    if (is_causal())
-      visible = max(min(visible, first + rows + causal_offset()), b_.size(min(keys_, 1)));
+  void emit_queries(const Scope& scope, const Val& first, const Val& rows, int height,
+                    const Val& visible) const {
     std::vector<Val> row_numbers;
     row_numbers.reserve(height);
     for (int row = 0; row < height; ++row) row_numbers.push_back(min(rows - 1, row));
@@ -193,7 +259,8 @@ class AttentionKernel {
     b_.for_range(b_.integer(0), visible, tile_.width(), [&](const Val& key) {
       const Val vectors =
           min(quotient(visible - key + (lanes_ - 1), b_.integer(lanes_)), tile_.vectors);
-      const Size all_vectors = is_causal() ? Size::symbol("any") : ceil_div(keys_, lanes_);
+      const Size all_vectors =
+          may_skip_keys().constant() != 0 ? Size::symbol("any") : ceil_div(keys_, lanes_);
       dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
         const RegisterTile tile(b_, {tile_.rows, count, lanes_}, dtype_);
         for_range_unrolled(b_.size(depth_), 2, [&](const Val& k) {
@@ -230,13 +297,12 @@ class AttentionKernel {
   void softmax(const Scope& scope, const Val& row, const Val& visible) const {
     const Ptr weights = scores() + row * b_.size(row_stride_);
     const Val zero = splat(b_.number(0, dtype_), lanes_);
-    const Val end = is_causal() ? min((visible + (lanes_ - 1)) & -lanes_, b_.size(keys_)) : visible;
     const auto each_vector = [&](const std::function<void(const Ptr&)>& body) {
-      b_.for_range(b_.integer(0), end, lanes_, [&](const Val& key) { body(weights + key); });
+      b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& key) { body(weights + key); });
     };
     // The maximum may miss a NaN, since the NaN reaches the sum either way.
     const Var largest(zero - INFINITY);
-    scope.for_lanes(key_, b_.integer(0), end, lanes_, [&](Scope& lanes) {
+    scope.for_lanes(key_, b_.integer(0), visible, lanes_, [&](Scope& lanes) {
       const Ptr place = weights + lanes.scalar(key_);
       const Val score = masked_score(lanes, load(place, lanes_));
       store(place, score);

@@ -66,6 +66,13 @@ Val shift(ExprKind kind, const Val& a, const Val& count) {
 
 Val saturate_to_integer(const Val& x, DType dtype) {
   const Range range = range_of(dtype);
+  if (bytes_of(dtype) < 4) {  // both bounds are floats, and i32 holds them
+    const Val number = is_signed(dtype) ? select(is_nan(x), x.like(0), x) : x;
+    const Val low = x.like(static_cast<double>(range.min));
+    return convert(
+        cast_instruction(LLVMFPToSI, min(select(low < number, number, low), range.max), DType::I32),
+        dtype);
+  }
   const double limit =
       std::ldexp(1.0, static_cast<int>(8 * bytes_of(dtype)) - (is_signed(dtype) ? 1 : 0));
   const Val too_large = limit <= x;

@@ -27,6 +27,8 @@ constexpr int64_t rows_for_streamed_weights = 256;
 /// With this many rows, waiting once for weights that then stay in cache costs less than
 /// prefetching.
 constexpr int64_t rows_to_forget_a_miss = 2048;
+/// With a symbolic number of rows, prefetching is sized for this many tiles. More only repeat it.
+constexpr int64_t few_tiles = 2;
 /// Below this many steps for a tap, testing each tap against the padding costs as much as the sums.
 constexpr int64_t short_depth = 16;
 constexpr int depth_unrolling = 4;
@@ -133,8 +135,9 @@ class ProductKernel {
     const Ptr panel_start =
         (step_.pointer(&right_) + scope.scalar(p_.right_offset)).as(right_type_) +
         panel * slices * slice_elements;
-    const SlabPrefetch prefetch(tile_.width() * bytes_of(right_type_), count,
-                                std::min(most_tiles_, static_cast<int64_t>(row_tiles_.typical())));
+    const SlabPrefetch prefetch(
+        tile_.width() * bytes_of(right_type_), count,
+        row_tiles_.is_constant() ? std::min(most_tiles_, row_tiles_.constant()) : few_tiles);
 
     const Size slabs = max(ceil_div(count_of(depth_[0]), slab_), 1);
     b_.for_range(b_.size(slabs), [&](const Val& number) {

@@ -63,6 +63,23 @@ Expr pack_element(const Element& e) {
                 less(column, e.shape().back()));
 }
 
+void infer_block_diagonal(Inference& in) {
+  if (in.type().rank() < 2) fail("{} is no matrix", in.type().str());
+  Shape shape = in.shape();
+  shape.end()[-2] *= in.attributes.size("blocks");
+  in.result(in.dtype(), shape);
+}
+
+/// Each `width` columns go one block of rows further down, and start again after `blocks` blocks.
+Expr block_diagonal_element(const Element& e) {
+  const Size& rows = e.shape().end()[-2];
+  const Size block = floor_mod(floor_div(e.index.back(), e.attributes().size("width")),
+                               e.attributes().size("blocks"));
+  Index source = e.index;
+  source.end()[-2] = floor_mod(e.index.end()[-2], rows);
+  return select(equal(floor_div(e.index.end()[-2], rows), block), e.read(0, source), 0);
+}
+
 /// The weights are [kernel..., input channels of a group, output channels].
 void infer_conv(Inference& in) {
   const Window window = Window::of(in.node);
@@ -123,6 +140,14 @@ void define_products(Registry& ops) {
       .attribute("group", Size(1))
       .infer(infer_pack)
       .element(pack_element)
+      .packing();
+
+  ops.op("BlockDiagonal")
+      .input("X", numeric)
+      .attribute("blocks", Kind::Int)
+      .attribute("width", Kind::Int)
+      .infer(infer_block_diagonal)
+      .element(block_diagonal_element)
       .packing();
 
   ops.op("PackedMatMul")

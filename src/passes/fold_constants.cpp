@@ -82,23 +82,25 @@ struct Foldable {
   bool is_modest;
 };
 
-std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*>& nodes) {
+std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*>& nodes,
+                                                         double free_bytes) {
   std::unordered_map<const Node*, Foldable> foldable;
   for (const Node* node : nodes) {
     const auto folds = [&](const Value* input) { return foldable.contains(input->producer()); };
     if (!std::ranges::all_of(node->inputs(), folds) || !can_fold(*node)) continue;
     double sources = node->op().form == Form::Constant ? bytes_in(node->output()) : 0;
-    bool is_packed = node->op().is_packing;
+    bool from_modest = true;
     for (const Value* input : node->inputs()) {
       const Foldable& producer = foldable.at(input->producer());
       sources += std::min(producer.source_bytes, bytes_in(input));
-      is_packed = is_packed && producer.is_modest;
+      from_modest = from_modest && producer.is_modest;
     }
     double largest = 0;
     for (const Value* output : node->outputs()) largest = std::max(largest, bytes_in(output));
-    if (is_packed) sources = largest;
+    if (node->op().is_packing && from_modest) sources = largest;
     if (largest <= std::max(max_passing_growth * sources, small_bytes)) {
-      foldable[node] = {sources, largest <= std::max(max_growth * sources, small_bytes)};
+      foldable[node] = {sources,
+                        largest <= std::max((from_modest ? max_growth : 1) * sources, free_bytes)};
     }
   }
   return foldable;
@@ -108,7 +110,8 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
 
 void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
-  auto foldable = foldable_nodes(nodes);
+  // The first fold leaves even small quantised weights as they are, for the rules to find.
+  auto foldable = foldable_nodes(nodes, views == LargeViews::Keep ? small_bytes / 16 : small_bytes);
   const auto stays = [&](const Use& use) { return !foldable.contains(use.user); };
 
   std::vector<Value*> frontier;

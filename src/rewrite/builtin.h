@@ -18,6 +18,7 @@ void add_batch_norm_rules(RuleSet& rules);
 void add_narrow_product_rules(RuleSet& rules);
 /// For `precision="bf16"`. They are not among the built-in rules, and must come before them.
 void add_bf16_rules(RuleSet& rules);
+void add_grouped_conv_rules(RuleSet& rules);
 void add_winograd_rules(RuleSet& rules);
 void add_packing_rules(RuleSet& rules);
 

@@ -67,7 +67,7 @@ TEST_P(Attention, SymbolicSizes) {
        {std::pair{false, false}, {true, false}, {false, true}}) {
     const Model model = compile(graph_for("s", "t", "d", "f", is_causal, copies_keys));
     for (const int64_t queries : {0, 1, 2, 3, 7, 37}) {
-      for (const int64_t keys : {0, 1, 5, 17, 67}) {
+      for (const int64_t keys : {0, 1, 5, 17, 67, 163}) {
         for (const int64_t depth : {0, 1, 19})
           expect_right(model, {queries, keys, depth, 65 - 3 * depth}, is_causal);
       }

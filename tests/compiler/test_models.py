@@ -65,7 +65,7 @@ def test_a_convolutional_network_with_symbolic_sizes(target):
             p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,2]>(r1)
             c2 = Conv<pads=[1,1,1,1], group=24>(p, w2, beta)
             r2 = HardSwish(c2)
-            c3 = Conv<group=2>(r2, w3)
+            c3 = Conv<group=6>(r2, w3)
             sum = Add(c3, p)
             both = Concat<axis=1>(sum, r2)
             pooled = GlobalAveragePool(both)
@@ -74,7 +74,7 @@ def test_a_convolutional_network_with_symbolic_sizes(target):
         }""",
         w1=random(24, 3, 7, 7),
         w2=random(24, 1, 3, 3),
-        w3=random(24, 12, 1, 1),
+        w3=random(24, 4, 1, 1),
         w4=random(10, 48),
         **{name: random(24, seed=i) for i, name in enumerate(["gamma", "beta", "mean"])},
         variance=random(24) ** 2 + 1,
@@ -82,4 +82,4 @@ def test_a_convolutional_network_with_symbolic_sizes(target):
     images = [{"x": random(*shape)} for shape in [(1, 3, 64, 64), (2, 3, 37, 21), (1, 3, 1, 1)]]
     model = check(network, *images, oracle=onnx_runtime, target=target)
     assert len(step_kinds(model)) == 6 and model.report()["copies"] == []
-    assert model.report()["fusions"]["fold_batch_norm"] == 1
+    assert model.report()["fusions"].items() >= {"fold_batch_norm": 1, "join_groups": 1}.items()

@@ -69,6 +69,18 @@ def test_look_alikes(softmax, outputs, reason):
     assert reason in [miss["reason"] for miss in report["near_misses"]]
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("oddity", [None, "k", "v", "q", "bias"])
+def test_skipping_hidden_keys_changes_nothing(hidden, oddity):
+    values = inputs(20, 200) | {"k": random(2, 2, 200, 8)}
+    values["bias"] = np.where(np.tri(20, 200, 30), random(2, 1, 20, 200), np.float32(hidden))
+    if oddity == "bias":
+        values["bias"][0, 0, 7] = hidden
+    elif oddity:
+        values[oddity][0, 1, -1, 3] = np.inf
+    check(attention(SCALES["scores"], MASKS["added"], SOFTMAXES["plain"]), values)
+
+
 def test_grouped_heads_are_not_copied():
     model = model_from(
         """g (float[1,6,s,8] q, float[1,2,1,t,8] k, float[1,2,1,t,8] v, float[s,t] bias)

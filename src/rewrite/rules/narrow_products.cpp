@@ -45,13 +45,12 @@ class Quantised {
   /// if `per_column`, the last.
   bool is_uniform(bool per_column) const {
     const Index index = index_over(operand_.shape());
-    const AxisSet allowed = per_column ? index.back().axes() : 0;
     const Index inner = index_in(inner_, operand_, index);
     const auto is_even = [&](const Value* parameter) {
-      return parameter == nullptr ||
-             std::ranges::all_of(
-                 broadcast_index(inner, inner_->shape(), parameter->shape()),
-                 [&](const Size& position) { return (position.axes() & ~allowed) == 0; });
+      if (parameter == nullptr || parameter->type.count() == 1) return true;
+      const Shape& shape = parameter->shape();
+      return per_column && product(shape) == operand_.size(-1) &&
+             flatten(broadcast_index(inner, inner_->shape(), shape), shape) == index.back();
     };
     return is_even(zero_) && is_even(scale_) && has_whole_zero();
   }
@@ -95,11 +94,8 @@ class Quantised {
   }
 
   Term per_column(Value* parameter) const {
-    Term values = operand_.term(parameter);
-    if (values.type().count() == 1) return reshape(values, {});
-    values = viewed(expand(values, inner_->shape()));
-    for (int64_t axis = 0; axis + 1 < values.rank(); ++axis) values = slice(values, axis, 0, 1);
-    return reshape(values, {values.size(-1)});
+    const Size count = parameter->type.count();
+    return reshape(operand_.term(parameter), count == 1 ? Shape() : Shape{count});
   }
 
   Term operand_;
