@@ -30,13 +30,13 @@ void emit_matmul(Step& step) {
   const Index in_batch = part(outer, 0, -1);
   const Index left = concatenated(broadcast_index(in_batch, batch, part(a.shape(), 0, -2)),
                                   {outer.back(), axes[3] * group});
-  const Index right = concatenated(broadcast_index(in_batch, batch, right_batch), {0, 0, 0});
+
   emit_product(step, {.group = axes[0],
                       .row = axes[1],
                       .column = axes[2],
                       .depth = {axes[3]},
                       .left = step.load(a, as_exprs(left), Expr::integer(DType::Bool, 1)),
-                      .right_offset = step.layout(&packed).address(right),
+                      .right_batch = broadcast_index(in_batch, batch, right_batch),
                       .result = concatenated(outer, {axes[2]})});
 }
 
@@ -67,7 +67,7 @@ void emit_conv(Step& step) {
        .line_stride = window.kernel.empty()
                           ? 0
                           : window.strides.back() * step.layout(&x).strides[window.kernel.size()],
-       .right_offset = step.layout(&packed).address({axes[0], 0, 0, 0}),
+       .right_batch = {axes[0]},
        .result = concatenated(pixel, {axes[0] * columns + axes[2]})});
 }
 

@@ -59,20 +59,26 @@ class ProductKernel {
 
     const int64_t l2 = b_.target().l2_bytes;
     const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_type_);
-    slab_ = even_part(count_of(depth_[0]), max(floor_div(l2 / 4, slice_bytes), 1));
+    slab_ =
+        even_part(count_of(depth_[0]),
+                  max(floor_div(is_decoded() ? b_.target().l1_bytes / 2 : l2 / 4, slice_bytes), 1));
     panels_ = ceil_div(count_of(p_.column), tile_.width());
     const bool is_cached =
+        !is_decoded() &&
         (slice_bytes * count_of(depth_[0]) * panels_).typical() <= static_cast<double>(l2) / 2;
     most_tiles_ =
         ceil_div(is_cached ? rows_for_cached_weights : rows_for_streamed_weights, tile_.rows);
     row_tiles_ = ceil_div(count_of(p_.row), tile_.rows);
-    prefetches_ = !is_cached || count_of(p_.row).range().min < rows_to_forget_a_miss;
+    prefetches_ =
+        !is_decoded() && (!is_cached || count_of(p_.row).range().min < rows_to_forget_a_miss);
   }
 
   void emit() {
     const Size group_tiles = row_tiles_ * panels_;
     step_.call.tiles = count_of(p_.group) * group_tiles;
-    step_.call.scratch_bytes = (sums_elements() + zero_elements()) * bytes_of(dtype_);
+    step_.call.scratch_bytes =
+        (sums_elements() + zero_elements()) * bytes_of(dtype_) +
+        (is_decoded() ? slab_ * steps_per_slice_ * tile_.width() * bytes_of(right_type_) : 0);
     if (step_.call.tiles == 0) return;
     clear_zeros();
 
@@ -106,6 +112,8 @@ class ProductKernel {
     const SlabPrefetch& prefetch;
   };
 
+  /// Whether the right operand is computed here, from smaller weights, into scratch.
+  bool is_decoded() const { return !step_.is_in_memory(&right_); }
   bool has_slabs() const { return slab_ != count_of(depth_[0]); }
   bool is_guarded() const { return guard_.as_size() == nullptr || guard_->size != 1; }
   Size inner_stride() const {
@@ -129,12 +137,37 @@ class ProductKernel {
     });
   }
 
+  Ptr packed(const Scope& scope) const {
+    const Size offset = step_.layout(&right_).address(concatenated(p_.right_batch, {0, 0, 0}));
+    return (step_.pointer(&right_) + scope.scalar(offset)).as(right_type_);
+  }
+
+  Ptr decode(const Scope& scope, const Val& panel, const Val& begin, const Val& length) const {
+    const Value& matrix = *right_.producer()->input();
+    const Size row = step_.new_axes({matrix.shape().end()[-2]})[0];
+    const Expr element = step_.read(matrix, concatenated(p_.right_batch, {row, p_.column}));
+    const Ptr slab =
+        (b_.scratch(dtype_) + b_.size(sums_elements() + zero_elements())).as(right_type_);
+    const Val first_column = panel * tile_.width();
+    const bool is_whole = floor_mod(count_of(p_.column), tile_.width()) == 0;
+    b_.for_range(length * b_.size(steps_per_slice_), [&](const Val& k) {
+      Scope line = scope.with(row, begin * b_.size(steps_per_slice_) + k);
+      line.hoist(element);
+      for (int64_t offset = 0; offset < tile_.width(); offset += tile_.lanes) {
+        const Val column = first_column + offset;
+        const Mask inside =
+            is_whole ? Mask() : first_lanes(b_.size(count_of(p_.column)) - column, tile_.lanes);
+        store(slab + (k * tile_.width() + offset),
+              splat(line.with_lanes(p_.column, column, tile_.lanes, inside)(element), tile_.lanes));
+      }
+    });
+    return slab;
+  }
+
   void emit_run(Scope& scope, const Val& panel, const Val& first_tile, const Val& count) const {
     const Val slices = b_.size(count_of(depth_[0]));
     const Val slice_elements = b_.size(steps_per_slice_ * tile_.width());
-    const Ptr panel_start =
-        (step_.pointer(&right_) + scope.scalar(p_.right_offset)).as(right_type_) +
-        panel * slices * slice_elements;
+
     const SlabPrefetch prefetch(
         tile_.width() * bytes_of(right_type_), count,
         row_tiles_.is_constant() ? std::min(most_tiles_, row_tiles_.constant()) : few_tiles);
@@ -145,7 +178,10 @@ class ProductKernel {
       const bool is_even = floor_mod(count_of(depth_[0]), slab_) == 0 &&
                            count_of(depth_[0]).is_constant() && count_of(depth_[0]) != 0;
       const Val length = is_even ? b_.size(slab_) : min(b_.size(slab_), slices - begin);
-      const Slab slab{begin, length, panel_start + begin * slice_elements, prefetch};
+      const Slab slab{begin, length,
+                      is_decoded() ? decode(scope, panel, begin, length)
+                                   : packed(scope) + (panel * slices + begin) * slice_elements,
+                      prefetch};
       b_.for_range(count, [&](const Val& i) {
         const Val first_row = (first_tile + i) * tile_.rows;
         const Val rows = min(b_.size(count_of(p_.row)) - first_row, tile_.rows);

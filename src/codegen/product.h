@@ -19,8 +19,8 @@ struct Product {
   /// guard holds along a line if it holds at both ends. Unused if the offset is linear in the row.
   Size line_length = 1;
   Size line_stride;
-  /// Where a group's panels start in the packed operand.
-  Size right_offset;
+  /// Which of the right operand's matrices the group uses.
+  Index right_batch;
   /// The anchor's element for a group, row and column.
   Index result;
 };

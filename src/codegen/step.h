@@ -20,6 +20,7 @@ class Step final : public ElementSource {
   /// The tuned operator among them, if any. Expressions see its result as the Accumulator.
   const Node* anchor() const { return anchor_; }
 
+  bool is_in_memory(const Value* input) const { return slots_.contains(input); }
   /// Where `input`, of the root or the anchor, lies.
   Ptr pointer(const Value* input) const {
     return builder.operand(slots_.at(input), input->dtype());

@@ -5,7 +5,7 @@
 #include "ir/editing.h"
 #include "passes/fusion.h"
 #include "passes/passes.h"
-#include "tenon/ir/op.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {
@@ -28,6 +28,7 @@ class Epilogue {
     }
     members_.resize(best);
     take_side_operands();
+    take_decoding();
     std::ranges::sort(members_, {}, [&](const Node* node) { return context_.position(*node); });
     return members_;
   }
@@ -63,6 +64,31 @@ class Epilogue {
           members_.push_back(producer);
         }
       }
+    }
+  }
+
+  /// Weights that are too small to be stored widened are decoded inside the kernel, a slab at a
+  /// time.
+  void take_decoding() {
+    const Node& anchor = *members_[0];
+    Node* pack = anchor.inputs().size() == 2 ? anchor.input(1)->producer() : nullptr;
+    if (pack == nullptr || !pack->is("Pack") || pack->attributes.size("group") != 1 ||
+        !is_constant_expression(pack->output()) ||
+        constant_in(viewed_source(pack->input())) != nullptr ||
+        anchor.attributes.find("sums") == nullptr) {
+      return;
+    }
+    const auto can_inline = [&](const Node* node) {
+      return node != nullptr && node->parent() == anchor.parent() &&
+             node->output()->uses().size() == 1 &&
+             (node == pack || node->op().is_elementwise || node->op().form == Form::View);
+    };
+    for (std::vector<Node*> pending{pack}; !pending.empty();) {
+      Node* node = pending.back();
+      pending.pop_back();
+      if (!can_inline(node)) continue;
+      members_.push_back(node);
+      for (const Value* input : node->inputs()) pending.push_back(input->producer());
     }
   }
 

@@ -60,3 +60,22 @@ def test_the_padding_of_a_convolution_is_the_zero_point(x_type, channels):
 def test_a_scale_that_varies_along_the_sum_stays_in_floats():
     source = dequantised("MatMul", "uint8", "5,72", codes("int8", 72, 72), 0, 0)
     assert integer_products(check(source, {"q": codes("uint8", 5, 72)})) == 0
+
+
+@pytest.mark.parametrize(
+    ("product", "shape"), [("MatMul", (263, 71)), ("Conv<pads=[1,1,1,1]>", (67, 19, 3, 3))]
+)
+def test_weights_that_stay_small_are_decoded_inside_the_kernel(product, shape):
+    x = random(13, 263) if product == "MatMul" else random(1, 19, 5, 5)
+    text = f"""g (float{list(x.shape)} x) => (float[] y) {{
+        w = DequantizeLinear<axis=0>(w_codes, w_scale)
+        y = {product}(x, w)
+    }}"""
+    report = check(
+        model_from(text, w_codes=codes("int8", *shape), w_scale=random(shape[0])), {"x": x}
+    ).report()
+    assert [step["kind"] for step in report["steps"] if step["kind"] != "copy"] == [
+        product.split("<")[0].lower()
+    ]
+    assert all("packed" not in copy["reason"] for copy in report["copies"])
+    assert report["memory"]["weight_bytes"] < 1.2 * np.prod(shape)
