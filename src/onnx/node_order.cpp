@@ -6,9 +6,7 @@
 #include "support/text.h"
 
 namespace tenon::onnx {
-namespace {
 
-/// The node's inputs, and the outer names that its subgraphs read.
 std::vector<Text> names_read_by(const NodeProto& node) {
   std::vector<Text> names = node.inputs;
   for (const AttributeProto& attribute : node.attributes) {
@@ -28,6 +26,8 @@ std::vector<Text> names_read_by(const NodeProto& node) {
   std::erase(names, "");
   return names;
 }
+
+namespace {
 
 class Sorter {
  public:

@@ -19,6 +19,8 @@ struct NodeOrder {
 /// Leaves out what `outputs` do not depend on. Refuses cycles, and names that are defined twice.
 NodeOrder order_nodes(const GraphProto& graph, const std::vector<Text>& outputs);
 
+/// The node's inputs, and the outer names that its subgraphs read.
+std::vector<Text> names_read_by(const NodeProto& node);
 std::vector<Text> output_names(const GraphProto& graph);
 
 /// An unnamed node goes by its first output.

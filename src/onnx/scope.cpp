@@ -1,5 +1,6 @@
 #include "onnx/scope.h"
 
+#include "onnx/branches.h"
 #include "onnx/call.h"
 #include "onnx/lifters.h"
 #include "support/error.h"
@@ -79,21 +80,22 @@ Value* Scope::lookup(Text name) {
   return outer_->lookup(name);
 }
 
+void Scope::import_node(const NodeProto& node, const NodeOrder& order) {
+  if (++import_.nodes_lifted > max_nodes) fail("the model has more than {} nodes", max_nodes);
+  in_context(origin_of(node).str(), [&] {
+    const FunctionProto* function = import_.function_for(node);
+    const std::vector<Value*> results =
+        function != nullptr ? inline_call(*function, node) : lift(node, order);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!order.used.contains(node.outputs[i])) continue;
+      if (i >= results.size() || results[i] == nullptr) fail("output {} is not supported", i);
+      define(node.outputs[i], results[i]);
+    }
+  });
+}
+
 std::vector<Value*> Scope::run(const std::vector<Text>& outputs) {
-  const NodeOrder order = order_nodes(graph_, outputs);
-  for (const NodeProto* node : order.nodes) {
-    if (++import_.nodes_lifted > max_nodes) fail("the model has more than {} nodes", max_nodes);
-    in_context(origin_of(*node).str(), [&] {
-      const FunctionProto* function = import_.function_for(*node);
-      const std::vector<Value*> results =
-          function != nullptr ? inline_call(*function, *node) : lift(*node, order);
-      for (std::size_t i = 0; i < node->outputs.size(); ++i) {
-        if (!order.used.contains(node->outputs[i])) continue;
-        if (i >= results.size() || results[i] == nullptr) fail("output {} is not supported", i);
-        define(node->outputs[i], results[i]);
-      }
-    });
-  }
+  import_nodes(*this, order_nodes(graph_, outputs), outputs);
   std::vector<Value*> results;
   for (const Text name : outputs) {
     results.push_back(lookup(name));

@@ -39,6 +39,8 @@ class Scope {
   void alias(Text name, Value* value) { values_[name] = value; }
   /// Null for an optional input that is left out.
   Value* lookup(Text name);
+  /// Imports one node, and defines those of its results that `order` uses.
+  void import_node(const NodeProto& node, const NodeOrder& order);
   /// Imports the nodes that `outputs` need, and returns those values.
   std::vector<Value*> run(const std::vector<Text>& outputs);
 

@@ -130,3 +130,46 @@ def test_a_failure_inside_a_loop_leaves_the_model_usable():
     with pytest.raises(tenon.Error, match="out of range"):
         compiled.run({"x": random(3, 4), "trips": np.array(4)})
     assert compiled.run({"x": random(3, 4), "trips": np.array(3)})["y"].shape == (3, 4)
+
+
+def squeeze_if_one(result, source):
+    """As TorchScript exports `squeeze(-1)`."""
+    return f"""
+        {result}_shape = Shape<start=-1>({source})  {result}_is_one = Equal({result}_shape, one)
+        {result} = If({result}_is_one) <
+            then_branch = t () => (float[] squeezed) {{ squeezed = Squeeze({source}, last) }},
+            else_branch = e () => (float[] same) {{ same = Identity({source}) }}>"""
+
+
+def squeezing_model(rest):
+    graph = f"g (float[2,m,n] x) => (float[] y) {{ {squeeze_if_one('a', 'x')} {rest} }}"
+    return model_from(graph, one=[1], last=[-1], rows=[2, -1], w=random(3, 2))
+
+
+def test_users_move_into_branches_until_the_ranks_agree():
+    model = squeezing_model(
+        f"""s = Softmax(a) {squeeze_if_one("b", "s")} axes = Constant<value_ints=[1]>()
+            r = Reshape(b, rows) sum = ReduceMax(r, axes) y = MatMul(w, sum)"""
+    )
+    runs = [{"x": random(2, m, n)} for m in (1, 3) for n in (1, 4)]
+    steps = check(model, *runs, oracle=onnx_runtime).report()["steps"]
+    assert sum("y" in step["nodes"] and step["kind"] == "matmul" for step in steps) == 1
+
+
+def test_a_user_that_fits_one_branch_fails_only_when_the_other_is_taken():
+    model = model_from(
+        """g (float[2,5] x, bool flag) => (float[] y) {
+            a = If(flag) <then_branch = t () => (float[] same) { same = Identity(x) },
+                          else_branch = e () => (float[] more) { more = Unsqueeze(x, zero) }>
+            y = Gemm(w, a) }""",
+        zero=[0],
+        w=random(3, 2),
+    )
+    compiled = check(model, {"x": random(2, 5), "flag": np.array(True)})
+    with pytest.raises(tenon.Error, match=r'"y" \(Gemm\)'):
+        compiled.run({"x": random(2, 5), "flag": np.array(False)})
+
+
+def test_an_output_whose_rank_depends_on_a_branch_is_refused():
+    with pytest.raises(tenon.Error, match=r'"a" \(If\).*output "y".*a rank must be fixed'):
+        tenon.compile(squeezing_model("y = Neg(a)"))

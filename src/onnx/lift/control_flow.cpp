@@ -1,9 +1,5 @@
-// If, Loop and Scan. Scan becomes a Loop, and the values that a loop collects become carried
-// values.
-#include "ops/control_flow.h"
-
-#include <algorithm>
-
+// If, Loop and Scan. Scan becomes a Loop.
+#include "onnx/branches.h"
 #include "onnx/lifters.h"
 #include "onnx/loop_builder.h"
 #include "onnx/scope.h"
@@ -11,47 +7,6 @@
 
 namespace tenon::onnx {
 namespace {
-
-Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph,
-                      const Terms& inputs) {
-  if (graph.inputs.size() != inputs.size()) {
-    fail("the subgraph takes {} inputs, not {}", graph.inputs.size(), inputs.size());
-  }
-  Scope inner(scope, graph, builder.region());
-  for (std::size_t i = 0; i < inputs.size(); ++i) inner.define(graph.inputs[i].name, inputs[i]);
-  return terms_of(builder, inner.run(output_names(graph)));
-}
-
-Terms lift_if(Call& node) {
-  Builder& builder = node.builder();
-  const Size condition = node.size(cast(node.input(), DType::Bool));
-  const std::array branches{&node.graph("then_branch"), &node.graph("else_branch")};
-  const auto only = [&](int taken) {
-    return import_subgraph(node.scope(), builder, *branches.at(taken), {});
-  };
-  if (condition.is_constant()) return only(condition == 0 ? 1 : 0);
-
-  auto made = std::make_unique<Node>(builder.graph().ops().at("If"), std::span<Value*>());
-  for (const int side : {0, 1}) {
-    auto region = std::make_unique<Region>(&builder.region());
-    Builder inner(builder.graph(), region->yield(), builder.origins());
-    try {
-      set_results(*region, import_subgraph(node.scope(), inner, *branches.at(side), {}));
-    } catch (const InternalError&) {
-      throw;
-    } catch (const Error& error) {
-      // Exporters leave branches that make no sense for the model's real shapes.
-      node.require(side == 0 ? equals(condition, 0) : non_zero(condition), "{}",
-                   std::string_view(error.what()));
-      return only(1 - side);
-    }
-    made->add_region(std::move(region));
-  }
-  Shape binds(late_dimension_count(made->region(0), made->region(1)));
-  for (Size& symbol : binds) symbol = builder.graph().new_symbol("chosen", {0, INT64_MAX});
-  made->attributes = {{"condition", condition}, {"binds", binds}};
-  return terms_of(builder, builder.insert(std::move(made)).outputs());
-}
 
 Terms lift_loop(Call& node) {
   const GraphProto& graph = node.graph("body");
