@@ -227,6 +227,19 @@ def test_a_gamma_that_varies_by_row_or_widens_the_result(shape, tail):
     assert variation(tail=tail + " y = Add(p, g)", g=random(*shape))["fusions"]["layer_norm"] == 1
 
 
+def test_axes_of_size_one_may_lie_anywhere():
+    model = model_from(
+        """m (float[n,8] rows) => (y) {
+            x = Reshape(rows, shape) mean = ReduceMean<axes=[0,2,3]>(x) d = Sub(x, mean)
+            sq = Mul(d, d) var = ReduceMean<axes=[0,2,3]>(sq) root = Sqrt(var) y = Div(d, root) }""",
+        opset=14,
+        shape=np.array([1, -1, 8, 1]),
+    )
+    compiled = check(model, {"rows": random(5, 8)}, {"rows": random(1, 8)})
+    assert compiled.report()["fusions"]["layer_norm"] == 1
+    assert step_kinds(compiled) == ["reduction"]
+
+
 def test_a_centred_value_that_is_cast_up():
     model = model_from(
         """m (float16[4,8] x) => (float[4,8] y) {

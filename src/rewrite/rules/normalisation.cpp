@@ -9,6 +9,15 @@ namespace {
 
 Pattern clamped(const Pattern& x) { return either({op("Max", {x, 0}), op("Relu", {x}), x}); }
 
+/// Axes of size 1 may lie anywhere. Keras normalises [1, rows, columns, 1] over all but the rows.
+bool are_trailing(const Ints& axes, const Shape& shape) {
+  Ints long_axes = iota(0, std::ssize(shape));
+  std::erase_if(long_axes, [&](int64_t axis) { return shape[axis] == 1; });
+  return !axes.empty() && std::ranges::is_partitioned(long_axes, [&](int64_t axis) {
+    return std::ranges::count(axes, axis) == 0;
+  });
+}
+
 /// sqrt(mean(square) + epsilon). The matcher sees that dividing by it is multiplying by its
 /// reciprocal, and `simplify` has turned a power of -0.5 into that.
 struct Spread {
@@ -32,10 +41,7 @@ struct Spread {
     return std::move(rule)
         .when([=](const Match& m) { return is_float(m[x].dtype()); })
         .require("the axes are not the trailing ones",
-                 [=](const Match& m) {
-                   const Ints axes = s.axes(m);
-                   return !axes.empty() && axes == iota(axes[0], m[x].rank());
-                 })
+[=](const Match& m) { return are_trailing(s.axes(m), m[x].shape()); })
         .require("epsilon is not a known scalar",
                  [=](const Match& m) {
                    return !m.has(s.epsilon) || scalar_in(m[s.epsilon]).has_value();
