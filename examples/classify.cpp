@@ -8,8 +8,8 @@
 #include <iostream>
 
 int main(int argc, char** argv) try {
-  if (argc != 2) throw tenon::Error("usage: classify MODEL.tenon");
-  const tenon::Model model = tenon::load(argv[1]);
+  if (argc < 2) throw tenon::Error("usage: classify MODEL.tenon [PLUGIN.so...]");
+  const tenon::Model model = tenon::load(argv[1], 0, {argv + 2, argv + argc});
 
   const tenon::TensorInfo& input = model.inputs().at(0);
   std::vector<std::int64_t> shape;

@@ -31,7 +31,7 @@ struct Options {
   std::map<std::string, std::int64_t> last;
   /// "native", "x86-64-v3", "x86-64-v4" or "aarch64".
   std::string target = "native";
-  /// "model": each value has the type that the model gives it.
+  /// "model" for the model's own types, or "bf16" for the operands of products in bf16.
   std::string precision = "model";
   /// Operator types or node names whose operands and results are rounded even in a fused kernel.
   std::vector<std::string> keep_dtype;

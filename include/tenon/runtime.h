@@ -99,8 +99,10 @@ class Model {
 };
 
 /// A .tenon file is executable code: trust it as you would a shared library. With 0 `threads`, the
-/// model uses the CPUs that affinity and the cgroup quota allow.
-Model load(const std::string& path, int threads = 0);
-Model load(std::span<const std::byte> bytes, int threads = 0);
+/// model uses the CPUs that affinity and the cgroup quota allow. `plugins` are the paths of those
+/// whose host kernels the file needs.
+Model load(const std::string& path, int threads = 0, const std::vector<std::string>& plugins = {});
+Model load(std::span<const std::byte> bytes, int threads = 0,
+           const std::vector<std::string>& plugins = {});
 
 }  // namespace tenon

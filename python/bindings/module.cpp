@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "arrays.h"
+#include "onnx/lifters.h"
 
 namespace tenon {
 namespace {
@@ -146,16 +147,23 @@ NB_MODULE(_core, module) {
 
   bind_options(module);
   bind_runtime(module);
+  module.def("operators", [] {
+    nb::list names;
+    for (const auto& [name, lifter] : onnx::all_lifters().table()) names.append(name);
+    return names;
+  });
   module.def("compile_file", [](const nb::bytes& path, const Options& options) {
     return without_gil([&, file = text_in(path)] { return compile(file, options); });
   });
   module.def("compile_bytes", [](const nb::bytes& onnx, const Options& options) {
     return without_gil([&, bytes = bytes_in(onnx)] { return compile(bytes, options); });
   });
-  module.def("load_file", [](const nb::bytes& path, int threads) {
-    return without_gil([&, file = text_in(path)] { return load(file, threads); });
+  module.def("load_file", [](const nb::bytes& path, const Options& options) {
+    return without_gil(
+        [&, file = text_in(path)] { return load(file, options.threads, options.plugins); });
   });
-  module.def("load_bytes", [](const nb::bytes& file, int threads) {
-    return without_gil([&, bytes = bytes_in(file)] { return load(bytes, threads); });
+  module.def("load_bytes", [](const nb::bytes& file, const Options& options) {
+    return without_gil(
+        [&, bytes = bytes_in(file)] { return load(bytes, options.threads, options.plugins); });
   });
 }

@@ -1,6 +1,7 @@
 """The two ways to get a model."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from tenon import _core
@@ -41,9 +42,16 @@ def compile(source: str | os.PathLike[str] | bytes | Serializable, **options: An
     return Model(_core.compile_file(as_path(source), settings))
 
 
-def load(source: str | os.PathLike[str] | bytes, threads: int | None = None) -> Model:
-    """Loads a .tenon file. It is executable code: trust it as you would a shared library."""
-    count = _make_options({"threads": threads}).threads
+def load(
+    source: str | os.PathLike[str] | bytes,
+    threads: int | None = None,
+    plugins: Sequence[str | os.PathLike[str]] | None = None,
+) -> Model:
+    """Loads a .tenon file. It is executable code: trust it as you would a shared library.
+
+    `plugins` are the paths of those whose host kernels the file needs.
+    """
+    settings = _make_options({"threads": threads, "plugins": plugins})
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_core.load_bytes(bytes(source), count))
-    return Model(_core.load_file(as_path(source), count))
+        return Model(_core.load_bytes(bytes(source), settings))
+    return Model(_core.load_file(as_path(source), settings))

@@ -72,7 +72,7 @@ Model open_model(const Arguments& arguments) {
     throw UsageError(arguments.model +
                      " is already compiled; give compile options to `tenon compile`");
   }
-  return load(arguments.model, arguments.options.threads);
+  return load(arguments.model, arguments.options.threads, arguments.options.plugins);
 }
 
 void compile_command(const Arguments& arguments) {
@@ -109,7 +109,7 @@ void opt_command(const Arguments& arguments) {
   constexpr int64_t max_shown_elements = 64;
   const Options options = options_from(arguments);
   in_context(arguments.model, [&] {
-    const Definitions definitions = definitions_with(options.plugins);
+    const Definitions definitions = definitions_with(options);
     Compilation compilation(read_graph(arguments.model, definitions.ops, options));
     Pipeline(options, CpuTarget::named(options.target), definitions.ops, definitions.rules)
         .run(compilation, arguments.passes);

@@ -1,8 +1,8 @@
 #include "compiler/assemble.h"
 
+#include "compiler/definitions.h"
 #include "compiler/report.h"
 #include "compiler/signature.h"
-#include "rewrite/builtin.h"
 #include "runtime/loaded_model.h"
 
 namespace tenon {
@@ -47,7 +47,7 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
 }
 
 Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {
-  const Pipeline pipeline(options, target, graph.ops(), builtin_rules());
+  const Pipeline pipeline(options, target, graph.ops(), rules_for(options.precision));
   std::vector<Variant> variants;
   variants.push_back({Compilation(std::move(graph)), {}});
   pipeline.run(variants[0].compilation);

@@ -14,7 +14,7 @@ namespace tenon {
 namespace {
 
 Model compile_file(onnx::ModelFile file, const Options& options) {
-  const Definitions definitions = definitions_with(options.plugins);
+  const Definitions definitions = definitions_with(options);
   const Registry& ops = definitions.ops;
   const Pipeline pipeline(options, CpuTarget::named(options.target), ops, definitions.rules);
   std::vector<Variant> variants;

@@ -30,9 +30,21 @@ void add_plugin(const Plugin& plugin, Definitions& definitions) {
 
 }  // namespace
 
-Definitions definitions_with(const std::vector<std::string>& plugin_paths) {
-  Definitions definitions{builtin_ops(), builtin_rules()};
-  for (const Plugin* plugin : load_plugins(plugin_paths)) {
+RuleSet rules_for(const std::string& precision) {
+  RuleSet rules;
+  if (precision == "bf16") {
+    add_bf16_rules(rules);
+  } else if (precision != "model") {
+    fail("precision {} is not supported; it can be: model, bf16", quote(precision));
+  }
+  const RuleSet builtin = builtin_rules();
+  for (const RuleDefinition& rule : builtin.all()) rules.add(rule.phase, rule.name, {}) = rule;
+  return rules;
+}
+
+Definitions definitions_with(const Options& options) {
+  Definitions definitions{builtin_ops(), rules_for(options.precision)};
+  for (const Plugin* plugin : load_plugins(options.plugins)) {
     in_context("plugin " + quote(plugin->name), [&] { add_plugin(*plugin, definitions); });
   }
   return definitions;

@@ -1,6 +1,7 @@
 // The operators and rules of one compile.
 #pragma once
 
+#include "tenon/compiler.h"
 #include "tenon/rewrite/rule.h"
 
 namespace tenon {
@@ -10,7 +11,10 @@ struct Definitions {
   RuleSet rules;
 };
 
+/// Tenon's own. Refuses an unknown precision.
+RuleSet rules_for(const std::string& precision);
+
 /// Tenon's own, and after them those of the plugins.
-Definitions definitions_with(const std::vector<std::string>& plugin_paths);
+Definitions definitions_with(const Options& options);
 
 }  // namespace tenon

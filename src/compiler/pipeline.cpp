@@ -87,9 +87,6 @@ Pipeline::Pipeline(const Options& options, CpuTarget target, const Registry& ops
       target_(std::move(target)),
       rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}) {
   if (options.opt_level < 0) fail("opt_level must not be negative");
-  if (options.precision != "model") {
-    fail("precision {} is not supported; it can be: model", quote(options.precision));
-  }
   std::set<std::string> optional;
   for (const Stage& stage : stages()) {
     if (stage.need != Need::Always) optional.emplace(stage.name);

@@ -36,8 +36,9 @@ class Loan {
   std::unique_ptr<Executor> executor_;
 };
 
-Model runnable(Mapping file, int threads) {
-  auto loaded = std::make_shared<const LoadedModel>(std::move(file), Checksums::Verify, threads);
+Model runnable(Mapping file, int threads, const std::vector<std::string>& plugins) {
+  auto loaded =
+      std::make_shared<const LoadedModel>(std::move(file), Checksums::Verify, threads, plugins);
   if (!loaded->incompatibility.empty()) throw Error(loaded->incompatibility);
   return Model(std::move(loaded));
 }
@@ -67,12 +68,12 @@ void Model::save(const std::string& path) const {
   in_context(path, [&] { replace_file(path, {&bytes, 1}); });
 }
 
-Model load(const std::string& path, int threads) {
-  return in_context(path, [&] { return runnable(Mapping::of_file(path), threads); });
+Model load(const std::string& path, int threads, const std::vector<std::string>& plugins) {
+  return in_context(path, [&] { return runnable(Mapping::of_file(path), threads, plugins); });
 }
 
-Model load(std::span<const std::byte> bytes, int threads) {
-  return runnable(Mapping::copy_of(bytes), threads);
+Model load(std::span<const std::byte> bytes, int threads, const std::vector<std::string>& plugins) {
+  return runnable(Mapping::copy_of(bytes), threads, plugins);
 }
 
 Session::Session(std::shared_ptr<const LoadedModel> model)

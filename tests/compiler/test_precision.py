@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 
 import onnx
 import tenon
-from helpers import model_from, random, reference, step_kinds
+from helpers import assert_close, model_from, random, reference, step_kinds
 
 TYPES = [
     np.dtype(t) for t in (bool, np.int8, np.int32, np.float16, bfloat16, np.float32, np.float64)
@@ -125,6 +125,14 @@ def test_fusion_lowers_the_error_of_a_half_precision_model():
     fused, unfused = half_precision_errors()
     print(f"RMS error: {fused:.2e} fused, {unfused:.2e} unfused")
     assert fused < 0.75 * unfused
+
+
+def test_precision_bf16_rounds_the_operands_of_a_product():
+    x, w = random(5, 32), random(32, 24)
+    model = model_from("m (float[5,32] x) => (y) { y = MatMul(x, w) }", w=w)
+    low_x, low_w = (value.astype(bfloat16).astype(np.float32) for value in (x, w))
+    assert_close(tenon.compile(model, precision="bf16").run({"x": x})["y"], low_x @ low_w)
+    assert_close(tenon.compile(model).run({"x": x})["y"], x @ w)
 
 
 @pytest.mark.parametrize(

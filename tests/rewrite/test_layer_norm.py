@@ -231,7 +231,8 @@ def test_axes_of_size_one_may_lie_anywhere():
     model = model_from(
         """m (float[n,8] rows) => (y) {
             x = Reshape(rows, shape) mean = ReduceMean<axes=[0,2,3]>(x) d = Sub(x, mean)
-            sq = Mul(d, d) var = ReduceMean<axes=[0,2,3]>(sq) root = Sqrt(var) y = Div(d, root) }""",
+            sq = Mul(d, d) var = ReduceMean<axes=[0,2,3]>(sq) root = Sqrt(var)
+            y = Div(d, root) }""",
         opset=14,
         shape=np.array([1, -1, 8, 1]),
     )

@@ -41,7 +41,7 @@ struct Spread {
     return std::move(rule)
         .when([=](const Match& m) { return is_float(m[x].dtype()); })
         .require("the axes are not the trailing ones",
-[=](const Match& m) { return are_trailing(s.axes(m), m[x].shape()); })
+                 [=](const Match& m) { return are_trailing(s.axes(m), m[x].shape()); })
         .require("epsilon is not a known scalar",
                  [=](const Match& m) {
                    return !m.has(s.epsilon) || scalar_in(m[s.epsilon]).has_value();
