@@ -328,12 +328,20 @@ class VariantEmitter {
       step.proceed = sizes_.slot(node.attributes.size("proceed"));
       out.exit = bindings(node, node.outputs(), body.results());
     });
-    for (std::size_t i = 0; i < node.output_count(); ++i) {
-      const int current = memory_.place(node.output(i)).buffer;
-      const int next = memory_.place(body.results()[i]).buffer;
-      if (current == next) continue;
+    emit_swaps(node, step);
+  }
+
+  /// Gives each carried value's buffer the memory that holds its next value.
+  void emit_swaps(const Node& loop, plan::LoopStepT& step) {
+    std::vector<int> next;
+    for (const Value* value : loop.region().results()) next.push_back(memory_.place(value).buffer);
+    for (std::size_t i = 0; i < next.size(); ++i) {
+      const int current = memory_.place(loop.output(i)).buffer;
+      const int source = next[i];
+      if (current == source) continue;
       const int first = buffer_number(current);
-      step.swaps.emplace_back(first, buffer_number(next));
+      step.swaps.emplace_back(first, buffer_number(source));
+      std::ranges::replace(next, current, source);
     }
   }
 

@@ -104,11 +104,10 @@ class Assigner {
       if (form == Form::Copy && !only_places(node) && !deferred_.contains(&node)) try_remove(node);
       if (!node.op().is_control_flow()) continue;
       for (const auto& inner : node.regions()) decide_overwrites(*inner);
-      for (std::size_t i = 0; i < node.output_count(); ++i) {
-        if (form == Form::Loop) land_carried(node, i);
-        if (form == Form::If && eliminates_) merger_.leave_in_place(node, i);
+      if (form == Form::Loop) land_carried(node);
+      for (std::size_t i = 0; form == Form::If && eliminates_ && i < node.output_count(); ++i) {
+        merger_.leave_in_place(node, i);
       }
-      if (form == Form::Loop) hold_carried(node, false);
     }
   }
 
@@ -179,19 +178,46 @@ class Assigner {
            join_appends(*next->producer(), current);
   }
 
+  /// Leaves a next value that lies in another carried value's buffer there, for the loop to hand
+  /// over. Returns which carried values give or take a buffer.
+  std::vector<bool> hand_over_buffers(const Region& body) {
+    const std::vector<Value*> carried = body.parameters();
+    std::vector<bool> is_involved(carried.size());
+    std::unordered_map<int, std::size_t> givers;  // by buffer
+    for (std::size_t i = 0; i < carried.size(); ++i) givers[plan_.place(carried[i]).buffer] = i;
+    for (std::size_t i = 0; eliminates_ && i < carried.size(); ++i) {
+      Node& copy = *body.results()[i]->producer();
+      const Place& source = plan_.place(copy.input());
+      const auto giver = givers.find(source.buffer);
+      if (giver == givers.end() || source.layout != Layout::dense(copy.input()->shape())) continue;
+      if (giver->second == i || merger_.remove(copy)) continue;
+      is_involved[i] = is_involved[giver->second] = true;
+      givers.erase(giver);
+    }
+    return is_involved;
+  }
+
   /// Failing all else, the body writes a second buffer, and the two swap after each iteration.
-  void land_carried(Node& loop, std::size_t i) {
-    const Value* current = loop.region().parameters()[i];
-    const Value* next = loop.region().results()[i];
-    if (next->type == current->type) {
-      if (replace_in_place(next, current)) return aliases().tie_same(next, current);
-    } else if (may_append(next, current) &&
-               !append_in_place(next, current, Layout::dense(next->shape()))) {
-      append_with_room(next, current, loop.input(i));
+  void land_carried(Node& loop) {
+    const std::vector<Value*> carried = loop.region().parameters();
+    const std::vector<bool> changes_buffer = hand_over_buffers(loop.region());
+    for (std::size_t i = 0; i < carried.size(); ++i) {
+      const Value* current = carried[i];
+      const Value* next = loop.region().results()[i];
+      const bool keeps_shape = next->type == current->type;
+      if (!changes_buffer[i] && keeps_shape && replace_in_place(next, current)) {
+        aliases().tie_same(next, current);
+        continue;
+      }
+      if (!changes_buffer[i] && !keeps_shape && may_append(next, current) &&
+          !append_in_place(next, current, Layout::dense(next->shape()))) {
+        append_with_room(next, current, loop.input(i));
+      }
+      for (const Value* value : {current, next}) {
+        plan_.buffers[plan_.place(value).buffer].kind = Buffer::Kind::Heap;
+      }
     }
-    for (const Value* value : {current, next}) {
-      plan_.buffers[plan_.place(value).buffer].kind = Buffer::Kind::Heap;
-    }
+    hold_carried(loop, false);
   }
 
   void land_state(std::size_t output) {

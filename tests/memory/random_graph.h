@@ -203,7 +203,7 @@ class RandomGraph {
 
   void add_loop() {
     std::vector<Term> initial;
-    for (int count = 1 + below(2); count > 0; --count) initial.push_back(any());
+    for (int count = 1 + below(3); count > 0; --count) initial.push_back(any());
     const Size trips = chance(2) ? Size(1 + below(3)) : 3 * read_bit();
     const unsigned seed = generator_();
     const auto body = [&](Builder& inner, const Size& counter, const std::vector<Term>& carried) {

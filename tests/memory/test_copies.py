@@ -268,8 +268,9 @@ def test_two_aliases_that_change_places():
 
 def test_a_loop_body_that_swaps_two_carried_values():
     start = "a = Neg(x) b = Neg(w) "
-    copies("y z", start + loop("y, z", "a, b", "p = Identity(v) q = Identity(u)", "u v", "p q"))
-    copies("y z", start + loop("y, z", "a, b", "p = Identity(v) q = Add(u, v)", "u v", "p q"))
+    for second, count in (("Identity(u)", 0), ("Add(u, v)", 0), ("Identity(v)", 1)):
+        body = loop("s, t", "a, b", f"p = Identity(v) q = {second}", "u v", "p q")
+        assert len(copies("y z", start + body + " y = Neg(s) z = Neg(t)")) == count
 
 
 def test_split_and_slice_are_views_and_concat_is_written_in_place():

@@ -263,7 +263,12 @@ class Replay {
     read_inputs(node);
     const Region& body = node.region();
     const std::vector<Value*> parameters = body.parameters();
+    std::set<int> next_buffers;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (!next_buffers.insert(plan_.place(body.results()[i]).buffer).second &&
+          plan_.buffer(parameters[i]).kind == Buffer::Kind::Heap) {
+        reject_plan(node, "hands one buffer to two carried values");
+      }
       check_carried(node, parameters[i], body.results()[i]);
       destroy_overlapping(node, node.input(i));
       record(parameters[i]);
