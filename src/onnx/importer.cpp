@@ -35,11 +35,16 @@ class SupportScan {
  private:
   void scan(const GraphProto& graph, const std::vector<Text>& outputs, const Opsets& opsets) {
     const auto opset = opsets.find("");
-    if (opset != opsets.end() && (opset->second < oldest_opset || opset->second > newest_opset)) {
+    const std::vector<const NodeProto*> nodes = order_nodes(graph, outputs).nodes;
+    const bool has_changed = std::ranges::any_of(nodes, [](const NodeProto* node) {
+      return node->domain.empty() && !is_same_in_every_opset(node->op_type);
+    });
+    if (opset != opsets.end() &&
+        ((opset->second < oldest_opset && has_changed) || opset->second > newest_opset)) {
       fail("the model uses opset {}; Tenon reads opsets {} to {}", opset->second, oldest_opset,
            newest_opset);
     }
-    for (const NodeProto* node : order_nodes(graph, outputs).nodes) {
+    for (const NodeProto* node : nodes) {
       if (const FunctionProto* function = import_.function_for(*node)) {
         if (seen_.insert(function).second) pending_.push_back(function);
       } else if (!find_lifter(*node, import_.result.graph.ops())) {

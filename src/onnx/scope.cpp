@@ -1,5 +1,7 @@
 #include "onnx/scope.h"
 
+#include <algorithm>
+
 #include "onnx/branches.h"
 #include "onnx/call.h"
 #include "onnx/lifters.h"
@@ -11,6 +13,39 @@ namespace {
 
 /// After functions are inlined. It stops a small file from expanding without end.
 constexpr int64_t max_nodes = 2'000'000;
+
+/// The most atoms that a dimension's formula may have, when written out.
+constexpr int max_formula_atoms = 48;
+
+/// Stops counting once `budget` is spent.
+bool fits(const Size& size, int& budget) {
+  for (const Size::Term& term : size.terms()) {
+    for (const auto& atom : term.factors) {
+      const auto operand_fits = [&](const Size& operand) { return fits(operand, budget); };
+      if (--budget < 0 || !std::ranges::all_of(atom->operands, operand_fits)) return false;
+    }
+  }
+  return true;
+}
+
+/// Gives each dimension with a long formula a symbol. A Reshape may mention a size several times,
+/// so formulas would otherwise grow exponentially with the depth of the model.
+Term with_short_sizes(std::map<Size, Size>& names, const Term& x) {
+  Builder& builder = x.builder();
+  Shape shape = x.shape();
+  for (Size& size : shape) {
+    if (int budget = max_formula_atoms; fits(size, budget)) continue;
+    const auto [entry, is_new] = names.try_emplace(size);
+    if (is_new) {
+      entry->second =
+          builder.graph().new_symbol("size", {0, std::max<int64_t>(size.range().max, 0)});
+      builder.node("ReadSizes", {builder.sizes(DType::I64, {}, {size})},
+                   {{"binds", Shape{entry->second}}});
+    }
+    size = entry->second;
+  }
+  return reshape(x, shape);
+}
 
 }  // namespace
 
@@ -120,8 +155,11 @@ std::vector<Value*> Scope::lift(const NodeProto& node, const NodeOrder& order) {
   Origin origin = origin_of(node);
   origin.name.insert(0, prefix_);
   Call call(*this, node, std::move(origin), order.used);
-  const Terms results = find_lifter(node, import_.result.graph.ops())(call);
+  Terms results = find_lifter(node, import_.result.graph.ops())(call);
   call.refuse_leftovers();
+  for (Term& result : results) {
+    if (result.value() != nullptr) result = with_short_sizes(named_sizes_, result);
+  }
   return {results.begin(), results.end()};
 }
 

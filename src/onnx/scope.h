@@ -59,6 +59,8 @@ class Scope {
   Scope* outer_ = nullptr;
   Opsets opsets_;
   std::map<Text, const AttributeProto*> call_attributes_;
+  /// The symbols that stand for long formulas.
+  std::map<Size, Size> named_sizes_;
   std::string prefix_;  // the calls that lead here, for the names of nodes
   std::unordered_map<Text, Value*> values_;
   std::unordered_map<Text, const TensorProto*> initializers_;

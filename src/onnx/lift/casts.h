@@ -1,7 +1,7 @@
 // Conversions between any two element types, the narrow ones included.
 #pragma once
 
-#include "onnx/call.h"
+#include "onnx/terms.h"
 
 namespace tenon::onnx {
 
@@ -13,6 +13,6 @@ Term reinterpret(const Term& x, DType to);
 
 inline Term shift_left(const Term& x, const Term& count) { return call("ShiftLeft", {x, count}); }
 inline Term shift_right(const Term& x, const Term& count) { return call("ShiftRight", {x, count}); }
-inline Term masked(const Term& x, int mask) { return call("BitwiseAnd", {x, x.scalar(mask)}); }
+inline Term bit_and(const Term& x, int mask) { return call("BitwiseAnd", {x, x.scalar(mask)}); }
 
 }  // namespace tenon::onnx

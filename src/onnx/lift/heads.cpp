@@ -47,12 +47,6 @@ void require_rank(const Term& x, int64_t rank) {
   if (x.rank() != rank) fail("{} should have rank {}", x.type().str(), rank);
 }
 
-int64_t head_count(Call& node, Text attribute) {
-  const int64_t count = node.integer(attribute);
-  if (count < 1) fail("attribute {} must be positive", attribute);
-  return count;
-}
-
 Term split_heads(const Term& x, const Size& heads) {
   require_rank(x, 3);
   if (heads == 1) return unsqueeze(x, {1});

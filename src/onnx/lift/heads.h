@@ -2,14 +2,11 @@
 // [batch, heads, length, head size].
 #pragma once
 
-#include "onnx/call.h"
+#include "onnx/terms.h"
 
 namespace tenon::onnx {
 
-inline Term widened(const Term& x) { return cast(x, arithmetic_type(x.dtype())); }
 void require_rank(const Term& x, int64_t rank);
-/// Reads an attribute that counts heads.
-int64_t head_count(Call& node, Text attribute);
 
 /// From and to [batch, length, heads * head size].
 Term split_heads(const Term& x, const Size& heads);
@@ -54,9 +51,5 @@ struct Attention {
 
 /// Turns pairs of the leading features of `x`. `cos` and `sin` are [batch, length, pairs].
 Term rotate(const Term& x, const Term& cos, const Term& sin, bool interleaved);
-
-inline Term gather(const Term& data, const Term& indices, int64_t axis = 0) {
-  return call("Gather", {data, indices}, {{"axis", Size(axis)}});
-}
 
 }  // namespace tenon::onnx

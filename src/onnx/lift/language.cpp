@@ -52,11 +52,10 @@ void limit_positions(Call& node, Attention& attention, const Size& past_length) 
 Terms attention(Call& node) {
   const bool is_flat = node.input(0).rank() == 3;
   const auto heads = [&](std::size_t i, Text attribute) {
-    const Term x =
-        is_flat ? split_heads(node.input(i), head_count(node, attribute)) : node.input(i);
+    const Term x = is_flat ? split_heads(node.input(i), positive(node, attribute)) : node.input(i);
     require_rank(x, 4);
     if (node.has(attribute)) {
-      node.require(equals(x.size(1), head_count(node, attribute)), "{} has another head count",
+      node.require(equals(x.size(1), positive(node, attribute)), "{} has another head count",
                    x.type());
     }
     return x;
@@ -88,7 +87,7 @@ Terms attention(Call& node) {
 
 Term rotary_embedding(Call& node) {
   const Term given = node.input();
-  const Term x = given.rank() == 3 ? split_heads(given, head_count(node, "num_heads")) : given;
+  const Term x = given.rank() == 3 ? split_heads(given, positive(node, "num_heads")) : given;
   node.ignore({"num_heads"});
   require_rank(x, 4);
   const int64_t width = node.integer("rotary_embedding_dim", 0);
@@ -123,8 +122,8 @@ struct Recurrence {
 };
 
 Recurrence read_recurrence(Call& node) {
-  const int64_t query_heads = head_count(node, "q_num_heads");
-  const int64_t key_heads = head_count(node, "kv_num_heads");
+  const int64_t query_heads = positive(node, "q_num_heads");
+  const int64_t key_heads = positive(node, "kv_num_heads");
   const int64_t value_heads = node.integer("v_num_heads", 0);
   const int64_t heads = value_heads == 0 ? key_heads : value_heads;
   if (query_heads % key_heads != 0 || heads < 1 || heads % key_heads != 0) {

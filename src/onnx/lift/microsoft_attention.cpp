@@ -56,7 +56,7 @@ Terms attend_to_projection(Call& node, const Term& projected, std::size_t mask_i
   if (node.has("qkv_hidden_sizes")) widths = shape_of(node.integers("qkv_hidden_sizes"));
   if (widths.size() != 3) fail("qkv_hidden_sizes should have 3 values");
   const auto heads = [&](const Size& start, const Size& width) {
-    return split_heads(slice(projected, 2, start, width), head_count(node, "num_heads"));
+    return split_heads(slice(projected, 2, start, width), positive(node, "num_heads"));
   };
   Attention attention{heads(0, widths[0]), heads(widths[0], widths[1]),
                       heads(widths[0] + widths[1], widths[2])};
@@ -90,7 +90,7 @@ Terms quantised_attention(Call& node) {
 }
 
 Terms multi_head_attention(Call& node) {
-  const int64_t count = head_count(node, "num_heads");
+  const int64_t count = positive(node, "num_heads");
   const std::optional<Term> bias = node.optional_input(3);
   Size start = 0;
   // Keys and values that already have heads come from a cache, and have had their bias.
@@ -117,8 +117,8 @@ Terms multi_head_attention(Call& node) {
 }
 
 Attention grouped_operands(Call& node) {
-  const int64_t own = head_count(node, "num_heads");
-  const int64_t shared = head_count(node, "kv_num_heads");
+  const int64_t own = positive(node, "num_heads");
+  const int64_t shared = positive(node, "kv_num_heads");
   if (node.optional_input(1)) {
     return {split_heads(node.input(0), own), split_heads(node.input(1), shared),
             split_heads(node.input(2), shared)};

@@ -46,9 +46,7 @@ Term joined(const Term& x) {
 
 /// Splits the last axis into `count` rows of `width`, cutting it or padding it with zeros.
 Term in_rows(const Term& x, const Size& count, const Size& width) {
-  const Shape before(x.rank(), 0);
-  const Shape after = concatenated(part(before, 1), {count * width - x.size(-1)});
-  const Term padded = call("Pad", {x, x.scalar(0)}, {{"before", before}, {"after", after}});
+  const Term padded = pad_axis(x, x.rank() - 1, 0, count * width - x.size(-1));
   return reshape(padded, concatenated(part(x.shape(), 0, -1), {count, width}));
 }
 
@@ -56,7 +54,7 @@ Term row_sums(const Term& x) { return squeeze(reduce("ReduceSum", x, {-1}), {-1}
 
 /// Reads numbers of `from` bits along the last axis as `count` numbers of `to` bits.
 Term regroup(const Term& x, int64_t from, const Size& count, int64_t to) {
-  const Term bits = masked(shift_right(unsqueeze(x, {-1}), iota(x.builder(), from)), 1);
+  const Term bits = bit_and(shift_right(unsqueeze(x, {-1}), iota(x.builder(), from)), 1);
   return row_sums(shift_left(in_rows(joined(bits), count, to), iota(x.builder(), to)));
 }
 
@@ -107,7 +105,7 @@ struct Blocks {
   Term five_bits(int start) const { return planes(start, 4, 1, 1) * 16 + nibbles(start + 4); }
   /// The eight scales (from byte 4) or minima (from byte 8) of a Q4_K or Q5_K block.
   Term six_bits(int start) const {
-    const Term low = cast(masked(bytes(start, 4), 63), F32);
+    const Term low = cast(bit_and(bytes(start, 4), 63), F32);
     const Term top = slice(planes(start, 4, 2, 4), 1, 12, 4);
     return concat({low, slice(planes(12, 4, 4, 4), 1, start - 4, 4) + top * 16}, 1);
   }

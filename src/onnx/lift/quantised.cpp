@@ -19,7 +19,7 @@ constexpr int64_t min_packed_elements = 4096;
 
 bool is_signed(DType narrow) { return narrow == I4 || narrow == I2; }
 
-bool is_zero(const std::optional<Term>& zero) {
+bool is_known_zero(const std::optional<Term>& zero) {
   if (!zero) return true;
   const Tensor* tensor = constant_in(*zero);
   return tensor != nullptr &&
@@ -62,7 +62,7 @@ Quantisation read_quantisation(Call& node) {
   const Term x = node.input();
   Quantisation result{spread(node, node.input(1), x)};
   const std::optional<Term> zero = node.optional_input(2);
-  if (zero && !is_zero(zero)) result.zero = spread(node, *zero, x);
+  if (zero && !is_known_zero(zero)) result.zero = spread(node, *zero, x);
   return result;
 }
 
@@ -75,7 +75,7 @@ DType dtype_or(Call& node, Text attribute, DType fallback) {
 Term to_grid(const Term& steps, const std::optional<Term>& zero, DType to, bool saturate = true) {
   Term y = cast(steps, F32);
   if (!narrow_floats.contains(to)) y = call("Round", y);
-  if (zero && !is_zero(zero)) y = y + convert(*zero, F32);
+  if (zero && !is_known_zero(zero)) y = y + convert(*zero, F32);
   if (narrow_integers.contains(to)) {
     const int count = 1 << bits_of(to);
     const int lowest = is_signed(to) ? -count / 2 : 0;
@@ -116,7 +116,8 @@ Term integer_conv(Call& node, const Term& x, const std::optional<Term>& x_zero, 
   if (x.rank() < 3 || weights.rank() < 3) fail("{} has no spatial axis", x.type().str());
   const auto centred = [](const Term& values, const std::optional<Term>& zero) {
     const Term wide = cast(values, I32);
-    return !zero || is_zero(zero) ? wide : wide - cast(per_leading(*zero, values.rank()), I32);
+    return !zero || is_known_zero(zero) ? wide
+                                        : wide - cast(per_leading(*zero, values.rank()), I32);
   };
   return delegate(node, "Conv", {centred(x, x_zero), centred(weights, weight_zero)},
                   {"channels_last"});
@@ -142,7 +143,8 @@ Quantisation Quantisation::per_tensor(Call& node, std::size_t first) {
 
 Term Quantisation::dequantise(const Term& x) const {
   const Term values = quantised_values(x);
-  return (!zero || is_zero(zero) ? values : values - convert(*zero, F32)) * convert(scale, F32);
+  return (!zero || is_known_zero(zero) ? values : values - convert(*zero, F32)) *
+         convert(scale, F32);
 }
 
 Term Quantisation::quantise(const Term& x, DType to) const { return to_grid(x / scale, zero, to); }
@@ -168,7 +170,7 @@ Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits) {
                                   per_leading(shifts, bytes.rank() - axis));
   Shape shape = bytes.shape();
   shape[axis] *= 8 / bits;
-  return reshape(masked(fields, (1 << bits) - 1), shape);
+  return reshape(bit_and(fields, (1 << bits) - 1), shape);
 }
 
 Term per_block(const Term& values, int64_t axis, const Size& block, const Size& size) {
@@ -191,14 +193,14 @@ Term integer_product(Call& node, const Term& a, const std::optional<Term>& a_zer
   const Term raw = matmul(cast(a, I32), cast(b, I32));
   Term result = raw;
   Term row_sums = reduce("ReduceSum", cast(a, I32), {-1});
-  if (a_zero && !is_zero(a_zero)) {
+  if (a_zero && !is_known_zero(a_zero)) {
     const Term zero = cast(per_leading(*a_zero, 2), I32);
     Term column_sums = reduce("ReduceSum", cast(b, I32), {-2});
     if (const auto known = node.known(column_sums)) column_sums = node.constant(*known);
     result = result - zero * column_sums;
     row_sums = row_sums - zero * zero.scalar(a.size(-1));
   }
-  if (b_zero && !is_zero(b_zero)) result = result - cast(*b_zero, I32) * row_sums;
+  if (b_zero && !is_known_zero(b_zero)) result = result - cast(*b_zero, I32) * row_sums;
   return reshape(result, raw.shape());
 }
 

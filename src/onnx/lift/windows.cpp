@@ -51,7 +51,7 @@ PaddedWindow read_window(Call& node, const Shape& input, const Shape& kernel, bo
     }
     node.require(at_most(0, count), "the input {} is smaller than the kernel {}", input, kernel);
     window.padding.push_back(before);
-    window.output.push_back(count);
+    window.output.push_back(max(count, 0));
     result.padding_after.push_back(after);
   }
   return result;
