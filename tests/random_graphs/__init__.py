@@ -1,0 +1,1 @@
+"""Seeded random graphs: `python -m random_graphs` checks them for as long as one likes."""
