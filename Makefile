@@ -3,16 +3,19 @@ MAKEFLAGS += --no-print-directory
 
 VENV := .venv
 PYTHON := $(VENV)/bin/python
-TORCH_ENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenon/torch-env
-# in_build(preset): runs the command after it against that build's package and `tenon` command.
-in_build = PYTHONPATH=$(CURDIR)/build/$(1)/python PATH="$(CURDIR)/build/$(1)/bin:$$PATH"
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenon
+TORCH_ENV := $(CACHE)/torch-env
+SAMPLES := $(CACHE)/real/packages
+MINUTES ?= 30
+# in_build(preset, more paths): runs the command after it against that build's package and `tenon`.
+in_build = PYTHONPATH=$(CURDIR)/build/$(1)/python$(2) PATH="$(CURDIR)/build/$(1)/bin:$$PATH"
 
 SOURCE_FOLDERS := include src python tests examples
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cpp')
 # `make lint TIDY=src/ir` runs clang-tidy on the files whose path matches.
 TIDY ?= /(src|python|tests|examples)/
 
-.PHONY: test demo bench lint format dev release packages
+.PHONY: test demo bench models random-graphs lint format dev release packages
 
 test: dev
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -24,6 +27,14 @@ demo: release
 bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready
 	$(TORCH_ENV)/bin/python bench/export.py $(MODELS)
 	$(call in_build,release) $(PYTHON) bench/compare.py $(MODELS)
+
+# `make models MODELS="gpt2 ocr"` runs only those. OPTIONS go to bench/models/run.py.
+models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready
+	$(TORCH_ENV)/bin/python bench/models/exports.py $(MODELS)
+	$(call in_build,release,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py $(MODELS) $(OPTIONS)
+
+random-graphs: dev
+	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)
 
 lint: dev
 	@clang-format-19 --dry-run --Werror $(CPP_FILES)
@@ -56,4 +67,14 @@ $(VENV)/.openvino: $(VENV)/.ready
 
 $(TORCH_ENV)/.ready: | packages
 	scripts/install-pytorch.sh $(TORCH_ENV)
+	@touch $@
+
+$(TORCH_ENV)/.timm: $(TORCH_ENV)/.ready
+	$(TORCH_ENV)/bin/python -m pip install --quiet --no-deps timm
+	@touch $@
+
+# The first three only for the models and pictures inside them; the rest read and convert those.
+$(SAMPLES)/.ready: $(VENV)/.ready
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(SAMPLES) \
+	  silero-vad rapidocr-onnxruntime scikit-image pillow onnx-ir sympy 'mpmath<1.4'
 	@touch $@

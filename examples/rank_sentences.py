@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import tenon
 
@@ -24,9 +24,8 @@ Array = np.ndarray[Any, Any]
 
 
 def tokenize(texts: list[str]) -> dict[str, Array]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()  # to the longest text
-    encodings = tokenizer.encode_batch(texts)
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
+    encodings = tokenizer.encode_batch(texts, padding=Padding())  # to the longest text
     return {
         "input_ids": np.array([encoding.ids for encoding in encodings]),
         "attention_mask": np.array([encoding.attention_mask for encoding in encodings]),
