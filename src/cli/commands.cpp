@@ -10,6 +10,7 @@
 #include "format/file.h"
 #include "ir/scanner.h"
 #include "ir/text_form.h"
+#include "runtime/loaded_model.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -64,7 +65,7 @@ Graph read_graph(const std::string& path, const Registry& ops, const Options& op
 
 }  // namespace
 
-Model open_model(const Arguments& arguments) {
+Model open_model(const Arguments& arguments, Purpose purpose) {
   if (!is_compiled(arguments.model) && !arguments.model.ends_with(".tenon")) {
     return compile(arguments.model, options_from(arguments));
   }
@@ -72,7 +73,12 @@ Model open_model(const Arguments& arguments) {
     throw UsageError(arguments.model +
                      " is already compiled; give compile options to `tenon compile`");
   }
-  return load(arguments.model, arguments.options.threads, arguments.options.plugins);
+  const Options& options = arguments.options;
+  if (purpose == Purpose::Run) return load(arguments.model, options.threads, options.plugins);
+  return in_context(arguments.model, [&] {
+    return Model(std::make_shared<const LoadedModel>(
+        Mapping::of_file(arguments.model), Checksums::Verify, options.threads, options.plugins));
+  });
 }
 
 void compile_command(const Arguments& arguments) {

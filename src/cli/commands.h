@@ -36,7 +36,10 @@ void peaks_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 void opt_command(const Arguments& arguments);
 
+/// A file for another CPU can be described, but not run.
+enum class Purpose : std::uint8_t { Run, Describe };
+
 /// Loads a .tenon file, or compiles an ONNX one. The contents decide which, not the name.
-Model open_model(const Arguments& arguments);
+Model open_model(const Arguments& arguments, Purpose purpose = Purpose::Run);
 
 }  // namespace tenon

@@ -35,7 +35,7 @@ void print_list(std::string_view heading, const Json& items, Line line) {
 }  // namespace
 
 void inspect_command(const Arguments& arguments) {
-  const Model model = open_model(arguments);
+  const Model model = open_model(arguments, Purpose::Describe);
   const Json report = Json::parse(model.report());
   if (arguments.as_json) return fmt::print("{}\n", report.dump(2));
 

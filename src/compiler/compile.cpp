@@ -35,7 +35,11 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
       continue;
     }
     variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
-    pipeline.run(variants.back().compilation);
+    Compilation& compilation = variants.back().compilation;
+    if (variants.size() > 1) {
+      compilation.earlier_constants = SharedConstants(variants.front().compilation.graph);
+    }
+    pipeline.run(compilation);
     if (!imported.is_specialised) break;
   }
   return assemble(std::move(variants), pipeline, limitation);

@@ -42,11 +42,13 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
   static constexpr auto rules = [](P p, C c, Phase phase) {
     p.rewriter_.run(c.graph, phase, c.rewrites);
   };
+  static constexpr auto fold = [](P p, C c, LargeViews views) {
+    fold_constants(c.graph, c.earlier_constants.sharing(evaluator_for(p.options_)), views);
+  };
   static constexpr auto all = std::to_array<Stage>({
       {"dead_code", Always, [](P, C c) { remove_dead_code(c.graph); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
-      {"fold_constants", Optional,
-       [](P p, C c) { fold_constants(c.graph, evaluator_for(p.options_), LargeViews::Keep); }},
+      {"fold_constants", Optional, [](P p, C c) { fold(p, c, LargeViews::Keep); }},
       {"simplify", Optional, [](P p, C c) { rules(p, c, Phase::Simplify); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fuse_patterns", Optional, [](P p, C c) { rules(p, c, Phase::Fuse); }},
@@ -60,8 +62,7 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"choose_algorithms", Optional, [](P p, C c) { rules(p, c, Phase::Tune); }},
       {"pack", Always, [](P p, C c) { rules(p, c, Phase::Pack); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
-      {"fold_weights", Optional,
-       [](P p, C c) { fold_constants(c.graph, evaluator_for(p.options_), LargeViews::Fold); }},
+      {"fold_weights", Optional, [](P p, C c) { fold(p, c, LargeViews::Fold); }},
       {"fuse_epilogues", Optional, [](P, C c) { fuse_epilogues(c.graph); }},
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
       {"insert_copies", Always, [](P, C c) { insert_copies(c.graph); }},

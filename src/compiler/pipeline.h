@@ -2,8 +2,8 @@
 #pragma once
 
 #include "codegen/cpu_target.h"
+#include "compiler/shared_constants.h"
 #include "memory/plan.h"
-#include "passes/passes.h"
 #include "rewrite/rewriter.h"
 #include "tenon/compiler.h"
 
@@ -16,6 +16,8 @@ struct Compilation {
   Graph graph;
   RewriteLog rewrites;
   MemoryPlan memory;
+  /// Those of an earlier variant, if there is one.
+  SharedConstants earlier_constants;
 };
 
 class Pipeline {

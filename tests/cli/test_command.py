@@ -72,6 +72,7 @@ def test_a_file_for_another_cpu_is_refused(source, compiled):
     other = "aarch64" if platform.machine() == "x86_64" else "x86-64-v3"
     command("compile", source, "--target", other, "-o", compiled)
     assert "the model was compiled for" in run(compiled, random(2, 3, 4), 1)
+    assert f"Target {other}" in command("inspect", compiled)
 
 
 def test_inspect(source, compiled):
