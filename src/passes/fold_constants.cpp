@@ -16,6 +16,7 @@ constexpr double max_growth = 2;
 constexpr double small_bytes = 16 * 1024;
 /// A value on the way to a result may grow this much, as bytes do that are summed in 32 bits.
 constexpr double max_passing_growth = 8;
+constexpr double batch_bytes = 128 << 20;
 
 /// A mask is no weight that was kept small on purpose, so it counts as the floats that it will
 /// select.
@@ -106,6 +107,19 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
   return foldable;
 }
 
+/// Users come before their producers, so none of `values` dies before its turn.
+void replace_with_constants(Graph& graph, std::span<Value* const> values,
+                            const Evaluator& evaluate) {
+  Extraction extraction(graph.ops());
+  for (Value* value : values) extraction.add(value);
+  const std::vector<Tensor> results = std::move(extraction).run(evaluate);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Node& producer = *values[i]->producer();
+    values[i]->replace_uses_with(Builder(graph, producer).constant(results[i]));
+    erase_if_dead(producer);
+  }
+}
+
 }  // namespace
 
 void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
@@ -115,7 +129,6 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
   const auto stays = [&](const Use& use) { return !foldable.contains(use.user); };
 
   std::vector<Value*> frontier;
-  Extraction extraction(graph.ops());
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node* node = *next;
     if (!foldable.contains(node) || node->op().form == Form::Constant) continue;
@@ -127,17 +140,17 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
         foldable.erase(node);
         break;
       }
-      if (extraction.add(output)) frontier.push_back(output);
+      frontier.push_back(output);
     }
   }
-  if (frontier.empty()) return;
-
-  const std::vector<Tensor> results = std::move(extraction).run(evaluate);
-  for (std::size_t i = 0; i < frontier.size(); ++i) {
-    Builder builder(graph, *frontier[i]->producer());
-    frontier[i]->replace_uses_with(builder.constant(results[i]));
+  // In batches, so that a large model's weights are let go of as their packed forms arrive.
+  for (auto first = frontier.begin(); first != frontier.end();) {
+    auto last = first;
+    for (double bytes = 0; last != frontier.end() && bytes < batch_bytes; ++last)
+      bytes += bytes_in(*last);
+    replace_with_constants(graph, {first, last}, evaluate);
+    first = last;
   }
-  remove_dead_code(graph);
 }
 
 std::optional<Tensor> try_evaluate(Value* value, const Registry& ops, const Evaluator& evaluate) {
