@@ -15,7 +15,7 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 # `make lint TIDY=src/ir` runs clang-tidy on the files whose path matches.
 TIDY ?= /(src|python|tests|examples)/
 
-.PHONY: test demo bench models random-graphs lint format dev release packages
+.PHONY: test demo bench models small-models random-graphs lint format dev release packages
 
 test: dev
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -32,6 +32,10 @@ bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready
 models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready
 	$(TORCH_ENV)/bin/python bench/models/exports.py $(MODELS)
 	$(call in_build,release,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py $(MODELS) $(OPTIONS)
+
+# Those that need no PyTorch and little time.
+small-models: dev $(SAMPLES)/.ready
+	$(call in_build,dev,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py --rounds 0 minilm silero ocr
 
 random-graphs: dev
 	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)

@@ -49,7 +49,9 @@ class Detector(nn.Module):
     def calibrated(self) -> "Detector":
         """Sets BatchNorm's statistics, which keeps values alive through the layers."""
         with torch.no_grad():
-            self(torch.rand(4, 3, 128, 128))
+            # Patches of colour have a photograph's statistics, where plain noise averages out.
+            patches = 2 * torch.rand(4, 3, 12, 12) - 1
+            self(nn.functional.interpolate(patches, (192, 192)) + 0.1 * torch.randn(4, 3, 192, 192))
         return self
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

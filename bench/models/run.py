@@ -20,10 +20,12 @@ REST_SECONDS = 0.08
 
 
 def largest_error(got: list[Array], expected: list[Array]) -> float:
-    """Infinite if a shape or an integer differs."""
+    """Infinite if a shape or an integer differs, or if there is nothing to compare."""
     errors = []
     for ours, theirs in zip(got, expected, strict=True):
-        if ours.shape != theirs.shape or (ours.dtype.kind != "f" and (ours != theirs).any()):
+        if ours.shape != theirs.shape or ours.size == 0:
+            return np.inf
+        if ours.dtype.kind != "f" and (ours != theirs).any():
             return np.inf
         errors.append(np.abs(ours - theirs).max() / np.abs(theirs).max())
     return float(np.max(errors))

@@ -1,5 +1,8 @@
 #include "onnx/model_file.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -13,6 +16,8 @@ namespace tenon::onnx {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr int64_t min_released_bytes = 1 << 20;
 
 int64_t stored_bytes(const TensorProto& proto, DType dtype) {
   const int64_t bytes = byte_count(dtype, proto.dims);
@@ -31,6 +36,20 @@ Tensor from_stored(const TensorProto& proto, DType dtype, const void* data,
     tensor.data()[i] = static_cast<std::byte>((window >> (i * bits % 8)) & ((1 << bits) - 1));
   }
   return tensor;
+}
+
+/// An owner for part of a mapped file, which gives the pages back to the system when a large
+/// tensor has been folded away. Any later reader gets them from the file again.
+std::shared_ptr<const void> releasing(const std::shared_ptr<const Mapping>& file, const void* data,
+                                      int64_t bytes) {
+  if (bytes < min_released_bytes) return file;
+  return {data, [file, bytes](const void* start) {
+            const int64_t page = sysconf(_SC_PAGESIZE);
+            const int64_t offset = static_cast<const std::byte*>(start) - file->data();
+            const int64_t first = round_up(offset, page);
+            madvise(const_cast<std::byte*>(file->data()) + first,
+                    (offset + bytes) / page * page - first, MADV_DONTNEED);
+          }};
 }
 
 void require_size(const TensorProto& proto, DType dtype, int64_t bytes) {
@@ -85,7 +104,10 @@ Tensor ModelFile::decode(const TensorProto& proto) {
   if (proto.is_external) return external_tensor(proto, dtype);
   if (proto.raw_data) {
     require_size(proto, dtype, std::ssize(*proto.raw_data));
-    return from_stored(proto, dtype, proto.raw_data->data(), mapping_);
+    const Text raw = *proto.raw_data;
+    // A model given as bytes has no file to read its pages from again.
+    return from_stored(proto, dtype, raw.data(),
+                       path_.empty() ? mapping_ : releasing(mapping_, raw.data(), std::ssize(raw)));
   }
   if (dtype == DType::F32 || dtype == DType::F64) {
     require_size(proto, dtype, std::ssize(proto.float_bytes));
@@ -119,7 +141,8 @@ Tensor ModelFile::external_tensor(const TensorProto& proto, DType dtype) {
       fail("the file is truncated: it has {} bytes, and {} are needed", file->size(),
            offset + length);
     }
-    return from_stored(proto, dtype, file->data() + offset, file);
+    const std::byte* data = file->data() + offset;
+    return from_stored(proto, dtype, data, releasing(file, data, length));
   });
 }
 
