@@ -16,6 +16,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import onnx
+import operators_page
 import tenon.backend
 
 EXPECTED_FAILURES = Path(__file__).parent / "onnx" / "expected_failures.txt"
@@ -78,6 +79,12 @@ def failures(pattern="", prepare=prepare_tenon):
     return errors
 
 
+def onnx_runtime_passes():
+    """A case with random numbers counts for neither side."""
+    random = {name for name, why in expected_failures().items() if why.startswith(RANDOM)}
+    return len(cases()) - len(failures(prepare=prepare_onnx_runtime).keys() | random)
+
+
 def one_line(error):
     return " ".join(str(error).split())
 
@@ -85,7 +92,8 @@ def one_line(error):
 def update():
     written = expected_failures()
     reasons = {name: why for name, why in written.items() if why.startswith(RANDOM)}
-    for name, error in failures().items():
+    errors = failures()
+    for name, error in errors.items():
         if isinstance(error, tenon.Error):
             reasons[name] = re.sub(r" \(nodes? [^)]*\)", "", one_line(error))
         elif written.get(name, "").startswith((DIFFERS, RANDOM)):
@@ -94,6 +102,9 @@ def update():
             print(f"not listed, since it gives a wrong answer: {name}: {one_line(error)[:200]}")
     lines = sorted(f"{name} {why}\n" for name, why in reasons.items())
     EXPECTED_FAILURES.write_text("".join(lines))
+    passes = len(cases()) - len(errors.keys() | reasons.keys())
+    page = operators_page.updated(len(cases()), passes, onnx_runtime_passes())
+    operators_page.PATH.write_text(page)
 
 
 def main():

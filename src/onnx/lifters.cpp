@@ -69,6 +69,7 @@ const Lifters& all_lifters() {
              add_training_lifters,
              add_random_lifters,
              add_ml_lifters,
+             add_regressor_lifters,
              add_flex_attention_lifters,
              add_sequence_lifters,
              add_control_flow_lifters,

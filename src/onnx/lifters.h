@@ -19,8 +19,8 @@ class Lifters {
   /// `name` has its domain in front, unless that is the default one: "ai.tenon.TensorMove".
   /// `lift` returns a `Term`, or `Terms` if there are several outputs.
   template <class Lift>
-  void add(const std::string& name, Lift lift) {
-    table_[name] = [lift](Call& node) { return Terms{lift(node)}; };
+  void add(const std::string& name, const Lift& lift) {
+    table_[name] = [lift = std::decay_t<Lift>(lift)](Call& node) { return Terms{lift(node)}; };
   }
   /// For operators that Tenon defines just as ONNX does.
   void add_unchanged(std::initializer_list<const char*> names);
@@ -63,6 +63,7 @@ void add_recurrent_lifters(Lifters& lifters);
 void add_training_lifters(Lifters& lifters);
 void add_random_lifters(Lifters& lifters);
 void add_ml_lifters(Lifters& lifters);
+void add_regressor_lifters(Lifters& lifters);
 void add_flex_attention_lifters(Lifters& lifters);
 void add_sequence_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);

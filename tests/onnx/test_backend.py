@@ -1,5 +1,6 @@
 """ONNX's own node tests, and the backend that runs them."""
 
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 import node_suite
 import onnx
+import operators_page
 import tenon.backend
 from helpers import model_from
 
@@ -33,6 +35,19 @@ def test_node(name):
 
 def test_every_listed_failure_is_a_case():
     assert set(EXPECTED_FAILURES) <= set(node_suite.cases())
+
+
+def test_the_operators_page_is_current():
+    """ONNX Runtime's count is taken as it stands, since a few of its cases depend on the CPU."""
+    page = operators_page.PATH.read_text()
+    theirs = int(re.search(r"\| ONNX Runtime \S+ \| (\d+)", page)[1])
+    total = len(node_suite.cases())
+    current = operators_page.updated(total, total - len(EXPECTED_FAILURES), theirs)
+    assert page == current, "run tests/node_suite.py --update"
+
+
+def test_tenon_passes_more_cases_than_onnx_runtime():
+    assert len(node_suite.cases()) - len(EXPECTED_FAILURES) > node_suite.onnx_runtime_passes()
 
 
 def test_inputs_by_position_or_name_and_outputs_by_both():

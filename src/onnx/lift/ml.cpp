@@ -1,11 +1,10 @@
-// Classical machine learning: features, look-up tables and trees, on numbers.
+// Classical machine learning: features and look-up tables, on numbers.
 #include <algorithm>
 #include <cmath>
 
 #include "onnx/lifters.h"
 #include "onnx/terms.h"
 #include "support/error.h"
-#include "support/tensor_data.h"
 
 namespace tenon::onnx {
 namespace {
@@ -92,75 +91,6 @@ Term tf_idf(Call& node) {
   return x.rank() == 1 ? flat(y) : y;
 }
 
-/// The `branches` and `thresholds` of WalkTrees.
-std::pair<Term, Term> read_branches(Call& node) {
-  constexpr int64_t is_member = 6;
-  const Ints features = node.integers("nodes_featureids");
-  const auto count = std::ssize(features);
-  const auto list = [&](Text name) { return per_axis(node, name, count, 0); };
-  const auto sides = [&](Text targets, Text are_leaves) {
-    Shape result = list(targets);
-    const Shape is_leaf = list(are_leaves);
-    for (int64_t i = 0; i < count; ++i) result[i] = if_zero(is_leaf[i], result[i], -1 - result[i]);
-    return result;
-  };
-  const Shape if_true = sides("nodes_truenodeids", "nodes_trueleafs");
-  const Shape if_false = sides("nodes_falsenodeids", "nodes_falseleafs");
-  const Shape nan_is_true = list("nodes_missing_value_tracks_true");
-  const Tensor tests = node.tensor("nodes_modes");
-  const Tensor splits = node.tensor("nodes_splits");
-  const Tensor members =
-      node.has("membership_values") ? node.tensor("membership_values") : Tensor(DType::F32, {0});
-  if (tests.dtype() != DType::U8 || tests.size() != count || splits.size() != count) {
-    fail("needs a mode and a split for each node");
-  }
-  Shape rows;
-  std::vector<double> thresholds;
-  for (int64_t i = 0, member = 0; i < count; ++i) {
-    const int64_t test = integer_at(tests, i);
-    const int64_t first = std::ssize(thresholds);
-    if (test > is_member) fail("the mode {} is not supported", test);
-    if (test != is_member) thresholds.push_back(number_at(splits, i));
-    // Each set of members ends with a NaN.
-    while (test == is_member && member < members.size()) {
-      const double value = number_at(members, member++);
-      if (std::isnan(value)) break;
-      thresholds.push_back(value);
-    }
-    rows.insert(rows.end(), {features[i], test, if_zero(nan_is_true[i], if_false[i], if_true[i]),
-                             if_true[i], if_false[i], first, std::ssize(thresholds)});
-  }
-  return {reshape(node.list(rows), {count, 7}), list_of(node, DType::F64, thresholds)};
-}
-
-Term tree_ensemble(Call& node) {
-  node.ignore({"nodes_hitrates"});
-  const Term x = input_of_rank(node, 0, 2);
-  const auto [branches, thresholds] = read_branches(node);
-  const Term roots = list_of(node, node.integers("tree_roots"));
-  const Term leaves = call("WalkTrees", {cast(x, DType::F64), roots, branches, thresholds});
-  const Term targets = gather(list_of(node, node.integers("leaf_targetids")), leaves);
-  const Term weights = gather(widened(flat(node.constant(node.tensor("leaf_weights")))), leaves);
-
-  const int64_t aggregate = node.integer("aggregate_function", 1);
-  if (!Range{0, 3}.contains(aggregate)) fail("aggregate_function {} is not supported", aggregate);
-  const Shape shape{x.size(0), positive(node, "n_targets")};
-  const auto combine = [&](double start, const Term& values, const char* reduction) {
-    return scatter(expand(weights.scalar(start), shape), targets, values, 1, reduction);
-  };
-  Term y = aggregate == 2   ? combine(INFINITY, weights, "min")
-           : aggregate == 3 ? combine(-INFINITY, weights, "max")
-                            : combine(0, weights, "add");
-  if (aggregate == 0) y = y / y.scalar(roots.size(0));
-  if (aggregate > 1)
-    y = masked(!is_zero(combine(0, expand(y.scalar(1), leaves.shape()), "add")), y);
-
-  const int64_t transform = node.integer("post_transform", 0);
-  if (!Range{0, 2}.contains(transform)) fail("post_transform {} is not supported", transform);
-  if (transform == 1) y = reduce("Softmax", y, {1});
-  return cast(transform == 2 ? call("Sigmoid", y) : y, x.dtype());
-}
-
 Term array_feature_extractor(Call& node) {
   const Term x = node.input();
   return gather(x.rank() == 1 ? unsqueeze(x, {0}) : x, flat(node.input(1)), -1);
@@ -177,12 +107,24 @@ Term scaler(Call& node) {
   return reshape((x - list("offset")) * list("scale"), x.shape());
 }
 
+Term imputer(Call& node) {
+  const Term x = node.input();
+  node.ignore({"replaced_value_float", "replaced_value_int64"});
+  const Term values = cast(typed_list(node, "imputed_value_"), x.dtype());
+  const double replaced = node.number("replaced_value_float", 0);
+  const Term is_missing = !is_float(x.dtype())
+                              ? equal(x, x.scalar(Size(node.integer("replaced_value_int64", 0))))
+                          : std::isnan(replaced) ? call("IsNaN", x)
+                                                 : equal(x, x.scalar(replaced));
+  return reshape(where(is_missing, values, x), x.shape());
+}
+
 }  // namespace
 
 void add_ml_lifters(Lifters& lifters) {
   lifters.add("TfIdfVectorizer", tf_idf);
   lifters.add("ai.onnx.ml.LabelEncoder", label_encoder);
-  lifters.add("ai.onnx.ml.TreeEnsemble", tree_ensemble);
+  lifters.add("ai.onnx.ml.Imputer", imputer);
   lifters.add("ai.onnx.ml.ArrayFeatureExtractor", array_feature_extractor);
   lifters.add("ai.onnx.ml.Binarizer", binarizer);
   lifters.add("ai.onnx.ml.Scaler", scaler);

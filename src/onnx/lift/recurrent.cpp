@@ -130,7 +130,7 @@ struct LayerKind {
 /// not begun, keeps its state and puts out zeros.
 Terms unroll(Call& node, const Term& inputs, const Terms& initial, const Step& step,
              bool backward) {
-  const Size steps = inputs.size(0);
+  const Size& steps = inputs.size(0);
   std::optional<Term> lengths = node.optional_input(4);
   if (lengths) lengths = along(with_shape(node, "sequence_lens", *lengths, {inputs.size(1)}), 0, 2);
   const bool collects = node.wants(0);

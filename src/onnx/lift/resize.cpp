@@ -190,7 +190,7 @@ class Resizer {
       return masked(!(equal(stretch.numerator, stretch.denominator) & is_zero(factor)), product);
     };
     constexpr int64_t max_unrolled = 4;
-    const Size taps = indices.size(1);
+    const Size& taps = indices.size(1);
     if (!taps.is_constant() || !Range{1, max_unrolled}.contains(taps.constant())) {
       return squeeze(total(weighted(indices, weights), {stretch.axis + 1}), {stretch.axis + 1});
     }

@@ -80,7 +80,7 @@ Term grid_sample(Call& node) {
 
   std::vector<Taps> axes;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const Size extent = x.size(axis + 1);
+    const Size& extent = x.size(axis + 1);
     const Term last = grid.scalar(extent - 1);
     const auto border = [&](const Term& position) {
       if (padding == "zeros") return position;
@@ -154,7 +154,7 @@ Term roi_align(Call& node) {
     const Term sample = cast(positions(node, most, axis + 3, rank), x.dtype());
     const Term at = start + cast(positions(node, bins[axis], axis + 1, rank), x.dtype()) * bin +
                     (sample + 0.5) * bin / count;
-    const Size extent = x.size(axis + 1);
+    const Size& extent = x.size(axis + 1);
     const Term is_near = equal(clamp(at, x.scalar(-1), x.scalar(extent)), at);
     axes.push_back(taps_around(clamp(at, x.scalar(0), x.scalar(extent - 1)), extent, {}));
     taken.push_back(less(sample, count));
@@ -171,6 +171,37 @@ Term roi_align(Call& node) {
   const Term y = node.choice("mode", {"avg", "max"}) == "max"
                      ? largest()
                      : total(fold("Add", pixels), {3, 4}) / max(count, x.scalar(1));
+  return move_axis(cast(squeeze(y, {3, 4}), node.input().dtype()), -1, 1);
+}
+
+/// Samples are laid out as in `roi_align`, but are whole pixels. An empty bin gives zero.
+Term max_roi_pool(Call& node) {
+  constexpr int64_t rank = 5;
+  const Term x = move_axis(widened(input_of_rank(node, 0, 4)), 1, -1);
+  const Term regions = widened(with_shape(node, "rois", node.input(1), {node.input(1).size(0), 5}));
+  const Shape bins = per_axis(node, "pooled_shape", 2, 0);
+  const double scale = node.number("spatial_scale", 1);
+  const auto column = [&](int64_t i) { return along(item(regions, i, 1), 0, rank); };
+  const auto edge = [&](int64_t i) {
+    const Term at = column(i) * scale;
+    return call("Sign", at) * call("Floor", call("Abs", at) + 0.5);
+  };
+  std::vector<Taps> axes;
+  for (const int64_t axis : {0, 1}) {
+    const Size& extent = x.size(axis + 1);
+    const Term start = edge(2 - axis);
+    const Term bin = max(edge(4 - axis) - start + 1, x.scalar(1)) / x.scalar(bins[axis]);
+    const Term number = cast(positions(node, bins[axis], axis + 1, rank), x.dtype());
+    const Term first = nearest_index(call("Floor", number * bin) + start, extent + 1);
+    const Term end = nearest_index(call("Ceil", (number + 1) * bin) + start, extent + 1);
+    const Size most = max(node.size(reduce("ReduceMax", flat(end - first), {0})), 1);
+    const Term pixel = first + positions(node, most, axis + 3, rank);
+    axes.push_back({{nearest_index(pixel, extent), x.scalar(1), less(pixel, end)}});
+  }
+  const Term is_taken = unsqueeze(axes[0][0].is_used & axes[1][0].is_used, {-1});
+  const Term values = weighted_pixels(x, cast(column(0), DType::I64), axes)[0];
+  const Term y = masked(reduce("ReduceMax", is_taken, {3, 4}),
+                        reduce("ReduceMax", where(is_taken, values, x.scalar(-INFINITY)), {3, 4}));
   return move_axis(cast(squeeze(y, {3, 4}), node.input().dtype()), -1, 1);
 }
 
@@ -219,7 +250,7 @@ Term deform_conv(Call& node) {
   const Term given = widened(input_of_rank(node, 1, x.rank()));
   if (x.rank() < 3) fail("{} has no spatial axis", x.type().str());
   const Size groups = positive(node, "group", 1);
-  const Size filters = given.size(0);
+  const Size& filters = given.size(0);
   const Size depth = floor_div(x.size(1), groups);
   const Shape kernel = node.has("kernel_shape") ? per_axis(node, "kernel_shape", x.rank() - 2, 0)
                                                 : part(given.shape(), 2);
@@ -247,6 +278,7 @@ void add_sampling_lifters(Lifters& lifters) {
   lifters.add("GridSample", grid_sample);
   lifters.add("AffineGrid", affine_grid);
   lifters.add("RoiAlign", roi_align);
+  lifters.add("MaxRoiPool", max_roi_pool);
   lifters.add("DeformConv", deform_conv);
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 /// `scores` are logarithms of probabilities, with the classes on axis 1.
 Term likelihood_loss(Call& node, const Term& scores) {
-  const Size classes = scores.size(1);
+  const Size& classes = scores.size(1);
   const Shape shape = concatenated({scores.size(0)}, part(scores.shape(), 2));
   Term labels = cast(with_shape(node, "the target", node.input(1), shape), DType::I64);
   Term is_counted = equal(labels, labels);

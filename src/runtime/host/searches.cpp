@@ -23,16 +23,24 @@ void with_elements(const TensorView& view, Body body) {
 /// A total order, in which NaN comes last.
 constexpr auto precedes = [](auto a, auto b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
 
+constexpr auto follows = [](auto a, auto b) { return precedes(b, a); };
+
 constexpr auto row_precedes = [](auto a, auto b) {
   return std::ranges::lexicographical_compare(a, b, precedes);
 };
 
+/// Orders positions by `is_better` on what `value_at` gives, and equal ones as they come.
+template <class ValueAt, class Order>
+auto stable_order(ValueAt value_at, Order is_better) {
+  return [=](int64_t a, int64_t b) {
+    return a < b ? !is_better(value_at(b), value_at(a)) : is_better(value_at(a), value_at(b));
+  };
+}
+
 /// Fills `best` with the first positions of `values` in the order `is_better`.
 template <class T, class Order>
 void take_best(std::span<const T> values, std::span<int64_t> best, Order is_better) {
-  const auto ranks_higher = [&](int64_t a, int64_t b) {
-    return is_better(values[a], values[b]) || (a < b && !is_better(values[b], values[a]));
-  };
+  const auto ranks_higher = stable_order([&](int64_t i) { return values[i]; }, is_better);
   // The top of the heap is the worst that is kept, so most values cost one comparison.
   std::iota(best.begin(), best.end(), 0);
   std::ranges::make_heap(best, ranks_higher);
@@ -111,7 +119,7 @@ void top_positions(const HostCall& call) {
       const auto values = row(matrix, i, call.inputs[0].shape[1]);
       const auto best = row(elements<int64_t>(call.result), i, call.result.shape[1]);
       if (largest) {
-        take_best(values, best, [](auto a, auto b) { return precedes(b, a); });
+        take_best(values, best, follows);
       } else {
         take_best(values, best, precedes);
       }
@@ -124,7 +132,7 @@ void row_order(const HostCall& call) {
   std::iota(order.begin(), order.end(), 0);
   with_elements(call.inputs[0], [&](auto matrix) {
     const auto row_at = [&](int64_t i) { return row(matrix, i, call.inputs[0].shape[1]); };
-    std::ranges::stable_sort(order, row_precedes, row_at);
+    std::ranges::sort(order, stable_order(row_at, row_precedes));
   });
 }
 
@@ -178,8 +186,7 @@ void select_boxes(const HostCall& call) {
     for (int64_t i = 0; i < box_count; ++i) {
       if (min_score == nullptr || scores[i] > *min_score) candidates.push_back(i);
     }
-    std::ranges::stable_sort(candidates,
-                             [&](int64_t a, int64_t b) { return precedes(scores[b], scores[a]); });
+    std::ranges::sort(candidates, stable_order([&](int64_t i) { return scores[i]; }, follows));
     kept.clear();
     for (const int64_t candidate : candidates) {
       const Box box = Box::of(row(boxes, candidate, 4));
