@@ -95,7 +95,8 @@ def time_updates() -> None:
 def peak_megabytes(engine: str, model: Path, sample: Path) -> str:
     script = Path(__file__).with_name("memory_peak.py")
     kilobytes = subprocess.check_output([sys.executable, script, engine, model, sample])
-    return f"{int(kilobytes) / 1024:.0f}"
+    peak, imported = (int(figure) / 1024 for figure in kilobytes.split())
+    return f"{peak:.0f} ({peak - imported:.0f})"
 
 
 def measure_model(name: str, exporter: str, compiled: Path) -> None:
@@ -116,7 +117,8 @@ def measure_model(name: str, exporter: str, compiled: Path) -> None:
 def measure_models(names: list[str]) -> None:
     columns = ("layout changes", "other copies", "arena, bytes", "of the lower bound")
     peaks = (f"peak MB, {engine}" for engine in ("Tenon", *PEERS))
-    print_heading("Plans, and peak resident memory", "model", "exporter", *columns, *peaks)
+    title = "Plans, and peak resident memory (in brackets, less Python and the engine's import)"
+    print_heading(title, "model", "exporter", *columns, *peaks)
     with tempfile.TemporaryDirectory() as folder:
         for name in names:
             for exporter in EXPORTERS:

@@ -1,5 +1,6 @@
-"""Loads a model in one engine, runs it, and prints this process's peak resident kilobytes."""
+"""Runs a model in one engine. Prints the peak resident kilobytes, and those after the import."""
 
+import importlib
 import re
 import sys
 from pathlib import Path
@@ -10,14 +11,20 @@ from engines import PEERS, tenon_runner
 from measure import check
 
 
+def peak_kilobytes() -> str:
+    # Unlike getrusage's figure, this one does not include the parent's memory before exec.
+    return str(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def main(engine: str, model: str, sample: str) -> None:
     inputs = dict(np.load(sample))
     expected = inputs.pop("output")
+    importlib.import_module(engine.lower().replace(" ", ""))
+    imported = peak_kilobytes()
     runner = {"Tenon": tenon_runner, **PEERS}[engine](Path(model), 2)
     for _ in range(3):
         check(f"{model} on {engine}", runner(inputs), expected)
-    # Unlike getrusage's figure, this one does not include the parent's memory before exec.
-    print(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    print(peak_kilobytes(), imported)
 
 
 if __name__ == "__main__":

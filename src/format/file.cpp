@@ -1,5 +1,7 @@
 #include "format/file.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -31,16 +33,30 @@ struct Header {
   std::uint32_t section_count;
   std::uint64_t file_bytes;
   std::array<Section, 129> sections;
+  std::uint64_t schema;
 };
 static_assert(sizeof(Header) <= page_bytes);
+
+std::uint64_t schema_hash() { return hash_bytes(std::as_bytes(std::span(TENON_SCHEMA_HASH))); }
 
 std::uint64_t header_checksum(std::span<const std::byte> file) {
   return hash_bytes(file.first(page_bytes).subspan(offsetof(Header, version)));
 }
 
-std::uint64_t checksum_of(const Section& section, std::span<const std::byte> file) {
-  return hash_bytes(
-      file.subspan(section.offset, round_up(static_cast<int64_t>(section.bytes), page_bytes)));
+/// A hash of the hashes of the section's pieces.
+std::uint64_t checksum_of(const Section& section, std::span<const std::byte> file,
+                          Checksums checksums) {
+  constexpr std::size_t piece_bytes = std::size_t{2} << 20;
+  const std::size_t end =
+      section.offset + round_up(static_cast<int64_t>(section.bytes), page_bytes);
+  std::vector<std::uint64_t> hashes;
+  for (std::size_t start = section.offset; start < end; start += piece_bytes) {
+    hashes.push_back(hash_bytes(file.subspan(start, std::min(piece_bytes, end - start))));
+    if (checksums != Checksums::VerifyFile) continue;
+    // The pages stay in the system's cache, and come back if a run reads them.
+    madvise(const_cast<std::byte*>(file.data()), file.size(), MADV_DONTNEED);
+  }
+  return hash_bytes(std::as_bytes(std::span(hashes)));
 }
 
 Header read_header(std::span<const std::byte> file) {
@@ -54,6 +70,9 @@ Header read_header(std::span<const std::byte> file) {
   if (header.version != format_version) {
     fail("the .tenon file has format version {}, and this Tenon reads version {}", header.version,
          format_version);
+  }
+  if (header.schema != schema_hash()) {
+    fail("the .tenon file was written by another build of Tenon; compile it again");
   }
   if (header.file_bytes != file.size()) {
     fail("the .tenon file is {}: it has {} bytes, not {}",
@@ -81,7 +100,8 @@ std::int64_t WeightPool::add(const Tensor& tensor) {
 }
 
 Mapping write_file(WeightPool weights, std::span<const TargetSections> targets) {
-  Header header{.magic = magic, .version = format_version, .file_bytes = page_bytes};
+  Header header{
+      .magic = magic, .version = format_version, .file_bytes = page_bytes, .schema = schema_hash()};
   const auto add_section = [&](std::size_t bytes) {
     header.sections.at(header.section_count++) = {header.file_bytes, bytes};
     header.file_bytes += round_up(static_cast<int64_t>(bytes), page_bytes);
@@ -107,7 +127,7 @@ Mapping write_file(WeightPool weights, std::span<const TargetSections> targets) 
     std::ranges::copy(targets[i].code, start(2 + 2 * i));
   }
   for (Section& section : std::span(header.sections).first(header.section_count)) {
-    section.checksum = checksum_of(section, file.bytes());
+    section.checksum = checksum_of(section, file.bytes(), Checksums::Verify);
   }
   std::memcpy(file.data(), &header, sizeof header);
   header.checksum = header_checksum(file.bytes());
@@ -119,7 +139,7 @@ FileContents read_file(std::span<const std::byte> file, Checksums checksums) {
   const Header header = read_header(file);
   const auto section = [&](std::size_t number, std::string_view name) {
     const Section& entry = header.sections.at(number);
-    if (checksums == Checksums::Verify && entry.checksum != checksum_of(entry, file)) {
+    if (checksums != Checksums::Trust && entry.checksum != checksum_of(entry, file, checksums)) {
       fail("the .tenon file is damaged: the checksum of its {} is wrong", name);
     }
     return file.subspan(entry.offset, entry.bytes);

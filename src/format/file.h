@@ -47,7 +47,13 @@ struct FileContents {
   std::vector<TargetSections> targets;
 };
 
-enum class Checksums : std::uint8_t { Verify, Trust };
+enum class Checksums : std::uint8_t {
+  Verify,
+  /// Only for a mapped file. Checking it leaves none of it resident, so the rows of an embedding
+  /// that no run reads cost no memory.
+  VerifyFile,
+  Trust,
+};
 /// The spans point into `file`.
 FileContents read_file(std::span<const std::byte> file, Checksums checksums);
 

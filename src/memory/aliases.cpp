@@ -26,8 +26,12 @@ bool reads_data(const Node& node, std::size_t input) {
 }  // namespace
 
 Aliases::Aliases(const Graph& graph, MemoryPlan& plan) : graph_(graph), plan_(plan) {
-  add_inputs();
   const std::vector<Node*> nodes = all_nodes(graph.body());
+  plan_.places.reserve(nodes.size());
+  ties_.reserve(nodes.size());
+  contents_.reserve(nodes.size());
+  positions_.reserve(nodes.size());
+  add_inputs();
   std::unordered_set<const Region*> entered{&graph.body()};
   for (Node* node : nodes) {
     const int position = static_cast<int>(positions_.size());

@@ -36,9 +36,9 @@ class Loan {
   std::unique_ptr<Executor> executor_;
 };
 
-Model runnable(Mapping file, int threads, const std::vector<std::string>& plugins) {
-  auto loaded =
-      std::make_shared<const LoadedModel>(std::move(file), Checksums::Verify, threads, plugins);
+Model runnable(Mapping file, Checksums checksums, int threads,
+               const std::vector<std::string>& plugins) {
+  auto loaded = std::make_shared<const LoadedModel>(std::move(file), checksums, threads, plugins);
   if (!loaded->incompatibility.empty()) throw Error(loaded->incompatibility);
   return Model(std::move(loaded));
 }
@@ -69,11 +69,13 @@ void Model::save(const std::string& path) const {
 }
 
 Model load(const std::string& path, int threads, const std::vector<std::string>& plugins) {
-  return in_context(path, [&] { return runnable(Mapping::of_file(path), threads, plugins); });
+  return in_context(path, [&] {
+    return runnable(Mapping::of_file(path), Checksums::VerifyFile, threads, plugins);
+  });
 }
 
 Model load(std::span<const std::byte> bytes, int threads, const std::vector<std::string>& plugins) {
-  return runnable(Mapping::copy_of(bytes), threads, plugins);
+  return runnable(Mapping::copy_of(bytes), Checksums::Verify, threads, plugins);
 }
 
 Session::Session(std::shared_ptr<const LoadedModel> model)

@@ -5,7 +5,10 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "compiler/assemble.h"
 #include "harness.h"
+#include "ops/builtin.h"
+#include "tenon/ir/builder.h"
 
 namespace {
 
@@ -111,6 +114,23 @@ TEST(Allocation, MemoryIsGivenBackAfterAnUnusuallyLargeInput) {
   EXPECT_GE(resident_bytes() - before, large.bytes());
   for (int i = 0; i < 4; ++i) EXPECT_EQ(run_on(usual), answer);
   EXPECT_LT(resident_bytes() - before, large.bytes() / 8);
+}
+
+TEST(Allocation, WeightsThatNoRunReadsAreNotResident) {
+  const Tensor table = random_tensor({1 << 16, 128});
+  Graph graph(builtin_ops());
+  Builder builder(graph);
+  Value* at = graph.add_input("at", {DType::I64, {}});
+  graph.add_output("row", builder.add("Gather", {builder.constant(table), at}));
+  const std::string path = ::testing::TempDir() + "embedding.tenon";
+  compile_graph(std::move(graph), {}, CpuTarget::named("native")).save(path);
+
+  const int64_t before = resident_bytes();
+  const Model model = load(path);
+  std::remove(path.c_str());
+  EXPECT_EQ(run(model, {tensor_of(DType::I64, {}, {9})}).values<float>()[0],
+            table.values<float>()[table.shape()[1] * 9]);
+  EXPECT_LT(resident_bytes() - before, table.bytes() / 4);
 }
 
 }  // namespace
