@@ -1,6 +1,7 @@
 #include "compiler/emit_variant.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/size_program.h"
 #include "ir/editing.h"
@@ -128,10 +129,13 @@ class VariantEmitter {
       plan::BlockT& out = append(emitted.blocks);
       out.arena = variant_.arena_count++;
       sizes_.emit_into(out.instructions);
-      const auto due = std::ranges::stable_partition(
-          waiting, [&](const Check& check) { return !is_known(check); });
-      for (const Check& check : due) emit_check(check, out);
-      waiting.erase(due.begin(), due.end());
+      for (Check& check : std::exchange(waiting, {})) {
+        if (is_known(check)) {
+          emit_check(check, out);
+        } else {
+          waiting.push_back(std::move(check));
+        }
+      }
       for (const Allocation& allocation : block.arena) {
         plan::AllocationT& entry = append(out.allocations);
         entry.buffer = buffer_number(allocation.buffer);

@@ -161,7 +161,7 @@ class RandomGraph {
 
   /// Runs `fill` with new nodes going to `inner`, and forgets their values afterwards.
   template <class Fill>
-  auto inside(Builder& inner, Fill fill) {
+  auto inside(Builder& inner, const Fill& fill) {
     Builder* outer = std::exchange(builder_, &inner);
     const std::size_t visible = pool_.size();
     ++depth_;
