@@ -24,9 +24,15 @@ test: dev
 demo: release
 	$(call in_build,release) $(PYTHON) examples/rank_sentences.py
 
+# `make bench MODELS="resnet50 bert"` times only those.
 bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready
 	$(TORCH_ENV)/bin/python bench/export.py $(MODELS)
 	$(call in_build,release) $(PYTHON) bench/compare.py $(MODELS)
+ifndef MODELS
+	$(call in_build,release) $(PYTHON) bench/workloads.py
+	$(call in_build,release) $(PYTHON) bench/memory.py
+	$(call in_build,release) $(PYTHON) bench/rules.py
+endif
 
 # `make models MODELS="gpt2 ocr"` runs only those. OPTIONS go to bench/models/run.py.
 models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready
