@@ -128,7 +128,7 @@ Expr abs(const Expr& x) {
 }
 
 Expr select(const Expr& condition, const Expr& then, const Expr& otherwise) {
-  Expr yes = typed_like(then, otherwise);
+  const Expr yes = typed_like(then, otherwise);
   const Expr no = typed_like(otherwise, then);
   if (condition.dtype() != DType::Bool || yes.dtype() != no.dtype()) {
     fail("select needs a bool and two values of one type");
