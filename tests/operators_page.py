@@ -8,7 +8,7 @@ from pathlib import Path
 import onnxruntime
 
 import onnx
-from tenon import _core
+from tenon import _compiler
 
 PATH = Path(__file__).parent.parent / "docs" / "operators.md"
 
@@ -23,7 +23,7 @@ def counts(total, tenon_passes, onnx_runtime_passes):
 def operators():
     """Lists the importer's own table by domain, and what ONNX defines beyond it."""
     supported, missing = defaultdict(set), defaultdict(set)
-    for full_name in _core.operators():
+    for full_name in _compiler.operators():
         domain, _, name = full_name.rpartition(".")
         supported[domain].add(name)
     for schema in onnx.defs.get_all_schemas():

@@ -1,4 +1,4 @@
-// tenon._core: the C++ interface, as the Python package uses it.
+// tenon._core: the runtime, as the Python package uses it.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "arrays.h"
-#include "onnx/lifters.h"
+#include "calls.h"
 
 namespace tenon {
 namespace {
@@ -27,18 +27,6 @@ void translate_error(const std::exception_ptr& thrown, void* python_type) {
   } catch (const std::bad_alloc&) {
     raise("out of memory");
   }
-}
-
-std::span<const std::byte> bytes_in(const nb::bytes& bytes) {
-  return std::as_bytes(std::span(bytes.c_str(), bytes.size()));
-}
-
-std::string text_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-template <class Work>
-auto without_gil(Work work) {
-  const nb::gil_scoped_release unlocked;
-  return work();
 }
 
 nb::list describe(const std::vector<TensorInfo>& infos) {
@@ -147,17 +135,6 @@ NB_MODULE(_core, module) {
 
   bind_options(module);
   bind_runtime(module);
-  module.def("operators", [] {
-    nb::list names;
-    for (const auto& [name, lifter] : onnx::all_lifters().table()) names.append(name);
-    return names;
-  });
-  module.def("compile_file", [](const nb::bytes& path, const Options& options) {
-    return without_gil([&, file = text_in(path)] { return compile(file, options); });
-  });
-  module.def("compile_bytes", [](const nb::bytes& onnx, const Options& options) {
-    return without_gil([&, bytes = bytes_in(onnx)] { return compile(bytes, options); });
-  });
   module.def("load_file", [](const nb::bytes& path, const Options& options) {
     return without_gil(
         [&, file = text_in(path)] { return load(file, options.threads, options.plugins); });

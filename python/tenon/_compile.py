@@ -32,14 +32,16 @@ def _make_options(given: dict[str, Any]) -> _core.Options:
 def compile(source: str | os.PathLike[str] | bytes | Serializable, **options: Any) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
-    The options are described in docs/python.md.
+    The options are described in docs/usage.md.
     """
+    from tenon import _compiler  # it loads LLVM
+
     settings = _make_options(options)
     if hasattr(source, "SerializeToString"):
         source = source.SerializeToString()
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_core.compile_bytes(bytes(source), settings))
-    return Model(_core.compile_file(as_path(source), settings))
+        return Model(_compiler.compile_bytes(bytes(source), settings))
+    return Model(_compiler.compile_file(as_path(source), settings))
 
 
 def load(

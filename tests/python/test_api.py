@@ -1,5 +1,7 @@
 """The Python package."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -129,3 +131,13 @@ def test_many_threads_share_a_model(model):
 def test_every_failure_is_a_tenon_error(model, action, cause):
     with pytest.raises(tenon.Error, match=cause):
         action(model)
+
+
+def test_running_a_model_does_not_load_llvm(model, tmp_path):
+    model.save(tmp_path / "model.tenon")
+    script = "import sys, tenon; tenon.load(sys.argv[1]); print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output(
+        [sys.executable, "-c", script, tmp_path / "model.tenon"], text=True
+    )
+    assert "_core" in maps
+    assert "LLVM" not in maps
