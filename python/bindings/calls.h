@@ -17,7 +17,7 @@ inline std::span<const std::byte> bytes_in(const nb::bytes& bytes) {
 inline std::string text_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 template <class Work>
-auto without_gil(Work work) {
+auto without_gil(const Work& work) {
   const nb::gil_scoped_release unlocked;
   return work();
 }

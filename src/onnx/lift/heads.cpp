@@ -138,7 +138,7 @@ Term Attention::result() const {
 
 Term rotate(const Term& x, const Term& cos, const Term& sin, bool interleaved) {
   require_rank(cos, 3);
-  const Size pairs = cos.size(2);
+  const Size& pairs = cos.size(2);
   const Shape outer = part(x.shape(), 0, 3);
   const int64_t side = interleaved ? 4 : 3;
   const Term paired = reshape(slice(x, 3, 0, 2 * pairs),
