@@ -49,7 +49,7 @@ def compile_and_check(name: str, exporter: str, compiled: Path) -> None:
     print_row(name, exporter, f"{seconds:.1f}", *(f"{error:.1e}" for error in errors))
 
 
-def time_model(name: str, exporter: str, compiled: Path, threads: int, peak: float) -> float:
+def time_model(name: str, exporter: str, compiled: Path, threads: int) -> float:
     """Returns Tenon's speed as a multiple of the faster peer's."""
     inputs, expected = load_sample(name, exporter)
     runners = {"Tenon": tenon_runner(compiled, threads)}
@@ -62,7 +62,8 @@ def time_model(name: str, exporter: str, compiled: Path, threads: int, peak: flo
     flops = sum(step.flops for step in steps if step.kind in PRODUCTS)
     seconds = statistics.median(rounds["Tenon"])
     ratios = [speedup(rounds["Tenon"], rounds[peer]) for peer in PEERS]
-    share = f"{flops / seconds / peak:.0%}"
+    peak, _ = peaks(threads)  # beside each model, since a shared machine's speed drifts
+    share = f"{flops / seconds / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
     print_row(name, exporter, f"{seconds * 1e3:.2f}", *(f"{x:.2f}x" for x in ratios), share)
     return min(ratios)
 
@@ -78,11 +79,10 @@ def compare(title: str, names: list[str]) -> None:
             compile_and_check(*export, compiled)
 
         for threads in (1, 2):
-            peak, _ = peaks(threads)
-            heading = f"{title} on {threads} thread(s), FMA peak {peak / 1e9:.0f} GFLOP/s"
+            heading = f"{title} on {threads} thread(s)"
             peers = [f"vs {peer}" for peer in PEERS]
-            print_heading(heading, "model", "exporter", "ms", *peers, "of peak")
-            ratios = [time_model(*export, files[export], threads, peak) for export in exports]
+            print_heading(heading, "model", "exporter", "ms", *peers, "of the FMA peak")
+            ratios = [time_model(*export, files[export], threads) for export in exports]
             mean, least = statistics.geometric_mean(ratios), min(ratios)
             print(f"\nAgainst the faster peer: geometric mean {mean:.2f}x, least {least:.2f}x")
 
