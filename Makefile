@@ -31,6 +31,7 @@ bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready
 ifndef MODELS
 	$(call in_build,release) $(PYTHON) bench/workloads.py
 	$(call in_build,release) $(PYTHON) bench/memory.py
+	$(call in_build,release) $(PYTHON) bench/compile_memory.py
 	$(call in_build,release) $(PYTHON) bench/rules.py
 endif
 

@@ -41,9 +41,10 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
   variants.clear();  // so that the pool holds the last reference to each weight
   const TargetSections sections{program, code.bytes};
   const Options& options = pipeline.options();
-  return Model(std::make_shared<const LoadedModel>(write_file(std::move(weights), {&sections, 1}),
-                                                   Checksums::Trust, options.threads,
-                                                   options.plugins));
+  Mapping file = write_file(std::move(weights), {&sections, 1},
+                            std::bind_front(&WeightMemory::discard, &pipeline.weights()));
+  return Model(std::make_shared<const LoadedModel>(std::move(file), Checksums::Trust,
+                                                   options.threads, options.plugins));
 }
 
 Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {

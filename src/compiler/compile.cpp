@@ -35,11 +35,8 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
       continue;
     }
     variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
-    Compilation& compilation = variants.back().compilation;
-    if (variants.size() > 1) {
-      compilation.earlier_constants = SharedConstants(variants.front().compilation.graph);
-    }
-    pipeline.run(compilation);
+    pipeline.weights().set_files(file.mapped_files());
+    pipeline.run(variants.back().compilation);
     if (!imported.is_specialised) break;
   }
   return assemble(std::move(variants), pipeline, limitation);

@@ -43,7 +43,7 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
     p.rewriter_.run(c.graph, phase, c.rewrites);
   };
   static constexpr auto fold = [](P p, C c, LargeViews views) {
-    fold_constants(c.graph, c.earlier_constants.sharing(evaluator_for(p.options_)), views);
+    fold_constants(c.graph, p.weights().sharing(evaluator_for(p.options_)), views);
   };
   static constexpr auto all = std::to_array<Stage>({
       {"dead_code", Always, [](P, C c) { remove_dead_code(c.graph); }},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/cpu_target.h"
-#include "compiler/shared_constants.h"
+#include "compiler/weight_memory.h"
 #include "memory/plan.h"
 #include "rewrite/rewriter.h"
 #include "tenon/compiler.h"
@@ -16,8 +16,6 @@ struct Compilation {
   Graph graph;
   RewriteLog rewrites;
   MemoryPlan memory;
-  /// Those of an earlier variant, if there is one.
-  SharedConstants earlier_constants;
 };
 
 class Pipeline {
@@ -27,6 +25,7 @@ class Pipeline {
 
   const Options& options() const { return options_; }
   const CpuTarget& target() const { return target_; }
+  WeightMemory& weights() const { return *weights_; }
   bool is_enabled(std::string_view stage) const;
 
   void run(Compilation& compilation) const;
@@ -45,6 +44,7 @@ class Pipeline {
   const Options& options_;
   CpuTarget target_;
   Rewriter rewriter_;
+  std::unique_ptr<WeightMemory> weights_ = std::make_unique<WeightMemory>();
 };
 
 /// Compiles a graph for this machine, with only the stages that it cannot do without, and runs it.

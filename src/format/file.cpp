@@ -81,15 +81,33 @@ Header read_header(std::span<const std::byte> file) {
   return header;
 }
 
+/// In pieces, so that not even the largest weight is resident twice.
+void copy_weight(const Tensor& weight, std::byte* place, const OnCopied& on_copied) {
+  constexpr std::size_t piece_bytes = std::size_t{16} << 20;
+  const std::span<const std::byte> bytes = bytes_in(weight);
+  for (std::size_t start = 0; start < bytes.size(); start += piece_bytes) {
+    const auto piece = bytes.subspan(start, std::min(piece_bytes, bytes.size() - start));
+    std::memcpy(place + start, piece.data(), piece.size());
+    on_copied(weight, piece);
+  }
+}
+
 }  // namespace
+
+std::uint64_t hash_of_ends(const Tensor& tensor) {
+  const std::span<const std::byte> bytes = bytes_in(tensor);
+  const std::size_t sample = std::min<std::size_t>(bytes.size(), 16 << 10);
+  return hash_bytes(bytes.first(sample)) + 3 * hash_bytes(bytes.last(sample));
+}
 
 std::int64_t WeightPool::add(const Tensor& tensor) {
   const std::span<const std::byte> bytes = bytes_in(tensor);
-  const std::uint64_t hash = hash_bytes(bytes);
+  const std::uint64_t hash = hash_of_ends(tensor);
   for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
     const Entry& entry = entries_[same->second];
     if (entry.tensor.bytes() == tensor.bytes() &&
-        (bytes.empty() || std::memcmp(entry.tensor.data(), bytes.data(), bytes.size()) == 0)) {
+        (bytes.empty() || entry.tensor.data() == bytes.data() ||
+         std::memcmp(entry.tensor.data(), bytes.data(), bytes.size()) == 0)) {
       return entry.offset;
     }
   }
@@ -99,7 +117,8 @@ std::int64_t WeightPool::add(const Tensor& tensor) {
   return entries_.back().offset;
 }
 
-Mapping write_file(WeightPool weights, std::span<const TargetSections> targets) {
+Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
+                   const OnCopied& on_copied) {
   Header header{
       .magic = magic, .version = format_version, .file_bytes = page_bytes, .schema = schema_hash()};
   const auto add_section = [&](std::size_t bytes) {
@@ -119,7 +138,7 @@ Mapping write_file(WeightPool weights, std::span<const TargetSections> targets) 
     return file.data() + header.sections.at(section).offset;
   };
   for (WeightPool::Entry& entry : std::move(weights).take()) {
-    std::ranges::copy(bytes_in(entry.tensor), start(0) + entry.offset);
+    copy_weight(entry.tensor, start(0) + entry.offset, on_copied);
     entry.tensor = {};
   }
   for (std::size_t i = 0; i < targets.size(); ++i) {

@@ -2,6 +2,7 @@
 // its padding. There is one section of weights, and a plan and a code blob for each target.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -14,6 +15,9 @@ namespace tenon {
 namespace plan {
 struct ProgramT;
 }
+
+/// Enough to tell weights apart, without making them resident.
+std::uint64_t hash_of_ends(const Tensor& tensor);
 
 /// Lays tensors out in the order in which they are first added, and stores equal ones once.
 class WeightPool {
@@ -39,8 +43,12 @@ struct TargetSections {
   std::span<const std::byte> code;
 };
 
+/// Hears of each piece of a weight that has been copied and will not be read again.
+using OnCopied = std::function<void(const Tensor& weight, std::span<const std::byte> piece)>;
+
 /// Lets go of each weight as soon as it is copied.
-Mapping write_file(WeightPool weights, std::span<const TargetSections> targets);
+Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
+                   const OnCopied& on_copied);
 
 struct FileContents {
   std::span<const std::byte> weights;

@@ -18,6 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t min_released_bytes = 1 << 20;
+constexpr int64_t min_stream_bytes = 1 << 18;
 
 int64_t stored_bytes(const TensorProto& proto, DType dtype) {
   const int64_t bytes = byte_count(dtype, proto.dims);
@@ -97,6 +98,27 @@ ModelFile ModelFile::from_bytes(std::span<const std::byte> bytes) {
 
 Tensor ModelFile::tensor(const TensorProto& proto) {
   return in_context("tensor " + quote(proto.name), [&] { return decode(proto); });
+}
+
+Value* ModelFile::constant(Builder& builder, const TensorProto& proto) {
+  const std::optional<DType> dtype = dtype_numbered(proto.data_type);
+  if (!dtype || bits_of(*dtype) > 4) return builder.constant(tensor(proto));
+  TensorProto stream = proto;
+  stream.data_type = static_cast<int>(DType::U8);
+  stream.dims = {
+      in_context("tensor " + quote(proto.name), [&] { return stored_bytes(proto, *dtype); })};
+  if (stream.dims[0] < min_stream_bytes) return builder.constant(tensor(proto));
+  return builder.add("UnpackStream", {builder.constant(tensor(stream))},
+                     {{"to", *dtype}, {"shape", shape_of(proto.dims)}});
+}
+
+std::vector<std::span<const std::byte>> ModelFile::mapped_files() const {
+  if (path_.empty()) return {};
+  std::vector<std::span<const std::byte>> files{mapping_->bytes()};
+  for (const auto& [location, file] : external_files_) {
+    if (file) files.emplace_back(file->bytes());
+  }
+  return files;
 }
 
 Tensor ModelFile::decode(const TensorProto& proto) {

@@ -8,7 +8,7 @@
 
 #include "onnx/proto.h"
 #include "support/mapping.h"
-#include "tenon/tensor.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon::onnx {
 
@@ -21,6 +21,11 @@ class ModelFile {
   const ModelProto& proto() const { return proto_; }
   /// Points into the mapped file wherever that holds the plain bytes.
   Tensor tensor(const TensorProto& proto);
+  /// The same as a value. A large tensor of under a byte an element is not unpacked until it is
+  /// folded.
+  Value* constant(Builder& builder, const TensorProto& proto);
+  /// The files that tensors have come from so far.
+  std::vector<std::span<const std::byte>> mapped_files() const;
 
  private:
   ModelFile(Mapping mapping, std::string path);

@@ -108,7 +108,7 @@ Value* Scope::lookup(Text name) {
   if (const auto found = values_.find(name); found != values_.end()) return found->second;
   if (const auto found = initializers_.find(name); found != initializers_.end()) {
     Builder builder(import_.result.graph, region_.yield());
-    define(name, builder.constant(import_.file.tensor(*found->second)));
+    define(name, import_.file.constant(builder, *found->second));
     return values_[name];
   }
   if (outer_ == nullptr) fail("nothing defines the value {}", quote(name));

@@ -122,9 +122,65 @@ Expr encoded_bits(const Element& e, DType to) {
   return Format::of(to).encode(x, saturate);
 }
 
+int64_t fields_in_a_byte(DType dtype) {
+  if (bits_of(dtype) > 4) fail("{} does not share a byte", name_of(dtype));
+  return 8 / bits_of(dtype);
+}
+
+void infer_unpack_stream(Inference& in) {
+  const DType to = in.attributes.dtype("to");
+  const Shape& shape = in.attributes.sizes("shape");
+  if (in.shape() != Shape{ceil_div(product(shape), fields_in_a_byte(to))})
+    fail("{} does not hold {}", in.type().str(), Type{to, shape}.str());
+  in.result(to, shape);
+}
+
+Expr unpack_stream(const Element& e) {
+  const DType to = e.result().dtype;
+  const int64_t fields = fields_in_a_byte(to);
+  const Size position = flatten(e.index, e.result().shape);
+  const Expr byte = cast(e.read(0, {floor_div(position, fields)}), I32);
+  const Expr field = shift_right(byte, cast(floor_mod(position, fields) * bits_of(to), I32));
+  return bitcast(cast(field & ((1 << bits_of(to)) - 1), U8), to);
+}
+
+void infer_pack_planes(Inference& in) {
+  Shape shape = in.shape();
+  Size& size = shape[normal_axis(in.attributes.integer("axis"), in.type().rank())];
+  size = ceil_div(size, fields_in_a_byte(in.dtype()));
+  in.result(U8, shape);
+}
+
+Expr pack_planes(const Element& e) {
+  const int64_t axis = normal_axis(e.attributes().integer("axis"), e.result().rank());
+  const int bits = bits_of(e.node.input()->dtype());
+  Expr byte = Expr::integer(I32, 0);
+  Index source = e.index;
+  for (int shift = 0; shift < 8; shift += bits, source[axis] += e.result().shape[axis]) {
+    const Expr code = e.load(0, as_exprs(source), less(source[axis], e.shape()[axis]));
+    byte = byte | shift_left(cast(bitcast(code, U8), I32) & ((1 << bits) - 1), shift);
+  }
+  return cast(byte, U8);
+}
+
 }  // namespace
 
 void define_narrow_types(Registry& ops) {
+  // Elements of under a byte, from the stream of bits that ONNX stores them as.
+  ops.op("UnpackStream")
+      .input("X", {U8})
+      .attribute("to", AttributeKind::DType)
+      .attribute("shape", AttributeKind::Ints)
+      .infer(infer_unpack_stream)
+      .element(unpack_stream);
+
+  // Cuts `axis` into a plane for each field of a byte. Unlike a stream, a plane unpacks with one
+  // shift for a whole vector.
+  ops.op("PackPlanes")
+      .input("X", narrow_types)
+      .attribute("axis", AttributeKind::Int)
+      .infer(infer_pack_planes)
+      .element(pack_planes);
   // Floats become f32, and integers i32.
   ops.op("Decode").input("X", narrow_types).elementwise(decode);
 

@@ -16,7 +16,7 @@ constexpr double max_growth = 2;
 constexpr double small_bytes = 16 * 1024;
 /// A value on the way to a result may grow this much, as bytes do that are summed in 32 bits.
 constexpr double max_passing_growth = 8;
-constexpr double batch_bytes = 128 << 20;
+constexpr double batch_bytes = 64 << 20;
 
 /// A mask is no weight that was kept small on purpose, so it counts as the floats that it will
 /// select.
@@ -107,7 +107,7 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
   return foldable;
 }
 
-/// Users come before their producers, so none of `values` dies before its turn.
+/// Each of `values` has a user that stays, so none dies before its turn.
 void replace_with_constants(Graph& graph, std::span<Value* const> values,
                             const Evaluator& evaluate) {
   Extraction extraction(graph.ops());
@@ -143,7 +143,9 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
       frontier.push_back(output);
     }
   }
-  // In batches, so that a large model's weights are let go of as their packed forms arrive.
+  // In batches, so that a large model's weights are let go of as their packed forms arrive. The
+  // largest go first, while there is room for both of their forms.
+  std::ranges::stable_sort(frontier, std::greater(), [](Value* value) { return bytes_in(value); });
   for (auto first = frontier.begin(); first != frontier.end();) {
     auto last = first;
     for (double bytes = 0; last != frontier.end() && bytes < batch_bytes; ++last)

@@ -80,3 +80,39 @@ def test_gguf_blocks(name):
 def test_other_gguf_blocks_are_refused():
     with pytest.raises(tenon.Error, match=r"iq1_s.* is not supported"):
         tenon.compile(packed_model("gguf:iq1_s", [256]))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint2])
+def test_a_large_weight_of_an_odd_shape_stays_packed(dtype):
+    weight = integers(dtype, 1025, 1027)
+    model = model_from(
+        "g (float[n, 1025] x) => (y) { wide = DequantizeLinear(w, scale) y = MatMul(x, wide) }",
+        opset=25,
+        w=weight,
+        scale=random(1027),
+    )
+    compiled = check(model, {"x": random(3, 1025)})
+    packed_bytes = weight.size * ml_dtypes.iinfo(dtype).bits / 8
+    assert compiled.report()["memory"]["weight_bytes"] <= packed_bytes + 10_000
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "axis"),
+    [(ml_dtypes.int4, (4099, 128), 0), (ml_dtypes.uint4, (3, 301, 128), 1)],
+)
+def test_a_gathered_table_stays_packed(dtype, shape, axis):
+    table = integers(dtype, *shape)
+    model = model_from(
+        f"""g (int64[2, 3] at) => (y) {{
+          y = com.microsoft.GatherBlockQuantized<gather_axis = {axis}, quantize_axis = {axis + 1}>(
+            table, at, scales)
+        }}""",
+        opset=21,
+        table=table,
+        scales=random(*shape[:-1], 1),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    middle = shape[axis] // 2
+    at = np.array([[0, middle, middle + 1], [-1, -middle, 7]])
+    compiled = check(model, {"at": at}, oracle=onnx_runtime)
+    assert compiled.report()["memory"]["weight_bytes"] < 0.6 * table.size

@@ -112,8 +112,8 @@ Term gather_block_quantised(Call& node) {
   const Term count = given.scalar(data.size(axis));
   const Term is_inside = less_equal(-count, given) & less(given, count);
   const Term indices = where(is_inside, given, given.scalar(0));
-  const Term rows = gather(data, indices, axis);
-  const Term codes = is_bytes ? cast(unpack_fields(rows, -1, bits), F32) : convert(rows, F32);
+  const Term codes = is_bytes ? cast(unpack_fields(gather(data, indices, axis), -1, bits), F32)
+                              : gathered_values(data, indices, axis);
 
   const Size length = is_bytes ? codes.size(-1) : data.size(blocked);
   const Size block =

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "ir/editing.h"
 #include "onnx/lift/casts.h"
 #include "onnx/lift/delegate.h"
 #include "onnx/lift/heads.h"
 #include "onnx/lifters.h"
+#include "onnx/terms.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 
@@ -26,21 +28,18 @@ bool is_known_zero(const std::optional<Term>& zero) {
          std::ranges::all_of(bytes_in(*tensor), [](std::byte b) { return b == std::byte{0}; });
 }
 
-/// Packs `tensor` as [fields, rest] into bytes of [rest], so that unpacking reads them in order.
-Tensor packed_in_planes(const Tensor& tensor, int64_t bits) {
-  const int64_t fields = 8 / bits;
-  Ints shape = tensor.shape();
-  shape[0] /= fields;
-  Tensor packed(U8, shape);
-  for (int64_t i = 0; i < packed.bytes(); ++i) {
-    std::byte byte{0};
-    for (int64_t field = 0; field < fields; ++field) {
-      const std::byte code = tensor.data()[field * packed.bytes() + i];
-      byte |= (code & static_cast<std::byte>((1 << bits) - 1)) << (field * bits);
-    }
-    packed.data()[i] = byte;
-  }
-  return packed;
+bool is_worth_packing(const Term& x) {
+  return bits_of(x.dtype()) <= 4 && is_constant_expression(x) &&
+         known_at_most(min_packed_elements, x.type().count());
+}
+
+Term pack_planes(const Term& x, int64_t axis) {
+  return call("PackPlanes", {x}, {{"axis", Size(axis)}});
+}
+
+/// The f32 values of i32 `codes` of a narrow type.
+Term values_of(const Term& codes, DType narrow) {
+  return convert(reinterpret(cast(codes, U8), narrow), F32);
 }
 
 /// Shapes a scale or zero point to broadcast over `x`.
@@ -150,15 +149,23 @@ Term Quantisation::dequantise(const Term& x) const {
 Term Quantisation::quantise(const Term& x, DType to) const { return to_grid(x / scale, zero, to); }
 
 Term quantised_values(const Term& x) {
-  const Tensor* tensor = constant_in(x);
+  if (!is_worth_packing(x)) return convert(x, F32);
+  const Term planes = unpack_fields(unsqueeze(pack_planes(x, 0), {0}), 0, bits_of(x.dtype()));
+  const Term rows =
+      reshape(planes, concatenated({planes.size(0) * planes.size(1)}, part(x.shape(), 1)));
+  return values_of(slice(rows, 0, 0, x.size(0)), x.dtype());
+}
+
+Term gathered_values(const Term& x, const Term& indices, int64_t axis) {
+  if (!is_worth_packing(x)) return convert(gather(x, indices, axis), F32);
   const int bits = bits_of(x.dtype());
-  if (tensor == nullptr || bits > 4 || tensor->size() < min_packed_elements ||
-      tensor->shape()[0] % (8 / bits) != 0) {
-    return convert(x, F32);
-  }
-  const Term bytes = x.term(x.builder().constant(packed_in_planes(*tensor, bits)));
-  const Term codes = reshape(unpack_fields(unsqueeze(bytes, {0}), 0, bits), x.shape());
-  return convert(reinterpret(cast(codes, U8), x.dtype()), F32);
+  const Term bytes = pack_planes(x, axis);
+  const Term plane_size = indices.scalar(bytes.size(axis));
+  const Term position = call("Mod", {indices, indices.scalar(x.size(axis))});
+  const Term rows = cast(gather(bytes, call("Mod", {position, plane_size}), axis), I32);
+  const Term shifts = reshape(cast(position / plane_size, I32) * bits,
+                              concatenated(indices.shape(), Shape(x.rank() - axis - 1, 1)));
+  return values_of(bit_and(shift_right(rows, shifts), (1 << bits) - 1), x.dtype());
 }
 
 Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits) {

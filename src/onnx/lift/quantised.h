@@ -23,6 +23,8 @@ struct Quantisation {
 
 /// To f32. A large constant of under a byte per element is kept packed.
 Term quantised_values(const Term& x);
+/// The same of `gather(x, indices, axis)`. The indices must be in range.
+Term gathered_values(const Term& x, const Term& indices, int64_t axis);
 
 /// Splits each byte into i32 fields of `bits`, the lowest first, which follow each other on `axis`.
 Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits);
