@@ -32,6 +32,8 @@ def largest_error(got: list[Array], expected: list[Array]) -> float:
 
 
 def judge(trial: Trial) -> tuple[bool, str]:
+    if trial.faults:
+        return False, f"its report shows {'; '.join(trial.faults[:3])}"
     ours, theirs = trial.ours(), trial.theirs()
     if trial.truth is None:
         error = largest_error(ours, theirs)

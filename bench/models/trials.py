@@ -1,13 +1,15 @@
 """What each real model is asked to do. A trial does the same with either engine."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
+from facts import cache_copies, missed_fusions, repeated_weights
 from generate import CHAT, compile_decoder, greedy_tokens
 from huggingface_hub import hf_hub_download
 from places import export_folder, packaged
@@ -32,6 +34,8 @@ class Trial:
     truth: list[Array] | None = None
     # Puts the results into words, where they have any.
     describe: Callable[[list[Array]], str] = lambda _: ""
+    # Where the compiled model's report is not as it should be.
+    faults: list[str] = field(default_factory=list)
 
 
 def peer_session(path: Path, threads: int) -> Any:
@@ -75,7 +79,7 @@ def next_cache(outputs: Arrays) -> Arrays:
     return {name.replace("present", "past_key_values"): array for name, array in present.items()}
 
 
-def language_model(threads: int, name: str, repository: str, prompt: str) -> Trial:
+def language_model(threads: int, name: str, repository: str, prompt: str, **fusions: int) -> Trial:
     path = export_folder(name) / "model.onnx"
     tokenizer = tokenizer_of(repository)
     ids = tokenizer.encode(prompt).ids
@@ -94,12 +98,26 @@ def language_model(threads: int, name: str, repository: str, prompt: str) -> Tri
         lambda: [np.array(list(islice(greedy_tokens(model, ids), TOKENS)))],
         theirs,
         describe=lambda results: tokenizer.decode(results[0].tolist()),
+        faults=cache_copies(model) + missed_fusions(model, **fusions),
     )
 
 
+def gpt2(threads: int) -> Trial:
+    fusions = {"attention": 12, "layer_norm": 25, "gelu_tanh": 12}
+    prompt = "The history of joinery"
+    return language_model(threads, "gpt2", "openai-community/gpt2", prompt, **fusions)
+
+
+def smollm2(threads: int) -> Trial:
+    fusions = {"attention": 30, "rms_norm": 61, "rotary_embedding": 60, "silu": 30}
+    repository, prompt = "HuggingFaceTB/SmolLM2-135M-Instruct", CHAT.format("What is a compiler?")
+    return language_model(threads, "smollm2", repository, prompt, **fusions)
+
+
 def encoder_decoder(
-    threads: int, name: str, tokenizer: Any, source: Array, start: list[int]
+    threads: int, name: str, tokenizer: Any, source: Array, start: list[int], **fusions: int
 ) -> Trial:
+    """`fusions` are those of the decoder's two branches together."""
     folder = export_folder(name)
     empty = empty_cache(folder / "decoder.onnx")
 
@@ -115,22 +133,30 @@ def encoder_decoder(
             cache = next_cache(outputs)
         return [np.array(tokens), outputs["logits"]]
 
-    trial = both(threads, work, folder / "encoder.onnx", folder / "decoder.onnx")
-    trial.describe = lambda results: tokenizer.decode(results[0].tolist())
-    return trial
+    paths = folder / "encoder.onnx", folder / "decoder.onnx"
+    encoder, decoder = (tenon.compile(path, threads=threads) for path in paths)
+    peers = [peer(path, threads) for path in paths]
+    return Trial(
+        lambda: work(encoder.run, decoder.run),
+        lambda: work(*peers),
+        describe=lambda results: tokenizer.decode(results[0].tolist()),
+        faults=missed_fusions(decoder, **fusions) + repeated_weights(decoder, paths[1]),
+    )
 
 
 def t5(threads: int) -> Trial:
     tokenizer = tokenizer_of("google-t5/t5-small")
     text = "translate English to German: The carpenter joined the two boards without a nail."
-    return encoder_decoder(threads, "t5", tokenizer, np.array([tokenizer.encode(text).ids]), [0])
+    ids = np.array([tokenizer.encode(text).ids])
+    return encoder_decoder(threads, "t5", tokenizer, ids, [0], attention=24, rms_norm=38)
 
 
 def whisper(threads: int) -> Trial:
     tokenizer = tokenizer_of("openai/whisper-tiny")
     marks = ("startoftranscript", "en", "transcribe", "notimestamps")
     start = [tokenizer.token_to_id(f"<|{mark}|>") for mark in marks]
-    return encoder_decoder(threads, "whisper", tokenizer, log_mel(speech()), start)
+    fusions = {"attention": 16, "layer_norm": 26, "gelu": 8}
+    return encoder_decoder(threads, "whisper", tokenizer, log_mel(speech()), start, **fusions)
 
 
 def minilm(threads: int, path: Path) -> Trial:
@@ -154,6 +180,7 @@ def converted_minilm(form: str) -> Path:
     path = export_folder(f"minilm-{form}.onnx")
     if path.exists():
         return path
+    logging.disable(logging.INFO)  # a line for each node
     if form == "q4":
         quantiser = MatMulNBitsQuantizer(str(minilm_file("model")), block_size=32)
         quantiser.process()
@@ -215,10 +242,8 @@ TRIALS: dict[str, Callable[[int], Trial]] = {
     "ocr-orient": lambda n: ocr(n, "ppocr_mobile_v2.0_cls", picture("page", 48, 192, LINE)),
     "ocr-read": lambda n: ocr(n, "PP-OCRv4_rec", picture("page", 48, 480, LINE)),
     "piper": lambda n: plain(n, voice_path(), voice_inputs()),
-    "gpt2": lambda n: language_model(n, "gpt2", "openai-community/gpt2", "The history of joinery"),
-    "smollm2": lambda n: language_model(
-        n, "smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", CHAT.format("What is a compiler?")
-    ),
+    "gpt2": gpt2,
+    "smollm2": smollm2,
     "t5": t5,
     "whisper": whisper,
     "wav2vec2": wav2vec2,

@@ -280,6 +280,8 @@ class AttentionKernel {
       return b_.number(node_.attributes.number(attribute), dtype_);
     };
     Val score = product * number("scale");
+    if (const double cap = node_.attributes.number("softcap"); cap != 0)
+      score = emit_function(MathFunction::Tanh, score * score.like(1 / cap)) * number("softcap");
     for (std::size_t input = 3; input < node_.inputs().size(); ++input) {
       const Index at = broadcast_index({query_, key_}, {queries_, keys_}, matrix(input));
       const Val mask = lanes(step_.read(*node_.input(input), index_of(input, at[0], at[1])));

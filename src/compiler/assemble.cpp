@@ -6,6 +6,18 @@
 #include "runtime/loaded_model.h"
 
 namespace tenon {
+namespace {
+
+/// A large tensor gets a mapping of its own, whose huge pages spare most of the page faults.
+Tensor allocate(const Type& type) {
+  constexpr int64_t least_mapped_bytes = 2 << 20;
+  const Ints shape = constants_in(type.shape).value_or(Ints());
+  if (type.bytes().constant() < least_mapped_bytes) return {type.dtype, shape};
+  const auto memory = std::make_shared<Mapping>(Mapping::anonymous(type.bytes().constant()));
+  return {type.dtype, shape, memory->data(), memory};
+}
+
+}  // namespace
 
 Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
                const std::string& limitation) {
@@ -64,10 +76,12 @@ Evaluator evaluator_for(const Options& options) {
     Views views;
     for (std::size_t i = 0; i < inputs.size(); ++i) views[graph.inputs[i].name] = inputs[i].view();
     std::vector<Tensor> results;
-    for (Output& output :
-         compile_graph(std::move(graph), plain, CpuTarget::named("native")).run(views)) {
-      results.push_back(std::move(output.tensor));
+    Views out;
+    for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
+      results.push_back(allocate(graph.body().results()[i]->type));
+      out[graph.outputs[i].name] = results.back().view();
     }
+    compile_graph(std::move(graph), plain, CpuTarget::named("native")).run(views, out);
     return results;
   };
 }

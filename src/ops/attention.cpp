@@ -50,6 +50,8 @@ void define_attention(Registry& ops) {
       .variadic(0)
       .attribute("fill", -std::numeric_limits<double>::infinity())
       .attribute("scale", 1.0)
+      // Unless it is 0, a scaled score x becomes softcap * tanh(x / softcap) before the masks.
+      .attribute("softcap", 0.0)
       // With `causal`, query i sees only the keys up to i + `causal_offset`.
       .attribute("causal", Size(0))
       .attribute("causal_offset", Size(0))

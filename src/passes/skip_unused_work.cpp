@@ -46,6 +46,7 @@ class Narrowing {
     if (node_.op().is_elementwise || keeps_rows)
       return cut_operands(iota(0, std::ssize(operands_)));
     if (node_.is("MatMul") && from_back_ == -2) return cut_operands({0});
+    if (node_.is("MatMul") && from_back_ == -1 && cuts_weight()) return cut_operands({1});
     if (node_.is("Attention") && from_back_ == -2) {
       attributes_.set("causal_offset", attributes_.size("causal_offset") + cut_.start);
       return cut_operands(concatenated({0}, iota(3, std::ssize(operands_))));
@@ -54,6 +55,12 @@ class Narrowing {
   }
 
  private:
+  /// Whether the columns that are cut from the right operand can still be packed ahead of time.
+  bool cuts_weight() const {
+    return cut_.start.is_constant() && cut_.count.is_constant() &&
+           constant_in(viewed_source(operands_[1])) != nullptr;
+  }
+
   std::optional<Term> cut_operands(const Ints& which) {
     const Size& extent = node_.output()->shape()[cut_.axis];
     const auto size_of = [&](int64_t i) {

@@ -11,6 +11,7 @@ RuleSet builtin_rules() {
            add_normalisation_rules,
            add_rotary_embedding_rules,
            add_attention_rules,
+           add_cache_projection_rules,
            add_layout_rules,
            add_batch_norm_rules,
            add_narrow_product_rules,

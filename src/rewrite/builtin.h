@@ -12,6 +12,7 @@ void add_arithmetic_rules(RuleSet& rules);
 void add_activation_rules(RuleSet& rules);
 void add_normalisation_rules(RuleSet& rules);
 void add_attention_rules(RuleSet& rules);
+void add_cache_projection_rules(RuleSet& rules);
 void add_rotary_embedding_rules(RuleSet& rules);
 void add_layout_rules(RuleSet& rules);
 void add_batch_norm_rules(RuleSet& rules);

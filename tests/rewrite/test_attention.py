@@ -11,10 +11,12 @@ SCALES = {
     "none": "s = MatMul(q, kt)",
     "scores": "p = MatMul(q, kt)\n s = Div(p, three)",
     "both": "a = Mul(three, q)\n b = Div(kt, three)\n s = MatMul(a, b)",
+    "capped": "p = MatMul(q, kt)\n a = Div(p, three)\n b = Tanh(a)\n s = Mul(b, three)",
 }
 MASKS = {
     "none": "m = Identity(s)",
     "added": "m = Add(bias, s)",
+    "added twice": "f = Add(s, bias)\n g = Cast<to=1>(keep)\n m = Add(g, f)",
     "kept": "m = Where(keep, s, lowest)",
     "filled and added": "f = Where(keep, never, s)\n m = Add(f, bias)",
 }
@@ -101,3 +103,27 @@ def test_grouped_heads_are_not_copied():
     keys = {name: random(1, 2, 1, 21, 8, seed=i) for i, name in enumerate("kv")}
     runs = [keys | {"q": random(1, 6, s, 8), "bias": random(s, 21)} for s in (1, 9)]
     assert step_kinds(check(model, *runs)) == ["attention"]
+
+
+def test_a_mask_may_turn_out_to_widen_the_scores():
+    model = model_from(
+        """g (float[2,s,8] q, float[2,8,t] k, float[2,u,8] v, float[r,u] bias) => (float[] y) {
+            p = MatMul(q, k)  m = Add(p, bias)  w = Softmax(m)  y = MatMul(w, v)
+        }"""
+    )
+    runs = [
+        {"q": random(2, s, 8), "k": random(2, 8, t), "v": random(2, 19, 8), "bias": random(r, 19)}
+        for s, t, r in ((7, 19, 7), (1, 19, 7), (7, 1, 1), (1, 1, 2))
+    ]
+    assert step_kinds(check(model, *runs)) == ["attention"]
+
+
+def test_the_standard_operator_is_one_step_with_a_softcap():
+    model = model_from(
+        """g (float[1,2,s,8] q, float[1,2,t,8] k, float[1,2,t,8] v) => (float[] y) {
+            y = Attention<softcap = 1.5, is_causal = 1>(q, k, v)
+        }""",
+        opset=23,
+    )
+    values = {name: random(1, 2, 9, 8, seed=i) for i, name in enumerate("qkv")}
+    assert step_kinds(check(model, values)) == ["attention"]

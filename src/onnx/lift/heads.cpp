@@ -115,8 +115,7 @@ Attention::Stages Attention::stages(DType softmax_type) const {
 
 Term Attention::result() const {
   const Size group = group_size(*this);
-  if (softcap > 0 || values.dtype() != queries.dtype() ||
-      !(scale || queries.size(3).is_constant())) {
+  if (values.dtype() != queries.dtype() || !(scale || queries.size(3).is_constant())) {
     return stages(queries.dtype()).result;
   }
   Terms inputs{grouped(queries, group), unsqueeze(move_axis(keys, 2, 3), {2}),
@@ -130,6 +129,7 @@ Term Attention::result() const {
   const double factor = scale.value_or(1 / std::sqrt(queries.size(3).constant()));
   const Term result = call("Attention", inputs,
                            {{"scale", factor},
+                            {"softcap", std::max(softcap, 0.0)},
                             {"causal", Size(causal_offset ? 1 : 0)},
                             {"causal_offset", causal_offset.value_or(0)},
                             {"zero_nan_rows", Size(bias ? 1 : 0)}});

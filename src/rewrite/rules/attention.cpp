@@ -27,56 +27,87 @@ bool is_all_zero(const Value* mask) {
   return true;
 }
 
-Rule attention() {
-  const Pattern q = any();
-  const Pattern k = any();
-  const Pattern v = any();
-  const std::array factors{ordinary_scalar(), ordinary_scalar(), ordinary_scalar()};
-  const std::array divisors{ordinary_scalar(), ordinary_scalar(), ordinary_scalar()};
-  const auto scaled = [&](const Pattern& x, int i) {
+/// The parts of the formula, from the operands to the weights.
+struct Formula {
+  Pattern q = any();
+  Pattern k = any();
+  std::array<Pattern, 3> factors{ordinary_scalar(), ordinary_scalar(), ordinary_scalar()};
+  std::array<Pattern, 3> divisors{ordinary_scalar(), ordinary_scalar(), ordinary_scalar()};
+  Pattern product = op("MatMul", {scaled(q, 0), scaled(k, 1)});
+  Pattern scores = scaled(product, 2);
+
+  Pattern cap = ordinary_scalar();
+  Pattern capped = either({op("Mul", {op("Tanh", {scores}), cap}), scores});
+
+  Pattern keep = any();
+  Pattern drop = any();
+  Pattern fill = scalar();
+  Pattern chosen =
+      either({op("Where", {keep, capped, fill}), op("Where", {drop, fill, capped}), capped});
+
+  Pattern bias = any();  // for relative positions
+  Pattern mask = any();
+  Pattern weights =
+      op("Softmax", {either({chosen + maybe(mask), op("Add", {op("Add", {chosen, bias}), mask})})});
+  Pattern guarded = op("Where", {op("IsNaN", {weights}), 0, weights});
+
+  Pattern scaled(const Pattern& x, int i) const {
     return whole(x * maybe(factors.at(i)) / maybe(divisors.at(i)));
-  };
-  const Pattern product = op("MatMul", {scaled(q, 0), scaled(k, 1)});
-  const Pattern scores = scaled(product, 2);
+  }
 
-  const Pattern keep = any();
-  const Pattern drop = any();
-  const Pattern fill = scalar();
-  const Pattern mask = any();
-  const Pattern chosen =
-      either({op("Where", {keep, scores, fill}), op("Where", {drop, fill, scores}), scores});
-  const Pattern weights = op("Softmax", {chosen + maybe(mask)});
-  const Pattern guarded = op("Where", {op("IsNaN", {weights}), 0, weights});
+  Attributes attributes(const Match& m) const {
+    double scale = 1;
+    for (int i = 0; i < 3; ++i) scale *= m.number(factors.at(i), 1) / m.number(divisors.at(i), 1);
+    return {{"scale", scale * m.number(cap, 1)},
+            {"softcap", m.number(cap)},
+            {"fill", m.number(fill)},
+            {"zero_nan_rows", Size(m.has(guarded) ? 1 : 0)}};
+  }
 
-  return Rule(op("MatMul", {either({guarded, weights}), v}))
+  std::vector<Term> masks(const Match& m) const {
+    std::vector<Term> found;
+    if (m.has(fill)) found.push_back(with_rank(m.has(keep) ? m[keep] : !m[drop], 2));
+    for (const Pattern& added : {bias, mask}) {
+      if (m.has(added) && !(is_all_zero(m[added]) && m[chosen].shape() == m[weights].shape()))
+        found.push_back(with_rank(m[added], 2));
+    }
+    return found;
+  }
+};
+
+/// Where a symbolic size turns out to be 1, a mask broadcasts the scores along `axis`. Repeating
+/// the operand does the same.
+Term as_wide_as(const Term& operand, const Term& weights, int64_t axis) {
+  Shape shape = operand.shape();
+  shape.end()[axis] = weights.size(axis);
+  return expand(operand, shape);
+}
+
+Rule attention() {
+  const Formula f;
+  const Pattern v = any();
+  return Rule(op("MatMul", {either({f.guarded, f.weights}), v}))
       .require("the softmax is not over the keys alone",
                [=](const Match& m) {
-                 return m.attributes(weights).integers("axes") == Ints{m[weights].rank() - 1};
+                 return m.attributes(f.weights).integers("axes") == Ints{m[f.weights].rank() - 1};
                })
       .require("a mask widens the scores",
                [=](const Match& m) {
-                 return part(m[weights].shape(), -2) == part(m[product].shape(), -2);
+                 return std::ranges::all_of(Ints{-2, -1}, [&](int64_t axis) {
+                   return m[f.product].size(axis) != 1 || m[f.weights].size(axis) == 1;
+                 });
                })
       .require("a scale adds axes",
                [=](const Match& m) {
-                 return m[scores].rank() == std::max(m[q].rank(), m[k].rank()) && m[q].rank() > 1 &&
-                        m[k].rank() > 1;
+                 return m[f.capped].rank() == std::max(m[f.q].rank(), m[f.k].rank()) &&
+                        m[f.q].rank() > 1 && m[f.k].rank() > 1;
                })
       .exclusive()
       .replace([=](const Match& m) {
-        double scale = 1;
-        for (int i = 0; i < 3; ++i)
-          scale *= m.number(factors.at(i), 1) / m.number(divisors.at(i), 1);
-        std::vector operands{m[q], m[k], m[v]};
-        if (m.has(fill)) operands.push_back(with_rank(m.has(keep) ? m[keep] : !m[drop], 2));
-        const bool adds_nothing =
-            !m.has(mask) || (is_all_zero(m[mask]) && m[chosen].shape() == m[weights].shape());
-        if (!adds_nothing) operands.push_back(with_rank(m[mask], 2));
-        const Term result = call("Attention", operands,
-                                 {{"scale", scale},
-                                  {"fill", m.number(fill)},
-                                  {"zero_nan_rows", Size(m.has(guarded) ? 1 : 0)}});
-        return with_rank(result, m.root().rank());
+        const std::vector operands{as_wide_as(m[f.q], m[f.weights], -2),
+                                   as_wide_as(m[f.k], m[f.weights], -1), m[v]};
+        return with_rank(call("Attention", concatenated(operands, f.masks(m)), f.attributes(m)),
+                         m.root().rank());
       });
 }
 
@@ -92,7 +123,7 @@ Rule grouped_heads() {
   const Pattern transposed = op("Transpose", {all_k});
   std::vector operands{any(), transposed, all_v};
   std::vector<Pattern> forms;
-  for (; operands.size() <= 5; operands.push_back(any()))
+  for (; operands.size() <= 6; operands.push_back(any()))
     forms.push_back(op("Attention", operands));
 
   const auto repeats_heads = [](const Term& source, const Term& repeated, const Term& all) {
