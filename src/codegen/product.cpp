@@ -13,6 +13,7 @@
 
 #include <algorithm>
 
+#include "codegen/panel_decoder.h"
 #include "codegen/register_tile.h"
 #include "support/tensor_data.h"
 
@@ -59,9 +60,8 @@ class ProductKernel {
 
     const int64_t l2 = b_.target().l2_bytes;
     const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_type_);
-    slab_ =
-        even_part(count_of(depth_[0]),
-                  max(floor_div(is_decoded() ? b_.target().l1_bytes / 2 : l2 / 4, slice_bytes), 1));
+    const int64_t slab_bytes = is_decoded() ? b_.target().l1_bytes / 2 : l2 / 4;
+    slab_ = bundle() * even_part(floor_div(count_of(depth_[0]), bundle()), max(floor_div(slab_bytes, slice_bytes * bundle()), 1));
     panels_ = ceil_div(count_of(p_.column), tile_.width());
     const bool is_cached =
         !is_decoded() &&
@@ -98,7 +98,9 @@ class ProductKernel {
           const Val count = min(height - first, b_.end() - next);
           Scope top(b_);
           Scope scope = top.with(p_.group, group);
-          emit_run(scope, panel, block_start + first, count);
+          const bool may_be_single = is_decoded() && depth_.size() == 1 && count_of(p_.row).range().contains(1);
+ b_.if_else(may_be_single ? equal(b_.size(count_of(p_.row)), 1) : b_.integer(0, DType::Bool),
+   [&] { emit_single_row(scope, panel); }, [&] { emit_run(scope, panel, block_start + first, count); });
           next.set(next + count);
         });
   }
@@ -114,6 +116,12 @@ class ProductKernel {
 
   /// Whether the right operand is computed here, from smaller weights, into scratch.
   bool is_decoded() const { return !step_.is_in_memory(&right_); }
+  /// How many slices are decoded together.
+  int64_t bundle() const {
+    return is_decoded() && depth_.size() == 1 && floor_mod(count_of(depth_[0]), PanelDecoder::usual_rows) == 0
+               ? PanelDecoder::usual_rows : 1;
+  }
+  PanelDecoder decoder() const { return {step_, p_, *right_.producer()->input(), tile_, bundle()}; }
   bool has_slabs() const { return slab_ != count_of(depth_[0]); }
   bool is_guarded() const { return guard_.as_size() == nullptr || guard_->size != 1; }
   Size inner_stride() const {
@@ -143,25 +151,27 @@ class ProductKernel {
   }
 
   Ptr decode(const Scope& scope, const Val& panel, const Val& begin, const Val& length) const {
-    const Value& matrix = *right_.producer()->input();
-    const Size row = step_.new_axes({matrix.shape().end()[-2]})[0];
-    const Expr element = step_.read(matrix, concatenated(p_.right_batch, {row, p_.column}));
     const Ptr slab =
         (b_.scratch(dtype_) + b_.size(sums_elements() + zero_elements())).as(right_type_);
-    const Val first_column = panel * tile_.width();
-    const bool is_whole = floor_mod(count_of(p_.column), tile_.width()) == 0;
-    b_.for_range(length * b_.size(steps_per_slice_), [&](const Val& k) {
-      Scope line = scope.with(row, begin * b_.size(steps_per_slice_) + k);
-      line.hoist(element);
-      for (int64_t offset = 0; offset < tile_.width(); offset += tile_.lanes) {
-        const Val column = first_column + offset;
-        const Mask inside =
-            is_whole ? Mask() : first_lanes(b_.size(count_of(p_.column)) - column, tile_.lanes);
-        store(slab + (k * tile_.width() + offset),
-              splat(line.with_lanes(p_.column, column, tile_.lanes, inside)(element), tile_.lanes));
-      }
-    });
+    const Val steps = b_.size(steps_per_slice_);
+    decoder().for_each_row(
+        scope, panel, begin * steps, length * steps, [&](const Val& k, const auto& row) {
+          for (int i = 0; i < tile_.vectors; ++i)
+            store(slab + (k * tile_.width() + int64_t{i} * tile_.lanes), row(i));
+        });
     return slab;
+  }
+
+  /// With one row, each weight is used once, straight from the register that it is decoded into.
+  void emit_single_row(const Scope& scope, const Val& panel) const {
+    const RegisterTile tile(b_, {1, tile_.vectors, tile_.lanes}, dtype_);
+    const Scope only = scope.with(p_.row, b_.integer(0));
+    decoder().for_each_row(
+        scope, panel, b_.integer(0), b_.size(count_of(depth_[0])), [&](const Val& k, const auto& row) {
+          tile.accumulate([&](int) { return only.with(depth_[0], k)(p_.left); }, row);
+        });
+    tile.store_to(b_.scratch(dtype_), b_.integer(tile_.width()));
+    finish_tile(scope, b_.integer(0), b_.integer(1), panel, b_.scratch(dtype_));
   }
 
   void emit_run(Scope& scope, const Val& panel, const Val& first_tile, const Val& count) const {

@@ -63,6 +63,21 @@ Expr pack_element(const Element& e) {
                 less(column, e.shape().back()));
 }
 
+void infer_from_panels(Inference& in) {
+  const Shape& shape = in.attributes.sizes("shape");
+  if (shape.size() != 2 || in.shape() != Shape{product(shape)} || in.attributes.integer("width") < 1)
+    fail("{} does not hold the matrix {}", in.type().str(), list_text(shape));
+  in.result(in.dtype(), shape);
+}
+
+Expr from_panels_element(const Element& e) {
+  const Shape& shape = e.result().shape;
+  const Size& width = e.attributes().size("width");
+  const Size first = floor_div(e.index[1], width) * width;
+  const Size own_width = floor_mod(shape[1], width) == 0 ? width : min(width, shape[1] - first);
+  return e.load(0, as_exprs({first * shape[0] + e.index[0] * own_width + e.index[1] - first}));
+}
+
 void infer_block_diagonal(Inference& in) {
   if (in.type().rank() < 2) fail("{} is no matrix", in.type().str());
   Shape shape = in.shape();
@@ -134,13 +149,19 @@ void define_products(Registry& ops) {
       .form(Form::Family)
       .infer(infer_conv);
 
-  ops.op("Pack")
-      .input("X", numeric)
+  ops.op("Pack").input("X", numeric | narrow_types | boolean)
       .attribute("width", Kind::Int)
       .attribute("group", Size(1))
       .infer(infer_pack)
       .element(pack_element)
       .packing();
+
+  // A matrix from a list of its panels, the last of which may be narrower. It is never folded, so
+  // that a kernel which decodes its weights reads the panels.
+  ops.op("FromPanels")
+      .input("X", numeric | narrow_types | boolean)
+      .attribute("shape", Kind::Ints).attribute("width", Kind::Int).infer(infer_from_panels)
+      .element(from_panels_element);
 
   ops.op("BlockDiagonal")
       .input("X", numeric)

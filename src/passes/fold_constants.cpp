@@ -26,7 +26,8 @@ double bytes_in(const Value* value) {
 
 bool can_fold(const Node& node) {
   // An operand that is packed for the target may not suit the machine that compiles.
-  return node.op().family.empty() && node.output_count() > 0 && is_pure(node) && is_static(node);
+  // FromPanels would undo the packing that it is there to read.
+  return node.op().family.empty() && !node.is("FromPanels") && node.output_count() > 0 && is_pure(node) && is_static(node);
 }
 
 /// Copies the nodes behind some values into a new graph.

@@ -15,7 +15,8 @@ struct Cut {
   Size start;
   Size count;
 
-  bool operator==(const Cut&) const = default;
+  bool is_constant() const { return start.is_constant() && count.is_constant(); }
+ bool operator==(const Cut&) const = default;
 };
 
 std::optional<Cut> cut_made_by(const Node& node) {
@@ -28,6 +29,11 @@ std::optional<Cut> cut_made_by(const Node& node) {
     return std::nullopt;
   }
   return Cut{axis, node.attributes.sizes("starts")[axis], shape[axis]};
+}
+
+bool is_constant_cut(const Node* node) {
+  const std::optional<Cut> cut = cut_made_by(*node);
+  return cut && cut->is_constant();
 }
 
 /// Builds the part of a node's result that `cut` names, from parts of its inputs.
@@ -57,7 +63,7 @@ class Narrowing {
  private:
   /// Whether the columns that are cut from the right operand can still be packed ahead of time.
   bool cuts_weight() const {
-    return cut_.start.is_constant() && cut_.count.is_constant() &&
+    return cut_.is_constant() &&
            constant_in(viewed_source(operands_[1])) != nullptr;
   }
 
@@ -109,7 +115,7 @@ void skip_unused_work(Graph& graph) {
     std::set<const Node*> readers;
     for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
       Node& node = **next;
-      if (!node.binds().empty()) readers.clear();
+      if (!node.binds().empty()) std::erase_if(readers, std::not_fn(is_constant_cut));
       if (node.is("Slice")) readers.insert(&node);
       if (node.output_count() != 1 || node.output()->uses().empty() || !is_pure(node)) continue;
       const std::vector<Use> uses = node.output()->uses();

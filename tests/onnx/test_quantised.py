@@ -6,7 +6,7 @@ import pytest
 from onnx.reference.ops.op_dequantize_packed import GGUF_BLOCK_SIZES, GGUF_FORMATS
 
 import tenon
-from helpers import check, model_from, onnx_runtime, random
+from helpers import check, model_from, onnx_runtime, random, step_kinds
 
 
 def integers(dtype, *shape):
@@ -116,3 +116,23 @@ def test_a_gathered_table_stays_packed(dtype, shape, axis):
     at = np.array([[0, middle, middle + 1], [-1, -middle, 7]])
     compiled = check(model, {"at": at}, oracle=onnx_runtime)
     assert compiled.report()["memory"]["weight_bytes"] < 0.6 * table.size
+
+
+@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.int4])
+@pytest.mark.parametrize(("depth", "columns"), [(640, 128), (72, 203), (75, 96)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_one_row_gives_the_bits_that_it_gives_among_others(dtype, depth, columns, is_transposed):
+    model = model_from(
+        f"""g (float[n, {depth}] x) => (y) {{
+          wide = DequantizeLinear<axis = {int(not is_transposed)}>(w, scale, zero)
+          y = Gemm<transB = {int(is_transposed)}>(x, wide, scale)
+        }}""",
+        opset=21,
+        w=integers(dtype, columns, depth) if is_transposed else integers(dtype, depth, columns),
+        scale=random(columns),
+        zero=integers(dtype, columns),
+    )
+    x = random(9, depth)
+    compiled = check(model, {"x": x})
+    assert step_kinds(compiled) == ["matmul"]
+    np.testing.assert_array_equal(compiled.run({"x": x[:1]})["y"], compiled.run({"x": x})["y"][:1])

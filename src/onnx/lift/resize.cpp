@@ -1,5 +1,6 @@
 // Resize and Upsample, one axis at a time. Each is Gathers by a list and elementwise operators,
 // which transposes pass through, so that a network stays channels last across it.
+#include <algorithm>
 #include <cmath>
 
 #include "onnx/lift/interpolation.h"
@@ -79,6 +80,18 @@ std::vector<Stretch> by_sizes(Call& node, const Term& given, const Ints& axes, T
   return stretches;
 }
 
+/// A pass over an outer axis reads whole rows, so those take the tensor where it is largest: first
+/// if the axis shrinks, and else last. An axis of any size that gets a fixed one tends to shrink.
+Ints order_of_passes(const std::vector<Stretch>& stretches) {
+  Ints order = iota(0, std::ssize(stretches));
+  std::ranges::sort(order, {}, [&](int64_t i) {
+    const Stretch& s = stretches[i];
+    const bool shrinks = s.to.typical() < s.from.typical() || (s.to.is_constant() && !s.from.is_constant());
+    return shrinks ? std::pair(0, s.axis) : std::pair(1, -s.axis);
+  });
+  return order;
+}
+
 class Resizer {
  public:
   /// Upsample, and Resize before opset 11, have no attribute but the mode.
@@ -103,12 +116,11 @@ class Resizer {
     region_ = reshape(cast(*region, DType::F64), {2, floor_div(region->type().count(), 2)});
   }
 
-  /// Inner axes go first, so that the last and largest pass reads whole rows.
   Term run(const std::vector<Stretch>& stretches) const {
     const DType dtype = node_.input().dtype();
     Term x = mode_ == "nearest" ? node_.input() : as_float(node_.input());
     Terms insides;
-    for (int64_t i = std::ssize(stretches) - 1; i >= 0; --i) {
+    for (const int64_t i : order_of_passes(stretches)) {
       const Stretch& stretch = stretches[i];
       if (stretch.is_unit == true && !region_) continue;
       const Term source = source_coordinates(stretch, i);

@@ -2,6 +2,7 @@
 // packing of a constant once, at compile time.
 #include "ops/window.h"
 #include "rewrite/builtin.h"
+#include "rewrite/rules/quantised_panels.h"
 
 namespace tenon {
 namespace {
@@ -27,7 +28,8 @@ Term packed_product(const Match& m, std::string_view op, const Term& left, const
   attributes.set("columns", matrices.size(-1));
   attributes.set("group", group);
   attributes.set("sums", sums);
-  return call(op, {left, call("Pack", {matrices}, {{"width", width}, {"group", group}})},
+  const Term right = decoded_from_panels(matrices, width);
+return call(op, {left, call("Pack", {right}, {{"width", width}, {"group", group}})},
               std::move(attributes));
 }
 
