@@ -41,11 +41,11 @@ class TenonDecoder:
 
     def prompt(self, length: int) -> Array:
         self.session.truncate(0)
-        return self.session.run(token_inputs(0, length))["logits"]
+        return np.asarray(self.session.run(token_inputs(0, length))["logits"])
 
     def next_token(self, length: int) -> Array:
         self.session.truncate(length)
-        return self.session.run(token_inputs(length, 1))["logits"]
+        return np.asarray(self.session.run(token_inputs(length, 1))["logits"])
 
 
 class PeerDecoder:

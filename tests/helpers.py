@@ -13,7 +13,7 @@ import tenon
 
 def model_from(text, opset=20, ir_version=10, **weights):
     """`text` is a graph in ONNX's syntax. Each keyword becomes an initializer."""
-    opsets = f'["" : {opset}, "ai.tenon" : 1, "local" : 1]'
+    opsets = f'["" : {opset}, "ai.onnx.ml" : 3, "ai.tenon" : 1, "local" : 1]'
     model = onnx.parser.parse_model(f"<ir_version: {ir_version}, opset_import: {opsets}>\n{text}")
     for name, value in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
@@ -38,9 +38,17 @@ def onnx_runtime(model, inputs):
 
 def assert_close(got, expected, tolerance=1e-5):
     """Floats agree to `tolerance` of the largest finite value. All else must be the same."""
+    if expected is None:
+        assert got is None
+        return
+    if isinstance(got, list):
+        assert isinstance(expected, list)
+        for item, wanted in zip(got, expected, strict=True):
+            assert_close(item, wanted, tolerance)
+        return
     expected = np.asarray(expected)
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
-    if got.dtype.kind in "biu":
+    if got.dtype.kind in "biuO":
         np.testing.assert_array_equal(got, expected)
         return
     expected = expected.astype(np.float64)

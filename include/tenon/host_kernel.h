@@ -7,6 +7,8 @@
 
 namespace tenon {
 
+class StringPool;
+
 /// One run of a node. All tensors are dense and aligned, and the result, whose shape inference has
 /// fixed, is not empty.
 struct HostCall {
@@ -21,6 +23,8 @@ struct HostCall {
   std::vector<TensorView> inputs;
   TensorView result;
   std::vector<Attribute> attributes;
+  /// The run's strings, for Tenon's own kernels.
+  StringPool* strings = nullptr;
 
   const Attribute& attribute(std::string_view name) const {
     for (const Attribute& candidate : attributes) {

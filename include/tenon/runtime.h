@@ -16,25 +16,48 @@ struct TensorInfo {
 
   std::string name;
   DType dtype;
+  /// For a sequence, the shape of its items.
   std::vector<Dimension> shape;
+  /// False for a sequence whose items may have any rank.
+  bool has_rank = true;
+  bool is_sequence = false;
+  bool is_optional = false;
+  /// A list of maps, described as the matrix of their values.
+  bool is_maps = false;
 };
 
-/// The caller's memory, by the name of an input or output.
-using Views = std::map<std::string, TensorView, std::less<>>;
+/// A tensor, or a sequence of them.
+using ValueView = std::variant<TensorView, std::vector<TensorView>>;
+
+/// The caller's memory, by the name of an input or output. An empty optional is left out.
+using Views = std::map<std::string, ValueView, std::less<>>;
+
+/// A list of maps with the same keys. Each is a row of `values`.
+struct Maps {
+  Tensor keys;
+  Tensor values;
+};
 
 struct Output {
   std::string name;
   /// It owns its memory, unless the result was left in the caller's: an `out` buffer or an alias.
-  Tensor tensor;
+  /// An empty optional is `std::monostate`.
+  std::variant<std::monostate, Tensor, std::vector<Tensor>, Maps> value;
   /// For an alias, the input that it was left in.
   std::string alias_of;
+
+  /// These refuse a value of another kind.
+  const Tensor& tensor() const;
+  const std::vector<Tensor>& sequence() const;
+  bool has_value() const { return !std::holds_alternative<std::monostate>(value); }
 };
 
 /// In the graph's order.
 class Outputs : public std::vector<Output> {
  public:
-  const Tensor& operator[](std::string_view name) const;
-  const Tensor& operator[](int position) const { return at(position).tensor; }
+  const Output& named(std::string_view name) const;
+  const Tensor& operator[](std::string_view name) const { return named(name).tensor(); }
+  const Tensor& operator[](int position) const { return at(position).tensor(); }
 };
 
 /// One execution of one step.
@@ -58,6 +81,8 @@ class Session {
   Session& operator=(Session&&) noexcept;
   ~Session();
 
+  /// As `Model::inputs`.
+  const std::vector<TensorInfo>& inputs() const;
   Outputs run(const Views& inputs, const Views& out = {});
   /// Runs once, and times each step.
   std::vector<StepTime> profile(const Views& inputs);
@@ -79,7 +104,7 @@ class Model {
  public:
   explicit Model(std::shared_ptr<const LoadedModel> loaded) : loaded_(std::move(loaded)) {}
 
-  /// Only those that every run must give.
+  /// Only those without a default.
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::vector<TensorInfo>& states() const;

@@ -22,6 +22,8 @@ enum class DType : std::uint8_t {
   I16 = 5,
   I32 = 6,
   I64 = 7,
+  /// Each element is a `std::string_view` of UTF-8.
+  String = 8,
   Bool = 9,
   F16 = 10,
   F64 = 11,
@@ -41,6 +43,9 @@ enum class DType : std::uint8_t {
   I2 = 26,
   F6E2M3 = 27,
   F6E3M2 = 28,
+  /// A string as a compiled graph holds it: an 8-byte number, the same for equal strings. It is
+  /// not one of ONNX's types, and no caller meets it.
+  StringId = 63,
 };
 
 /// "f32", "i64", "bool" and so on.
@@ -52,6 +57,7 @@ consteval DType dtype_of() {
   using enum DType;
   constexpr bool is_signed = std::is_signed_v<T>;
   if (std::is_same_v<std::remove_cv_t<T>, bool>) return Bool;
+  if (std::is_same_v<std::remove_cv_t<T>, std::string_view>) return String;
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? F32 : F64;
   if (sizeof(T) == 1) return is_signed ? I8 : U8;
   if (sizeof(T) == 2) return is_signed ? I16 : U16;
@@ -89,6 +95,7 @@ class Tensor {
   /// Uses `data`, which `owner` keeps alive.
   Tensor(DType dtype, std::vector<std::int64_t> shape, const void* data,
          std::shared_ptr<const void> owner);
+  /// Copies the text of strings too.
   static Tensor copy_of(const TensorView& view);
 
   DType dtype() const { return dtype_; }

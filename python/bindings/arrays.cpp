@@ -3,6 +3,9 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
 
 #include "support/error.h"
 #include "support/text.h"
@@ -60,22 +63,57 @@ TensorView Borrowed::view(std::string_view name, nb::handle array) {
   if (try_view(array, view)) return view;
   const nb::object converted = helper("as_buffer")(name, array);
   const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(converted[1]));
+  if (dtype == DType::String) return view_of_strings(converted[0]);
   if (!dtype || !try_view(converted[0], view)) fail("{} has no usable buffer", quote(name));
   view.dtype = *dtype;
   return view;
 }
 
-Views Borrowed::views(const nb::dict& arrays) {
+TensorView Borrowed::view_of_strings(nb::handle array) {
+  const Tensor borrowed(DType::String, nb::cast<std::vector<std::int64_t>>(array.attr("shape")));
+  auto string = borrowed.values<std::string_view>().begin();
+  for (const nb::handle element : array.attr("flat")) {
+    const auto bytes = nb::cast<nb::bytes>(element);
+    *string++ = {bytes.c_str(), bytes.size()};
+  }
+  TensorView view = strings_.emplace_back(Tensor::copy_of(borrowed.view())).view();
+  view.writable = false;
+  return view;
+}
+
+std::vector<TensorView> Borrowed::item_views(const std::string& name, nb::handle items) {
+  std::vector<TensorView> views;
+  for (const nb::handle item : items) views.push_back(view(name, item));
+  return views;
+}
+
+Views Borrowed::views(const nb::dict& values, const std::vector<TensorInfo>& ports) {
   Views views;
-  for (const auto& [key, array] : arrays) {
+  for (const auto& [key, value] : values) {
     std::string name;
     if (!nb::try_cast(key, name)) fail("names must be strings, not {}", nb::repr(key).c_str());
-    views[name] = view(name, array);
+    const auto port_is = [&](bool TensorInfo::* flag) {
+      const auto port = std::ranges::find(ports, name, &TensorInfo::name);
+      return port != ports.end() && (*port).*flag;
+    };
+    const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+    if (is_list && port_is(&TensorInfo::is_sequence)) {
+      views[name] = item_views(name, value);
+    } else if (!value.is_none() || !port_is(&TensorInfo::is_optional)) {
+      views[name] = view(name, value);
+    }
   }
   return views;
 }
 
 nb::object to_numpy(const Tensor& tensor) {
+  if (tensor.dtype() == DType::String) {
+    nb::list strings;
+    for (const std::string_view string : tensor.values<std::string_view>()) {
+      strings.append(nb::bytes(string.data(), string.size()));
+    }
+    return helper("string_array")(strings, tensor.shape());
+  }
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
@@ -84,6 +122,17 @@ nb::object to_numpy(const Tensor& tensor) {
                          .cast();
   const bool is_foreign = tensor.dtype() == DType::BF16 || narrow_types.contains(tensor.dtype());
   return is_foreign ? array.attr("view")(numpy_dtype(tensor.dtype())) : array;
+}
+
+nb::object to_python(const Output& output) {
+  if (!output.has_value()) return nb::none();
+  if (const auto* tensor = std::get_if<Tensor>(&output.value)) return to_numpy(*tensor);
+  if (const auto* maps = std::get_if<Maps>(&output.value)) {
+    return helper("as_dicts")(to_numpy(maps->keys), to_numpy(maps->values));
+  }
+  nb::list items;
+  for (const Tensor& item : output.sequence()) items.append(to_numpy(item));
+  return items;
 }
 
 nb::object numpy_dtype(DType dtype) { return helper("DTYPES")[nb::cast(name_of(dtype))]; }

@@ -20,16 +20,23 @@ class Borrowed {
   ~Borrowed();
 
   TensorView view(std::string_view name, nb::handle array);
-  Views views(const nb::dict& arrays);
+  /// `ports` says for which names a list is a sequence, and None an empty optional.
+  Views views(const nb::dict& values, const std::vector<TensorInfo>& ports = {});
 
  private:
   bool try_view(nb::handle array, TensorView& view);
 
+  TensorView view_of_strings(nb::handle array);
+  std::vector<TensorView> item_views(const std::string& name, nb::handle items);
+
   std::list<Py_buffer> buffers_;
+  std::vector<Tensor> strings_;
 };
 
-/// The array shares the tensor's memory.
+/// An array of numbers shares the tensor's memory.
 nb::object to_numpy(const Tensor& tensor);
+/// An array, a list of arrays or of dicts, or None.
+nb::object to_python(const Output& output);
 nb::object numpy_dtype(DType dtype);
 
 }  // namespace tenon

@@ -31,9 +31,12 @@ void translate_error(const std::exception_ptr& thrown, void* python_type) {
 
 nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list list;
-  for (const TensorInfo& info : infos)
-    list.append(
-        nb::make_tuple(info.name, numpy_dtype(info.dtype), nb::tuple(nb::cast(info.shape))));
+  for (const TensorInfo& info : infos) {
+    const nb::object shape =
+        info.has_rank ? nb::object(nb::tuple(nb::cast(info.shape))) : nb::none();
+    const char* kind = info.is_maps ? "maps" : info.is_sequence ? "sequence" : "tensor";
+    list.append(nb::make_tuple(info.name, numpy_dtype(info.dtype), shape, kind, info.is_optional));
+  }
   return list;
 }
 
@@ -41,7 +44,7 @@ nb::list describe(const std::vector<TensorInfo>& infos) {
 template <class Runner>
 nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
   Borrowed borrowed;
-  const Views input_views = borrowed.views(inputs);
+  const Views input_views = borrowed.views(inputs, runner.inputs());
   const Views out_views = borrowed.views(out);
   const Outputs outputs = without_gil([&] { return runner.run(input_views, out_views); });
   nb::dict results;
@@ -52,7 +55,7 @@ nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
     } else if (!output.alias_of.empty()) {
       results[name] = inputs[nb::cast(output.alias_of)];
     } else {
-      results[name] = to_numpy(output.tensor);
+      results[name] = to_python(output);
     }
   }
   return results;
@@ -81,7 +84,7 @@ void bind_options(nb::module_& module) {
           [](Options& options, const nb::dict& arrays) {
             Borrowed borrowed;
             for (const auto& [name, view] : borrowed.views(arrays))
-              options.constants[name] = Tensor::copy_of(view);
+              options.constants[name] = Tensor::copy_of(std::get<TensorView>(view));
           });
 }
 
@@ -105,8 +108,10 @@ void bind_runtime(nb::module_& module) {
            [](Session& session, const nb::dict& inputs) {
              Borrowed borrowed;
              nb::list steps;
-             for (const StepTime& step : without_gil(
-                      [&, views = borrowed.views(inputs)] { return session.profile(views); })) {
+             for (const StepTime& step :
+                  without_gil([&, views = borrowed.views(inputs, session.inputs())] {
+                    return session.profile(views);
+                  })) {
                steps.append(
                    nb::make_tuple(step.kind, step.nodes, step.seconds, step.flops, step.bytes));
              }

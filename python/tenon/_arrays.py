@@ -9,6 +9,7 @@ from tenon._core import Error
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "bool": np.dtype(np.bool_),
+    "string": np.dtype(object),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
@@ -29,12 +30,43 @@ DTYPES: dict[str, np.dtype[Any]] = {
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
+def _holds_strings(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, str | bytes)
+
+
+def _encoded(name: str, strings: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def encode(string: object) -> bytes:
+        if isinstance(string, bytes):
+            return bytes(string)
+        if not isinstance(string, str):
+            raise Error(f'"{name}" holds a {type(string).__name__}, which is not supported')
+        try:
+            return string.encode(errors="surrogateescape")
+        except UnicodeError as error:
+            raise Error(f'"{name}": {error}') from error
+
+    return np.array([encode(string) for string in strings.flat], object).reshape(strings.shape)
+
+
+def string_array(strings: list[bytes], shape: list[int]) -> np.ndarray[Any, Any]:
+    return np.array([s.decode(errors="surrogateescape") for s in strings], object).reshape(shape)
+
+
+def as_dicts(keys: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> list[dict[Any, float]]:
+    names = keys.tolist()
+    return [dict(zip(names, row, strict=True)) for row in values.tolist()]
+
+
 def as_buffer(name: str, value: Any) -> tuple[np.ndarray[Any, Any], str]:
-    """Returns an array of integers with the bits of `value`, and the name of its real type."""
+    """Returns the bits of `value` as integers or bytes, and the name of its real type."""
     try:
-        original = np.asarray(value)
+        original = np.asarray(value, object if _holds_strings(value) else None)
     except Exception as error:
         raise Error(f'"{name}" is not an array: {error}') from error
+    if original.dtype.kind in "OSTU":
+        return _encoded(name, original), "string"
     array = original.astype(original.dtype.newbyteorder("="), copy=False)
     if array.dtype not in _NAMES:
         raise Error(f'"{name}" has the element type {array.dtype}, which is not supported')

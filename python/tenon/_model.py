@@ -11,17 +11,40 @@ import numpy as np
 from tenon import _core
 from tenon._core import Error
 
-Arrays = dict[str, np.ndarray[Any, Any]]
+# Arrays, but a list for a sequence, a list of dicts for maps, and None for an empty optional.
+Arrays = dict[str, Any]
 
 _NOTHING: dict[str, Any] = {}
 
 
-class TensorInfo(NamedTuple):
-    """An input, output or state. A symbolic size is its name, or a formula."""
-
+class _Tensor(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str, ...]
+
+
+class TensorInfo(_Tensor):
+    """An input, output or state. A symbolic size is its name, or a formula.
+
+    `kind` is "tensor", "sequence" or "maps". A sequence has the dtype and shape of its items, and
+    the shape None if their rank is not fixed.
+    """
+
+    kind = "tensor"
+    optional = False
+
+    def __repr__(self) -> str:
+        fields = self._asdict() | vars(self)
+        return f"TensorInfo({', '.join(f'{key}={value!r}' for key, value in fields.items())})"
+
+
+def _described(ports: list[Any]) -> list[TensorInfo]:
+    infos = []
+    for name, dtype, shape, kind, optional in ports:
+        infos.append(TensorInfo(name, dtype, shape))
+        if kind != "tensor" or optional:
+            infos[-1].kind, infos[-1].optional = kind, optional
+    return infos
 
 
 class StepTime(NamedTuple):
@@ -112,16 +135,16 @@ class Model:
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        """The inputs that every run must give."""
-        return [TensorInfo(*info) for info in self._model.inputs()]
+        """The inputs that have no default."""
+        return _described(self._model.inputs())
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return [TensorInfo(*info) for info in self._model.outputs()]
+        return _described(self._model.outputs())
 
     @property
     def states(self) -> list[TensorInfo]:
-        return [TensorInfo(*info) for info in self._model.states()]
+        return _described(self._model.states())
 
     @property
     def metadata(self) -> dict[str, str]:

@@ -93,6 +93,7 @@ void peaks_command(const Arguments& arguments) {
 
 void bench_command(const Arguments& arguments) {
   const Model model = open_model(arguments);
+  require_arrays("input", model.inputs());
   std::map<std::string, Tensor> tensors;
   for (const auto& [name, path] : arguments.input_files) tensors[name] = read_npy(path);
   for (const TensorInfo& input : model.inputs()) {

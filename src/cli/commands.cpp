@@ -81,6 +81,16 @@ Model open_model(const Arguments& arguments, Purpose purpose) {
   });
 }
 
+void require_arrays(std::string_view role, const std::vector<TensorInfo>& ports) {
+  for (const TensorInfo& port : ports) {
+    if (port.dtype != DType::String && !port.is_sequence && !port.is_maps) continue;
+    fail(
+        "{} {} is {}, and the command line handles only tensors of numbers; run this model from "
+        "Python or C++",
+        role, quote(port.name), type_text(port));
+  }
+}
+
 void compile_command(const Arguments& arguments) {
   if (is_compiled(arguments.model))
     fail("{}: this is already a .tenon file, not an ONNX model", arguments.model);
@@ -99,14 +109,17 @@ void run_command(const Arguments& arguments) {
   for (const auto& [name, path] : arguments.input_files)
     inputs[name] = tensors.emplace_back(read_npy(path)).view();
   const Model model = open_model(arguments);
+  require_arrays("input", model.inputs());
+  require_arrays("output", model.outputs());
   const Outputs outputs = in_context(arguments.model, [&] { return model.session().run(inputs); });
 
   std::error_code error;
   fs::create_directories(arguments.destination, error);
   if (error) fail("{}: cannot make the folder: {}", arguments.destination, error.message());
   for (const Output& output : outputs) {
+    if (!output.has_value()) continue;
     const std::string path = fs::path(arguments.destination) / file_name_for(output.name);
-    write_npy(path, output.tensor);
+    write_npy(path, output.tensor());
     fmt::print("{}\n", path);
   }
 }

@@ -29,6 +29,11 @@ struct Arguments {
   bool elides_constants = false;
 };
 
+/// "f32[batch,3]", "sequence(i64[n])" and so on.
+std::string type_text(const TensorInfo& port);
+/// Refuses what a .npy file of numbers cannot hold.
+void require_arrays(std::string_view role, const std::vector<TensorInfo>& ports);
+
 void compile_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);

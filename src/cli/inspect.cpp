@@ -17,11 +17,7 @@ std::string figure(const Json& value) {
 void print_ports(std::string_view heading, const std::vector<TensorInfo>& ports) {
   if (!ports.empty()) fmt::print("{}\n", heading);
   for (const TensorInfo& port : ports) {
-    const std::string shape = join(port.shape, ",", [](const TensorInfo::Dimension& dimension) {
-      const auto* name = std::get_if<std::string>(&dimension);
-      return name != nullptr ? printable(*name) : std::to_string(std::get<std::int64_t>(dimension));
-    });
-    fmt::print("  {} {}[{}]\n", quote(port.name), name_of(port.dtype), shape);
+    fmt::print("  {} {}\n", quote(port.name), type_text(port));
   }
 }
 
@@ -33,6 +29,18 @@ void print_list(std::string_view heading, const Json& items, Line line) {
 }
 
 }  // namespace
+
+std::string type_text(const TensorInfo& port) {
+  const std::string shape = join(port.shape, ",", [](const TensorInfo::Dimension& dimension) {
+    const auto* name = std::get_if<std::string>(&dimension);
+    return name != nullptr ? printable(*name) : std::to_string(std::get<std::int64_t>(dimension));
+  });
+  std::string text(name_of(port.dtype));
+  if (port.has_rank) text += "[" + shape + "]";
+  if (port.is_maps) text = "maps(" + text + ")";
+  if (port.is_sequence) text = "sequence(" + text + ")";
+  return port.is_optional ? "optional(" + text + ")" : text;
+}
 
 void inspect_command(const Arguments& arguments) {
   const Model model = open_model(arguments, Purpose::Describe);

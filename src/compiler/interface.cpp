@@ -144,6 +144,9 @@ void Interface::apply(Graph& graph) const {
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     if (outputs_[i].kind == Kind::Returned) continue;
     GraphOutput& output = graph.outputs[i];
+    if (std::ranges::count(graph.compound_outputs, output.name, &CompoundPort::name) != 0) {
+      fail("output {}: only a tensor of numbers can be an alias or state", quote(output.name));
+    }
     output.kind = outputs_[i].kind;
     output.input = number_of(outputs_[i].input);
     graph.body().yield().set_input(

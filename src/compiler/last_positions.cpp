@@ -16,6 +16,10 @@ void keep_last_position(Graph& graph, const std::string& name, int64_t axis) {
          join(graph.outputs, ", ", [](const GraphOutput& other) { return quote(other.name); }));
   }
   if (output->kind != GraphOutput::Kind::Returned) fail("an alias or state must stay whole");
+  for (const CompoundPort& port : graph.compound_outputs) {
+    if (port.name == name && !(port.table + port.presence + port.keys).empty())
+      fail("it is not a tensor");
+  }
   const std::size_t position = output - graph.outputs.begin();
   Builder builder(graph);
   const Term whole(builder, graph.body().results()[position]);

@@ -75,6 +75,16 @@ Json describe_io(const Compilation& compilation) {
   Json io = Json::array();
   const auto add = [&](const std::string& name, const Value* value, const auto& copies,
                        const char* otherwise) {
+    const auto is_packed = [&](const CompoundPort& port) {
+      return port.name == name && (value->dtype() == DType::StringId ||
+                                   (value->producer() == nullptr && !port.table.empty()));
+    };
+    if (std::ranges::any_of(concatenated(graph.compound_inputs, graph.compound_outputs),
+                            is_packed)) {
+      io.push_back(
+          {{"name", name}, {"zero_copy", false}, {"reason", "it is converted at the door"}});
+      return;
+    }
     const auto copy = copies.find(memory.place(value).buffer);
     const bool is_copied = copy != copies.end();
     io.push_back({{"name", name},

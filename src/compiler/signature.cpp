@@ -21,6 +21,20 @@ std::vector<std::unique_ptr<plan::DimensionT>> describe(const Shape& shape,
   return dimensions;
 }
 
+std::vector<std::unique_ptr<plan::CompoundT>> describe(const std::vector<CompoundPort>& ports) {
+  std::vector<std::unique_ptr<plan::CompoundT>> compounds;
+  for (const CompoundPort& port : ports) {
+    plan::CompoundT& compound = *compounds.emplace_back(std::make_unique<plan::CompoundT>());
+    compound.name = port.name;
+    compound.item_table = port.table;
+    compound.presence = port.presence;
+    compound.keys = port.keys;
+    compound.has_item_shape = port.item_shape.has_value();
+    compound.item_shape = describe(port.item_shape.value_or(Shape()), {});
+  }
+  return compounds;
+}
+
 /// Whether `next` is `current` and more, in at least one branch.
 bool grows(const Size& next, const Size& current) {
   const Atom* choice = next.as_atom();
@@ -92,6 +106,10 @@ void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT
 
 void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT& program,
                         WeightPool& weights) {
+  if (!std::ranges::equal(usual.outputs, general.outputs, {}, &GraphOutput::name,
+                          &GraphOutput::name)) {
+    fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");
+  }
   const std::vector<Value*> parameters = general.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const GraphInput& given = general.inputs[i];
@@ -119,6 +137,9 @@ void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT
       describe_state(usual, i, program, *program.inputs[output.input]);
     }
   }
+  program.compound_inputs = describe(general.compound_inputs);
+  program.compound_outputs = describe(general.compound_outputs);
+  program.strings = general.strings;
   for (const auto& [name, text] : usual.metadata) {
     plan::MetadataT& entry = *program.metadata.emplace_back(std::make_unique<plan::MetadataT>());
     entry.name = name;

@@ -44,13 +44,37 @@ Regions regions_in(Region& outer) {
   return {std::make_unique<Region>(&outer), std::make_unique<Region>(&outer)};
 }
 
+/// Whether the two can be one result of an If, and its users would still know the rank.
+bool ranks_agree(const Value* yes, const Value* no) {
+  const Kind a = kind_of(yes);
+  const Kind b = kind_of(no);
+  return a.ranks != Kind::Ranks::One || b.ranks != Kind::Ranks::One ||
+         a.shape.size() == b.shape.size();
+}
+
+/// Makes both branches return the same plain parts, and says what those are the parts of.
+std::vector<Kind> return_parts(const Builder& builder, const Regions& regions) {
+  const std::vector<Value*>& yes = regions[0]->results();
+  const std::vector<Value*>& no = regions[1]->results();
+  if (yes.size() != no.size()) fail("the branches have {} and {} results", yes.size(), no.size());
+  std::vector<Kind> kinds;
+  for (std::size_t i = 0; i < yes.size(); ++i)
+    kinds.push_back(common_kind(kind_of(yes[i]), kind_of(no[i])));
+  for (const auto& region : regions) {
+    Builder inner(builder.graph(), region->yield(), builder.origins());
+    set_results(*region, parts_of(terms_of(inner, region->results()), kinds));
+  }
+  return kinds;
+}
+
 Terms insert_if(Builder& builder, const Size& condition, Regions regions) {
+  const std::vector<Kind> kinds = return_parts(builder, regions);
   auto made = std::make_unique<Node>(builder.graph().ops().at("If"), std::span<Value*>());
   for (auto& region : regions) made->add_region(std::move(region));
   Shape binds(late_dimension_count(made->region(0), made->region(1)));
   for (Size& symbol : binds) symbol = builder.graph().new_symbol("chosen", {0, INT64_MAX});
   made->attributes = {{"condition", condition}, {"binds", binds}};
-  return terms_of(builder, builder.insert(std::move(made)).outputs());
+  return from_parts(terms_of(builder, builder.insert(std::move(made)).outputs()), kinds);
 }
 
 class NodeImporter {
@@ -124,8 +148,10 @@ class NodeImporter {
     for (const Text name : live_names(begin, end)) {
       const Value& yes = *sides[0].lookup(name);
       const Value& no = *sides[1].lookup(name);
-      if (yes.rank() == no.rank() && !is_sequence(&yes)) continue;
+      // A listed sequence is cheaper to finish with inside the branches than to pack.
+      if (!is_compound(&yes) && !is_compound(&no) && yes.rank() == no.rank()) continue;
       if (end < order_.nodes.size()) return false;
+      if (is_compound(&yes) || is_compound(&no)) continue;
       fail("{}: its branches make the output {} {} or {}, and a rank must be fixed",
            origin_of(*order_.nodes[begin]).str(), quote(name), yes.type.str(), no.type.str());
     }
@@ -197,7 +223,7 @@ Terms lift_if(Call& node) {
   }
   const std::vector<Value*>& yes = regions[0]->results();
   const std::vector<Value*>& no = regions[1]->results();
-  if (yes.size() == no.size() && !std::ranges::equal(yes, no, {}, &Value::rank, &Value::rank)) {
+  if (yes.size() == no.size() && !std::ranges::equal(yes, no, ranks_agree)) {
     throw RanksDiffer(choice);
   }
   return insert_if(builder, choice.condition, std::move(regions));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "onnx/compounds.h"
 #include "onnx/scope.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -20,6 +21,7 @@ enum AttributeType : std::uint8_t {
   Floats = 6,
   IntList = 7,
   Strings = 8,
+  TypeValue = 13,
 };
 
 /// The most symbols that one tensor may bind.
@@ -40,7 +42,8 @@ std::optional<Tensor> evaluate(const Scope& scope, Value* value) {
 }  // namespace
 
 std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
-  if (is_float(tensor.dtype())) fail("expected integers, not {}", tensor.type().str());
+  if (is_float(tensor.dtype()) || tensor.dtype() == DType::StringId)
+    fail("expected integers, not {}", tensor.type().str());
   if (auto elements = sizes_in(tensor)) return *std::move(elements);
   const Size count = tensor.type().count();
   if (!count.is_constant() || count.constant() > max_sizes_read) {
@@ -83,7 +86,7 @@ Call::Call(Scope& scope, const NodeProto& node, Origin origin, const std::unorde
 
 int64_t Call::opset() const { return scope_.opset(node_.domain); }
 
-std::optional<Term> Call::tensor_or_sequence(std::size_t i) {
+std::optional<Term> Call::any_input(std::size_t i) {
   if (i >= node_.inputs.size()) return std::nullopt;
   inputs_taken_[i] = true;
   Value* value = scope_.lookup(node_.inputs[i]);
@@ -91,9 +94,12 @@ std::optional<Term> Call::tensor_or_sequence(std::size_t i) {
 }
 
 std::optional<Term> Call::optional_input(std::size_t i) {
-  const std::optional<Term> term = tensor_or_sequence(i);
-  if (term && is_sequence(*term)) fail("input {} is a sequence or an optional, not a tensor", i);
-  return term;
+  const std::optional<Term> term = any_input(i);
+  if (!term || !is_compound(*term)) return term;
+  // What a Loop carries stays an optional, even if its body always fills it.
+  const Term content = content_of(*this, *term);
+  if (is_compound(content)) fail("input {} is a sequence, not a tensor", i);
+  return content;
 }
 
 Term Call::input(std::size_t i) {
@@ -216,6 +222,11 @@ const GraphProto& Call::graph(Text name) {
   const AttributeProto* attribute = take(name, GraphValue, false);
   if (attribute == nullptr || !attribute->graph) fail("attribute {} holds no graph", name);
   return *attribute->graph;
+}
+
+const ValueInfoProto* Call::type(Text name) {
+  const AttributeProto* attribute = take(name, TypeValue, true);
+  return attribute != nullptr ? attribute->value_type.get() : nullptr;
 }
 
 Term Call::list(const std::vector<Size>& elements) {

@@ -25,8 +25,8 @@ class Call {
 
   Term input(std::size_t i = 0);
   std::optional<Term> optional_input(std::size_t i);
-  /// The others refuse a sequence.
-  std::optional<Term> tensor_or_sequence(std::size_t i);
+  /// The others give only tensors.
+  std::optional<Term> any_input(std::size_t i);
   /// All of them, from `first` on.
   Terms inputs(std::size_t first = 0);
   std::size_t output_count() const { return node_.outputs.size(); }
@@ -65,6 +65,8 @@ class Call {
   DType dtype(Text name, std::optional<DType> fallback = {});
   Tensor tensor(Text name);
   const GraphProto& graph(Text name);
+  /// Null if there is none.
+  const ValueInfoProto* type(Text name);
   /// For attributes that cannot change the result.
   void ignore(std::initializer_list<Text> names);
 
@@ -86,10 +88,6 @@ class Call {
   std::vector<bool> inputs_taken_;
   std::set<Text> attributes_taken_;
 };
-
-inline bool is_sequence(const Value* value) {
-  return value->producer() != nullptr && value->producer()->is("Sequence");
-}
 
 /// `Call::sizes` for a value in any region under construction.
 std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range = {});

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "onnx/compounds.h"
 #include "onnx/lifters.h"
+#include "onnx/loop_builder.h"
 #include "onnx/scope.h"
 #include "support/error.h"
+#include "support/item_row.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
 #include "tenon/ir/builder.h"
@@ -64,6 +67,13 @@ class SupportScan {
   std::map<std::string, std::vector<std::string>> unsupported_;
 };
 
+/// A name for one of the plain tensors behind `port`, which none of `taken` has.
+std::string part_name(const CompoundPort& port, Text role, std::set<std::string>& taken) {
+  std::string name = fmt::format("{}.{}", port.name, role);
+  while (!taken.insert(name).second) name += '_';
+  return name;
+}
+
 /// Turns the model's inputs into parameters and constants, as the options ask.
 class InputBinder {
  public:
@@ -75,14 +85,15 @@ class InputBinder {
     std::map<Text, const TensorProto*> initializers;
     for (const TensorProto& tensor : model.graph.initializers) initializers[tensor.name] = &tensor;
 
+    for (const ValueInfoProto& input : model.graph.inputs) taken_.emplace(input.name);
+
     for (const ValueInfoProto& input : model.graph.inputs) {
       const std::string name(input.name);
       if (!names_.insert(name).second) fail("two inputs are named {}", quote(name));
       const auto initializer = initializers.find(input.name);
       in_context("input " + quote(name), [&] {
         if (const auto fixed = options_.constants.find(name); fixed != options_.constants.end()) {
-          check_fits(input, fixed->second.dtype(), fixed->second.shape());
-          scope_.define(input.name, Builder(graph_).constant(fixed->second));
+          add_constant(input, fixed->second);
         } else if (initializer == initializers.end() || options_.required_inputs.contains(name)) {
           add_parameter(input);
         } else if (model.ir_version >= 4 && options_.expected_case) {
@@ -134,7 +145,15 @@ class InputBinder {
          name_of(dtype_from_onnx(input.elem_type)), declared);
   }
 
+  void add_constant(const ValueInfoProto& input, Tensor value) {
+    if (input.is_sequence) fail("a sequence cannot be made a constant");
+    if (value.dtype() == DType::String) value = import_.file.strings().encode(value.view());
+    check_fits(input, value.dtype(), value.shape());
+    scope_.define(input.name, Builder(graph_).constant(value));
+  }
+
   void add_with_default(ValueInfoProto input, const Tensor& fallback) {
+    if (input.is_sequence || input.is_optional) fail("only a tensor can have an initializer");
     check_fits(input, fallback.dtype(), fallback.shape());
     if (!input.shape) input.shape.emplace(fallback.shape().size());
     add_parameter(input);
@@ -142,7 +161,53 @@ class InputBinder {
   }
 
   void add_parameter(const ValueInfoProto& input) {
-    if (!input.is_tensor) fail("only tensors are supported");
+    if (!input.is_tensor) fail("only tensors, sequences of them and optionals are supported");
+    CompoundPort port{std::string(input.name)};
+    Kind kind{dtype_from_onnx(input.elem_type),
+              Kind::Ranks::One,
+              {},
+              input.is_sequence,
+              input.is_optional};
+    std::vector<Value*> parts =
+        input.is_sequence ? add_sequence(input, port, kind) : std::vector{add_tensor(input)};
+    if (input.is_optional) {
+      port.presence = part_name(port, "presence", taken_);
+      parts.push_back(graph_.add_input(port.presence, {DType::Bool, {}}));
+    }
+    if (parts.size() > 1 || kind.dtype == DType::StringId) {
+      if (options_.required_inputs.contains(port.name)) {
+        fail("only a tensor of numbers can be donated, aliased or state");
+      }
+      graph_.compound_inputs.push_back(port);
+    }
+    Builder builder(graph_);
+    scope_.define(input.name, from_parts(terms_of(builder, parts), kind));
+  }
+
+  /// Each item has sizes of its own, so a label says nothing unless `dims` fixes it.
+  std::vector<Value*> add_sequence(const ValueInfoProto& input, CompoundPort& port, Kind& kind) {
+    if (const auto fixed = options_.shapes.find(port.name); fixed != options_.shapes.end()) {
+      check_fits(input, kind.dtype, fixed->second);
+      port.item_shape = kind.shape = shape_of(fixed->second);
+    } else if (input.shape) {
+      Shape& shown = port.item_shape.emplace();
+      for (const auto& [value, label] : *input.shape) {
+        const auto size = options_.dims.find(std::string(label));
+        const int64_t known = value < 0 && size != options_.dims.end() ? size->second : value;
+        kind.shape.emplace_back(std::max(known, any_size));
+        shown.push_back(known >= 0 ? known
+                                   : Size::symbol(std::string(label.empty() ? "?" : label)));
+      }
+    } else {
+      kind.ranks = Kind::Ranks::Many;
+    }
+    port.table = part_name(port, "table", taken_);
+    return {
+        graph_.add_input(port.name, {kind.dtype, {graph_.new_symbol("elements")}}),
+        graph_.add_input(port.table, {DType::I64, {graph_.new_symbol("items"), ItemRow::columns}})};
+  }
+
+  Value* add_tensor(const ValueInfoProto& input) {
     const std::string name(input.name);
     Type type{dtype_from_onnx(input.elem_type), {}};
     std::vector<Dimension> dimensions = input.shape.value_or(std::vector<Dimension>());
@@ -161,10 +226,11 @@ class InputBinder {
         fail("the size {} is outside 0 to {}", size.str(), max_dimension);
       }
     }
-    scope_.define(input.name, graph_.add_input(name, type));
+    Value* parameter = graph_.add_input(name, type);
     for (std::size_t axis = 0; axis < dimensions.size(); ++axis) {
       graph_.inputs.back().labels[axis] = dimensions[axis].label;
     }
+    return parameter;
   }
 
   Size size_for(const Dimension& dimension) {
@@ -188,8 +254,54 @@ class InputBinder {
   Graph& graph_;
   Scope& scope_;
   std::set<std::string> names_;
+  std::set<std::string> taken_;
   std::map<std::string, Size> symbols_;
 };
+
+std::optional<Shape> described_items(const Kind& kind) {
+  if (kind.ranks != Kind::Ranks::One) return std::nullopt;
+  Shape shape = kind.shape;
+  std::ranges::replace(shape, Size(any_size), Size::symbol("?"));
+  return shape;
+}
+
+/// Output `i` of the graph is the tensor or the elements of value `i`. Other parts come after.
+void add_outputs(Graph& graph, const std::vector<Text>& names, const std::vector<Value*>& values) {
+  Builder builder(graph);
+  std::set<std::string> taken(names.begin(), names.end());
+  std::vector<std::pair<std::string, Value*>> others;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Term value(builder, values[i]);
+    CompoundPort port{std::string(names[i])};
+    const auto add_part = [&](Text role, Value* part) {
+      return others.emplace_back(part_name(port, role, taken), part).first;
+    };
+    Terms parts = held_by("Maps", value).value_or(Terms());
+    if (parts.empty()) {
+      const Kind kind = kind_of(value);
+      parts = parts_of(value, kind);
+      if (kind.is_sequence) port.table = add_part("table", parts[1]);
+      if (kind.is_sequence) port.item_shape = described_items(kind);
+      if (kind.is_optional) port.presence = add_part("presence", parts.back());
+    } else {
+      port.keys = add_part("keys", parts[1]);
+    }
+    graph.add_output(port.name, parts[0]);
+    if (parts.size() > 1 || parts[0].dtype() == DType::StringId)
+      graph.compound_outputs.push_back(port);
+  }
+  for (const auto& [name, part] : others) graph.add_output(name, part);
+}
+
+/// A graph with no strings lists none, not even the empty one, and its runs then need no pool.
+void list_strings(Graph& graph, const StringPool& pool) {
+  const auto reads_strings = [](const Node* node) {
+    return std::ranges::count(node->inputs(), DType::StringId, &Value::dtype) != 0;
+  };
+  if (graph.compound_inputs.empty() && std::ranges::none_of(all_nodes(graph.body()), reads_strings))
+    return;
+  for (int64_t id = 0; id < pool.size(); ++id) graph.strings.emplace_back(pool.text(id));
+}
 
 }  // namespace
 
@@ -207,10 +319,8 @@ Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions&
 
   Scope scope(import);
   InputBinder(import, scope).run();
-  const std::vector<Value*> values = scope.run(outputs);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    result.graph.add_output(std::string(outputs[i]), values[i]);
-  }
+  add_outputs(result.graph, outputs, scope.run(outputs));
+  list_strings(result.graph, file.strings());
   for (const auto& [key, value] : model.metadata) result.graph.metadata.emplace(key, value);
   return result;
 }

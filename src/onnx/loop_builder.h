@@ -2,7 +2,7 @@
 // carried values.
 #pragma once
 
-#include "onnx/call.h"
+#include "onnx/compounds.h"
 
 namespace tenon::onnx {
 
@@ -29,6 +29,9 @@ class LoopBuilder {
 
  private:
   Size new_symbol(std::string_view hint) const;
+  /// Begins again, with the parts that `kinds_` gives each carried value.
+  void start();
+  bool widen_kinds(const Terms& next);
   bool generalise(const Terms& next);
   std::set<std::string> changing_symbols(const Region& body) const;
   /// Adds a carried value that `item` is stacked into, and returns its next value.
@@ -36,6 +39,9 @@ class LoopBuilder {
 
   Builder& builder_;
   Size trips_;
+  Terms carried_;
+  std::vector<Kind> kinds_;
+  /// The first value of each part.
   Terms initial_;
   std::vector<Type> types_;
   Shape binds_;

@@ -80,8 +80,8 @@ bool lies_under(const fs::path& file, const fs::path& folder) {
 
 DType dtype_from_onnx(std::int64_t number) {
   const std::optional<DType> dtype = dtype_numbered(number);
-  if (!dtype) fail("ONNX element type {} is not supported", number);
-  return *dtype;
+  if (!dtype || dtype == DType::StringId) fail("ONNX element type {} is not supported", number);
+  return dtype == DType::String ? DType::StringId : *dtype;
 }
 
 ModelFile::ModelFile(Mapping mapping, std::string path)
@@ -123,6 +123,12 @@ std::vector<std::span<const std::byte>> ModelFile::mapped_files() const {
 
 Tensor ModelFile::decode(const TensorProto& proto) {
   const DType dtype = dtype_from_onnx(proto.data_type);
+  if (dtype == DType::StringId) {
+    const int64_t count = byte_count(DType::U8, proto.dims);
+    if (count != std::ssize(proto.strings))
+      fail("needs {} strings, but has {}", count, proto.strings.size());
+    return strings_->encode(TensorView::of(proto.strings.data(), proto.dims));
+  }
   if (proto.is_external) return external_tensor(proto, dtype);
   if (proto.raw_data) {
     require_size(proto, dtype, std::ssize(*proto.raw_data));

@@ -8,6 +8,7 @@
 
 #include "onnx/proto.h"
 #include "support/mapping.h"
+#include "support/string_pool.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon::onnx {
@@ -26,6 +27,8 @@ class ModelFile {
   Value* constant(Builder& builder, const TensorProto& proto);
   /// The files that tensors have come from so far.
   std::vector<std::span<const std::byte>> mapped_files() const;
+  /// The strings that have been asked for, in tensors or otherwise.
+  StringPool& strings() { return *strings_; }
 
  private:
   ModelFile(Mapping mapping, std::string path);
@@ -36,6 +39,7 @@ class ModelFile {
   std::shared_ptr<const Mapping> mapping_;
   std::string path_;
   ModelProto proto_;
+  std::unique_ptr<StringPool> strings_ = std::make_unique<StringPool>();
   std::map<std::string, std::shared_ptr<const Mapping>> external_files_;
 };
 

@@ -99,6 +99,7 @@ TensorProto parse_tensor(Text message) {
       case 5:
       case 7:
       case 11: field.append_to(tensor.integers); break;
+      case 6: tensor.strings.push_back(field.text()); break;
       case 8: tensor.name = field.text(); break;
       case 9: tensor.raw_data = field.text(); break;
       case 13: parse_entry(field.text(), tensor.external_data); break;
@@ -127,6 +128,13 @@ std::vector<Dimension> parse_shape(Text message) {
 
 void parse_type(Text message, ValueInfoProto& info) {
   for_each_field(message, [&](int kind, Field type) {
+    // A sequence may lie in an optional, and nothing else nests.
+    if (!info.is_sequence && (kind == 4 || (kind == 9 && !info.is_optional))) {
+      (kind == 4 ? info.is_sequence : info.is_optional) = true;
+      return for_each_field(type.text(), [&](int tag, Field field) {
+        tag == 1 ? parse_type(field.text(), info) : field.skip();
+      });
+    }
     if (kind != 1) return type.skip();
     info.is_tensor = true;
     for_each_field(type.text(), [&](int tag, Field field) {
@@ -137,6 +145,12 @@ void parse_type(Text message, ValueInfoProto& info) {
       }
     });
   });
+}
+
+std::shared_ptr<const ValueInfoProto> parse_unnamed_type(Text message) {
+  const auto info = std::make_shared<ValueInfoProto>();
+  parse_type(message, *info);
+  return info;
 }
 
 ValueInfoProto parse_value_info(Text message) {
@@ -168,6 +182,7 @@ AttributeProto parse_attribute(Text message, int depth) {
       case 6:
         attribute.graph = std::make_shared<GraphProto>(parse_graph(field.text(), depth + 1));
         break;
+      case 14: attribute.value_type = parse_unnamed_type(field.text()); break;
       case 20: attribute.type = field.integer(); break;
       case 21: attribute.reference = field.text(); break;
       default: field.skip();

@@ -25,11 +25,13 @@ struct TensorProto {
   /// The `*_data` lists: floats and doubles as their bytes, integers by value.
   std::vector<char> float_bytes;
   std::vector<std::int64_t> integers;
+  std::vector<Text> strings;
   bool is_external = false;
   std::map<Text, Text> external_data;
 };
 
 struct GraphProto;
+struct ValueInfoProto;
 
 struct AttributeProto {
   Text name;
@@ -40,6 +42,7 @@ struct AttributeProto {
   std::vector<Text> strings;
   std::shared_ptr<const TensorProto> tensor;
   std::shared_ptr<const GraphProto> graph;
+  std::shared_ptr<const ValueInfoProto> value_type;
 };
 
 struct NodeProto {
@@ -59,6 +62,9 @@ struct Dimension {
 
 struct ValueInfoProto {
   Text name;
+  bool is_optional = false;
+  bool is_sequence = false;
+  /// Whether a tensor is what lies inside those, if any. The rest describes it.
   bool is_tensor = false;
   std::int64_t elem_type = 0;
   std::optional<std::vector<Dimension>> shape;

@@ -115,6 +115,11 @@ Value* Scope::lookup(Text name) {
   return outer_->lookup(name);
 }
 
+const ValueInfoProto* Scope::declared_output(Text name) const {
+  const auto found = std::ranges::find(graph_.outputs, name, &ValueInfoProto::name);
+  return found == graph_.outputs.end() ? nullptr : &*found;
+}
+
 void Scope::import_node(const NodeProto& node, const NodeOrder& order) {
   if (++import_.nodes_lifted > max_nodes) fail("the model has more than {} nodes", max_nodes);
   in_context(origin_of(node).str(), [&] {

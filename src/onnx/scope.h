@@ -39,6 +39,8 @@ class Scope {
   void alias(Text name, Value* value) { values_[name] = value; }
   /// Null for an optional input that is left out.
   Value* lookup(Text name);
+  /// What the graph says of `name`, if that is one of its outputs.
+  const ValueInfoProto* declared_output(Text name) const;
   /// Imports one node, and defines those of its results that `order` uses.
   void import_node(const NodeProto& node, const NodeOrder& order);
   /// Imports the nodes that `outputs` need, and returns those values.

@@ -1,5 +1,6 @@
 #include "onnx/terms.h"
 
+#include "onnx/scope.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 
@@ -66,6 +67,26 @@ Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after
     return amounts;
   };
   return call("Pad", {x, x.scalar(0)}, {{"before", on_axis(before)}, {"after", on_axis(after)}});
+}
+
+Term true_positions(Call& node, const Term& flags) {
+  const Size count = node.size(total(cast(flags, DType::I64), {0}), counts);
+  return call("TruePositions", {flags}, {{"count", count}});
+}
+
+Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise) {
+  if ((queries.dtype() == DType::StringId) != (keys.dtype() == DType::StringId)) {
+    fail("cannot look up {} among {}", name_of(queries.dtype()), name_of(keys.dtype()));
+  }
+  const Term rows = as_sortable(as_comparable(keys));
+  const Term order = call("RowOrder", rows);
+  const Term found = call("FindRows", {as_sortable(as_comparable(queries)), gather(rows, order)});
+  return gather(concat({gather(values, order), reshape(otherwise, {1})}, 0), found);
+}
+
+Term list_of(Call& node, const std::vector<Text>& values) {
+  StringPool& strings = node.scope().import().file.strings();
+  return node.constant(strings.encode(TensorView::of(values.data(), {std::ssize(values)})));
 }
 
 Term list_of(Call& node, DType dtype, const std::vector<double>& values) {

@@ -15,7 +15,12 @@ inline Term as_float(const Term& x) {
 }
 /// In a type that the host kernels can order.
 inline Term as_sortable(const Term& x) {
+  if (x.dtype() == DType::StringId) return call("RankStrings", x);
   return is_float(x.dtype()) || x.dtype() == DType::U64 ? widened(x) : cast(x, DType::I64);
+}
+/// Strings as integers that are equal where they are. Anything else stays as it is.
+inline Term as_comparable(const Term& x) {
+  return x.dtype() == DType::StringId ? call("BitCast", {x}, {{"to", DType::I64}}) : x;
 }
 inline Term flat(const Term& x) { return reshape(x, {x.type().count()}); }
 inline Term clamp(const Term& x, const Term& low, const Term& high) {
@@ -53,9 +58,15 @@ Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t
 /// Adds zeros to one axis. A negative amount crops it.
 Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after);
 
+/// Where a list of booleans is true.
+Term true_positions(Call& node, const Term& flags);
+/// For each row of `queries`, the entry of `values` whose row of `keys` equals it, or `otherwise`.
+Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise);
+
 /// A constant list.
 Term list_of(Call& node, DType dtype, const std::vector<double>& values);
 Term list_of(Call& node, const Ints& values);
+Term list_of(Call& node, const std::vector<Text>& values);
 /// Input `i`, which must have `rank`.
 Term input_of_rank(Call& node, std::size_t i, int64_t rank);
 /// Nothing if input `i` is left out or empty.

@@ -13,6 +13,8 @@ const Registry& builtin_ops() {
              define_views,
              define_indexing,
              define_host_operators,
+             define_string_operators,
+             define_compounds,
              define_reductions,
              define_products,
              define_windows,

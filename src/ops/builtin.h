@@ -15,6 +15,8 @@ void define_narrow_types(Registry& ops);
 void define_views(Registry& ops);
 void define_indexing(Registry& ops);
 void define_host_operators(Registry& ops);
+void define_string_operators(Registry& ops);
+void define_compounds(Registry& ops);
 void define_reductions(Registry& ops);
 void define_products(Registry& ops);
 void define_windows(Registry& ops);

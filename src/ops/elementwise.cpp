@@ -127,7 +127,7 @@ void define_unary(Registry& ops) {
       .attribute("to", AttributeKind::DType)
       .elementwise([](const Element& e) {
         const DType to = e.attributes().dtype("to");
-        if (narrow_types.contains(to)) fail("cannot compute in {}", name_of(to));
+        if (!(numeric | boolean).contains(to)) fail("cannot compute in {}", name_of(to));
         return cast(e[0], to);
       });
 }

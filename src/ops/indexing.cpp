@@ -166,6 +166,7 @@ const std::map<std::string, std::optional<ExprKind>, std::less<>>& scatter_reduc
 void infer_scatter(Inference& in, const Shape& updates) {
   const std::string& reduction = in.attributes.text("reduction");
   if (!scatter_reductions().contains(reduction)) fail("unknown reduction {}", reduction);
+  if (reduction != "none" && in.dtype() == DType::StringId) fail("strings have no arithmetic");
   if (updates.size() != in.shape(2).size()) {
     fail("updates {} should have the shape {}", in.type(2).str(), list_text(updates));
   }
@@ -259,16 +260,6 @@ void define_indexing(Registry& ops) {
       .attribute("mode", std::string("constant"))
       .infer(infer_pad)
       .element(pad_element);
-
-  // Holds the items of a sequence or an optional while a model is imported. It has no elements.
-  ops.op("Sequence")
-      .input("items", any_type)
-      .variadic(0)
-      .attribute("optional", Size(0))
-      .infer([](Inference& in) { in.result(DType::Bool, {0}); })
-      .decompose([](Builder&, const Node&) -> std::vector<Value*> {
-        fail("a sequence or an optional cannot be an output of the model, an If or a Loop");
-      });
 
   // 0, 1, 2 and so on.
   ops.op("Iota")

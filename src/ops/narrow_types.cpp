@@ -196,11 +196,11 @@ void define_narrow_types(Registry& ops) {
 
   // A kernel holds a bool as one bit, so it has no byte to reinterpret.
   ops.op("BitCast")
-      .input("X", numeric | narrow_types)
+      .input("X", numeric | narrow_types | string_ids)
       .attribute("to", AttributeKind::DType)
       .elementwise([](const Element& e) {
         const DType to = e.attributes().dtype("to");
-        if (to == Bool) fail("cannot reinterpret as {}", name_of(to));
+        if (!(numeric | narrow_types).contains(to)) fail("cannot reinterpret as {}", name_of(to));
         return bitcast(e[0], to);
       });
 }

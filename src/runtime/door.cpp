@@ -16,6 +16,12 @@ std::string names_in(const std::vector<TensorInfo>& infos) {
                        : join(infos, ", ", [](const TensorInfo& info) { return quote(info.name); });
 }
 
+const TensorView& tensor_in(const ValueView& value, std::string_view role, std::string_view name) {
+  const auto* tensor = std::get_if<TensorView>(&value);
+  if (tensor == nullptr) fail("{} {}: expected a tensor, got a sequence", role, quote(name));
+  return *tensor;
+}
+
 /// The addresses from the first byte of a view to just past its last.
 std::pair<const std::byte*, const std::byte*> extent_of(const TensorView& view) {
   const auto* begin = static_cast<const std::byte*>(view.data);
@@ -61,13 +67,14 @@ Door::Door(const LoadedModel& model)
 void Door::open(const Views& inputs, const Views& out) {
   std::ranges::fill(given_inputs_, nullptr);
   std::ranges::fill(given_outputs_, nullptr);
-  for (const auto& [name, view] : inputs) {
+  for (const auto& [name, value] : inputs) {
     const auto number = input_numbers_.find(name);
     if (number == input_numbers_.end()) {
       fail("there is no input {}; the model takes {}{}", quote(name), names_in(model_.inputs),
            program_.limitation);
     }
     const plan::InputT& input = *program_.inputs[number->second];
+    const TensorView& view = tensor_in(value, "input", name);
     check_declared(input, view);
     if (input.is_overwritten && !view.writable)
       fail("input {} is donated or aliased, but read-only", quote(name));
@@ -78,7 +85,8 @@ void Door::open(const Views& inputs, const Views& out) {
     if (!inputs.contains(required.name)) fail("input {} is missing", quote(required.name));
   }
   for (const auto& entry : out) {
-    const auto& [name, view] = entry;
+    const std::string& name = entry.first;
+    const TensorView& view = tensor_in(entry.second, "out", name);
     const auto output = std::ranges::find_if(program_.outputs, [&](const auto& candidate) {
       return candidate->name == entry.first && candidate->kind != plan::OutputKind::State;
     });

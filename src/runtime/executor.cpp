@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/compounds.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
@@ -22,6 +23,16 @@ Executor::Executor(const LoadedModel& model)
 
 Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
   if (!model_.incompatibility.empty()) throw Error(model_.incompatibility);
+  if (program_.strings.empty() && program_.compound_inputs.empty() &&
+      program_.compound_outputs.empty()) {
+    return run_plan(inputs, out, profile);
+  }
+  Compounds compounds(model_);
+  host_call_.strings = &compounds.strings();
+  return compounds.put_together(run_plan(compounds.take_apart(inputs, out), out, profile));
+}
+
+Outputs Executor::run_plan(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
   const auto finally = [](Executor* executor) { executor->end_run(); };
   const std::unique_ptr<Executor, decltype(finally)> ending(this);
   door_.open(inputs, out);
@@ -139,6 +150,7 @@ Outputs Executor::collect_results() {
 
 void Executor::end_run() {
   door_.close();
+  host_call_.strings = nullptr;
   scratch_.end_run();
   for (Storage& arena : arenas_) arena.end_run();
   for (Storage& heap : heaps_) heap.end_run();

@@ -31,6 +31,7 @@ class Executor {
 
  private:
   // Starting and ending a run, in executor.cpp.
+  Outputs run_plan(const Views& inputs, const Views& out, std::vector<StepTime>* profile);
   void choose_variant();
   bool fits(const plan::VariantT& variant, bool must_fit);
   void bind_buffers();

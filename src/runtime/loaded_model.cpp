@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/compounds.h"
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
 #include "support/error.h"
@@ -27,15 +28,20 @@ std::string incompatibility_of(const plan::ProgramT& program) {
 
 template <class Port>
 TensorInfo info_of(const Port& port) {
-  TensorInfo info{port.name, static_cast<DType>(port.dtype), {}};
-  for (const auto& dimension : port.shape) {
-    info.shape.emplace_back(dimension->size);
-    if (dimension->size < 0) info.shape.back() = dimension->name;
-  }
-  return info;
+  return {port.name, static_cast<DType>(port.dtype), dimensions_of(port.shape)};
 }
 
 }  // namespace
+
+std::vector<TensorInfo::Dimension> dimensions_of(
+    const std::vector<std::unique_ptr<plan::DimensionT>>& shape) {
+  std::vector<TensorInfo::Dimension> dimensions;
+  for (const auto& dimension : shape) {
+    dimensions.emplace_back(dimension->size);
+    if (dimension->size < 0) dimensions.back() = dimension->name;
+  }
+  return dimensions;
+}
 
 LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads,
                          const std::vector<std::string>& plugins)
@@ -66,6 +72,9 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
   for (const auto& output : program->outputs) {
     if (output->kind != plan::OutputKind::State) outputs.push_back(info_of(*output));
   }
+  describe_compounds(program->compound_inputs, inputs);
+  describe_compounds(program->compound_outputs, outputs);
+  for (const std::string& text : program->strings) strings.intern(text);
   for (const auto& entry : program->metadata) metadata[entry->name] = entry->text;
 }
 

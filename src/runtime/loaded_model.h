@@ -6,6 +6,7 @@
 
 #include "format/file.h"
 #include "format/plan_generated.h"
+#include "support/string_pool.h"
 #include "tenon/host_kernel.h"
 #include "tenon/runtime.h"
 
@@ -23,6 +24,8 @@ struct LoadedModel {
   std::shared_ptr<const plan::ProgramT> program;
   Mapping code;
   std::vector<HostKernel> host_kernels;
+  /// Those in constants.
+  StringPool strings;
   /// Why this machine cannot run the code, if it cannot. Such a model can still be saved and
   /// inspected.
   std::string incompatibility;
@@ -36,6 +39,9 @@ struct LoadedModel {
   /// Executors that no run is using. Without a lock, so that `fork` can come at any time.
   mutable std::array<std::atomic<Executor*>, 64> idle{};
 };
+
+std::vector<TensorInfo::Dimension> dimensions_of(
+    const std::vector<std::unique_ptr<plan::DimensionT>>& shape);
 
 /// "f32[batch,3]".
 std::string declared_type(const plan::InputT& input);

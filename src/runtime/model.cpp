@@ -45,10 +45,21 @@ Model runnable(Mapping file, Checksums checksums, int threads,
 
 }  // namespace
 
-const Tensor& Outputs::operator[](std::string_view name) const {
+const Tensor& Output::tensor() const {
+  if (!std::holds_alternative<Tensor>(value)) fail("output {} holds no tensor", quote(name));
+  return std::get<Tensor>(value);
+}
+
+const std::vector<Tensor>& Output::sequence() const {
+  const auto* items = std::get_if<std::vector<Tensor>>(&value);
+  if (items == nullptr) fail("output {} holds no sequence", quote(name));
+  return *items;
+}
+
+const Output& Outputs::named(std::string_view name) const {
   const auto found = std::ranges::find(*this, name, &Output::name);
   if (found == end()) fail("there is no output {}", quote(name));
-  return found->tensor;
+  return *found;
 }
 
 const std::vector<TensorInfo>& Model::inputs() const { return loaded_->inputs; }
@@ -83,6 +94,8 @@ Session::Session(std::shared_ptr<const LoadedModel> model)
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
+
+const std::vector<TensorInfo>& Session::inputs() const { return model_->inputs; }
 
 Outputs Session::run(const Views& inputs, const Views& out) {
   const Executor::Turn turn(*executor_);

@@ -40,6 +40,8 @@ constexpr auto all_facts = std::to_array<Facts>({
     {DType::I2, "i2", 1, 2},
     {DType::F6E2M3, "f6e2m3", 1, 6},
     {DType::F6E3M2, "f6e3m2", 1, 6},
+    {DType::String, "string", sizeof(std::string_view)},
+    {DType::StringId, "str", 8},
 });
 
 const Facts& facts_of(DType dtype) {

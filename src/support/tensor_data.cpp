@@ -69,6 +69,19 @@ std::vector<int64_t> strides_of(const TensorView& view) {
   return strides;
 }
 
+/// Points the strings at a copy of their text, which the result keeps alive.
+Tensor with_own_text(const Tensor& strings) {
+  const auto owner = std::make_shared<std::pair<Tensor, std::string>>(strings, "");
+  std::string& text = owner->second;
+  for (const std::string_view string : strings.values<std::string_view>()) text += string;
+  const char* next = text.data();
+  for (std::string_view& string : strings.values<std::string_view>()) {
+    string = {next, string.size()};
+    next += string.size();
+  }
+  return {DType::String, strings.shape(), strings.data(), owner};
+}
+
 }  // namespace
 
 int64_t byte_count(DType dtype, std::span<const int64_t> shape) {
@@ -95,6 +108,7 @@ int64_t integer_at(DType dtype, const std::byte* data, int64_t index) {
     case DType::U16: return read<std::uint16_t>(data, index);
     case DType::I32: return read<std::int32_t>(data, index);
     case DType::U32: return read<std::uint32_t>(data, index);
+    case DType::StringId:
     case DType::I64:
     case DType::U64: return read<int64_t>(data, index);
     default: fail("expected integers, not {}", name_of(dtype));
@@ -192,7 +206,7 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, const void* data,
 Tensor Tensor::copy_of(const TensorView& view) {
   Tensor copy(view.dtype, view.shape);
   copy_elements(view, copy.view());
-  return copy;
+  return view.dtype == DType::String ? with_own_text(copy) : copy;
 }
 
 }  // namespace tenon

@@ -266,7 +266,6 @@ def test_classical_features():
         y = ai.onnx.ml.LabelEncoder<keys_int64s=[7, -2, 3], values_floats=[0.5, 1.5, 2.5],
                                     default_float=9.0>(k)
         z = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[3.0, 4.0]>(x) }""")
-    model.opset_import.add(domain="ai.onnx.ml", version=4)
     check(model, {"k": np.int64([3, 8, -2, 7, -5]), "x": random(3, 2)}, oracle=onnx_runtime)
 
 
@@ -284,7 +283,6 @@ def test_classical_regressors(aggregate):
         filled = ai.onnx.ml.Imputer<imputed_value_floats=[7.0,8.0], replaced_value_float=nan>(x)
         line = ai.onnx.ml.LinearRegressor<targets=3, coefficients=[1.0,2.0,3.0,4.0,5.0,6.0],
                                           intercepts=[0.5,1.5,2.5]>(filled) }}""")
-    model.opset_import.add(domain="ai.onnx.ml", version=3)
     x = np.concatenate([random(30, 2), np.float32([[1, NAN], [NAN, 0]])])
     check(model, {"x": x}, oracle=onnx_runtime)
 
@@ -309,7 +307,7 @@ def test_max_roi_pool():
         ("y = Squeeze(x, k)", "axis 5 is out of range"),
         ("c = Cast<to=9>(k) d = Tile(c, k) y = Compress<axis=0>(x, d)", "out of range"),
         ("s = SequenceConstruct(x) y = Shape(s)", "sequence"),
-        ("y = SequenceConstruct(x)", "cannot be an output"),
+        ("s = SequenceConstruct(x) y = SequenceAt(s, k)", "position 5 is out of range"),
     ],
 )
 def test_refusals(node, message):

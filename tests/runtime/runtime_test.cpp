@@ -1,6 +1,7 @@
 #include <atomic>
 #include <thread>
 
+#include "compiler/assemble.h"
 #include "harness.h"
 #include "runtime/thread_pool.h"
 #include "support/mapping.h"
@@ -30,6 +31,26 @@ TEST(Runtime, RunsASavedModelOnTheCallersMemory) {
                                     {{"y", TensorView::of(y.data(), {2, 3})}});
   EXPECT_EQ(y, (std::vector<float>{1, 2, 3, 2, 4, 6}));
   EXPECT_EQ(outputs["y"].values<float>().data(), y.data());
+}
+
+TEST(Runtime, ASequenceOfStringsOutlivesTheCallersText) {
+  Graph graph = graph_from(R"(input %x: str[n]
+    input %rows: i64[m,10]
+    output %x as "y"
+    output %rows as "y.rows")");
+  graph.compound_inputs = {{.name = "x", .table = "rows"}};
+  graph.compound_outputs = {{.name = "y", .table = "y.rows"}};
+  const Model model = compile_graph(std::move(graph), {}, CpuTarget::named("native"));
+  std::string text = "one two";
+  const std::vector<std::string_view> words{{text.data(), 3}, {text.data() + 4, 3}};
+  const Outputs outputs = model.run(
+      {{"x", std::vector{TensorView::of(words.data(), {2}), TensorView::of(&words[1], {})}}});
+  text.assign(text.size(), '?');
+  const std::vector<Tensor>& items = outputs.named("y").sequence();
+  ASSERT_EQ(items.size(), 2U);
+  EXPECT_EQ(items[0].values<std::string_view>()[0], "one");
+  EXPECT_EQ(items[1].values<std::string_view>()[0], "two");
+  EXPECT_TRUE(contains(error_from([&] { outputs["y"]; }), "holds no tensor"));
 }
 
 TEST(Runtime, RefusesAFileWithAnyByteChangedOrMissing) {

@@ -174,12 +174,29 @@ struct GraphOutput {
   int input = -1;
 };
 
+/// An input or output that the caller sees as strings, a sequence, an optional or maps. The graph
+/// has a plain tensor of the same name for its elements, and others for the parts named here.
+struct CompoundPort {
+  std::string name;
+  /// Of a sequence: where each item lies among the elements.
+  std::string table;
+  /// Of an optional: whether it holds anything.
+  std::string presence;
+  std::string keys;
+  /// Of a sequence whose items have one rank. It only describes them to the caller.
+  std::optional<Shape> item_shape;
+};
+
 class Graph {
  public:
   explicit Graph(const Registry& ops) : ops_(&ops), body_(std::make_unique<Region>()) {}
 
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;
+  std::vector<CompoundPort> compound_inputs;
+  std::vector<CompoundPort> compound_outputs;
+  /// The text of each `StringId` in a constant.
+  std::vector<std::string> strings;
   std::map<std::string, std::string> metadata;
 
   const Registry& ops() const { return *ops_; }

@@ -43,7 +43,8 @@ inline constexpr DTypeSet narrow_floats =
 inline constexpr DTypeSet narrow_integers{DType::I4, DType::U4, DType::I2, DType::U2};
 /// These have no arithmetic. They are moved as bytes, and converted by Encode and Decode.
 inline constexpr DTypeSet narrow_types = narrow_floats | narrow_integers;
-inline constexpr DTypeSet any_type = numeric | boolean | narrow_types;
+inline constexpr DTypeSet string_ids{DType::StringId};
+inline constexpr DTypeSet any_type = numeric | boolean | narrow_types | string_ids;
 
 /// The bits that an element takes when packed.
 int bits_of(DType dtype);

@@ -9,6 +9,12 @@ namespace {
 
 using enum DType;
 
+/// The type in which numbers of `dtype` meet text.
+DType widest(DType dtype) {
+  if (dtype == U64) return U64;
+  return (integers | narrow_integers).contains(dtype) ? I64 : F64;
+}
+
 Term cast_node(Call& node, DType to) {
   const bool saturate = node.flag("saturate", true);
   return convert(node.input(), to, saturate, node.choice("round_mode", {"up", "down", "nearest"}));
@@ -18,6 +24,11 @@ Term cast_node(Call& node, DType to) {
 
 Term convert(const Term& x, DType to, bool saturate, Text round_mode) {
   if (x.dtype() == to) return x;
+  if (to == StringId)
+    return call("FormatNumbers", convert(x, widest(x.dtype()), saturate, round_mode));
+  if (x.dtype() == StringId) {
+    return convert(call("ParseNumbers", {x}, {{"to", widest(to)}}), to, saturate, round_mode);
+  }
   const Term wide = narrow_types.contains(x.dtype()) ? call("Decode", x) : x;
   if (!narrow_types.contains(to)) return cast(wide, to);
   return call(

@@ -15,7 +15,12 @@ Terms lift_loop(Call& node) {
   Size trips = limit ? max(node.size(*limit), 0) : INT64_MAX;
   if (condition) trips = if_zero(node.size(cast(*condition, DType::Bool)), 0, trips);
 
-  const Terms initial = node.inputs(2);
+  Terms initial;
+  for (std::size_t i = 2; i < node.node().inputs.size(); ++i) {
+    const std::optional<Term> value = node.any_input(i);
+    if (!value) fail("input {} is missing", i);
+    initial.push_back(*value);
+  }
   return LoopBuilder(node.builder(), trips, initial)
       .run([&](Builder& inner, const Size& counter, const Terms& carried) {
         // While the body runs, the condition is true.

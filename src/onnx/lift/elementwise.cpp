@@ -31,13 +31,15 @@ Term is_inf(Call& node) {
 
 void add_elementwise_lifters(Lifters& lifters) {
   lifters.add_unchanged({"Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Sign", "Reciprocal"});
-  lifters.add_unchanged(
-      {"Equal", "Less", "LessOrEqual", "IsNaN", "Where", "And", "Or", "Xor", "Not"});
+  lifters.add_unchanged({"Less", "LessOrEqual", "IsNaN", "Where", "And", "Or", "Xor", "Not"});
   lifters.add_unchanged({"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"});
   lifters.add_unchanged({"Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Log1p", "Expm1", "Erf"});
   lifters.add_unchanged({"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Relu", "Sigmoid"});
   lifters.add_unchanged({"Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh", "ai.tenon.TensorMove"});
 
+  lifters.add("Equal", [](Call& node) {
+    return equal(as_comparable(node.input(0)), as_comparable(node.input(1)));
+  });
   lifters.add("Greater", [](Call& node) { return less(node.input(1), node.input(0)); });
   lifters.add("GreaterOrEqual",
               [](Call& node) { return less_equal(node.input(1), node.input(0)); });

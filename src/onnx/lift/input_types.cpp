@@ -1,5 +1,6 @@
 // Checks a node's inputs against ONNX's definition of its operator. Most operators are lifted into
 // others, whose own checks would name the wrong operator or let an integer into a float formula.
+#include "onnx/compounds.h"
 #include "onnx/lifters.h"
 #include "onnx/scope.h"
 #include "support/error.h"
@@ -35,18 +36,19 @@ void check_inputs(const Call& node, const Signature& signature) {
   const std::size_t known = signature.inputs.size();
   for (std::size_t i = 0; i < names.size() && (i < known || signature.last_repeats); ++i) {
     const Value* value = node.scope().lookup(names[i]);
-    if (value == nullptr) continue;
+    if (value == nullptr || is_compound(value)) continue;
     const Input& input = signature.inputs[std::min(i, known - 1)];
     const Value* model = node.scope().lookup(names[input.same_as]);
     const auto refuse = [&](std::string_view allowed) {
       fail("input {} of {} has type {}; allowed: {}", input.name, signature.op,
            name_of(value->dtype()), allowed);
     };
-    if (model != nullptr && model->dtype() != value->dtype()) {
+    if (model != nullptr && !is_compound(model) && model->dtype() != value->dtype()) {
       refuse(fmt::format("{}, the type of {}", name_of(model->dtype()),
                          signature.inputs[input.same_as].name));
     }
-    if (((input.allowed >> static_cast<int>(value->dtype())) & 1) == 0) {
+    const DType dtype = value->dtype() == DType::StringId ? DType::String : value->dtype();
+    if (((input.allowed >> static_cast<int>(dtype)) & 1) == 0) {
       refuse(types_in(input.allowed).str());
     }
   }

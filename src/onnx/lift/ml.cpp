@@ -1,4 +1,4 @@
-// Classical machine learning: features and look-up tables, on numbers.
+// Classical machine learning: features and look-up tables.
 #include <algorithm>
 #include <cmath>
 
@@ -12,31 +12,79 @@ namespace {
 /// Each combination of length and skip is a pass over the text.
 constexpr int64_t max_ngram_passes = 256;
 
-/// For each row of `queries`, the entry of `values` whose row of `keys` equals it, or `otherwise`.
-Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise) {
-  const Term order = call("RowOrder", as_sortable(keys));
-  const Term found = call("FindRows", {as_sortable(queries), gather(as_sortable(keys), order)});
-  return gather(concat({gather(values, order), reshape(otherwise, {1})}, 0), found);
-}
-
 /// The list in whichever attribute is `stem` with the name of a type after it.
 Term typed_list(Call& node, const std::string& stem) {
-  if (node.has(stem + "strings")) fail("strings are not supported");
+  if (node.has(stem + "strings")) return list_of(node, node.texts(stem + "strings"));
   if (node.has(stem + "int64s")) return list_of(node, node.integers(stem + "int64s"));
   if (node.has(stem + "floats")) return list_of(node, DType::F32, node.numbers(stem + "floats"));
   return flat(node.constant(node.tensor(stem + "tensor")));
 }
 
-Term label_encoder(Call& node) {
-  const Term x = node.input();
-  const Term keys = typed_list(node, "keys_");
-  const Term values = with_shape(node, "the values", typed_list(node, "values_"), keys.shape());
+/// What a key that is not listed maps to.
+Term default_like(Call& node, const Term& values) {
   node.ignore({"default_float", "default_int64", "default_string"});
-  const Term otherwise = node.has("default_tensor") ? node.constant(node.tensor("default_tensor"))
-                         : is_float(values.dtype())
-                             ? values.scalar(node.number("default_float", -0.0))
-                             : values.scalar(Size(node.integer("default_int64", -1)));
-  return reshape(look_up(along(x, 0, 2), along(keys, 0, 2), values, otherwise), x.shape());
+  if (node.has("default_tensor")) return node.constant(node.tensor("default_tensor"));
+  if (values.dtype() == DType::StringId)
+    return list_of(node, std::vector{node.text("default_string", "_Unused")});
+  return is_float(values.dtype()) ? values.scalar(node.number("default_float", -0.0))
+                                  : values.scalar(Size(node.integer("default_int64", -1)));
+}
+
+Term translate(Call& node, const Term& keys, const Term& values) {
+  const Term x = node.input();
+  const Term found =
+      look_up(along(x, 0, 2), along(keys, 0, 2),
+              with_shape(node, "the values", values, keys.shape()), default_like(node, values));
+  return reshape(found, x.shape());
+}
+
+/// From strings to numbers or back, whichever the input is.
+Term translate_either_way(Call& node, const Term& strings, const Term& numbers) {
+  return node.input().dtype() == DType::StringId ? translate(node, strings, numbers)
+                                                 : translate(node, numbers, strings);
+}
+
+Term label_encoder(Call& node) {
+  if (!node.has("classes_strings"))
+    return translate(node, typed_list(node, "keys_"), typed_list(node, "values_"));
+  const Term classes = typed_list(node, "classes_");
+  return translate_either_way(node, classes, positions(node, classes.size(0)));
+}
+
+Term category_mapper(Call& node) {
+  return translate_either_way(node, list_of(node, node.texts("cats_strings")),
+                              list_of(node, node.integers("cats_int64s")));
+}
+
+Term one_hot_encoder(Call& node) {
+  const Term x = node.input();
+  const Term categories = typed_list(node, "cats_");
+  const Term columns = positions(node, categories.size(0));
+  const Term queries = x.dtype() == DType::StringId ? x : cast(x, DType::I64);
+  const Term found =
+      look_up(along(queries, 0, 2), along(categories, 0, 2), columns, columns.scalar(-1));
+  if (!node.flag("zeros", true)) {
+    const Size unknown = node.size(total(cast(below_zero(found), DType::I64), {0}));
+    node.require(equals(unknown, 0), "{} of the values are in no category", unknown);
+  }
+  return cast(equal(unsqueeze(reshape(found, x.shape()), {-1}), columns), DType::F32);
+}
+
+/// A row whose norm is zero stays as it is.
+Term normalizer(Call& node) {
+  const Term x = cast(node.input(), DType::F32);
+  const Text kind = node.choice("norm", {"MAX", "L1", "L2"});
+  const Term norm = kind == "MAX"  ? reduce("ReduceMax", x, {-1})
+                    : kind == "L1" ? total(call("Abs", x), {-1})
+                                   : call("Sqrt", total(x * x, {-1}));
+  return where(is_zero(norm), x, x / norm);
+}
+
+Term zip_map(Call& node) {
+  const Term x =
+      with_rank(cast(node.input(), DType::F32), std::max<int64_t>(node.input().rank(), 2));
+  const Term keys = typed_list(node, "classlabels_");
+  return call("Maps", {with_shape(node, "X", x, {x.size(0), keys.size(0)}), keys});
 }
 
 /// Counts the n-grams of `length` in each row of `text`. `slots` has one spare column at the end,
@@ -60,7 +108,7 @@ Term count_ngrams(Call& node, Term slots, const Term& text, const Term& pool, co
 
 Term tf_idf(Call& node) {
   const Term x = node.input();
-  const Term text = cast(x.rank() == 1 ? unsqueeze(x, {0}) : input_of_rank(node, 0, 2), DType::I64);
+  const Term text = x.rank() == 1 ? unsqueeze(x, {0}) : input_of_rank(node, 0, 2);
   const Term pool = typed_list(node, "pool_");
   const Ints columns = node.integers("ngram_indexes");
   if (columns.empty() || std::ranges::min(columns) < 0) fail("ngram_indexes are not columns");
@@ -124,6 +172,10 @@ Term imputer(Call& node) {
 void add_ml_lifters(Lifters& lifters) {
   lifters.add("TfIdfVectorizer", tf_idf);
   lifters.add("ai.onnx.ml.LabelEncoder", label_encoder);
+  lifters.add("ai.onnx.ml.CategoryMapper", category_mapper);
+  lifters.add("ai.onnx.ml.OneHotEncoder", one_hot_encoder);
+  lifters.add("ai.onnx.ml.Normalizer", normalizer);
+  lifters.add("ai.onnx.ml.ZipMap", zip_map);
   lifters.add("ai.onnx.ml.Imputer", imputer);
   lifters.add("ai.onnx.ml.ArrayFeatureExtractor", array_feature_extractor);
   lifters.add("ai.onnx.ml.Binarizer", binarizer);

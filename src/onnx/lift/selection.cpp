@@ -7,12 +7,6 @@
 namespace tenon::onnx {
 namespace {
 
-/// Where a list of booleans is true.
-Term true_positions(Call& node, const Term& flags) {
-  const Size count = node.size(total(cast(flags, DType::I64), {0}), counts);
-  return call("TruePositions", {flags}, {{"count", count}});
-}
-
 /// The position in `shape` of each row-major number, one list for each axis.
 Terms coordinates(Term numbers, const Shape& shape) {
   Terms lists(shape.size(), numbers);

@@ -15,6 +15,9 @@ Term constant(Call& node) {
   if (node.has("value_floats")) return list_of(node, DType::F32, node.numbers("value_floats"));
   if (node.has("value_int")) return reshape(node.list({node.integer("value_int")}), {});
   if (node.has("value_ints")) return list_of(node, node.integers("value_ints"));
+  if (node.has("value_string"))
+    return reshape(list_of(node, std::vector{node.text("value_string")}), {});
+  if (node.has("value_strings")) return list_of(node, node.texts("value_strings"));
   if (!node.has("value")) node.refuse_leftovers();
   return node.constant(node.tensor("value"));
 }

@@ -16,6 +16,16 @@ const HostKernels& builtin_host_kernels() {
       {"determinant", host::determinant},
       {"fourier", host::fourier},
       {"random", host::random},
+      {"split_items", host::split_items},
+      {"join_items", host::join_items},
+      {"join_strings", host::join_strings},
+      {"count_pieces", host::count_pieces},
+      {"split_strings", host::split_strings},
+      {"map_characters", host::map_characters},
+      {"match_strings", host::match_strings},
+      {"rank_strings", host::rank_strings},
+      {"format_numbers", host::format_numbers},
+      {"parse_numbers", host::parse_numbers},
   };
   return kernels;
 }

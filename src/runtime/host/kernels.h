@@ -1,4 +1,4 @@
-// The built-in host kernels. ops/host.cpp says what each computes, and checks its shapes.
+// The built-in host kernels. Their operators in ops/ say what each computes, and check its shapes.
 #pragma once
 
 #include "tenon/host_kernel.h"
@@ -18,11 +18,29 @@ void determinant(const HostCall& call);
 void fourier(const HostCall& call);
 void random(const HostCall& call);
 
+void split_items(const HostCall& call);
+void join_items(const HostCall& call);
+
+void join_strings(const HostCall& call);
+void count_pieces(const HostCall& call);
+void split_strings(const HostCall& call);
+void map_characters(const HostCall& call);
+void match_strings(const HostCall& call);
+void rank_strings(const HostCall& call);
+void format_numbers(const HostCall& call);
+void parse_numbers(const HostCall& call);
+
 template <class T>
 std::span<T> elements(const TensorView& view) {
   std::size_t count = 1;
   for (const int64_t size : view.shape) count *= size;
   return {static_cast<T*>(view.data), count};
+}
+
+/// The rows of a matrix, each of which is a `T`.
+template <class T>
+std::span<const T> records(const TensorView& view) {
+  return {static_cast<const T*>(view.data), static_cast<std::size_t>(view.shape[0])};
 }
 
 /// Row `i` of a matrix with `width` columns.

@@ -159,13 +159,12 @@ class NamedNodes {
 
 /// A leaf may vote for several targets. Each gets as many votes as the busiest, and the spare ones
 /// go to an extra target.
-Term tree_ensemble_regressor(Call& node) {
+Term forest_scores(Call& node, const std::string& stem, int64_t columns, int64_t aggregate) {
   node.ignore({"nodes_hitrates", "nodes_hitrates_as_tensor"});
   const NamedNodes nodes(node);
-  const int64_t columns = positive(node, "n_targets");
-  const Ints targets = node.integers("target_ids");
-  const Shape trees = per_axis(node, "target_treeids", targets.size(), 0);
-  const Shape ids = per_axis(node, "target_nodeids", targets.size(), 0);
+  const Ints targets = node.integers(stem + "ids");
+  const Shape trees = per_axis(node, stem + "treeids", targets.size(), 0);
+  const Shape ids = per_axis(node, stem + "nodeids", targets.size(), 0);
   std::vector<Ints> votes_of(nodes.count());
   std::size_t most = 0;
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
@@ -183,33 +182,84 @@ Term tree_ensemble_regressor(Call& node) {
   const Size width = static_cast<int64_t>(most);
   const Term votes = reshape(gather(reshape(list_of(node, table), {nodes.count(), width}), leaves),
                              {leaves.size(0), leaves.size(1) * width});
-  const Term weights = with_shape(node, "target_weights", precise_list(node, "target_weights"),
+  const Term weights = with_shape(node, stem + "weights", precise_list(node, stem + "weights"),
                                   {std::ssize(targets)});
-  const Term all = aggregate_votes(
-      gather(list_of(node, concatenated(targets, {columns})), votes),
-      gather(pad_axis(weights, 0, 0, 1), votes), Size(columns) + 1, leaves.size(1),
-      numbered(node.text("aggregate_function", "SUM"), {"AVERAGE", "SUM", "MIN", "MAX"}));
-  Term y = slice(all, 1, 0, columns);
-  if (const Term base = precise_list(node, "base_values"); base.size(0) != 0) y = y + base;
-  return cast(named_post_transform(node, y), DType::F32);
+  const Term all = aggregate_votes(gather(list_of(node, concatenated(targets, {columns})), votes),
+                                   gather(pad_axis(weights, 0, 0, 1), votes), Size(columns) + 1,
+                                   leaves.size(1), aggregate);
+  return slice(all, 1, 0, columns);
+}
+
+Term with_base_values(Call& node, const Term& scores) {
+  const Term base = precise_list(node, "base_values");
+  return base.size(0) == 0 ? scores : reshape(scores + base, scores.shape());
+}
+
+Term tree_ensemble_regressor(Call& node) {
+  const Text aggregate = node.text("aggregate_function", "SUM");
+  const Term y = forest_scores(node, "target_", positive(node, "n_targets"),
+                               numbered(aggregate, {"AVERAGE", "SUM", "MIN", "MAX"}));
+  return cast(named_post_transform(node, with_base_values(node, y)), DType::F32);
+}
+
+Term class_labels(Call& node, Text integers) {
+  if (!node.has("classlabels_strings")) return list_of(node, node.integers(integers));
+  return list_of(node, node.texts("classlabels_strings"));
+}
+
+/// The label with the best score in each row, and the transformed scores.
+Terms classify(Call& node, const Term& labels, const Term& scores) {
+  const Term best = call("TopPositions", {scores}, {{"count", Size(1)}, {"largest", Size(1)}});
+  return {gather(labels, flat(best)), cast(named_post_transform(node, scores), DType::F32)};
+}
+
+Terms tree_ensemble_classifier(Call& node) {
+  constexpr int64_t sum = 1;
+  const Term labels = class_labels(node, "classlabels_int64s");
+  const Term scores = forest_scores(node, "class_", labels.size(0).constant(), sum);
+  const Ints classes = node.integers("class_ids");
+  if (labels.size(0) != 2 || std::set(classes.begin(), classes.end()).size() != 1) {
+    return classify(node, labels, with_base_values(node, scores));
+  }
+  // With two labels, all votes may go to one class. Their sum then speaks for the second label: as
+  // a probability if none is negative and nothing transforms it, and otherwise as a margin.
+  const Term score = with_base_values(node, slice(scores, 1, classes[0], 1));
+  const Term least = reduce("ReduceMin", precise_list(node, "class_weights"), {0});
+  const Term other = node.text("post_transform", "NONE") == "NONE"
+                         ? where(below_zero(least), -score, 1 - score)
+                         : -score;
+  return classify(node, labels, concat({other, score}, 1));
+}
+
+Term linear_scores(Call& node, const Size& columns) {
+  const Term given = cast(node.input(), DType::F32);
+  const Term x = given.rank() == 1 ? unsqueeze(given, {0}) : given;
+  const Term weights =
+      reshape(list_of(node, DType::F32, node.numbers("coefficients")), {columns, x.size(-1)});
+  const Term y = matmul(x, transpose(weights, {1, 0}));
+  return node.has("intercepts") ? y + list_of(node, DType::F32, node.numbers("intercepts")) : y;
 }
 
 Term linear_regressor(Call& node) {
-  const Term given = cast(node.input(), DType::F32);
-  const Term x = given.rank() == 1 ? unsqueeze(given, {0}) : given;
-  const int64_t targets = positive(node, "targets", 1);
-  const Term weights =
-      reshape(list_of(node, DType::F32, node.numbers("coefficients")), {targets, x.size(-1)});
-  Term y = matmul(x, transpose(weights, {1, 0}));
-  if (node.has("intercepts")) y = y + list_of(node, DType::F32, node.numbers("intercepts"));
-  return named_post_transform(node, y);
+  return named_post_transform(node, linear_scores(node, positive(node, "targets", 1)));
+}
+
+Terms linear_classifier(Call& node) {
+  node.ignore({"multi_class"});
+  const Term labels = class_labels(node, "classlabels_ints");
+  if (node.has("intercepts") && labels.size(0) != std::ssize(node.numbers("intercepts"))) {
+    fail("needs an intercept and a row of coefficients for each label");
+  }
+  return classify(node, labels, linear_scores(node, labels.size(0)));
 }
 
 }  // namespace
 
-void add_regressor_lifters(Lifters& lifters) {
+void add_estimator_lifters(Lifters& lifters) {
   lifters.add("ai.onnx.ml.TreeEnsemble", tree_ensemble);
   lifters.add("ai.onnx.ml.TreeEnsembleRegressor", tree_ensemble_regressor);
+  lifters.add("ai.onnx.ml.TreeEnsembleClassifier", tree_ensemble_classifier);
+  lifters.add("ai.onnx.ml.LinearClassifier", linear_classifier);
   lifters.add("ai.onnx.ml.LinearRegressor", linear_regressor);
 }
 

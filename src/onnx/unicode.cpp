@@ -1,0 +1,79 @@
+#include "onnx/unicode.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "support/utf8.h"
+
+namespace tenon::onnx {
+namespace {
+
+/// It lasts until the next one starts.
+struct CategoryRun {
+  std::int32_t first;
+  const char* category;
+};
+
+#include "onnx/unicode.inc"
+
+/// The same for all the cases of one letter. Turkish's dotted and dotless I stand alone.
+std::int32_t folded(const Cases& cases) {
+  if (cases.code == U'İ' || cases.code == U'ı') return cases.code;
+  return std::ranges::lower_bound(all_cases, cases.upper, {}, &Cases::code)->lower;
+}
+
+bool contains(const CodeSet& sorted, std::int32_t code) {
+  const auto found = std::ranges::lower_bound(sorted, code, {}, &CodeRange::last);
+  return found != sorted.end() && found->first <= code;
+}
+
+}  // namespace
+
+std::span<const Cases> cased_characters() { return all_cases; }
+
+CodeSet normalised(CodeSet set) {
+  std::ranges::sort(set);
+  CodeSet merged;
+  for (const CodeRange& range : set) {
+    if (merged.empty() || range.first > merged.back().last + 1) merged.push_back(range);
+    merged.back().last = std::max(merged.back().last, range.last);
+  }
+  return merged;
+}
+
+CodeSet complement(const CodeSet& set) {
+  CodeSet gaps;
+  std::int32_t next = 0;
+  for (const CodeRange& range : normalised(set)) {
+    if (next < range.first) gaps.push_back({next, range.first - 1});
+    next = range.last + 1;
+  }
+  if (next <= max_code_point) gaps.push_back({next, max_code_point});
+  return gaps;
+}
+
+CodeSet with_all_cases(const CodeSet& set) {
+  CodeSet result = normalised(set);
+  std::set<std::int32_t> letters;
+  for (const Cases& cases : all_cases) {
+    if (contains(result, cases.code)) letters.insert(folded(cases));
+  }
+  for (const Cases& cases : all_cases) {
+    if (letters.contains(folded(cases))) result.push_back({cases.code, cases.code});
+  }
+  return result;
+}
+
+CodeSet category_named(std::string_view name) {
+  CodeSet set;
+  for (std::size_t i = 0; !name.empty() && i < category_runs.size(); ++i) {
+    const std::string_view category = category_runs[i].category;
+    // Unassigned characters belong to none, and the last run is of those.
+    if (category == "Cn" || !category.starts_with(name)) continue;
+    set.push_back({category_runs[i].first, category_runs[i + 1].first - 1});
+  }
+  return set;
+}
+
+}  // namespace tenon::onnx

@@ -1,0 +1,154 @@
+// Kernels on strings, which they read from the run's pool and add to it.
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+#include "runtime/host/kernels.h"
+#include "support/error.h"
+#include "support/string_pool.h"
+#include "support/text.h"
+#include "support/utf8.h"
+
+namespace tenon::host {
+namespace {
+
+using Text = std::string_view;
+
+constexpr Text whitespace = " \t\n\v\f\r";
+
+Text trimmed(Text text) {
+  text.remove_prefix(std::min(text.find_first_not_of(whitespace), text.size()));
+  return text.substr(0, text.find_last_not_of(whitespace) + 1);
+}
+
+Text string_at(const HostCall& call, std::size_t input, std::size_t i) {
+  return call.strings->text(static_cast<const int64_t*>(call.inputs[input].data)[i]);
+}
+
+/// Fills the result with the strings that `make` gives for each position.
+template <class Make>
+void make_strings(const HostCall& call, Make make) {
+  const auto result = elements<int64_t>(call.result);
+  for (std::size_t i = 0; i < result.size(); ++i) result[i] = call.strings->intern(make(i));
+}
+
+std::vector<Text> pieces_of(const HostCall& call, Text text) {
+  const Text delimiter = call.attribute("delimiter").text;
+  const int64_t max_splits = integer(call, "max_splits");
+  std::vector<Text> pieces;
+  if (delimiter.empty()) text = trimmed(text);
+  if (delimiter.empty() && text.empty()) return pieces;
+  while (std::ssize(pieces) != max_splits) {
+    const std::size_t end =
+        delimiter.empty() ? text.find_first_of(whitespace) : text.find(delimiter);
+    if (end == Text::npos) break;
+    pieces.push_back(text.substr(0, end));
+    text = delimiter.empty() ? trimmed(text.substr(end)) : text.substr(end + delimiter.size());
+  }
+  pieces.push_back(text);
+  return pieces;
+}
+
+std::string float_text(double value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value < 0 ? "-INF" : "INF";
+  return fmt::format("{:.8g}", value);
+}
+
+template <class T>
+T parse(Text given) {
+  Text text = trimmed(given);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc() && end == text.end()) return value;
+  if constexpr (std::is_integral_v<T>) {
+    const double whole = std::trunc(parse<double>(given));
+    const double limit = std::ldexp(1.0, std::numeric_limits<T>::digits);
+    // The least int64 was read above, so here its double stands for something lower.
+    if (std::abs(whole) < limit && (std::is_signed_v<T> || whole >= 0)) return whole;
+  } else if (error != std::errc::result_out_of_range) {
+    fail("{} is not a number", quote(given));
+  }
+  fail("the number {} is out of range", quote(given));
+}
+
+template <class T>
+void parse_all(const HostCall& call) {
+  const auto result = elements<T>(call.result);
+  for (std::size_t i = 0; i < result.size(); ++i) result[i] = parse<T>(string_at(call, 0, i));
+}
+
+}  // namespace
+
+void join_strings(const HostCall& call) {
+  make_strings(call, [&](std::size_t i) {
+    return std::string(string_at(call, 0, i)).append(string_at(call, 1, i));
+  });
+}
+
+void count_pieces(const HostCall& call) {
+  const auto counts = elements<int64_t>(call.result);
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    counts[i] = std::ssize(pieces_of(call, string_at(call, 0, i)));
+  }
+}
+
+void split_strings(const HostCall& call) {
+  for (int64_t i = 0; i < call.result.shape[0]; ++i) {
+    const auto ids = row(elements<int64_t>(call.result), i, call.result.shape[1]);
+    std::vector<Text> pieces = pieces_of(call, string_at(call, 0, i));
+    pieces.resize(ids.size());
+    std::ranges::transform(pieces, ids.begin(),
+                           [&](Text piece) { return call.strings->intern(piece); });
+  }
+}
+
+void map_characters(const HostCall& call) {
+  const auto from = elements<const std::int32_t>(call.inputs[1]);
+  const auto to = elements<const std::int32_t>(call.inputs[2]);
+  make_strings(call, [&](std::size_t i) {
+    std::string mapped;
+    for (Text rest = string_at(call, 0, i); !rest.empty();) {
+      const std::int32_t code = take_code_point(rest);
+      if (code == invalid_code_point) fail("string {} is not valid UTF-8", i);
+      const auto found = std::ranges::lower_bound(from, code);
+      const bool is_listed = found != from.end() && *found == code;
+      append_code_point(mapped, is_listed ? to[found - from.begin()] : code);
+    }
+    return mapped;
+  });
+}
+
+void rank_strings(const HostCall& call) {
+  const auto ranks = elements<int64_t>(call.result);
+  const auto text = [&](std::size_t i) { return string_at(call, 0, i); };
+  std::vector<std::size_t> order(ranks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, text);
+  int64_t rank = 0;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    if (i > 0 && text(order[i]) != text(order[i - 1])) ++rank;
+    ranks[order[i]] = rank;
+  }
+}
+
+void format_numbers(const HostCall& call) {
+  const TensorView& x = call.inputs[0];
+  make_strings(call, [&](std::size_t i) {
+    if (x.dtype == DType::F64) return float_text(elements<double>(x)[i]);
+    if (x.dtype == DType::U64) return std::to_string(elements<std::uint64_t>(x)[i]);
+    return std::to_string(elements<int64_t>(x)[i]);
+  });
+}
+
+void parse_numbers(const HostCall& call) {
+  switch (call.result.dtype) {
+    case DType::F64: return parse_all<double>(call);
+    case DType::U64: return parse_all<std::uint64_t>(call);
+    default: return parse_all<int64_t>(call);
+  }
+}
+
+}  // namespace tenon::host
