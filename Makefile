@@ -25,11 +25,13 @@ demo: release
 	$(call in_build,release) $(PYTHON) examples/rank_sentences.py
 
 # `make bench MODELS="resnet50 bert"` times only those.
-bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready
+bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready $(SAMPLES)/.ready
 	$(TORCH_ENV)/bin/python bench/export.py $(MODELS)
 	$(call in_build,release) $(PYTHON) bench/compare.py $(MODELS)
 ifndef MODELS
-	$(call in_build,release) $(PYTHON) bench/workloads.py
+	$(call in_build,release,:bench/models:$(SAMPLES)) $(PYTHON) bench/workloads.py
+	$(TORCH_ENV)/bin/python bench/models/exports.py smollm2
+	$(call in_build,release) $(PYTHON) bench/generation.py $(CACHE)/real/smollm2/model.onnx
 	$(call in_build,release) $(PYTHON) bench/memory.py
 	$(call in_build,release) $(PYTHON) bench/compile_memory.py
 	$(call in_build,release) $(PYTHON) bench/rules.py

@@ -38,7 +38,25 @@ def openvino_runner(path: Path, threads: int, precision: str = "f32") -> Runner:
         "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,
     }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return request_runner(openvino.Core().compile_model(path, "CPU", settings))
+
+
+def openvino_streams(path: Path, count: int) -> list[Runner]:
+    """Its settings for throughput, with a runner for each of `count` callers."""
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "THROUGHPUT",
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": count,
+        "NUM_STREAMS": count,
+    }
+    model = openvino.Core().compile_model(path, "CPU", settings)
+    return [request_runner(model) for _ in range(count)]
+
+
+def request_runner(model: Any) -> Runner:
+    request = model.create_infer_request()
     return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 

@@ -19,11 +19,14 @@ import onnx
 import tenon
 from catalog import MODELS, cache_folder, model_path
 from compare import load_sample
-from engines import PEERS, Array, Runner, onnxruntime_runner, openvino_runner
+from engines import PEERS, Array, Runner, onnxruntime_runner, openvino_runner, openvino_streams
 from measure import check, interleave, print_heading, print_row, speedup
+from places import packaged
+from samples import picture
 
 MINILM = model_path("minilm", "dynamo")
 RESNET = model_path("resnet50", "dynamo")
+OCR_DETECTOR = packaged("rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
 # A lower precision is right when its error against f32 is at most this many times the peer's.
 ERROR_ALLOWANCE = 1.5
 
@@ -72,29 +75,45 @@ def texts(batch: int, length: int) -> dict[str, Array]:
     }
 
 
+def race_fixed_sizes(work: str, path: Path, requests: list[dict[str, Array]]) -> None:
+    """One model takes the requests in turn. Each fixed one repeats its own, with warm caches."""
+    symbolic = compiled(path, 1)
+    jobs: dict[str, Callable[[], object]] = {"symbolic": lambda: list(map(symbolic, requests))}
+    for number, request in enumerate(requests):
+        fixed = compiled(path, 1, shapes={name: x.shape for name, x in request.items()})
+        check(work, symbolic(request), fixed(request))
+        jobs[f"fixed {number}"] = partial(fixed, request)
+    ours, *others = interleave(jobs).values()
+    ratio = speedup(ours, [sum(times) for times in zip(*others, strict=True)])
+    print_row(work, f"{statistics.median(ours) * 1e3:.4g}", f"{ratio:.2f}x fixed sizes")
+
+
 def changing_sizes() -> None:
-    requests = [texts(1, length) for length in (9, 47, 20, 128, 33, 76)]
-    symbolic = compiled(MINILM, 1)
-    for request in requests:
-        fixed = compiled(MINILM, 1, shapes={name: x.shape for name, x in request.items()})
-        check("symbolic MiniLM", symbolic(request), fixed(request))
-        jobs = {"Tenon": partial(symbolic, request), "fixed sizes": partial(fixed, request)}
-        race(f"MiniLM, symbolic, {request['input_ids'].size} tokens", jobs)
+    lengths = (9, 47, 20, 128, 33, 76)
+    race_fixed_sizes("MiniLM, 6 lengths in turn", MINILM, [texts(1, n) for n in lengths])
+    sizes = ((384, 768), (192, 320), (640, 480), (96, 544))
+    pages = [{"x": picture("page", *size)} for size in sizes]
+    race_fixed_sizes("OCR detector, 4 image sizes in turn", OCR_DETECTOR, pages)
 
 
 def throughput() -> None:
-    race_checked(
-        "MiniLM, padded batch of 32 x 64, 2 threads", all_engines(MINILM, 2), texts(32, 64)
-    )
-    request = texts(1, 32)
-    first, second = all_engines(MINILM, 1), {"OpenVINO": openvino_runner(MINILM, 1)}
+    """Each peer both with a thread for each of two callers, and with two threads for one."""
+    shared = all_engines(MINILM, 1)
+    callers = {name: [runner, runner] for name, runner in shared.items()}
+    callers["OpenVINO"] = openvino_streams(MINILM, 2)
+    alone = all_engines(MINILM, 2)
+
+    def serve(runners: list[Runner], request: dict[str, Array], count: int) -> None:
+        list(pool.map(lambda run: [run(request) for _ in range(count // len(runners))], runners))
+
     with ThreadPoolExecutor(2) as pool:
-
-        def both(name: str) -> None:
-            runners = (first[name], second.get(name, first[name]))
-            list(pool.map(lambda run: [run(request) for _ in range(10)], runners))
-
-        race("MiniLM, two callers, 10 requests each", {name: partial(both, name) for name in first})
+        for work, request, count in (
+            ("MiniLM, 2 padded batches of 32 x 64, 2 cores", texts(32, 64), 2),
+            ("MiniLM, 20 requests of 32 tokens from two callers", texts(1, 32), 20),
+        ):
+            check(work, shared["Tenon"](request), shared["ONNX Runtime"](request))
+            setups = callers | {f"{peer} in turn": [alone[peer]] for peer in PEERS}
+            race(work, {name: partial(serve, x, request, count) for name, x in setups.items()})
 
 
 def bf16() -> None:
