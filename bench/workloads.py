@@ -14,6 +14,8 @@ import numpy as np
 import onnx.parser
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
+from places import packaged
+from samples import picture
 
 import onnx
 import tenon
@@ -21,8 +23,6 @@ from catalog import MODELS, cache_folder, model_path
 from compare import load_sample
 from engines import PEERS, Array, Runner, onnxruntime_runner, openvino_runner, openvino_streams
 from measure import check, interleave, print_heading, print_row, speedup
-from places import packaged
-from samples import picture
 
 MINILM = model_path("minilm", "dynamo")
 RESNET = model_path("resnet50", "dynamo")

@@ -53,43 +53,47 @@ class AttentionKernel {
   void emit() {
     const Size row_tiles = ceil_div(queries_, tile_.rows);
     step_.call.tiles = product(batch_) * row_tiles * min(features_, 1);
-    const Size packed_rows = ceil_div(depth_, lanes_) * lanes_;
-    step_.call.scratch_bytes = (packed_start() + packed_rows * row_stride_) * bytes_of(dtype_);
+    step_.call.scratch_bytes = counts_start() * bytes_of(dtype_) + row_tiles * bytes_of(DType::I64);
     if (step_.call.tiles == 0) return;
 
     const Var packed_offset(b_.integer(INT64_MIN));
     const Var is_head_tame(b_.integer(0, DType::Bool));
     const Scope top(b_);
-    b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& tile) {
-      const Val head = quotient(tile, b_.size(row_tiles));
-      const Scope scope = top.with(head_, head);
-      const Val first = (tile - head * b_.size(row_tiles)) * tile_.rows;
-      const Val rows = min(b_.size(queries_) - first, tile_.rows);
-      const auto one_at_a_time = [&] {
-        b_.for_range(rows, [&](const Val& row) {
-          emit_queries(scope, first + row, b_.integer(1), 1, b_.size(keys_));
+    for_each_position(
+        {product(batch_), row_tiles}, b_.begin(), b_.end(), [&](const std::vector<Val>& at) {
+          const Val tile = at[0] * b_.size(row_tiles) + at[1];
+          const Scope scope = top.with(head_, at[0]);
+          const Val first = at[1] * tile_.rows;
+          const Val rows = min(b_.size(queries_) - first, tile_.rows);
+          const auto one_at_a_time = [&] {
+            b_.for_range(rows, [&](const Val& row) {
+              emit_queries(scope, first + row, b_.integer(1), 1, b_.size(keys_));
+            });
+          };
+          const auto as_a_tile = [&] {
+            // Grouped heads follow one another, and share their keys.
+            const Val offset = scope.scalar(address(1, 0, 0));
+            b_.if_else(!equal(offset, packed_offset), [&] { pack_keys(scope); });
+            packed_offset.set(offset);
+            const Var visible(b_.size(keys_));
+            b_.if_else(may_skip_keys(), [&] {
+              b_.if_else(equal(tile, b_.begin()) | equal(first, 0), [&] {
+                const Val keys_are_tame = is_tame(1, scope, b_.integer(0), b_.size(keys_));
+                is_head_tame.set(keys_are_tame & is_tame(2, scope, b_.integer(0), b_.size(keys_)));
+              });
+              const Ptr count = visible_counts() + at[1];
+              const Val is_counted = (b_.begin() + b_.size(row_tiles) <= tile) &
+                                     shares_masks(scope, top.with(head_, at[0] - 1));
+              b_.if_else(!is_counted, [&] { store(count, count_visible(scope, first, rows)); });
+              b_.if_else(is_head_tame & is_tame(0, scope, first, rows),
+                         [&] { visible.set(load(count)); });
+            });
+            emit_queries(scope, first, rows, tile_.rows,
+                         may_skip_keys().constant() == 0 ? b_.size(keys_) : visible.get());
+          };
+          if (!has_contiguous_keys()) return as_a_tile();
+          b_.if_else(b_.size(queries_) <= most_queries_without_packing, one_at_a_time, as_a_tile);
         });
-      };
-      const auto as_a_tile = [&] {
-        // Grouped heads follow one another, and share their keys.
-        const Val offset = scope.scalar(address(1, 0, 0));
-        b_.if_else(!equal(offset, packed_offset), [&] { pack_keys(scope); });
-        packed_offset.set(offset);
-        const Var visible(b_.size(keys_));
-        b_.if_else(may_skip_keys(), [&] {
-          b_.if_else(equal(tile, b_.begin()) | equal(first, 0), [&] {
-            const Val keys_are_tame = is_tame(1, scope, b_.integer(0), b_.size(keys_));
-            is_head_tame.set(keys_are_tame & is_tame(2, scope, b_.integer(0), b_.size(keys_)));
-          });
-          b_.if_else(is_head_tame & is_tame(0, scope, first, rows),
-                     [&] { visible.set(count_visible(scope, first, rows)); });
-        });
-        emit_queries(scope, first, rows, tile_.rows,
-                     may_skip_keys().constant() == 0 ? b_.size(keys_) : visible.get());
-      };
-      if (!has_contiguous_keys()) return as_a_tile();
-      b_.if_else(b_.size(queries_) <= most_queries_without_packing, one_at_a_time, as_a_tile);
-    });
   }
 
  private:
@@ -113,13 +117,25 @@ class AttentionKernel {
   }
   bool has_contiguous_keys() const { return stride(1, 0) == 1 && stride(0, 1) == 1; }
 
-  // Scratch: a factor for each query, the weighted sums, the scores, and the packed keys.
+  // Scratch: a factor for each query, the weighted sums, the scores, the keys in panels of a
+  // tile's width, and how many keys each tile of the last head could see.
   Size scores_start() const { return 2 * lanes_ * tile_.rows + tile_.rows * sums_stride_; }
   Size packed_start() const { return scores_start() + tile_.rows * row_stride_; }
+  Size packed_depth() const { return ceil_div(depth_, lanes_) * lanes_; }
+  Size counts_start() const {
+    return packed_start() + packed_depth() * ceil_div(keys_, tile_.width()) * tile_.width();
+  }
+  Ptr visible_counts() const {
+    return (b_.scratch(dtype_) + b_.size(counts_start())).as(DType::I64);
+  }
   Ptr factors() const { return b_.scratch(dtype_); }
   Ptr sums() const { return b_.scratch(dtype_) + int64_t{2} * lanes_ * tile_.rows; }
   Ptr scores() const { return b_.scratch(dtype_) + b_.size(scores_start()); }
-  Ptr packed() const { return b_.scratch(dtype_) + b_.size(packed_start()); }
+  Ptr packed(const Val& key) const {
+    const Val panel_start = quotient(key, b_.integer(tile_.width())) * tile_.width();
+    return b_.scratch(dtype_) +
+           (b_.size(packed_start()) + panel_start * b_.size(packed_depth() - 1) + key);
+  }
 
   Mask lanes_below(const Size& extent, const Val& first, int64_t multiple) const {
     return floor_mod(extent, multiple) == 0 ? Mask() : first_lanes(b_.size(extent) - first, lanes_);
@@ -138,13 +154,12 @@ class AttentionKernel {
   }
 
   void pack_keys(const Scope& scope) const {
-    const Val row_stride = b_.size(row_stride_);
     if (stride(1, 0) != 1) {
       const Expr element = step_.read(*node_.input(1), index_of(1, along_depth_, key_));
       return b_.for_range(b_.size(depth_), [&](const Val& position) {
         scope.with(along_depth_, position)
             .for_lanes(key_, b_.integer(0), b_.size(keys_), lanes_, [&](Scope& lanes) {
-              store(packed() + (position * row_stride + lanes.scalar(key_)),
+              store(packed(lanes.scalar(key_)) + position * tile_.width(),
                     splat(lanes(element), lanes_));
             });
       });
@@ -154,7 +169,7 @@ class AttentionKernel {
       b_.for_range(b_.integer(0), b_.size(depth_), lanes_, [&](const Val& position) {
         const std::vector<Val> columns = transpose(load_keys(keys, first, position));
         for (int i = 0; i < lanes_; ++i)
-          store(packed() + ((position + i) * row_stride + first), columns[i]);
+          store(packed(first) + (position + i) * tile_.width(), columns[i]);
       });
     });
   }
@@ -164,6 +179,14 @@ class AttentionKernel {
     if (!has_mask || std::abs(node_.attributes.number("scale")) > tame)
       return b_.integer(0, DType::Bool);
     return least_keys_to_skip <= b_.size(keys_);
+  }
+
+  Val shares_masks(const Scope& head, const Scope& other) const {
+    Val shares = b_.integer(1, DType::Bool);
+    for (std::size_t input = 3; input < node_.inputs().size(); ++input)
+      shares =
+          shares & equal(head.scalar(address(input, 0, 0)), other.scalar(address(input, 0, 0)));
+    return shares;
   }
 
   static Val any_lane(const Val& condition) { return fold_lanes(ExprKind::Or, condition); }
@@ -263,9 +286,10 @@ class AttentionKernel {
           may_skip_keys().constant() != 0 ? Size::symbol("any") : ceil_div(keys_, lanes_);
       dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
         const RegisterTile tile(b_, {tile_.rows, count, lanes_}, dtype_);
+        const Ptr panel = packed(key);
         for_range_unrolled(b_.size(depth_), 2, [&](const Val& k) {
           tile.accumulate([&](int row) { return load(queries[row] + k * b_.size(stride(0, 1))); },
-                          packed() + (k * row_stride + key));
+                          panel + k * tile_.width());
         });
         tile.store_to(scores() + key, row_stride);
       });

@@ -5,6 +5,47 @@
 
 namespace tenon {
 
+void for_each_position(const Shape& extents, const Val& begin, const Val& end,
+                       const std::function<void(const std::vector<Val>&)>& body) {
+  KernelBuilder& b = *begin.builder;
+  std::vector<std::size_t> moving;  // innermost first
+  for (std::size_t i = extents.size(); i-- > 0;) {
+    if (extents[i] != 1) moving.push_back(i);
+  }
+  std::vector<Val> position(extents.size(), b.integer(0));
+  if (moving.empty()) return b.if_else(begin < end, [&] { body(position); });
+
+  std::vector<Var> counters;
+  counters.reserve(moving.size());
+  Val rest = begin;
+  for (const std::size_t i : moving) {
+    const Val outer =
+        i == moving.back() ? b.integer(0) : quotient(rest, b.size(max(extents[i], 1)));
+    counters.emplace_back(rest - outer * b.size(extents[i]));
+    rest = outer;
+  }
+  const auto carry_from = [&](auto& self, std::size_t k) -> void {
+    counters[k].set(b.integer(0));
+    if (++k == moving.size()) return;
+    counters[k].set(counters[k] + 1);
+    b.if_else(equal(counters[k], b.size(extents[moving[k]])), [&] { self(self, k); });
+  };
+  // The innermost axis is a loop of its own, so that work for the others is hoisted out of it.
+  const Var remaining(end - begin);
+  b.while_loop([&] { return 0 < remaining; },
+               [&] {
+                 for (std::size_t k = 0; k < moving.size(); ++k) position[moving[k]] = counters[k];
+                 const Val first = counters[0];
+                 const Val count = min(b.size(extents[moving[0]]) - first, remaining);
+                 b.for_range(first, first + count, 1, [&](const Val& i) {
+                   position[moving[0]] = i;
+                   body(position);
+                 });
+                 remaining.set(remaining - count);
+                 carry_from(carry_from, 0);
+               });
+}
+
 void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs) {
   std::erase(axes, 0);
   for (int64_t i = std::ssize(axes) - 1; i > 0; --i) {

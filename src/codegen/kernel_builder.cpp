@@ -142,6 +142,8 @@ Ptr KernelBuilder::operand(int slot, DType dtype) {
 Val KernelBuilder::size(const Size& size) {
   if (size.is_constant()) return integer(size.constant());
   ensure(size.axes() == 0, "a kernel argument depends on a loop");
+  // Sizes that differ by a constant share an argument, and the constant goes into the address.
+  if (size.constant() != 0) return this->size(size - size.constant()) + integer(size.constant());
   const int64_t index = std::ranges::find(size_arguments_, size) - size_arguments_.begin();
   if (index == std::ssize(size_arguments_)) size_arguments_.push_back(size);
   return {this, table_entry(SizeTable, index, type(DType::I64, 1))};

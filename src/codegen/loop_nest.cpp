@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "codegen/stencil.h"
+#include "codegen/transposing.h"
 
 namespace tenon {
 namespace {
@@ -42,11 +43,13 @@ class LoopNest {
     axes_ =
         step.new_axes((is_update_ ? root.input(root.op().update_domain) : root.output())->shape());
     const auto [target, value] = step.store_at(axes_);
+    const Cost cost = cost_of(value, axes_);
+    is_plain_ = !is_update_ && !cost.reduces;
+    if (is_plain_) order_as_stored(target);
     std::array exprs{target, value};
     merge_axes(axes_, exprs);
     store_ = {exprs[0], exprs[1]};
 
-    const Cost cost = cost_of(exprs[1], axes_);
     step.call.kind = is_update_ ? "scatter" : cost.reduces ? "reduction" : "elementwise";
     Size count = 1;
     for (const Size& axis : axes_) count *= extent_of(axis);
@@ -65,10 +68,15 @@ class LoopNest {
     const AxisSet shared = row_reduction_axes();
     std::size_t tiled = axes_.size();
     while (shared != 0 && tiled > 0 && (axes_[tiled - 1].axes() & shared) == 0) --tiled;
+    const int lanes = b_.target().lanes();
+    const Size across =
+        is_plain_ && inner_ != 0 ? axis_to_transpose(*store_, axes_, inner_, lanes) : 0;
+    if (across != 0) step_.call.scratch_bytes = transposing_scratch_bytes(lanes);
+    const auto step_along = [&](const Size& axis) { return axis == across ? lanes : 1; };
     Shape tiling;
     Size rows = 1;
     for (std::size_t i = 0; i < axes_.size(); ++i) {
-      tiling.push_back(i < tiled ? extent_of(axes_[i]) : 1);
+      tiling.push_back(i < tiled ? ceil_div(extent_of(axes_[i]), step_along(axes_[i])) : 1);
       if (i >= tiled) rows *= extent_of(axes_[i]);
     }
     const Size length = inner_ == 0 ? 1 : extent_of(inner_);
@@ -82,18 +90,28 @@ class LoopNest {
 
     Scope top(b_);
     top.hoist(store_->value);
-    const Size tile = step_.new_axes({tiles})[0];
-    const Index position = unflatten(tile, tiling);
-    b_.for_range(b_.begin(), is_update_ ? b_.size(tiles) : b_.end(), 1, [&](const Val& t) {
-      Scope row = top.with(tile, t);
-      for (std::size_t i = 0; i < tiled; ++i) row.bind(axes_[i], row.scalar(position[i]));
+    const Val last_tile = is_update_ ? b_.size(tiles) : b_.end();
+    for_each_position(tiling, b_.begin(), last_tile, [&](const std::vector<Val>& position) {
+      Scope row = top.inner();
+      for (std::size_t i = 0; i < tiled; ++i)
+        row.bind(axes_[i], position[i] * step_along(axes_[i]));
       if (tiled != axes_.size()) return emit_whole(row, tiled);
-      const Val begin = row.scalar(position.back() * piece());
-      emit_row(row, begin, is_split ? min(begin + piece(), b_.size(length)) : b_.size(length));
+      const Val begin = position.back() * piece();
+      const Val end = is_split ? min(begin + piece(), b_.size(length)) : b_.size(length);
+      if (across != 0) return emit_transposing(*store_, row, across, inner_, begin, end);
+      emit_row(row, begin, end);
     });
   }
 
  private:
+  /// The result may be a transposed view, which is still written from one end to the other.
+  void order_as_stored(const Expr& target) {
+    std::erase(axes_, 0);
+    std::ranges::stable_sort(axes_, std::greater(), [&](const Size& axis) {
+      return std::abs(stride_along(target->size, axis).value().typical());
+    });
+  }
+
   /// A tile is a line of blocks. What is left over at an edge goes a pixel at a time.
   void emit_blocks(const Stencil& stencil) {
     const Ints& block = stencil.block();
@@ -102,17 +120,14 @@ class LoopNest {
     for (std::size_t i = 0; i < last; ++i)
       tiling.push_back(ceil_div(extent_of(axes_[i]), block[i]));
     step_.call.tiles = product(tiling) * min(extent_of(axes_[last]) * extent_of(inner_), 1);
-    const Size tile = step_.new_axes({product(tiling)})[0];
-    const Index position = unflatten(tile, tiling);
-    b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& t) {
+    for_each_position(tiling, b_.begin(), b_.end(), [&](const std::vector<Val>& position) {
       b_.for_range(
           b_.integer(0), b_.size(extent_of(axes_[last])), block[last], [&](const Val& column) {
             Scope corner(b_);
-            corner.bind(tile, t);
             std::vector<Val> ends;
             Val is_whole = b_.integer(1, DType::Bool);
             for (std::size_t i = 0; i <= last; ++i) {
-              const Val start = i == last ? column : corner.scalar(position[i] * block[i]);
+              const Val start = i == last ? column : position[i] * block[i];
               corner.bind(axes_[i], start);
               const Size& extent = extent_of(axes_[i]);
               ends.push_back(min(start + block[i], b_.size(extent)));
@@ -185,6 +200,7 @@ class LoopNest {
   Step& step_;
   KernelBuilder& b_;
   bool is_update_;
+  bool is_plain_ = false;   // whether its elements are independent, and may come in any order
   std::vector<Size> axes_;  // the outer ones
   Size inner_;              // 0 if no axis runs across the lanes
   std::optional<Step::Store> store_;

@@ -1,10 +1,35 @@
 #include "codegen/scope.h"
 
+#include <bit>
 #include <unordered_set>
 
 #include "support/error.h"
 
 namespace tenon {
+namespace {
+
+/// Up to this stride, loading every element and picking some is faster than a gather.
+constexpr int64_t max_shuffled_stride = 4;
+
+/// Touches nothing outside the first and last element.
+Val load_strided(const Ptr& first, int lanes, int stride) {
+  const int lowest = std::min(0, (lanes - 1) * stride);
+  const int span = (lanes - 1) * std::abs(stride) + 1;
+  std::optional<Val> result;
+  for (int covered = 0; covered < span; covered += lanes) {
+    const int start = lowest + std::min(covered, span - lanes);
+    const Val part = load(first + int64_t{start}, lanes);
+    std::vector<int> picks(lanes);
+    for (int i = 0; i < lanes; ++i) {
+      const int in_part = i * stride - start;
+      picks[i] = in_part >= 0 && in_part < lanes ? lanes + in_part : i;
+    }
+    result = pick_lanes(result.value_or(part), part, picks);
+  }
+  return result.value();
+}
+
+}  // namespace
 
 Scope Scope::inner() const {
   Scope scope(builder_);
@@ -140,6 +165,10 @@ Val Scope::emit_load(const Expr& expr) {
     return gather(base, splat(evaluate(expr->size, true) + offset, lanes_), guarded);
   };
   const std::optional<Size> stride = lane_stride(expr);
+  if (stride && stride->is_constant() && !guarded && *stride != 1 && *stride != 0 &&
+      std::abs(stride->constant()) <= max_shuffled_stride) {
+    return load_strided(start(), lanes_, static_cast<int>(stride->constant()));
+  }
   if (!stride || !stride->range().contains(1)) return scattered();
   if (*stride == 1) return contiguous();
   const Var result(splat(builder_.number(0, expr.dtype()), lanes_));
@@ -233,6 +262,8 @@ Val Scope::evaluate(const Atom& atom, bool across_lanes) const {
     case Atom::Kind::FloorDiv: break;
     default: throw InternalError("a broadcast size depends on a loop");
   }
+  const auto divisor = static_cast<std::uint64_t>(b.constant().value_or(0));
+  if (std::has_single_bit(divisor) && divisor <= INT64_MAX) return a >> std::countr_zero(divisor);
   if (atom.operands[0].range().min >= 0 && atom.operands[1].range().min >= 0) {
     return quotient(a, max(b, 1));
   }

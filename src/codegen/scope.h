@@ -79,6 +79,10 @@ Val emit_function(MathFunction function, const Val& x, const std::optional<Val>&
 /// Faster than exp, for arguments that are not positive. Results below the normal range become 0.
 Val exp_of_non_positive(const Val& x);
 
+/// Calls `body` with each position in `extents` whose row-major number is from `begin` to `end`.
+/// Only the first is found by dividing.
+void for_each_position(const Shape& extents, const Val& begin, const Val& end,
+                       const std::function<void(const std::vector<Val>&)>& body);
 /// Joins neighbouring axes wherever every size in `exprs` treats them as one longer axis.
 void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs);
 /// How many of the loads in `expr` are contiguous along `axis`, less those that are strided.

@@ -165,7 +165,7 @@ class WinogradKernel {
             const auto read = [&](int i, int j) {
               const Ptr source = corner + c + b_.size(strides[1] * i + strides[2] * j);
               return load(checks_padding
-                              ? select(inside[0][i] & inside[1][j], source, b_.zeros(DType::F32))
+                              ? select(inside[0][i] & inside[1][j], source, b_.zeros(source.dtype))
                               : source,
                           tile_.lanes, lanes.mask());
             };

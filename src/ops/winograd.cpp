@@ -32,7 +32,7 @@ void infer_conv(Inference& in) {
   const Size& outputs = in.attributes.size("tile");
   const Size& filters = in.attributes.size("columns");
   const Shape& packed = in.shape(1);
-  in.result(in.dtype(), window.infer(in, filters));
+  in.result(DType::F32, window.infer(in, filters));
   if (window.kernel != Shape{3, 3} || window.strides != Shape{1, 1} ||
       window.dilations != Shape{1, 1} || (outputs != 2 && outputs != 4) || packed.size() != 3 ||
       !constants_in(packed) || packed[0] != ceil_div(filters, packed[2]) ||
@@ -74,8 +74,8 @@ void define_winograd(Registry& ops) {
 
   // It counts the arithmetic of the direct method, so that speeds can be compared.
   Window::declare(ops.op("WinogradConv"))
-      .input("X", DTypeSet{DType::F32}, Strides::UnitInner)
-      .input("W", "X", Strides::Dense)
+      .input("X", half_floats | DTypeSet{DType::F32}, Strides::UnitInner)
+      .input("W", DTypeSet{DType::F32}, Strides::Dense)
       .attribute("columns", AttributeKind::Int)
       .attribute("tile", AttributeKind::Int)
       .infer(infer_conv)

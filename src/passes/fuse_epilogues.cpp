@@ -13,6 +13,11 @@ namespace {
 /// The epilogue is emitted for each vector of a tile's row, so its length multiplies.
 constexpr std::size_t max_members = 32;
 
+bool narrows(const Node& node) {
+  return node.inputs().size() == 1 &&
+         bytes_of(node.output()->dtype()) < bytes_of(node.input()->dtype());
+}
+
 class Epilogue {
  public:
   Epilogue(Node& anchor, const FusionContext& context) : context_(context) { take(anchor); }
@@ -52,6 +57,7 @@ class Epilogue {
   }
 
   /// Elementwise work that only feeds the epilogue, such as dequantising a residual, joins it too.
+  /// Work that narrows a value stays before the store of that value.
   void take_side_operands() {
     const int end = context_.position(*members_.back());
     for (std::size_t i = 1; i < members_.size() && members_.size() < max_members; ++i) {
@@ -60,7 +66,8 @@ class Epilogue {
         Node* producer = input->producer();
         if (producer != nullptr && producer->op().is_elementwise && !contains(producer) &&
             input->uses().size() == 1 && producer->parent() == user.parent() &&
-            input->shape() == user.output()->shape() && context_.deadline(*producer) >= end) {
+            !narrows(*producer) && input->shape() == user.output()->shape() &&
+            context_.deadline(*producer) >= end) {
           members_.push_back(producer);
         }
       }
@@ -81,7 +88,8 @@ class Epilogue {
     const auto can_inline = [&](const Node* node) {
       return node != nullptr && node->parent() == anchor.parent() &&
              node->output()->uses().size() == 1 &&
-             (node == pack || node->is("FromPanels") || node->op().is_elementwise || node->op().form == Form::View);
+             (node == pack || node->is("FromPanels") || node->op().is_elementwise ||
+              node->op().form == Form::View);
     };
     for (std::vector<Node*> pending{pack}; !pending.empty();) {
       Node* node = pending.back();

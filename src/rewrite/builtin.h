@@ -23,4 +23,7 @@ void add_grouped_conv_rules(RuleSet& rules);
 void add_winograd_rules(RuleSet& rules);
 void add_packing_rules(RuleSet& rules);
 
+/// The operand before a Cast that widens it exactly, which a product's kernel can do as it loads.
+Term before_widening(const Term& x);
+
 }  // namespace tenon

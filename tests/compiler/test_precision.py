@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 
 import onnx
 import tenon
-from helpers import assert_close, model_from, random, reference, step_kinds
+from helpers import assert_close, model_from, onnx_runtime, random, reference, step_kinds
 
 TYPES = [
     np.dtype(t) for t in (bool, np.int8, np.int32, np.float16, bfloat16, np.float32, np.float64)
@@ -133,6 +133,16 @@ def test_precision_bf16_rounds_the_operands_of_a_product():
     low_x, low_w = (value.astype(bfloat16).astype(np.float32) for value in (x, w))
     assert_close(tenon.compile(model, precision="bf16").run({"x": x})["y"], low_x @ low_w)
     assert_close(tenon.compile(model).run({"x": x})["y"], x @ w)
+
+
+@pytest.mark.parametrize("disable", [[], ["winograd"]])
+def test_precision_bf16_means_the_same_for_either_method_of_convolution(disable):
+    x, w = random(1, 64, 30, 30), random(48, 64, 3, 3)
+    text = "m (float[1,64,30,30] x) => (y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
+    low_x, low_w = (value.astype(bfloat16).astype(np.float32) for value in (x, w))
+    model = tenon.compile(model_from(text, w=w), precision="bf16", disable=disable)
+    assert_close(model.run({"x": x})["y"], onnx_runtime(model_from(text, w=low_w), {"x": low_x})[0])
+    assert ("winograd" in model.report()["fusions"]) == (not disable)
 
 
 @pytest.mark.parametrize(

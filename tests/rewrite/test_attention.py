@@ -75,7 +75,8 @@ def test_look_alikes(softmax, outputs, reason):
 @pytest.mark.parametrize("oddity", [None, "k", "v", "q", "bias"])
 def test_skipping_hidden_keys_changes_nothing(hidden, oddity):
     values = inputs(20, 200) | {"k": random(2, 2, 200, 8)}
-    values["bias"] = np.where(np.tri(20, 200, 30), random(2, 1, 20, 200), np.float32(hidden))
+    seen = np.array([[np.tri(20, 200, 30)], [np.tri(20, 200, 150)]])
+    values["bias"] = np.where(seen, random(2, 1, 20, 200), np.float32(hidden))
     if oddity == "bias":
         values["bias"][0, 0, 7] = hidden
     elif oddity:

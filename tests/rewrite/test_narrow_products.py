@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tenon
-from helpers import check, model_from, random
+from helpers import check, model_from, random, reference
 
 HAS_BYTE_PRODUCTS = (
     "vnni" in tenon.compile(model_from("g (float x) => (float x) {}")).report()["target"]
@@ -79,3 +79,23 @@ def test_weights_that_stay_small_are_decoded_inside_the_kernel(product, shape):
     ]
     assert all("packed" not in copy["reason"] for copy in report["copies"])
     assert report["memory"]["weight_bytes"] < 1.2 * np.prod(shape)
+
+
+@pytest.mark.parametrize("bias", ["", ", bias"])
+def test_the_scale_of_the_result_joins_that_of_the_product(bias):
+    text = f"""g (uint8[1,8,9,11] q) => (uint8[] y) {{
+        x = DequantizeLinear(q, x_scale, x_zero)
+        w = DequantizeLinear<axis=0>(w_codes, w_scale)
+        p = Conv(x, w{bias})
+        y = QuantizeLinear(p, y_scale, x_zero)
+    }}"""
+    scales = {"x_scale": np.float32(0.02), "w_scale": random(67) / 50, "y_scale": np.float32(0.37)}
+    weights = {"w_codes": codes("int8", 67, 8, 3, 3), "bias": random(67, seed=1)}
+    source = model_from(text, x_zero=np.uint8(37), **scales, **weights)
+    inputs = {"q": codes("uint8", 1, 8, 9, 11)}
+    model = tenon.compile(source)
+    steps_off = np.abs(model.run(inputs)["y"].astype(int) - reference(source, inputs)[0])
+    # A sum that rounds differently moves a result that was within a rounding of a tie.
+    assert steps_off.max() <= 1
+    assert steps_off.mean() < 1e-3
+    assert model.report()["fusions"].get("requantise", 0) == HAS_BYTE_PRODUCTS

@@ -175,16 +175,48 @@ Rule integer_product() {
       });
 }
 
+/// Quantising the result of an integer product divides by a scale, which can join the product's
+/// own.
+Rule requantise() {
+  const Pattern sums = op("Cast", {any([](const Value& value) {
+                            const Node* producer = value.producer();
+                            if (producer != nullptr && producer->is("Sub"))
+                              producer = producer->input()->producer();
+                            return producer != nullptr && is_product(producer->op());
+                          })});
+  const Pattern factor = constant();
+  const Pattern bias = constant();
+  const Pattern scale = any([](const Value& value) {
+    const double size = std::abs(scalar_in(&value).value_or(0));
+    return value.rank() == 0 && size >= 0x1p-30 && size <= 0x1p30;
+  });
+  const Pattern scaled = op("Mul", {sums, factor});
+  return Rule(op("Round", {op("Div", {optional_op("Add", scaled, {bias}), scale})}))
+      .when([=](const Match& m) { return m.node(sums).input()->dtype() == I32; })
+      .exclusive()
+      .replace([=](const Match& m) {
+        const Term steps = m[sums] * (m[factor] / m[scale]);
+        return call("Round", m.has(bias) ? steps + m[bias] / m[scale] : steps);
+      });
+}
+
 bool is_widened(const Value* value) {
   const Node* producer = value->producer();
   return producer != nullptr && producer->is("Cast") && producer->input()->dtype() == BF16;
 }
 
-/// Above any reshapes and transposes, where the producer's epilogue can do it.
+/// Rounding keeps the order of values, so a maximum that only products read may take rounded ones.
+bool commutes_with_rounding(const Node& node) {
+  const auto multiplies = [](const Use& use) { return is_product(use.user->op()); };
+  return node.op().result_index ||
+         (node.is("MaxPool") && std::ranges::all_of(node.output()->uses(), multiplies));
+}
+
+/// As early as can be, where a producer's epilogue can do it.
 Term to_bf16(const Term& x) {
-  const Node* view = x.value()->producer();
-  if (view == nullptr || !view->op().result_index) return cast(x, BF16);
-  return call(view->op().name, {to_bf16(x.term(view->input()))}, view->attributes);
+  const Node* producer = x.value()->producer();
+  if (producer == nullptr || !commutes_with_rounding(*producer)) return cast(x, BF16);
+  return call(producer->op().name, {to_bf16(x.term(producer->input()))}, producer->attributes);
 }
 
 /// A convolution of few channels, or one channel at a time, is not bound by its arithmetic.
@@ -209,6 +241,7 @@ Rule bf16_product() {
 
 void add_narrow_product_rules(RuleSet& rules) {
   rules.add(Phase::Tune, "integer_product", integer_product).only_for("cpu");
+  rules.add(Phase::Tune, "requantise", requantise);
 }
 
 void add_bf16_rules(RuleSet& rules) { rules.add(Phase::Tune, "bf16_product", bf16_product); }

@@ -7,16 +7,6 @@
 namespace tenon {
 namespace {
 
-/// The operand before a Cast that widens it exactly, which the kernel can do as it loads.
-Term before_widening(const Term& x) {
-  const Node* producer = x.value()->producer();
-  if (producer == nullptr || !producer->is("Cast")) return x;
-  const DType from = producer->input()->dtype();
-  const bool widens = (x.dtype() == DType::F32 && half_floats.contains(from)) ||
-                      (x.dtype() == DType::I32 && (from == DType::U8 || from == DType::I8));
-  return widens ? x.term(producer->input()) : x;
-}
-
 /// `run` is how many elements of the depth lie side by side in `left`.
 Term packed_product(const Match& m, std::string_view op, const Term& left, const Term& matrices,
                     const Size& run, Attributes attributes) {
@@ -29,7 +19,7 @@ Term packed_product(const Match& m, std::string_view op, const Term& left, const
   attributes.set("group", group);
   attributes.set("sums", sums);
   const Term right = decoded_from_panels(matrices, width);
-return call(op, {left, call("Pack", {right}, {{"width", width}, {"group", group}})},
+  return call(op, {left, call("Pack", {right}, {{"width", width}, {"group", group}})},
               std::move(attributes));
 }
 
@@ -63,6 +53,15 @@ Rule pack_conv() {
 }
 
 }  // namespace
+
+Term before_widening(const Term& x) {
+  const Node* producer = x.value()->producer();
+  if (producer == nullptr || !producer->is("Cast")) return x;
+  const DType from = producer->input()->dtype();
+  const bool widens = (x.dtype() == DType::F32 && half_floats.contains(from)) ||
+                      (x.dtype() == DType::I32 && (from == DType::U8 || from == DType::I8));
+  return widens ? x.term(producer->input()) : x;
+}
 
 void add_packing_rules(RuleSet& rules) {
   rules.add(Phase::Pack, "pack_matmul", pack_matmul);

@@ -30,8 +30,12 @@ double cost(const Match& m, int64_t outputs) {
   if (shape[0].is_constant()) tiles *= shape[0].typical();
   const auto points = static_cast<double>((outputs + 2) * (outputs + 2));
   const double weights = points * channels * filters;
-  const double products =
-      std::max(2 * tiles * weights, sizeof(float) * weights * m.target().flops_per_streamed_byte());
+  // Only the direct method can use a dot product of narrow operands.
+  const auto narrow_type = [&](int i) { return before_widening(m.operands()[i]).dtype(); };
+  const int64_t group = outputs == 1 ? m.target().depth_group(narrow_type(0), narrow_type(1)) : 1;
+  const double products = std::max(2 * tiles * weights,
+                                   sizeof(float) * weights * m.target().flops_per_streamed_byte()) /
+                          static_cast<double>(group);
   // A vector is transformed whole, however few channels it holds.
   const auto padded = [](double count) { return std::ceil(count / 16) * 16; };
   return products + (outputs == 1
@@ -47,9 +51,8 @@ int64_t best_tile(const Match& m) {
 /// Whether the weights are widened at run time, which their transform could not be folded through.
 bool is_kept_narrow(const Value* weights) {
   const Node& producer = *weights->producer();
-  return std::ranges::any_of(producer.inputs(), [](const Value* input) {
-    return bytes_of(input->dtype()) < 4 || is_kept_narrow(input);
-  });
+  if (producer.inputs().empty()) return bytes_of(weights->dtype()) < 4;
+  return std::ranges::any_of(producer.inputs(), is_kept_narrow);
 }
 
 Rule winograd() {
@@ -75,7 +78,7 @@ Rule winograd() {
         Attributes attributes = Window::of(m.root_node()).attributes();
         attributes.set("columns", filters);
         attributes.set("tile", Size(outputs));
-        return call("WinogradConv", {m[x], packed}, attributes);
+        return call("WinogradConv", {before_widening(m[x]), packed}, attributes);
       });
 }
 

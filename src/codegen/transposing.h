@@ -1,0 +1,19 @@
+// Loop nests whose loads are contiguous along one axis and whose store is along another. A square
+// of elements is computed along the first, transposed in registers, and stored along the second.
+#pragma once
+
+#include "codegen/step.h"
+
+namespace tenon {
+
+/// The outer axis that `store` is best computed along, or 0 if `inner` serves as well.
+Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size& inner, int lanes);
+
+int64_t transposing_scratch_bytes(int lanes);
+
+/// Emits `inner` from `begin` to `end`, for the vector of `across` at whose start `corner` binds
+/// it.
+void emit_transposing(const Step::Store& store, const Scope& corner, const Size& across,
+                      const Size& inner, const Val& begin, const Val& end);
+
+}  // namespace tenon
