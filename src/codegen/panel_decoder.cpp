@@ -26,24 +26,32 @@ void PanelDecoder::for_each_row(const Scope& scope, const Val& panel, const Val&
                                 const std::function<void(const Val&, const Row&)>& use) const {
   KernelBuilder& b = *panel.builder;
   const int64_t rows = std::ssize(rows_);
-  const Val columns_left = b.size(columns_) - panel * tile_.width();
-  std::vector<Mask> inside(tile_.vectors);
-  for (int i = 0; i < tile_.vectors && floor_mod(columns_, tile_.width()) != 0; ++i)
-    inside[i] = first_lanes(columns_left - int64_t{i} * tile_.lanes, tile_.lanes);
-
   const Val first_bundle = quotient(first, b.integer(rows));
-  b.for_range(quotient(count, b.integer(rows)), [&](const Val& i) {
-    Scope bundle = scope.with(panel_, panel);
-    bundle.bind(bundle_, first_bundle + i);
-    for (int64_t row = 0; row < rows; ++row) {
-      bundle.hoist(rows_[row]);
-      use(i * rows + row, [&](int vector) {
-        const Val place = b.integer(int64_t{vector} * tile_.lanes);
-        return splat(bundle.with_lanes(place_, place, tile_.lanes, inside[vector])(rows_[row]),
-                     tile_.lanes);
-      });
-    }
-  });
+  const auto sweep = [&](const std::vector<Mask>& inside) {
+    b.for_range(quotient(count, b.integer(rows)), [&](const Val& i) {
+      Scope bundle = scope.with(panel_, panel);
+      bundle.bind(bundle_, first_bundle + i);
+      for (int64_t row = 0; row < rows; ++row) {
+        bundle.hoist(rows_[row]);
+        use(i * rows + row, [&](int vector) {
+          const Val place = b.integer(int64_t{vector} * tile_.lanes);
+          return splat(bundle.with_lanes(place_, place, tile_.lanes, inside[vector])(rows_[row]),
+                       tile_.lanes);
+        });
+      }
+    });
+  };
+  std::vector<Mask> inside(tile_.vectors);
+  if (floor_mod(columns_, tile_.width()) == 0) return sweep(inside);
+
+  // A masked load of bytes is slow, so only the last panel has them.
+  const Val columns_left = b.size(columns_) - panel * tile_.width();
+  const auto sweep_last = [&] {
+    for (int i = 0; i < tile_.vectors; ++i)
+      inside[i] = first_lanes(columns_left - int64_t{i} * tile_.lanes, tile_.lanes);
+    sweep(inside);
+  };
+  b.if_else(tile_.width() <= columns_left, [&] { sweep(inside); }, sweep_last);
 }
 
 }  // namespace tenon

@@ -3,6 +3,8 @@
 // and if that leaves any run out, a general variant goes into the same file behind it.
 #include "compiler/compile.h"
 
+#include <algorithm>
+
 #include "compiler/assemble.h"
 #include "compiler/definitions.h"
 #include "compiler/interface.h"
@@ -35,10 +37,13 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
       continue;
     }
     variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
-    pipeline.weights().set_files(file.mapped_files());
-    pipeline.run(variants.back().compilation);
     if (!imported.is_specialised) break;
   }
+  std::vector<Compilation*> compilations;
+  compilations.reserve(variants.size());
+  for (Variant& variant : variants) compilations.push_back(&variant.compilation);
+  pipeline.weights().set_files(file.mapped_files());
+  pipeline.run(compilations);
   return assemble(std::move(variants), pipeline, limitation);
 }
 
@@ -46,6 +51,12 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
 
 onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
                            bool expected_case) {
+  const auto evaluate = [&](Value* value) {
+    std::optional<Tensor> result = try_evaluate(value, ops, evaluator_for(options));
+    // It may have read a whole weight.
+    if (result) std::ranges::for_each(file.mapped_files(), drop_pages);
+    return result;
+  };
   const Interface interface(file.proto().graph, options);
   onnx::Imported imported = onnx::import_model(
       file, ops,
@@ -55,7 +66,7 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
        .outputs = interface.output_names(),
        .required_inputs = interface.written_inputs(),
        .expected_case = expected_case,
-       .evaluate = [&](Value* value) { return try_evaluate(value, ops, evaluator_for(options)); }});
+       .evaluate = evaluate});
   interface.apply(imported.graph);
   keep_last_positions(imported.graph, options.last);
   keep_dtypes(imported.graph, options.keep_dtype);

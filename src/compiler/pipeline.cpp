@@ -133,9 +133,10 @@ void Pipeline::run(Compilation& compilation, const Stage& stage) const {
   }
 }
 
-void Pipeline::run(Compilation& compilation) const {
+void Pipeline::run(const std::vector<Compilation*>& variants) const {
   for (const Stage& stage : stages()) {
-    if (stage.need != Need::Optional || is_enabled(stage.name)) run(compilation, stage);
+    if (stage.need == Need::Optional && !is_enabled(stage.name)) continue;
+    for (Compilation* variant : variants) run(*variant, stage);
   }
 }
 

@@ -28,7 +28,10 @@ class Pipeline {
   WeightMemory& weights() const { return *weights_; }
   bool is_enabled(std::string_view stage) const;
 
-  void run(Compilation& compilation) const;
+  void run(Compilation& compilation) const { run(std::vector{&compilation}); }
+  /// Takes the variants of a model through each stage together. The early stages touch every weight
+  /// of the file, and so must be over before the packed weights take up memory.
+  void run(const std::vector<Compilation*>& variants) const;
   /// Just these stages, in this order.
   void run(Compilation& compilation, const std::vector<std::string>& names) const;
   /// Times `work`, and tells the options' observer.

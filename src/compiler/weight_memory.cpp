@@ -16,16 +16,15 @@ namespace {
 /// Up to this size, a tensor's bytes go into a recipe.
 constexpr int64_t max_quoted_bytes = 64 << 10;
 
-/// Drops the pages that lie wholly inside. `free` would keep those of all but the largest blocks.
-void drop_pages(WeightMemory::Bytes bytes) {
+}  // namespace
+
+void drop_pages(std::span<const std::byte> bytes) {
   void* start = const_cast<std::byte*>(bytes.data());
   std::size_t size = bytes.size();
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   if (std::align(page, page, start, size) != nullptr)
     madvise(start, size / page * page, MADV_DONTNEED);
 }
-
-}  // namespace
 
 bool WeightMemory::is_in_file(const Tensor& tensor) const {
   return std::ranges::any_of(files_, [&](Bytes file) {
@@ -71,7 +70,7 @@ WeightMemory::Result WeightMemory::intern(const Tensor& tensor) {
     if (held && identical(*held, tensor)) return held;
   }
   Result result(new Tensor(tensor), [](const Tensor* dead) {
-    drop_pages(bytes_in(*dead));
+    drop_pages(bytes_in(*dead));  // `free` would keep those of all but the largest blocks
     delete dead;
   });
   by_sample_.emplace(sample, result);

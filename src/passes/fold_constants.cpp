@@ -16,7 +16,8 @@ constexpr double max_growth = 2;
 constexpr double small_bytes = 16 * 1024;
 /// A value on the way to a result may grow this much, as bytes do that are summed in 32 bits.
 constexpr double max_passing_growth = 8;
-constexpr double batch_bytes = 64 << 20;
+constexpr double weight_bytes = 1 << 20;
+constexpr double batch_bytes = 128 << 20;
 
 /// A mask is no weight that was kept small on purpose, so it counts as the floats that it will
 /// select.
@@ -51,8 +52,12 @@ class Extraction {
       if (pending.size() == before) copy(*node);
     }
     graph_.add_output(std::to_string(graph_.outputs.size()), copies_.at(root));
+    bytes_ += bytes_in(root);
     return true;
   }
+
+  /// Of the constants that are read, and of the results.
+  double bytes() const { return bytes_; }
 
   std::vector<Tensor> run(const Evaluator& evaluate) && {
     return evaluate(std::move(graph_), inputs_);
@@ -64,6 +69,7 @@ class Extraction {
     if (tensor != nullptr && tensor->size() != 1) {
       copies_[node.output()] = graph_.add_input(std::to_string(inputs_.size()), type_of(*tensor));
       inputs_.push_back(*tensor);
+ bytes_ += bytes_in(node.output());
       return;
     }
     std::vector<Value*> inputs;
@@ -75,6 +81,7 @@ class Extraction {
 
   Graph graph_;
   std::vector<Tensor> inputs_;
+ double bytes_ = 0;
   std::unordered_map<const Value*, Value*> copies_;
 };
 
@@ -108,17 +115,30 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
   return foldable;
 }
 
-/// Each of `values` has a user that stays, so none dies before its turn.
-void replace_with_constants(Graph& graph, std::span<Value* const> values,
-                            const Evaluator& evaluate) {
+/// Whether the value is a large constant in another order or packing, or a weight that is only cast.
+/// A product can read that as it is stored.
+bool is_large_view(Value* value) {
+  const Node& source = *viewed_source(value)->producer();
+  if (source.is("Cast"))
+    return bytes_in(value) > weight_bytes && constant_in(source.input()) != nullptr;
+  return bytes_in(value) > small_bytes &&
+         (source.op().form == Form::Constant || source.op().is_packing);
+}
+
+/// Folds one batch from the start of `values`, and returns the rest. Each of them has a user that
+/// stays, so none dies before its turn.
+std::span<Value* const> fold_batch(Graph& graph, std::span<Value* const> values,
+                                   const Evaluator& evaluate) {
   Extraction extraction(graph.ops());
-  for (Value* value : values) extraction.add(value);
+  std::size_t count = 0;
+  while (count < values.size() && extraction.bytes() < batch_bytes) extraction.add(values[count++]);
   const std::vector<Tensor> results = std::move(extraction).run(evaluate);
-  for (std::size_t i = 0; i < values.size(); ++i) {
+  for (std::size_t i = 0; i < count; ++i) {
     Node& producer = *values[i]->producer();
     values[i]->replace_uses_with(Builder(graph, producer).constant(results[i]));
     erase_if_dead(producer);
   }
+  return values.subspan(count);
 }
 
 }  // namespace
@@ -135,9 +155,7 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
     if (!foldable.contains(node) || node->op().form == Form::Constant) continue;
     for (Value* output : node->outputs()) {
       if (std::ranges::none_of(output->uses(), stays)) continue;
-      const bool is_large_view =
-          bytes_in(output) > small_bytes && constant_in(viewed_source(output)) != nullptr;
-      if (!foldable.at(node).is_modest || (views == LargeViews::Keep && is_large_view)) {
+      if (!foldable.at(node).is_modest || (views == LargeViews::Keep && is_large_view(output))) {
         foldable.erase(node);
         break;
       }
@@ -147,13 +165,8 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
   // In batches, so that a large model's weights are let go of as their packed forms arrive. The
   // largest go first, while there is room for both of their forms.
   std::ranges::stable_sort(frontier, std::greater(), [](Value* value) { return bytes_in(value); });
-  for (auto first = frontier.begin(); first != frontier.end();) {
-    auto last = first;
-    for (double bytes = 0; last != frontier.end() && bytes < batch_bytes; ++last)
-      bytes += bytes_in(*last);
-    replace_with_constants(graph, {first, last}, evaluate);
-    first = last;
-  }
+  for (std::span<Value* const> rest = frontier; !rest.empty();)
+    rest = fold_batch(graph, rest, evaluate);
 }
 
 std::optional<Tensor> try_evaluate(Value* value, const Registry& ops, const Evaluator& evaluate) {
