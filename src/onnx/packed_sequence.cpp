@@ -40,7 +40,7 @@ Term PackedSequence::split(Call& node, const Term& x, int64_t axis, const Term& 
   }
   const Size outer = product(part(x.shape(), 0, axis));
   const Size inner = product(part(x.shape(), axis + 1));
-  const Size count = lengths.size(0);
+  const Size& count = lengths.size(0);
   const Term offsets = reshape(cumulate(reshape(lengths, {1, count, 1}), "sum", true), {count, 1});
   Term table = where(is_column(node, 0), offsets * offsets.scalar(outer * inner),
                      item_row(node.builder(), 0, shape));

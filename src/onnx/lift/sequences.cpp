@@ -97,7 +97,7 @@ bool can_list(const Size& count) {
 /// Into parts of `each`, of which the last may be shorter.
 Term split_evenly(Call& node, const Term& x, int64_t axis, const Size& each, bool keeps_axis) {
   node.require(at_most(1, each), "cannot split into parts of {}", each);
-  const Size size = x.size(axis);
+  const Size& size = x.size(axis);
   const Size step = max(min(each, max_dimension), 1);
   const Size count = ceil_div(size, step);
   if (!can_list(count)) {
