@@ -168,7 +168,9 @@ void Aliases::overwrite(const Value* old_value, const Value* new_value, Node& wr
 
 Content& Aliases::content(const Value* value) {
   Content*& known = contents_.at(value);
-  while (known->merged_into != nullptr) known = known->merged_into;
+  for (; known->merged_into != nullptr; known = known->merged_into) {
+    if (Content* further = known->merged_into->merged_into) known->merged_into = further;
+  }
   return *known;
 }
 
