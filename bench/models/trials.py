@@ -177,10 +177,10 @@ def converted_minilm(form: str) -> Path:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
     from onnxruntime.transformers.optimizer import optimize_model
 
+    logging.disable(logging.INFO)  # importing those tools switches it on for everything
     path = export_folder(f"minilm-{form}.onnx")
     if path.exists():
         return path
-    logging.disable(logging.INFO)  # a line for each node
     if form == "q4":
         quantiser = MatMulNBitsQuantizer(str(minilm_file("model")), block_size=32)
         quantiser.process()
