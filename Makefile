@@ -17,9 +17,10 @@ TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test demo bench models small-models random-graphs lint format dev release packages
 
-test: dev
+test: dev $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
 	$(call in_build,dev) $(PYTHON) -m pytest
+	$(call in_build,dev) $(TORCH_ENV)/bin/python -m pytest tests/pytorch
 
 demo: release
 	$(call in_build,release) $(PYTHON) examples/rank_sentences.py
@@ -35,6 +36,7 @@ ifndef MODELS
 	$(call in_build,release) $(PYTHON) bench/memory.py
 	$(call in_build,release) $(PYTHON) bench/compile_memory.py
 	$(call in_build,release) $(PYTHON) bench/rules.py
+	$(call in_build,release) $(TORCH_ENV)/bin/python bench/pytorch.py
 endif
 
 # `make models MODELS="gpt2 ocr"` runs only those. OPTIONS go to bench/models/run.py.
@@ -78,8 +80,8 @@ $(VENV)/.openvino: $(VENV)/.ready
 	$(PYTHON) -m pip install --quiet --no-deps openvino
 	@touch $@
 
-$(TORCH_ENV)/.ready: | packages
-	scripts/install-pytorch.sh $(TORCH_ENV)
+$(TORCH_ENV)/.ready: scripts/install-pytorch.sh | $(VENV)/.ready
+	scripts/install-pytorch.sh $(TORCH_ENV) $(PYTHON)
 	@touch $@
 
 $(TORCH_ENV)/.timm: $(TORCH_ENV)/.ready

@@ -31,4 +31,9 @@ else()
   foreach(module ${modules})
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tenon/${module} ${package}/${module} SYMBOLIC)
   endforeach()
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tenon/pytorch ${package}/pytorch SYMBOLIC)
+  # The entry point of pyproject.toml, by which torch.compile finds the backend.
+  file(WRITE ${package}.dist-info/METADATA "Name: tenon\nVersion: ${PROJECT_VERSION}\n")
+  file(WRITE ${package}.dist-info/entry_points.txt
+       "[torch_dynamo_backends]\ntenon = tenon.pytorch:backend\n")
 endif()

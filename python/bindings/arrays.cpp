@@ -1,6 +1,5 @@
 #include "arrays.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -25,6 +24,18 @@ std::optional<DType> dtype_of(std::string_view format, Py_ssize_t width) {
   for (const auto& [letters, family] : {std::pair{"efd", "f"}, {"bhilq", "i"}, {"BHILQ", "u"}}) {
     if (std::string_view(letters).find(format) != std::string_view::npos)
       return dtype_named(family + std::to_string(8 * width));
+  }
+  return std::nullopt;
+}
+
+std::optional<DType> dtype_of(nb::dlpack::dtype type) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(type.code);
+  if (code == Code::Bool) return DType::Bool;
+  for (const auto& [known, family] :
+       {std::pair{Code::Float, "f"}, {Code::Bfloat, "bf"}, {Code::Int, "i"}, {Code::UInt, "u"}}) {
+    if (code == known && type.lanes == 1 && type.bits >= 8)
+      return dtype_named(family + std::to_string(type.bits));
   }
   return std::nullopt;
 }
@@ -59,6 +70,7 @@ bool Borrowed::try_view(nb::handle array, TensorView& view) {
 }
 
 TensorView Borrowed::view(std::string_view name, nb::handle array) {
+  if (PyCapsule_CheckExact(array.ptr())) return view_of_capsule(name, array);
   TensorView view;
   if (try_view(array, view)) return view;
   const nb::object converted = helper("as_buffer")(name, array);
@@ -66,6 +78,19 @@ TensorView Borrowed::view(std::string_view name, nb::handle array) {
   if (dtype == DType::String) return view_of_strings(converted[0]);
   if (!dtype || !try_view(converted[0], view)) fail("{} has no usable buffer", quote(name));
   view.dtype = *dtype;
+  return view;
+}
+
+TensorView Borrowed::view_of_capsule(std::string_view name, nb::handle capsule) {
+  auto& array = capsules_.emplace_back();
+  const std::optional<DType> dtype =
+      nb::try_cast(capsule, array, false) ? dtype_of(array.dtype()) : std::nullopt;
+  if (!dtype) fail("{} is no unused DLPack capsule of real numbers on the CPU", quote(name));
+  TensorView view{
+      *dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data(), {}, true};
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis)
+    view.strides.push_back(array.stride(axis) * bytes_of(*dtype));
+  if (view.is_dense()) view.strides.clear();
   return view;
 }
 

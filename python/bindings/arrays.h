@@ -1,7 +1,8 @@
-// NumPy arrays in and out, without copies.
+// NumPy arrays and DLPack capsules in, and NumPy arrays out, without copies.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include <list>
 
@@ -26,10 +27,12 @@ class Borrowed {
  private:
   bool try_view(nb::handle array, TensorView& view);
 
+  TensorView view_of_capsule(std::string_view name, nb::handle capsule);
   TensorView view_of_strings(nb::handle array);
   std::vector<TensorView> item_views(const std::string& name, nb::handle items);
 
   std::list<Py_buffer> buffers_;
+  std::vector<nb::ndarray<nb::device::cpu>> capsules_;
   std::vector<Tensor> strings_;
 };
 

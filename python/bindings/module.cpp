@@ -5,10 +5,12 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
 #include <cstring>
 
 #include "arrays.h"
 #include "calls.h"
+#include "runtime/thread_pool.h"
 
 namespace tenon {
 namespace {
@@ -61,6 +63,31 @@ nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
   return results;
 }
 
+/// Every result goes to `out` or an alias. `fork_join` is the address of `GOMP_parallel`.
+void run_on_openmp(const Model& model, std::uintptr_t fork_join, const nb::dict& inputs,
+                   const nb::dict& out) {
+  Borrowed borrowed;
+  const Views input_views = borrowed.views(inputs);
+  const Views out_views = borrowed.views(out);
+  without_gil([&] {
+    with_borrowed_threads(std::bit_cast<ForkJoin>(fork_join), model.threads(),
+                          [&] { model.run(input_views, out_views); });
+  });
+}
+
+/// Dense arrays are read where they lie, since they may be all of a model's weights.
+void set_constants(Options& options, const nb::dict& arrays) {
+  const std::shared_ptr<Borrowed> borrowed(new Borrowed, [](Borrowed* held) {
+    const nb::gil_scoped_acquire locked;
+    delete held;
+  });
+  for (const auto& [name, value] : borrowed->views(arrays)) {
+    const auto& view = std::get<TensorView>(value);
+    options.constants[name] = view.is_dense() ? Tensor(view.dtype, view.shape, view.data, borrowed)
+                                              : Tensor::copy_of(view);
+  }
+}
+
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init())
@@ -79,13 +106,7 @@ void bind_options(nb::module_& module) {
       .def_rw("opt_level", &Options::opt_level)
       .def_rw("disable", &Options::disable)
       .def_rw("plugins", &Options::plugins)
-      .def_prop_rw(
-          "constants", [](const Options&) { return nb::none(); },
-          [](Options& options, const nb::dict& arrays) {
-            Borrowed borrowed;
-            for (const auto& [name, view] : borrowed.views(arrays))
-              options.constants[name] = Tensor::copy_of(std::get<TensorView>(view));
-          });
+      .def_prop_rw("constants", [](const Options&) { return nb::none(); }, set_constants);
 }
 
 void bind_runtime(nb::module_& module) {
@@ -97,6 +118,7 @@ void bind_runtime(nb::module_& module) {
       .def("report", &Model::report)
       .def("threads", &Model::threads)
       .def("run", run<const Model>)
+      .def("run_on_openmp", run_on_openmp)
       .def("session", &Model::session)
       .def("save", [](const Model& model, const nb::bytes& path) {
         without_gil([&, file = text_in(path)] { model.save(file); });

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from tenon import _core
@@ -13,7 +14,27 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-def _make_options(given: dict[str, Any]) -> _core.Options:
+class ExportedProgram(Protocol):
+    def run_decompositions(self) -> Any: ...
+
+
+def _is_pytorch(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source).endswith(".pt2")
+    return hasattr(source, "run_decompositions")
+
+
+def _compile_pytorch(source: Any, options: dict[str, Any]) -> Model:
+    try:
+        from tenon.pytorch import export
+    except ImportError as error:
+        raise Error(f"compiling {source} needs PyTorch: {error}") from error
+    if isinstance(source, str | os.PathLike):
+        source = export.load_program(Path(os.fsdecode(source)))
+    return export.compile_program(source, options)
+
+
+def make_options(given: dict[str, Any]) -> _core.Options:
     options = _core.Options()
     known = [name for name in dir(options) if not name.startswith("_")]
     for name, value in given.items():
@@ -29,14 +50,19 @@ def _make_options(given: dict[str, Any]) -> _core.Options:
     return options
 
 
-def compile(source: str | os.PathLike[str] | bytes | Serializable, **options: Any) -> Model:
+def compile(
+    source: str | os.PathLike[str] | bytes | Serializable | ExportedProgram, **options: Any
+) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
+    It also takes a `torch.export.ExportedProgram`, or the path of a .pt2 file.
     The options are described in docs/usage.md.
     """
     from tenon import _compiler  # it loads LLVM
 
-    settings = _make_options(options)
+    settings = make_options(options)
+    if _is_pytorch(source):
+        return _compile_pytorch(source, options)
     if hasattr(source, "SerializeToString"):
         source = source.SerializeToString()
     if isinstance(source, bytes | bytearray | memoryview):
@@ -53,7 +79,7 @@ def load(
 
     `plugins` are the paths of those whose host kernels the file needs.
     """
-    settings = _make_options({"threads": threads, "plugins": plugins})
+    settings = make_options({"threads": threads, "plugins": plugins})
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_core.load_bytes(bytes(source), settings))
     return Model(_core.load_file(as_path(source), settings))

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <exception>
 #include <system_error>
 #include <thread>
 
@@ -66,6 +67,36 @@ class ThreadPool {
     return *pool;
   }
 
+  /// The pool that runs on this thread use instead, if any.
+  static ThreadPool*& borrowed() {
+    thread_local ThreadPool* pool = nullptr;
+    return pool;
+  }
+
+  /// It starts no threads of its own: up to `members` - 1 others call `serve`.
+  explicit ThreadPool(int members = 1) : members_(members) {}
+
+  /// Takes part in every job until `dismiss`.
+  void serve(int member) {
+    const StandardFloatMode float_mode;
+    for (std::uint32_t seen = 0; !is_dismissed_.load();) {
+      const bool was_wanted =
+          seen == 0 || member < ranges_[0].value.load(std::memory_order_relaxed).members;
+      if (!was_wanted || !spin_until([&] { return generation_.load() != seen; }, spin_time)) {
+        ++sleepers_;
+        generation_.wait(seen);
+        --sleepers_;
+      }
+      seen = generation_.load();
+      take_part(member);
+    }
+  }
+
+  void dismiss() {
+    is_dismissed_.store(true);
+    announce();
+  }
+
   bool try_acquire() { return !is_taken_.exchange(true, std::memory_order_acquire); }
   void release() { is_taken_.store(false, std::memory_order_release); }
 
@@ -87,8 +118,7 @@ class ThreadPool {
       ranges_[member].value.store({0, units_per_member, static_cast<std::uint16_t>(members)},
                                   std::memory_order_release);
     }
-    generation_.fetch_add(1);
-    if (sleepers_.load() != 0) generation_.notify_all();
+    announce();
     take_part(0);
     spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; },
                std::chrono::nanoseconds::max());
@@ -112,21 +142,16 @@ class ThreadPool {
     std::atomic<Range> value;
   };
 
-  [[noreturn]] void work(int member) {
+  void announce() {
+    generation_.fetch_add(1);
+    if (sleepers_.load() != 0) generation_.notify_all();
+  }
+
+  void work(int member) {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    set_float_mode(standard_float_mode);
-    for (std::uint32_t seen = 0;;) {
-      const bool was_wanted = member < ranges_[0].value.load(std::memory_order_relaxed).members;
-      if (!was_wanted || !spin_until([&] { return generation_.load() != seen; }, spin_time)) {
-        ++sleepers_;
-        generation_.wait(seen);
-        --sleepers_;
-      }
-      seen = generation_.load();
-      take_part(member);
-    }
+    serve(member);
   }
 
   void take_part(int member) {
@@ -165,7 +190,8 @@ class ThreadPool {
   }
 
   std::atomic<bool> is_taken_ = false;
-  int members_ = 1;
+  std::atomic<bool> is_dismissed_ = false;
+  int members_;
   alignas(64) std::atomic<std::uint32_t> generation_ = 0;
   std::atomic<int> sleepers_ = 0;
   Job job_{};
@@ -174,8 +200,11 @@ class ThreadPool {
 };
 
 Team::Team(int threads) {
-  if (threads < 2 || !ThreadPool::instance().try_acquire()) return;
-  pool_ = &ThreadPool::instance();
+  if (threads < 2) return;
+  ThreadPool& pool =
+      ThreadPool::borrowed() != nullptr ? *ThreadPool::borrowed() : ThreadPool::instance();
+  if (!pool.try_acquire()) return;
+  pool_ = &pool;
   size_ = pool_->grow(std::min(threads, max_members));
 }
 
@@ -187,6 +216,26 @@ void Team::share(int64_t tiles, Task task, void* context) const {
   const auto members = static_cast<int>(std::min<int64_t>(size_, tiles));
   if (members < 2) return task(context, 0, 0, tiles);
   pool_->share(members, tiles, task, context);
+}
+
+void with_borrowed_threads(ForkJoin fork_join, int threads, const std::function<void()>& work) {
+  if (threads < 2) return work();
+  ThreadPool pool(max_members);
+  std::atomic<int> guests = 0;
+  std::exception_ptr failure;
+  auto body = [&, caller = std::this_thread::get_id()] {
+    if (std::this_thread::get_id() != caller) return pool.serve(++guests);
+    ThreadPool::borrowed() = &pool;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    ThreadPool::borrowed() = nullptr;
+    pool.dismiss();
+  };
+  fork_join([](void* context) { (*static_cast<decltype(body)*>(context))(); }, &body, threads, 0);
+  if (failure) std::rethrow_exception(failure);
 }
 
 StandardFloatMode::StandardFloatMode() : saved_(float_mode()) {

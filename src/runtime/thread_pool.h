@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace tenon {
 
@@ -30,6 +31,14 @@ class Team {
   ThreadPool* pool_ = nullptr;
   int size_ = 1;
 };
+
+/// Calls `body` on each of up to `threads` threads, the caller's among them, and waits for all.
+/// OpenMP runtimes export such a function as `GOMP_parallel`.
+using ForkJoin = void (*)(void (*body)(void*), void* context, unsigned threads, unsigned flags);
+
+/// Calls `work`, whose runs use the threads of `fork_join` in place of the pool's. Another
+/// library's workers spin between its operations, and would take the cores from ours.
+void with_borrowed_threads(ForkJoin fork_join, int threads, const std::function<void()>& work);
 
 /// Rounding to nearest with denormals kept, whatever the caller had set, until it is destroyed.
 class StandardFloatMode {

@@ -1,0 +1,238 @@
+"""Builds the graph that the importer reads. Equal calls give equal bytes, which the cache needs."""
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sympy
+import torch
+
+from tenon.pytorch import wire
+from tenon.pytorch.tensor_types import (
+    ELEMENT_TYPES,
+    DType,
+    Shape,
+    Size,
+    TensorType,
+    UnsupportedError,
+    formula,
+    widened,
+)
+
+Operand = Any  # a Value, a number or a formula
+
+# By the name of the SymPy class: the operator, and the type of its operands if that is fixed.
+_FORMULAS = {
+    "Add": ("Add", None),
+    "Mul": ("Mul", None),
+    "Max": ("Max", None),
+    "Min": ("Min", None),
+    "Abs": ("Abs", None),
+    "Mod": ("Mod", None),
+    "PythonMod": ("Mod", None),
+    "CleanDiv": ("Div", None),
+    "Identity": ("Identity", None),
+    "Pow": ("Pow", None),
+    "PowByNatural": ("Pow", None),
+    "FloatPow": ("Pow", torch.float64),
+    "IntTrueDiv": ("Div", torch.float64),
+    "FloatTrueDiv": ("Div", torch.float64),
+    "OpaqueUnaryFn_sqrt": ("Sqrt", torch.float64),
+    "ToFloat": ("Identity", torch.float64),
+    "TruncToInt": ("Identity", torch.float64),
+    "FloorToInt": ("Floor", torch.float64),
+    "CeilToInt": ("Ceil", torch.float64),
+    "RoundToInt": ("Round", torch.float64),
+}
+
+
+def _binary(name: str, swapped: bool = False, dtype: DType = None) -> Callable[..., "Value"]:
+    def method(self: "Value", other: Operand) -> "Value":
+        operands = (self, self.graph.value(other, self.dtype))
+        return self.graph.op(name, *(operands[::-1] if swapped else operands), dtype=dtype)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in the graph. Only the operands of an ATen operator know their `traced` type."""
+
+    graph: "Builder"
+    name: str
+    dtype: DType
+    traced: TensorType | None = field(default=None)
+
+    __add__, __radd__ = _binary("Add"), _binary("Add", True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", True)
+    __mod__, __matmul__ = _binary("Mod"), _binary("MatMul")
+    __and__, __or__ = _binary("And"), _binary("Or")
+    __lt__, __gt__ = _binary("Less", False, torch.bool), _binary("Less", True, torch.bool)
+    __le__ = _binary("LessOrEqual", False, torch.bool)
+    __ge__ = _binary("LessOrEqual", True, torch.bool)
+    equals = _binary("Equal", False, torch.bool)
+
+    def __invert__(self) -> "Value":
+        return self.op("Not")
+
+    @property
+    def shape(self) -> Shape:
+        assert self.traced is not None
+        return list(self.traced.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.op(operator, self, *others, **attributes)
+
+    def to(self, dtype: DType) -> "Value":
+        if dtype == self.dtype:
+            return self
+        return replace(self.op("Cast", to=ELEMENT_TYPES[dtype], dtype=dtype), traced=self.traced)
+
+    def typed(self, traced: TensorType) -> "Value":
+        return Value(self.graph, self.name, self.dtype, traced)
+
+    def wide(self) -> "Value":
+        return self.to(widened(self.dtype))
+
+    def reshape(self, shape: Sequence[Size]) -> "Value":
+        return self.op("Reshape", list(shape), allowzero=1)
+
+    def expand(self, shape: Sequence[Size]) -> "Value":
+        return self.op("Expand", list(shape))
+
+    def permute(self, order: Sequence[int]) -> "Value":
+        return self if list(order) == sorted(order) else self.op("Transpose", perm=order)
+
+    def unpermute(self, order: Sequence[int]) -> "Value":
+        return self.permute(sorted(range(len(order)), key=order.__getitem__))
+
+
+class Builder:
+    """`result` is the type of the first result of the node that is being translated."""
+
+    result: TensorType
+
+    def __init__(self) -> None:
+        self.origin = "input"
+        self._nodes: list[bytes] = []
+        self._tensors: list[bytes] = []
+        self._inputs: list[bytes] = []
+        self._outputs: list[str] = []
+        self._constants: dict[tuple[DType, tuple[int, ...], bytes], Value] = {}
+        self._formulas: dict[Any, Value] = {}
+
+    def symbol(self, symbol: Any) -> Value:
+        """The scalar that a symbol stands for."""
+        raise NotImplementedError
+
+    def random_key(self) -> Value:
+        """An int64 scalar whose lower 32 bits are new in every run."""
+        raise NotImplementedError
+
+    def input(self, name: str, dtype: DType, shape: Sequence[int | str]) -> Value:
+        self._inputs.append(wire.graph_input(name, ELEMENT_TYPES[dtype], shape))
+        return Value(self, name, dtype)
+
+    def output(self, name: str, value: Value) -> None:
+        self._nodes.append(wire.node(name, "Identity", [value.name], [name], {}))
+        self._outputs.append(name)
+
+    def serialise(self) -> bytes:
+        return wire.model(self._nodes, self._tensors, self._inputs, self._outputs)
+
+    def op(self, operator: str, *inputs: Any, dtype: DType = None, **attributes: Any) -> Value:
+        """A list is one of sizes. A number, and by default the result, has the first's type."""
+        return self.multiple(operator, inputs, [dtype or inputs[0].dtype], **attributes)[0]
+
+    def multiple(
+        self, operator: str, inputs: Sequence[Any], dtypes: Sequence[DType], **attributes: Any
+    ) -> list[Value]:
+        def name_of(operand: Any) -> str:
+            if isinstance(operand, list):
+                return self.sizes(operand).name
+            if isinstance(operand, Value):
+                return operand.name
+            return "" if operand is None else self.value(operand, inputs[0].dtype).name
+
+        for value in attributes.values():
+            if any(isinstance(n, sympy.Basic) for n in (value if type(value) is list else [value])):
+                raise UnsupportedError("a symbolic setting")
+        names = [name_of(operand) for operand in inputs]
+        results = [f"{self.origin}/{len(self._nodes)}.{i}" for i in range(len(dtypes))]
+        self._nodes.append(wire.node(self.origin, operator, names, results, attributes))
+        return [Value(self, name, dtype) for name, dtype in zip(results, dtypes, strict=True)]
+
+    def value(self, operand: Operand, dtype: DType) -> Value:
+        if isinstance(operand, Value):
+            return operand.to(dtype)
+        number = formula(operand)
+        if isinstance(number, sympy.Basic):
+            return self._formula(number).to(dtype)
+        if isinstance(number, complex):
+            raise UnsupportedError("a complex number")
+        if isinstance(number, float):
+            if dtype == torch.float32 and abs(number) <= torch.finfo(dtype).max:
+                return self._constant(dtype, (), struct.pack("<f", number))
+            return self._constant(torch.float64, (), struct.pack("<d", number)).to(dtype)
+        if dtype.is_floating_point:
+            return self.value(float(number), dtype)
+        bits = int(number != 0) if dtype == torch.bool else number % 256**dtype.itemsize
+        return self._constant(dtype, (), bits.to_bytes(dtype.itemsize, "little"))
+
+    def sizes(self, sizes: Sequence[Size]) -> Value:
+        known = [formula(size) for size in sizes]
+        if all(isinstance(size, int) for size in known):
+            return self._constant(
+                torch.int64, (len(known),), struct.pack(f"<{len(known)}q", *known)
+            )
+        return self.op("Concat", *(self.value(n, torch.int64).reshape([1]) for n in known), axis=0)
+
+    def where(self, condition: Value, x: Operand, y: Operand) -> Value:
+        dtype = x.dtype if isinstance(x, Value) else y.dtype
+        return self.op("Where", condition, self.value(x, dtype), self.value(y, dtype), dtype=dtype)
+
+    def positions(self, count: Size, axes_after: int = 0) -> Value:
+        """0, 1, 2 and so on, to broadcast along the axis that has `axes_after` behind it."""
+        numbers = self.op("Range", self.value(0, torch.int64), count, 1)
+        return numbers.reshape([count] + [1] * axes_after) if axes_after else numbers
+
+    def flat_positions(self, shape: Shape) -> Value:
+        return self.positions(math.prod(shape)).reshape(shape)
+
+    def _constant(self, dtype: DType, shape: tuple[int, ...], data: bytes) -> Value:
+        if (dtype, shape, data) not in self._constants:
+            name = f"constant/{len(self._tensors)}"
+            self._tensors.append(wire.tensor(name, ELEMENT_TYPES[dtype], shape, data))
+            self._constants[dtype, shape, data] = Value(self, name, dtype)
+        return self._constants[dtype, shape, data]
+
+    def _formula(self, expr: Any) -> Value:
+        if expr not in self._formulas:
+            self._formulas[expr] = self.symbol(expr) if expr.is_Symbol else self._computed(expr)
+        return self._formulas[expr]
+
+    def _computed(self, expr: Any) -> Value:
+        """Integer formulas leave no step: the importer turns them back into sizes."""
+        kind = type(expr).__name__
+        dtype = torch.int64 if getattr(expr, "is_integer", False) else torch.float64
+        if kind == "FloorDiv":
+            top, bottom = (self.value(arg, dtype) for arg in expr.args)
+            return (top if expr.args[0].is_nonnegative else top - top % bottom) / bottom
+        if kind == "Pow" and expr.exp.is_Integer and expr.exp > 0:
+            return functools.reduce(Value.__mul__, [self.value(expr.base, dtype)] * int(expr.exp))
+        if kind not in _FORMULAS:
+            raise UnsupportedError(f"the size {expr}")
+        operator, fixed = _FORMULAS[kind]
+        first, *others = (self.value(arg, fixed or dtype) for arg in expr.args)
+        for other in others:
+            first = first.op(operator, other)
+        return (first if others else first.op(operator)).to(dtype)

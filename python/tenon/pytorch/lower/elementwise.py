@@ -1,0 +1,199 @@
+"""Arithmetic, comparisons, activations and casts. As in eager mode, 16-bit floats work in f32."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tenon.pytorch.builder import Builder, Operand, Value
+from tenon.pytorch.lower.table import Table
+from tenon.pytorch.tensor_types import DType, widened
+
+lowers = Table()
+
+
+def promoted(g: Builder, *operands: Operand) -> list[Value]:
+    return [g.value(operand, widened(g.result.dtype)) for operand in operands]
+
+
+def unary(names: str, compute: Callable[[Value], Value]) -> None:
+    lowers(names)(lambda g, x: compute(*promoted(g, x)))
+
+
+def binary(names: str, compute: Callable[[Value, Value], Value]) -> None:
+    lowers(names)(lambda g, x, y: compute(*promoted(g, x, y)))
+
+
+def named(name: str, **attributes: Any) -> Callable[..., Value]:
+    return lambda x, *others: x.op(name, *others, **attributes)
+
+
+def rounding(compute: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: compute(x) if x.dtype.is_floating_point else x
+
+
+def truncated(x: Value) -> Value:
+    return x.graph.where(x < 0, x.op("Ceil"), x.op("Floor"))
+
+
+def is_negative(x: Value) -> Value:
+    """Also for -0."""
+    return (x < 0) | (1 / x < 0) if x.dtype.is_floating_point else x < 0
+
+
+def floor_divide(x: Value, y: Value) -> Value:
+    """From the remainder, since x / y may round up to a whole number."""
+    quotient = (x - x % y) / y
+    if not x.dtype.is_floating_point:
+        return quotient
+    return x.graph.where(y.equals(0), x / y, quotient.op("Round"))
+
+
+def power(x: Value, y: Value) -> Value:
+    return (x if x.dtype.is_floating_point else x.to(torch.int64)).op("Pow", y)
+
+
+def atan2(y: Value, x: Value) -> Value:
+    g = x.graph
+    slope = g.where(y.op("Abs").equals(x.op("Abs")), y.op("Abs").op("Sign"), (y / x).op("Abs"))
+    angle = g.where(is_negative(x), math.pi - slope.op("Atan"), slope.op("Atan"))
+    return g.where(is_negative(y), angle * -1, angle)
+
+
+for _name in "Abs Exp Expm1 Log Log1p Sqrt Reciprocal Erf Sigmoid Relu".split():  # noqa: SIM905
+    unary(_name.lower(), named(_name))
+for _name in "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh".split():  # noqa: SIM905
+    unary(_name.lower(), named(_name))
+for _name in ("Floor", "Ceil", "Round"):
+    unary(_name.lower(), rounding(named(_name)))
+unary("trunc", rounding(truncated))
+unary("neg", lambda x: x.op("Neg") if x.dtype.is_signed else 0 - x)
+unary("sign", lambda x: (x > 0).to(x.dtype) - (x < 0))
+unary("rsqrt", lambda x: x.op("Sqrt").op("Reciprocal"))
+unary("log2", lambda x: x.op("Log") / math.log(2))
+unary("log10", lambda x: x.op("Log") / math.log(10))
+unary("exp2", lambda x: x.graph.value(2, x.dtype).op("Pow", x))
+unary("silu", lambda x: x * x.op("Sigmoid"))
+
+binary("mul.Tensor mul.Scalar", operator.mul)
+binary("div.Tensor div.Scalar true_divide.Tensor", operator.truediv)
+binary("floor_divide floor_divide.Scalar", floor_divide)
+binary("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operator.mod)
+binary("fmod.Tensor fmod.Scalar", named("Mod", fmod=1))
+binary("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", power)
+binary("maximum", named("Max"))
+binary("minimum", named("Min"))
+binary("fmax", lambda x, y: x.graph.where((x < y) | ~x.equals(x), y, x))
+binary("fmin", lambda x, y: x.graph.where((y < x) | ~x.equals(x), y, x))
+binary("atan2", atan2)
+binary(
+    "copysign.Tensor copysign.Scalar",
+    lambda x, y: x.graph.where(is_negative(y), x.op("Abs").op("Neg"), x.op("Abs")),
+)
+for _name in ("And", "Or", "Xor"):
+    _bitwise = f"bitwise_{_name.lower()}"
+    binary(f"{_bitwise}.Tensor {_bitwise}.Scalar", named(f"Bitwise{_name}"))
+    lowers(f"logical_{_name.lower()}")(
+        lambda g, x, y, *, name=_name: x.to(torch.bool).op(name, y.to(torch.bool))
+    )
+lowers("logical_not")(lambda g, x: ~x.to(torch.bool))
+lowers("bitwise_not")(lambda g, x: ~x if x.dtype == torch.bool else x.op("BitwiseNot"))
+lowers("isnan")(lambda g, x: ~x.equals(x))
+lowers("isinf")(lambda g, x: x.to(torch.float64).op("IsInf", dtype=torch.bool))
+lowers("signbit")(lambda g, x: is_negative(x.wide()))
+
+
+@lowers("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")
+@lowers("__lshift__.Tensor __lshift__.Scalar")
+def shift_left(g: Builder, x: Operand, count: Operand) -> Value:
+    return g.value(x, torch.uint64).op("BitShift", g.value(count, torch.uint64), direction="LEFT")
+
+
+@lowers("bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar")
+@lowers("__rshift__.Tensor __rshift__.Scalar")
+def shift_right(g: Builder, x: Operand, count: Operand) -> Value:
+    """ONNX shifts only unsigned numbers, so a negative one is inverted before and after."""
+    sign = 0 - (g.value(x, torch.int64) < 0).to(torch.uint64)
+    bits = g.value(x, torch.uint64).op("BitwiseXor", sign)
+    return bits.op("BitShift", g.value(count, torch.uint64), direction="RIGHT").op(
+        "BitwiseXor", sign
+    )
+
+
+def common_type(x: Value, y: Operand) -> DType:
+    def stand_in(operand: Operand) -> Any:
+        if isinstance(operand, Value):
+            return torch.empty([1] * operand.rank, dtype=operand.dtype, device="meta")
+        if isinstance(operand, int | float | complex):
+            return operand
+        return 1 if getattr(operand, "is_integer", False) else 1.0
+
+    return torch.result_type(stand_in(x), stand_in(y))
+
+
+def comparison(name: str, compare: Callable[[Value, Value], Value]) -> None:
+    @lowers(f"{name}.Tensor {name}.Scalar")
+    def lower(g: Builder, x: Value, y: Operand) -> Value:
+        dtype = common_type(x, y)
+        return compare(x.to(dtype).wide(), g.value(y, dtype).wide())
+
+
+for _name in ("lt", "le", "gt", "ge"):
+    comparison(_name, getattr(operator, _name))
+comparison("eq", Value.equals)
+comparison("ne", lambda x, y: ~x.equals(y))
+
+
+@lowers("add.Tensor add.Scalar")
+def add(g: Builder, x: Operand, y: Operand, alpha: Operand) -> Value:
+    left, right = promoted(g, x, y)
+    return left + (right if alpha == 1 else right * alpha)
+
+
+@lowers("sub.Tensor sub.Scalar")
+def sub(g: Builder, x: Operand, y: Operand, alpha: Operand) -> Value:
+    left, right = promoted(g, x, y)
+    return left - (right if alpha == 1 else right * alpha)
+
+
+@lowers("div.Tensor_mode div.Scalar_mode")
+def divide(g: Builder, x: Operand, y: Operand, mode: str | None) -> Value:
+    top, bottom = promoted(g, x, y)
+    if mode == "floor":
+        return floor_divide(top, bottom)
+    return rounding(truncated)(top / bottom) if mode == "trunc" else top / bottom
+
+
+@lowers("where.self")
+def where(g: Builder, condition: Value, x: Value, y: Value) -> Value:
+    return g.where(condition.to(torch.bool), x.to(g.result.dtype), y)
+
+
+@lowers("clamp clamp.Tensor hardtanh")
+def clamp(g: Builder, x: Value, low: Operand, high: Operand) -> Value:
+    (x,) = promoted(g, x)
+    for name, bound in (("Max", low), ("Min", high)):
+        x = x if bound is None else x.op(name, g.value(bound, x.dtype))
+    return x
+
+
+@lowers("leaky_relu")
+def leaky_relu(g: Builder, x: Value, slope: Operand) -> Value:
+    return g.where(x.wide() > 0, x.wide(), x.wide() * slope)
+
+
+@lowers("gelu")
+def gelu(g: Builder, x: Value, approximate: str) -> Value:
+    return x.wide().op("Gelu", approximate=approximate)
+
+
+@lowers("_to_copy prims::convert_element_type clone lift_fresh_copy")
+def clone(g: Builder, x: Value) -> Value:
+    return x.op("ai.tenon.TensorMove") if x.dtype == g.result.dtype else x
+
+
+@lowers("copy copy_")
+def copy(g: Builder, destination: Value, source: Operand) -> Value:
+    return g.value(source, destination.dtype).expand(destination.shape).op("ai.tenon.TensorMove")

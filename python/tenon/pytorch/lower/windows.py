@@ -1,0 +1,97 @@
+"""Convolution and pooling."""
+
+import math
+from typing import Any
+
+import torch
+
+from tenon.pytorch.builder import Builder, Value
+from tenon.pytorch.lower.table import Table
+from tenon.pytorch.tensor_types import Shape, UnsupportedError
+
+lowers = Table()
+
+
+def per_axis(setting: Shape | int, rank: int) -> Shape:
+    given = setting if isinstance(setting, list) else [setting]
+    return given * rank if len(given) == 1 else given
+
+
+def window(rank: int, stride: Shape, padding: Shape, dilation: Shape | int) -> dict[str, Any]:
+    return {
+        "strides": per_axis(stride, rank),
+        "pads": per_axis(padding, rank) * 2,
+        "dilations": per_axis(dilation, rank),
+    }
+
+
+def require_floats(x: Value) -> None:
+    if not x.dtype.is_floating_point:
+        raise UnsupportedError(str(x.dtype))
+
+
+@lowers("convolution")
+def convolution(
+    g: Builder,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    is_transposed: bool,
+    output_padding: Shape,
+    groups: int,
+) -> Value:
+    require_floats(x)
+    settings = window(x.rank - 2, stride, padding, dilation) | {"group": groups}
+    if not is_transposed:
+        return x.op("Conv", weight, bias, **settings)
+    settings["output_padding"] = per_axis(output_padding, x.rank - 2)
+    return x.wide().op("ConvTranspose", weight.wide(), bias and bias.wide(), **settings)
+
+
+def as_batch(x: Value, rank: int) -> Value:
+    return x if x.rank == rank + 2 else x.reshape([1, *x.shape])
+
+
+def pools(rank: int) -> None:
+    @lowers(f"max_pool{rank}d_with_indices")
+    def max_pool(
+        g: Builder, x: Value, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape, ceil: bool
+    ) -> list[Value]:
+        require_floats(x)
+        settings = window(rank, stride or kernel, pad, dilation)
+        settings |= {"kernel_shape": per_axis(kernel, rank), "ceil_mode": ceil}
+        results = g.multiple("MaxPool", [as_batch(x, rank)], [x.dtype, torch.int64], **settings)
+        results[1] %= math.prod(x.shape[-rank:])  # ONNX counts across images and channels
+        return [result.reshape(g.result.shape) for result in results]
+
+    @lowers(f"avg_pool{rank}d")
+    def average_pool(
+        g: Builder,
+        x: Value,
+        kernel: Shape,
+        stride: Shape,
+        pad: Shape,
+        ceil: bool,
+        counts_padding: bool,
+        divisor: int | None,
+    ) -> Value:
+        require_floats(x)
+        if divisor is not None and ceil:
+            raise UnsupportedError("divisor_override with ceil_mode")
+        mean = as_batch(x, rank).op(
+            "AveragePool",
+            kernel_shape=per_axis(kernel, rank),
+            ceil_mode=ceil,
+            count_include_pad=counts_padding or divisor is not None,
+            **window(rank, stride or kernel, pad, 1),
+        )
+        if divisor is not None:
+            mean = mean.wide() * (math.prod(per_axis(kernel, rank)) / divisor)
+        return mean.reshape(g.result.shape)
+
+
+pools(2)
+pools(3)

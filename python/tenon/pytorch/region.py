@@ -1,0 +1,135 @@
+"""Translates a run of nodes into one model, and notes how PyTorch's tensors meet it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from tenon.pytorch.builder import Value
+from tenon.pytorch.tensor_types import Size, TensorType, symbols_in
+from tenon.pytorch.translation import Node, Translation, is_write, traced
+
+RANDOM_KEYS = "random_keys"
+
+
+@dataclass(frozen=True)
+class Port:
+    """A tensor as the model sees it: dense, so with its axes in the order of its strides.
+
+    Symbolic sizes reach the model apart from the tensors, which are then flat. That way each
+    symbol has one source, and the model can rely on all that PyTorch knows to be equal.
+    """
+
+    name: str
+    type: TensorType
+    order: list[int]
+    repeated: list[int]
+    is_flat: bool
+    is_plain: bool
+
+    @staticmethod
+    def of(node: Node, is_input: bool) -> "Port":
+        known = TensorType.of(traced(node))
+        order = known.memory_order()
+        repeated = known.repeated_axes()
+        is_flat = is_input and bool(symbols_in(known.shape))
+        is_plain = order == sorted(order) and not repeated and not is_flat
+        return Port(node.name, known, order, repeated, is_flat, is_plain)
+
+    def stored_shape(self) -> list[Size]:
+        return [1 if axis in self.repeated else self.type.shape[axis] for axis in self.order]
+
+    def stored(self, tensor: Any) -> Any:
+        """A view, unless the tensor is flattened and has gaps."""
+        if self.is_plain:
+            return tensor
+        for axis in self.repeated:
+            tensor = tensor.narrow(axis, 0, 1)
+        tensor = tensor.permute(self.order)
+        return tensor.reshape(-1) if self.is_flat else tensor
+
+    def load(self, stored: Value) -> Value:
+        value = (stored.reshape(self.stored_shape()) if self.is_flat else stored).unpermute(
+            self.order
+        )
+        return (value.expand(self.type.shape) if self.repeated else value).typed(self.type)
+
+    def store(self, value: Value) -> Value:
+        if self.repeated:
+            value = value.op(
+                "Slice", [0] * len(self.repeated), [1] * len(self.repeated), self.repeated
+            )
+        value = value.permute(self.order)
+        return value.reshape([math.prod(self.stored_shape())]) if self.is_flat else value
+
+
+@dataclass
+class Region:
+    """A run takes a tensor for each input and then a number for each symbol."""
+
+    model: bytes = b""
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    # From the name of an output to the position of the input that it overwrites.
+    writes: dict[str, int] = field(default_factory=dict)
+    symbols: list[Any] = field(default_factory=list)
+    random_key_count: int = 0
+
+
+def is_size(symbol: Any) -> bool:
+    """A size is passed as the shape of an empty tensor, which is known before any step runs."""
+    return bool(symbol.is_integer and symbol.is_nonnegative)
+
+
+class RegionTranslation(Translation):
+    """`replayed` are views, which are translated wherever they are read."""
+
+    def __init__(self, replayed: set[Node]) -> None:
+        super().__init__()
+        self.region = Region()
+        self.operands: list[Node] = []
+        self._replayed = replayed
+
+    def fetch(self, node: Node) -> Any:
+        if node in self._replayed:
+            return self.translate(node)
+        port = Port.of(node, is_input=True)
+        self.operands.append(node)
+        self.region.inputs.append(port)
+        self.origin = node.name
+        shape = ["?"] if port.is_flat else port.stored_shape()
+        return port.load(self.input(port.name, port.type.dtype, shape))
+
+    def symbol(self, symbol: Any) -> Value:
+        self.region.symbols.append(symbol)
+        if is_size(symbol):
+            carrier = self.input(symbol.name, torch.int64, [symbol.name, 0])
+            return carrier.op("Shape", end=1).reshape([])
+        return self.input(symbol.name, torch.int64 if symbol.is_integer else torch.float64, [])
+
+    def random_key(self) -> Value:
+        self.region.random_key_count += 1
+        position = self.value(self.region.random_key_count - 1, torch.int64)
+        return Value(self, RANDOM_KEYS, torch.int64).op("Gather", position)
+
+    def finish(self, nodes: Sequence[Node], results: Sequence[Node]) -> Region:
+        region = self.region
+        for node in nodes:
+            value = self.translate(node)
+            if is_write(node):
+                position = self.operands.index(node.args[0])
+                region.writes[node.name] = position
+                self.output(node.name, region.inputs[position].store(value))
+        for node in results:
+            port = Port.of(node, is_input=False)
+            region.outputs.append(port)
+            self.origin = node.name
+            self.output(port.name, port.store(self.read(node)))
+            for symbol in symbols_in([*port.type.shape, *port.type.strides]):
+                self.value(symbol, torch.int64)
+        if region.random_key_count:
+            self.input(RANDOM_KEYS, torch.int64, [region.random_key_count])
+        region.model = self.serialise()
+        return region

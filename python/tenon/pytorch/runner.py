@@ -1,0 +1,156 @@
+"""Runs a region on PyTorch's tensors and threads. The region is compiled on its first run."""
+
+import ctypes
+import functools
+import weakref
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+from torch._dynamo.utils import get_static_address_type
+from torch.utils.dlpack import to_dlpack
+
+import tenon
+from tenon.pytorch.region import RANDOM_KEYS, Region, is_size
+
+Tensor = Any
+
+# The OpenMP runtime is among the libraries that PyTorch's extension depends on.
+_FORK_JOIN = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value or 0
+_REMEMBERED_SIZES = 256
+
+
+@dataclass(frozen=True)
+class Settings:
+    freeze: bool = False
+    strict: bool = False
+    on_compile: Callable[[tenon.Model], object] | None = None
+    compiler: Mapping[str, Any] = field(default_factory=dict)
+
+
+def _stamp(tensor: Tensor) -> tuple[int, int]:
+    """Changes when the tensor is written or given other memory."""
+    return (0 if tensor.is_inference() else tensor._version), tensor.data_ptr()
+
+
+@dataclass
+class _Compiled:
+    model: tenon.Model
+    frozen: dict[int, tuple[int, int]]  # stamps, by the position of the input
+    passed: list[int]
+
+
+class Runner:
+    """`constants` are the positions of the inputs that are the same tensors in every run."""
+
+    def __init__(self, region: Region, constants: list[int], settings: Settings) -> None:
+        self._region = region
+        self._constants = constants
+        self._settings = settings
+        self._weights: list[int] | None = None if settings.freeze else []
+        # Dynamo gives all modules of one class the same graph, so a frozen model is kept for each
+        # set of weights, for as long as they live.
+        self._compiled: dict[tuple[int, ...], _Compiled] = {}
+        self._for_sizes = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bind, region))
+
+    def run(self, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+        region = self._region
+        compiled = self._compiled_for(tensors)
+        symbols, layouts = self._for_sizes(numbers)
+        stand_ins = self._stand_ins(tensors) if region.writes else {}
+        inputs = {name: to_dlpack(tensor) for name, tensor in symbols.items()}
+        for i in compiled.passed:
+            port = region.inputs[i]
+            inputs[port.name] = to_dlpack(port.stored(stand_ins.get(i, tensors[i])))
+        if region.random_key_count:
+            inputs[RANDOM_KEYS] = to_dlpack(
+                torch.randint(2**32, [region.random_key_count], device="cpu")
+            )
+        results = [
+            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+            for shape, strides, dtype in layouts
+        ]
+        out = {
+            port.name: to_dlpack(port.stored(result))
+            for port, result in zip(region.outputs, results, strict=True)
+        }
+        compiled.model._model.run_on_openmp(_FORK_JOIN, inputs, out)
+        for i, stand_in in stand_ins.items():
+            tensors[i].data.copy_(stand_in)
+        return results
+
+    def _stand_ins(self, tensors: Sequence[Tensor]) -> dict[int, Tensor]:
+        """Copies of the written inputs that share their storage, or cannot be flattened."""
+        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+        users = Counter(storages)
+        stand_ins = {}
+        for i in self._region.writes.values():
+            port = self._region.inputs[i]
+            has_gaps = port.is_flat and not tensors[i].permute(port.order).is_contiguous()
+            if users[storages[i]] > 1 or has_gaps:
+                blank = torch.empty_permuted(
+                    tensors[i].shape, port.order, dtype=port.type.dtype, device="cpu"
+                )
+                stand_ins[i] = blank.copy_(tensors[i].detach())
+        return stand_ins
+
+    def _compiled_for(self, tensors: Sequence[Tensor]) -> _Compiled:
+        if self._weights is None:
+            self._weights = [
+                i
+                for i, tensor in enumerate(tensors)
+                if (isinstance(tensor, torch.nn.Parameter) or get_static_address_type(tensor))
+                and i not in self._region.writes.values()
+                and not self._region.inputs[i].is_flat
+            ]
+        key = tuple([id(tensors[i]) for i in self._weights])
+        compiled = self._compiled.get(key)
+        if compiled is None:
+            frozen = self._weights
+            for i in frozen:
+                weakref.finalize(tensors[i], _forget, weakref.ref(self), key)
+        else:
+            # One that has changed may well change again, so it becomes an input.
+            frozen = [i for i, stamp in compiled.frozen.items() if _stamp(tensors[i]) == stamp]
+            if len(frozen) == len(compiled.frozen):
+                return compiled
+        self._compiled[key] = compiled = self._compile(tensors, frozen)
+        return compiled
+
+    def _compile(self, tensors: Sequence[Tensor], frozen: list[int]) -> _Compiled:
+        ports = self._region.inputs
+        fixed = {*frozen, *self._constants}
+        model = tenon.compile(
+            self._region.model,
+            constants={ports[i].name: to_dlpack(ports[i].stored(tensors[i])) for i in fixed},
+            alias={name: ports[i].name for name, i in self._region.writes.items()},
+            **{"threads": torch.get_num_threads(), **self._settings.compiler},
+        )
+        if self._settings.on_compile is not None:
+            self._settings.on_compile(model)
+        passed = [i for i in range(len(ports)) if i not in fixed]
+        return _Compiled(model, {i: _stamp(tensors[i]) for i in frozen}, passed)
+
+
+def _forget(owner: "weakref.ref[Runner]", key: tuple[int, ...]) -> None:
+    if (runner := owner()) is not None:
+        runner._compiled.pop(key, None)
+
+
+def _bind(region: Region, numbers: tuple[Any, ...]) -> tuple[dict[str, Tensor], list[Any]]:
+    """The inputs that carry the symbols, and each output's shape, strides and type."""
+    inputs = {}
+    for symbol, number in zip(region.symbols, numbers, strict=True):
+        dtype = torch.int64 if symbol.is_integer else torch.float64
+        shape, fill = ([number, 0], 0) if is_size(symbol) else ([], number)
+        inputs[symbol.name] = torch.full(shape, fill, dtype=dtype, device="cpu")
+    values = dict(zip(region.symbols, map(sympy.sympify, numbers), strict=True))
+
+    def evaluated(sizes: list[Any]) -> list[int]:
+        return [size if isinstance(size, int) else int(size.xreplace(values)) for size in sizes]
+
+    types = (port.type for port in region.outputs)
+    return inputs, [(evaluated(each.shape), evaluated(each.strides), each.dtype) for each in types]

@@ -1,0 +1,97 @@
+"""What tracing knows of a tensor, with symbolic sizes as SymPy formulas, which add no guards."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+
+Size = Any  # an int or a SymPy formula
+Shape = list[Size]
+DType = Any
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+# ONNX's number for each element type that Tenon computes with.
+ELEMENT_TYPES = {
+    torch.float32: 1,
+    torch.uint8: 2,
+    torch.int8: 3,
+    torch.uint16: 4,
+    torch.int16: 5,
+    torch.int32: 6,
+    torch.int64: 7,
+    torch.bool: 9,
+    torch.float16: 10,
+    torch.float64: 11,
+    torch.uint32: 12,
+    torch.uint64: 13,
+    torch.bfloat16: 16,
+}
+
+# Symbols count as this much where strides are compared.
+_TYPICAL_SIZE = 1000
+
+
+class UnsupportedError(Exception):
+    """This use of an operator cannot be translated. The message says what about it."""
+
+
+def widened(dtype: DType) -> DType:
+    """The type in which PyTorch does arithmetic on `dtype`."""
+    if dtype in (torch.float16, torch.bfloat16):
+        return torch.float32
+    return torch.uint8 if dtype == torch.bool else dtype
+
+
+def formula(number: Any) -> Size:
+    """A plain number if it is known."""
+    number = number.node.expr if isinstance(number, SYMBOLIC) else number
+    if not isinstance(number, sympy.Basic) or number.free_symbols:
+        return number
+    if isinstance(number, sympy.Expr):
+        return int(number) if number.is_integer else float(number)
+    return bool(number)
+
+
+def symbols_in(sizes: Iterable[Size]) -> list[Any]:
+    found = {s for size in sizes if isinstance(size, sympy.Basic) for s in size.free_symbols}
+    return sorted(found, key=str)
+
+
+def typical(size: Size) -> int:
+    if isinstance(size, int):
+        return size
+    return int(size.xreplace(dict.fromkeys(size.free_symbols, sympy.Integer(_TYPICAL_SIZE))))
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: Size
+
+    @staticmethod
+    def of(tensor: Any) -> "TensorType":
+        if tensor.dtype not in ELEMENT_TYPES:
+            raise UnsupportedError(str(tensor.dtype))
+        if tensor.layout != torch.strided:
+            raise UnsupportedError(str(tensor.layout))
+        shape, strides = ([formula(n) for n in sizes] for sizes in (tensor.shape, tensor.stride()))
+        return TensorType(tensor.dtype, shape, strides, formula(tensor.storage_offset()))
+
+    def repeated_axes(self) -> list[int]:
+        return [
+            i for i, size in enumerate(self.shape) if self.strides[i] == 0 and size not in (0, 1)
+        ]
+
+    def memory_order(self) -> list[int]:
+        """The axes from the outermost in memory. Those whose place is of no account stay put."""
+        order = list(range(len(self.shape)))
+        moving = [i for i in order if self.shape[i] != 1 and self.strides[i] != 0]
+        by_stride = sorted(moving, key=lambda i: -typical(self.strides[i]))
+        for place, axis in zip(moving, by_stride, strict=True):
+            order[place] = axis
+        return order
