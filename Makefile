@@ -6,6 +6,7 @@ PYTHON := $(VENV)/bin/python
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenon
 TORCH_ENV := $(CACHE)/torch-env
 SAMPLES := $(CACHE)/real/packages
+export ORT_DISABLE_TELEMETRY := 1
 MINUTES ?= 30
 # in_build(preset, more paths): runs the command after it against that build's package and `tenon`.
 in_build = PYTHONPATH=$(CURDIR)/build/$(1)/python$(2) PATH="$(CURDIR)/build/$(1)/bin:$$PATH"
@@ -15,12 +16,24 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 # `make lint TIDY=src/ir` runs clang-tidy on the files whose path matches.
 TIDY ?= /(src|python|tests|examples)/
 
-.PHONY: test demo bench models small-models random-graphs lint format dev release packages
+.PHONY: test sanitize demo wheel bench models small-models random-graphs fuzz lint format
+.PHONY: dev release asan tsan aarch64 packages
 
-test: dev $(TORCH_ENV)/.ready
+test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
 	$(call in_build,dev) $(PYTHON) -m pytest
 	$(call in_build,dev) $(TORCH_ENV)/bin/python -m pytest tests/pytorch
+
+sanitize: asan tsan
+	ctest --test-dir build/asan --output-on-failure --parallel $(shell nproc)
+	ctest --test-dir build/tsan --output-on-failure
+
+# auditwheel copies in the libraries that a plain system lacks, and tags the glibc that it needs.
+wheel: $(VENV)/.ready
+	$(PYTHON) -m pip install --quiet auditwheel patchelf
+	rm -rf build/wheel/raw
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/wheel/raw --config-settings build-dir=build/wheel .
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/raw/*.whl
 
 demo: release
 	$(call in_build,release) $(PYTHON) examples/rank_sentences.py
@@ -51,6 +64,16 @@ small-models: dev $(SAMPLES)/.ready
 random-graphs: dev
 	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)
 
+# `make fuzz READERS=npy FUZZ_SECONDS=60`. What it finds goes to build/fuzz/.
+READERS ?= onnx text npy
+FUZZ_SECONDS ?= 600
+fuzz: dev asan
+	$(call in_build,dev) $(PYTHON) tests/fuzz/seeds.py build/fuzz
+	for reader in $(READERS); do \
+	  build/asan/bin/fuzz_$$reader build/fuzz/$$reader -artifact_prefix=build/fuzz/ -max_len=4096 \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=25 -rss_limit_mb=2048 || exit 1; \
+	done
+
 lint: dev
 	@clang-format-19 --dry-run --Werror $(CPP_FILES)
 	$(VENV)/bin/ruff format --check
@@ -63,7 +86,7 @@ format: $(VENV)/.ready
 	$(VENV)/bin/ruff format
 	$(VENV)/bin/ruff check --fix
 
-dev release: $(VENV)/.ready
+dev release asan tsan aarch64: $(VENV)/.ready
 	@test -f build/$@/build.ninja || cmake --preset $@
 	cmake --build build/$@ --parallel $(shell nproc)
 

@@ -7,27 +7,49 @@ function(tenon_require variable what)
   endif()
 endfunction()
 
+function(tenon_require_headers)
+  foreach(header ${ARGN})
+    string(MAKE_C_IDENTIFIER "HEADER_${header}" found)
+    find_path(${found} ${header})
+    tenon_require(${found} ${header})
+  endforeach()
+endfunction()
+
+function(tenon_ask_llvm variable)
+  execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer COMMAND_ERROR_IS_FATAL ANY)
+  separate_arguments(answer UNIX_COMMAND "${answer}")
+  set(${variable} ${answer} PARENT_SCOPE)
+endfunction()
+
 find_package(Threads REQUIRED)
+find_program(FLATC flatc)
+tenon_require(FLATC "The FlatBuffers compiler")
+tenon_require_headers(flatbuffers/flatbuffers.h xxhash.h fmt/core.h)
+
+if(NOT TENON_BUILD_COMPILER)
+  # The runtime alone then needs no library but the system's, and so cross-compiles anywhere.
+  add_compile_definitions(FMT_HEADER_ONLY)
+  return()
+endif()
+
+tenon_require_headers(protozero/pbf_reader.hpp CLI/CLI.hpp nlohmann/json.hpp)
+find_package(fmt QUIET)
+tenon_require(fmt_FOUND "fmt")
+set(fmt_library fmt::fmt)
 
 find_program(LLVM_CONFIG llvm-config-19)
 tenon_require(LLVM_CONFIG "LLVM 19")
-execute_process(COMMAND ${LLVM_CONFIG} --includedir OUTPUT_VARIABLE llvm_headers
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
-execute_process(COMMAND ${LLVM_CONFIG} --libfiles OUTPUT_VARIABLE llvm_library
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
+tenon_ask_llvm(llvm_version --version)
+tenon_ask_llvm(llvm_headers --includedir)
 add_library(llvm INTERFACE IMPORTED)
 target_include_directories(llvm INTERFACE ${llvm_headers})
-target_link_libraries(llvm INTERFACE ${llvm_library})
-
-find_program(FLATC flatc)
-tenon_require(FLATC "The FlatBuffers compiler")
-
-find_package(fmt QUIET)
-tenon_require(fmt_FOUND "fmt")
-
-foreach(header protozero/pbf_reader.hpp flatbuffers/flatbuffers.h xxhash.h CLI/CLI.hpp
-               nlohmann/json.hpp)
-  string(MAKE_C_IDENTIFIER "HEADER_${header}" found)
-  find_path(${found} ${header})
-  tenon_require(${found} ${header})
-endforeach()
+if(SKBUILD)
+  # The Python package carries its LLVM, so that it works where none is installed.
+  tenon_ask_llvm(llvm_libraries --link-static --libfiles x86codegen aarch64codegen passes
+                 runtimedyld bitwriter)
+  target_link_libraries(llvm INTERFACE ${llvm_libraries} z zstd)
+  target_link_options(llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
+else()
+  tenon_ask_llvm(llvm_libraries --libfiles)
+  target_link_libraries(llvm INTERFACE ${llvm_libraries})
+endif()

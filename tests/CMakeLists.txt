@@ -1,9 +1,32 @@
 find_package(GTest REQUIRED)
-find_library(RAPIDCHECK rapidcheck REQUIRED)
 include(GoogleTest)
 
+# These need no compiler, so ThreadSanitizer's build is a small one.
+set(runtime_sources ${CMAKE_CURRENT_SOURCE_DIR}/runtime/threads_test.cpp)
+add_executable(tenon_thread_tests ${runtime_sources})
+target_link_libraries(tenon_thread_tests PRIVATE tenon_runtime GTest::gtest_main)
+target_compile_definitions(tenon_thread_tests PRIVATE
+                           STORED_FILE="${CMAKE_CURRENT_SOURCE_DIR}/format/version_1.model")
+gtest_discover_tests(tenon_thread_tests DISCOVERY_MODE PRE_TEST)
+if(NOT TENON_BUILD_COMPILER)
+  return()
+endif()
+
+find_library(RAPIDCHECK rapidcheck REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+list(REMOVE_ITEM sources ${runtime_sources})
 add_executable(tenon_tests harness.cpp ${sources})
 target_include_directories(tenon_tests PRIVATE .)
 target_link_libraries(tenon_tests PRIVATE tenon_cli GTest::gtest_main ${RAPIDCHECK})
 gtest_discover_tests(tenon_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+
+# Without libFuzzer they are only compiled, which keeps them from rotting.
+foreach(reader onnx text npy)
+  if(TENON_BUILD_FUZZERS)
+    add_executable(fuzz_${reader} fuzz/${reader}.cpp)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${reader} OBJECT fuzz/${reader}.cpp)
+  endif()
+  target_link_libraries(fuzz_${reader} PRIVATE tenon_cli)
+endforeach()

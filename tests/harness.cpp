@@ -7,6 +7,7 @@
 #include "ir/text_form.h"
 #include "ops/builtin.h"
 #include "rewrite/builtin.h"
+#include "support/comparison.h"
 #include "support/tensor_data.h"
 
 namespace tenon::testing {
@@ -70,22 +71,14 @@ std::vector<double> values_in(const Tensor& tensor) {
 
 ::testing::AssertionResult is_close(const Tensor& got, const std::vector<double>& expected,
                                     double tolerance) {
-  const std::vector<double> values = values_in(got);
-  if (values.size() != expected.size()) {
-    return ::testing::AssertionFailure() << values.size() << " elements, not " << expected.size();
+  if (got.size() != std::ssize(expected)) {
+    return ::testing::AssertionFailure() << got.size() << " elements, not " << expected.size();
   }
-  double scale = 1;
-  for (const double value : expected)
-    scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const bool same =
-        values[i] == expected[i] || (std::isnan(values[i]) && std::isnan(expected[i]));
-    if (same || std::abs(values[i] - expected[i]) <= tolerance * scale) continue;
-    return ::testing::AssertionFailure()
-           << "element " << i << " of " << type_text(got.dtype(), got.shape()) << " is "
-           << values[i] << ", not " << expected[i];
-  }
-  return ::testing::AssertionSuccess();
+  const auto wide = [&](const std::vector<double>& values) {
+    return tensor_of(DType::F64, got.shape(), values);
+  };
+  const auto mismatch = find_mismatch(wide(values_in(got)), wide(expected), tolerance, 1);
+  return mismatch ? ::testing::AssertionFailure() << *mismatch : ::testing::AssertionSuccess();
 }
 
 std::string error_from(const std::function<void()>& action) {

@@ -1,6 +1,8 @@
 """What the Python tests share: models from ONNX's text syntax, oracles and one comparison."""
 
 import subprocess
+import sys
+import textwrap
 
 import numpy as np
 import onnx.parser
@@ -76,3 +78,11 @@ def command(*arguments, status=0):
     result = subprocess.run(["tenon", *map(str, arguments)], capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result.stdout if status == 0 else result.stderr
+
+
+def python(script, *arguments):
+    """Runs a script in a process of its own, and returns its output."""
+    line = [sys.executable, "-c", textwrap.dedent(script), *arguments]
+    result = subprocess.run(line, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stdout

@@ -19,6 +19,8 @@ struct StageEvent {
 struct Options {
   /// 0 for the CPUs that affinity and the cgroup quota allow.
   int threads = 0;
+  /// Looks in the compile cache first, and leaves the result there.
+  bool cache = false;
   /// Fixes symbolic sizes, by their names.
   std::map<std::string, std::int64_t> dims;
   /// Fixes the shapes of inputs.
@@ -29,7 +31,8 @@ struct Options {
   std::vector<std::string> outputs;
   /// From an output to an axis of which only the last position is computed. It stays, at size 1.
   std::map<std::string, std::int64_t> last;
-  /// "native", "x86-64-v3", "x86-64-v4" or "aarch64".
+  /// "native", "x86-64-v3", "x86-64-v4", "aarch64" or an LLVM CPU name; or several, with commas
+  /// between, of which `load` takes the best that the CPU can run.
   std::string target = "native";
   /// "model" for the model's own types, or "bf16" for the operands of products in bf16.
   std::string precision = "model";

@@ -116,6 +116,8 @@ class Model {
   /// An output named in `out` is written there. A model with state runs only through a session.
   Outputs run(const Views& inputs, const Views& out = {}) const;
   Session session() const { return Session(loaded_); }
+  /// The .tenon file. It lives as long as the model.
+  std::span<const std::byte> bytes() const;
   /// A failure leaves any file at `path` as it was.
   void save(const std::string& path) const;
 

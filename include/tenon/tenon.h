@@ -6,4 +6,5 @@
 #pragma once
 
 #include "tenon/compiler.h"  // IWYU pragma: export
-#include "tenon/runtime.h"   // IWYU pragma: export
+#include "tenon/interrupt.h"
+#include "tenon/runtime.h"  // IWYU pragma: export

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <span>
 #include <string>
+
+#include "tenon/interrupt.h"
 
 namespace tenon {
 
@@ -16,8 +19,17 @@ inline std::span<const std::byte> bytes_in(const nb::bytes& bytes) {
 
 inline std::string text_in(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+/// Raises what a signal's handler raises, such as KeyboardInterrupt. Only the main thread runs
+/// them.
+inline void handle_signals() {
+  if (gettid() != getpid()) return;
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 template <class Work>
 auto without_gil(const Work& work) {
+  const InterruptCheck interruptible(handle_signals);
   const nb::gil_scoped_release unlocked;
   return work();
 }

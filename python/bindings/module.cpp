@@ -92,6 +92,7 @@ void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def(nb::init())
       .def_rw("threads", &Options::threads)
+      .def_rw("cache", &Options::cache)
       .def_rw("dims", &Options::dims)
       .def_rw("shapes", &Options::shapes)
       .def_rw("outputs", &Options::outputs)

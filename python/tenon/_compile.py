@@ -43,6 +43,8 @@ def make_options(given: dict[str, Any]) -> _core.Options:
         try:
             if name == "plugins" and isinstance(value, list | tuple):
                 value = [os.fsdecode(path) for path in value]
+            if name == "target" and isinstance(value, list | tuple):
+                value = ",".join(value)
             if value is not None:
                 setattr(options, name, value)
         except TypeError:

@@ -1,14 +1,12 @@
 // `tenon bench`: times whole runs, or each step.
 #include <algorithm>
 #include <chrono>
-#include <random>
 
-#include "cli/commands.h"
-#include "cli/npy.h"
+#include "cli/inputs.h"
 #include "cli/peaks.h"
+#include "cli/trace.h"
 #include "support/error.h"
 #include "support/host.h"
-#include "support/tensor_data.h"
 #include "support/text.h"
 
 namespace tenon {
@@ -25,29 +23,6 @@ double seconds_since(Clock::time_point start) {
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return values[values.size() / 2];
-}
-
-/// Seeded normal floats. Integers are 1, which suits an index and a mask alike.
-Tensor generate(const TensorInfo& input, const Options& sizes) {
-  std::vector<int64_t> shape;
-  for (const TensorInfo::Dimension& dimension : input.shape) {
-    const auto* name = std::get_if<std::string>(&dimension);
-    if (name == nullptr) {
-      shape.push_back(std::get<int64_t>(dimension));
-    } else if (sizes.dims.contains(*name)) {
-      shape.push_back(sizes.dims.at(*name));
-    } else if (!sizes.shapes.contains(input.name)) {
-      fail("input {} has the symbolic size {}; give --dim, --shape or --input", quote(input.name),
-           quote(*name));
-    }
-  }
-  Tensor tensor(input.dtype,
-                sizes.shapes.contains(input.name) ? sizes.shapes.at(input.name) : shape);
-  std::mt19937 generator(tensor.size());
-  std::normal_distribution<double> normal;
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    set_number(tensor, i, is_float(input.dtype) ? normal(generator) : 1);
-  return tensor;
 }
 
 void print_peaks(const Peaks& peaks) {
@@ -93,14 +68,8 @@ void peaks_command(const Arguments& arguments) {
 
 void bench_command(const Arguments& arguments) {
   const Model model = open_model(arguments);
-  require_arrays("input", model.inputs());
-  std::map<std::string, Tensor> tensors;
-  for (const auto& [name, path] : arguments.input_files) tensors[name] = read_npy(path);
-  for (const TensorInfo& input : model.inputs()) {
-    if (!tensors.contains(input.name)) tensors[input.name] = generate(input, arguments.options);
-  }
-  Views inputs;
-  for (const auto& [name, tensor] : tensors) inputs[name] = tensor.view();
+  const Tensors tensors = inputs_for(model, arguments, Generated::ForTiming);
+  const Views inputs = views_of(tensors);
 
   Session session = model.session();
   in_context(arguments.model, [&] { session.run(inputs); });
@@ -111,13 +80,14 @@ void bench_command(const Arguments& arguments) {
        times.size() < least_runs || seconds_since(begin) < arguments.seconds;) {
     if (!model.states().empty()) session.reset();
     const auto start = Clock::now();
-    if (arguments.profiles && profiles.size() < max_profiles) {
+    if ((arguments.profiles || !arguments.trace.empty()) && profiles.size() < max_profiles) {
       profiles.push_back(session.profile(inputs));
     } else {
       session.run(inputs);
     }
     times.push_back(seconds_since(start));
   }
+  if (!arguments.trace.empty()) write_text(arguments, arguments.trace, trace_json(profiles));
   if (arguments.profiles) print_profile(profiles, measure_peaks(model.threads()));
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {} thread{}\n", median(times) * 1e3,
              std::ranges::min(times) * 1e3, times.size(), model.threads(),

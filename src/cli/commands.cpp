@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "cli/npy.h"
+#include "cli/progress.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
 #include "compiler/pipeline.h"
@@ -18,26 +19,6 @@ namespace tenon {
 namespace {
 
 namespace fs = std::filesystem;
-
-Options options_from(const Arguments& arguments) {
-  Options options = arguments.options;
-  for (const auto& [name, path] : arguments.constant_files)
-    options.constants[name] = read_npy(path);
-  const std::vector<std::string> stages = concatenated({"import"}, Pipeline::stage_names());
-  for (const std::string& name : arguments.dump_after) {
-    if (std::ranges::count(stages, name) != 0) continue;
-    throw UsageError(
-        fmt::format("unknown stage {}; the stages are: {}", quote(name), join(stages, ", ")));
-  }
-  options.on_stage = [&arguments](const StageEvent& stage) {
-    if (arguments.times_stages)
-      fmt::print(stderr, "{:<18}{:9.1f} ms\n", stage.name, stage.seconds * 1e3);
-    if (std::ranges::count(arguments.dump_after, stage.name) != 0) {
-      fmt::print(stderr, "// after {}\n{}", stage.name, stage.dump());
-    }
-  };
-  return options;
-}
 
 bool is_compiled(const std::string& path) {
   return in_context(path, [&] { return is_tenon_file(Mapping::of_file(path).bytes()); });
@@ -63,11 +44,59 @@ Graph read_graph(const std::string& path, const Registry& ops, const Options& op
   return import_with(model, ops, options, true).graph;
 }
 
+void refuse_to_replace_model(const Arguments& arguments, const std::string& path) {
+  std::error_code absent;
+  if (fs::equivalent(arguments.model, path, absent))
+    throw UsageError("the output would replace the model itself");
+}
+
+enum class Cache : std::uint8_t { Use, Skip };
+
+Model compile_with_progress(const Arguments& arguments, Cache cache) {
+  Options options = options_from(arguments);
+  if (arguments.times_stages || !arguments.dump_after.empty())
+    return compile(arguments.model, options);
+  Progress progress;
+  options.on_stage = [&](const StageEvent& stage) { progress.finished(stage.name); };
+  options.cache = cache == Cache::Use;
+  return compile(arguments.model, options);
+}
+
 }  // namespace
+
+Options options_from(const Arguments& arguments) {
+  Options options = arguments.options;
+  for (const auto& [name, path] : arguments.constant_files)
+    options.constants[name] = read_npy(path);
+  const std::vector<std::string> stages = concatenated({"import"}, Pipeline::stage_names());
+  for (const std::string& name : arguments.dump_after) {
+    if (std::ranges::count(stages, name) != 0) continue;
+    throw UsageError(
+        fmt::format("unknown stage {}; the stages are: {}", quote(name), join(stages, ", ")));
+  }
+  options.on_stage = [&arguments](const StageEvent& stage) {
+    if (arguments.times_stages)
+      fmt::print(stderr, "{:<18}{:9.1f} ms\n", stage.name, stage.seconds * 1e3);
+    if (std::ranges::count(arguments.dump_after, stage.name) != 0) {
+      fmt::print(stderr, "// after {}\n{}", stage.name, stage.dump());
+    }
+  };
+  return options;
+}
+
+void require_onnx(const std::string& path) {
+  if (is_compiled(path)) fail("{}: this is already a .tenon file, not an ONNX model", path);
+}
+
+void write_text(const Arguments& arguments, const std::string& path, std::string_view text) {
+  refuse_to_replace_model(arguments, path);
+  const auto bytes = std::as_bytes(std::span(text));
+  in_context(path, [&] { replace_file(path, {&bytes, 1}); });
+}
 
 Model open_model(const Arguments& arguments, Purpose purpose) {
   if (!is_compiled(arguments.model) && !arguments.model.ends_with(".tenon")) {
-    return compile(arguments.model, options_from(arguments));
+    return compile_with_progress(arguments, arguments.skips_cache ? Cache::Skip : Cache::Use);
   }
   if (arguments.has_compile_options) {
     throw UsageError(arguments.model +
@@ -92,15 +121,12 @@ void require_arrays(std::string_view role, const std::vector<TensorInfo>& ports)
 }
 
 void compile_command(const Arguments& arguments) {
-  if (is_compiled(arguments.model))
-    fail("{}: this is already a .tenon file, not an ONNX model", arguments.model);
+  require_onnx(arguments.model);
   const std::string destination =
       arguments.destination.empty() ? fs::path(arguments.model).replace_extension(".tenon").string()
                                     : arguments.destination;
-  std::error_code absent;
-  if (fs::equivalent(arguments.model, destination, absent))
-    throw UsageError("the output would replace the model itself");
-  compile(arguments.model, options_from(arguments)).save(destination);
+  refuse_to_replace_model(arguments, destination);
+  compile_with_progress(arguments, Cache::Skip).save(destination);
 }
 
 void run_command(const Arguments& arguments) {
@@ -130,7 +156,7 @@ void opt_command(const Arguments& arguments) {
   in_context(arguments.model, [&] {
     const Definitions definitions = definitions_with(options);
     Compilation compilation(read_graph(arguments.model, definitions.ops, options));
-    Pipeline(options, CpuTarget::named(options.target), definitions.ops, definitions.rules)
+    Pipeline(options, CpuTarget::listed(options.target)[0], definitions.ops, definitions.rules)
         .run(compilation, arguments.passes);
     fmt::print("{}", print(compilation.graph,
                            arguments.elides_constants ? max_shown_elements : INT64_MAX));

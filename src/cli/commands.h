@@ -1,6 +1,8 @@
 // What each subcommand does, once its arguments are parsed.
 #pragma once
 
+#include <optional>
+
 #include "tenon/tenon.h"
 
 namespace tenon {
@@ -22,7 +24,12 @@ struct Arguments {
   std::vector<std::string> dump_after;
   bool times_stages = false;
 
+  bool skips_cache = false;
+
   bool as_json = false;
+  std::string page;
+  std::string trace;
+  std::optional<double> tolerance;
   bool profiles = false;
   double seconds = 2;
   std::vector<std::string> passes;
@@ -39,7 +46,14 @@ void run_command(const Arguments& arguments);
 void bench_command(const Arguments& arguments);
 void peaks_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
+void verify_command(const Arguments& arguments);
 void opt_command(const Arguments& arguments);
+
+Options options_from(const Arguments& arguments);
+/// Refuses a .tenon file.
+void require_onnx(const std::string& path);
+/// Replaces the file whole, or not at all. It refuses to replace the model.
+void write_text(const Arguments& arguments, const std::string& path, std::string_view text);
 
 /// A file for another CPU can be described, but not run.
 enum class Purpose : std::uint8_t { Run, Describe };

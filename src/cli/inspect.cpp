@@ -1,7 +1,8 @@
-// `tenon inspect`: the report, as JSON or for reading.
+// `tenon inspect`: the report, as JSON, as a page or for a terminal.
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/page.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -44,6 +45,10 @@ std::string type_text(const TensorInfo& port) {
 
 void inspect_command(const Arguments& arguments) {
   const Model model = open_model(arguments, Purpose::Describe);
+  if (!arguments.page.empty()) {
+    const std::string name = arguments.model.substr(arguments.model.rfind('/') + 1);
+    return write_text(arguments, arguments.page, report_page(model, name));
+  }
   const Json report = Json::parse(model.report());
   if (arguments.as_json) return fmt::print("{}\n", report.dump(2));
 

@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include <charconv>
+#include <csignal>
 
 #include "cli/commands.h"
 #include "support/error.h"
@@ -80,7 +81,11 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
                options.keep_dtype),
       app.add_flag("--relax-casts", options.relax_casts,
                    "Allow dropping the rounding of the model's float casts"),
-      app.add_option("--target", options.target, "native, x86-64-v3, x86-64-v4 or aarch64"),
+      app.add_option(
+             "--target", options.target,
+             "native, x86-64-v3, x86-64-v4, aarch64, an LLVM CPU name, or several with commas")
+          ->multi_option_policy(CLI::MultiOptionPolicy::Join)
+          ->delimiter(','),
       add_list(app, "--donate", "The model may overwrite this input", options.donate),
       add_pairs(app, "--alias", "OUTPUT=INPUT", "Leave an output in an input's buffer",
                 options.alias),
@@ -119,6 +124,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
     add_list(sub, "--plugin", "Load operators and rules from this shared library",
              arguments.options.plugins)
         ->type_name("FILE.so");
+    sub.add_flag("--no-cache", arguments.skips_cache, "Neither read nor write the compile cache");
     add_compile_options(sub, arguments);
     return sub;
   };
@@ -143,13 +149,26 @@ void define_commands(CLI::App& app, Arguments& arguments) {
   bench.add_option("--seconds", arguments.seconds, "How long to keep running")
       ->check(CLI::NonNegativeNumber);
   bench.add_flag("--profile", arguments.profiles, "Time each step");
+  bench.add_option("--trace", arguments.trace, "Write each step's time for Perfetto")
+      ->type_name("FILE.json");
 
   bare_command("peaks", "Measure this machine's arithmetic and memory speed",
                "tenon peaks --threads 1", peaks_command);
 
-  command("inspect", "Show a model's steps, fusions, copies and memory",
-          "tenon inspect bert.tenon --json", inspect_command)
-      .add_flag("--json", arguments.as_json, "Print the report as JSON");
+  CLI::App& inspect = command("inspect", "Show a model's steps, fusions, copies and memory",
+                              "tenon inspect bert.tenon --html bert.html", inspect_command);
+  CLI::Option* json = inspect.add_flag("--json", arguments.as_json, "Print the report as JSON");
+  inspect.add_option("--html", arguments.page, "Write the report as one page")
+      ->type_name("FILE")
+      ->excludes(json);
+
+  CLI::App& verify = command("verify", "Check the optimised model against -O0",
+                             "tenon verify bert.onnx --input input_ids=ids.npy", verify_command);
+  add_inputs(verify);
+  verify
+      .add_option("--tolerance", arguments.tolerance,
+                  "As a share of the largest value. Default: 1e-4, or more for narrow types")
+      ->check(CLI::NonNegativeNumber);
 
   CLI::App& opt = command("opt", "Run passes on text IR or ONNX, and print text IR",
                           "tenon opt model.onnx --passes simplify,cse --elide", opt_command);
@@ -181,6 +200,7 @@ int report(std::string_view message, int status) {
 }  // namespace tenon
 
 int main(int argc, char** argv) try {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file sizes is an error like a full disk
   return tenon::run(argc, argv);
 } catch (const tenon::UsageError& error) {
   return tenon::report(error.what(), tenon::bad_usage);

@@ -4,7 +4,9 @@
 #include <llvm-c/TargetMachine.h>
 
 #include <algorithm>
+#include <sstream>
 
+#include "codegen/cpu_names.h"
 #include "support/error.h"
 #include "support/host.h"
 #include "support/text.h"
@@ -16,25 +18,42 @@ namespace {
 /// Each row of a tile may need a pointer of its own, and x86 has few registers for them.
 constexpr int max_tile_rows = 8;
 constexpr int max_tile_vectors = 4;
+constexpr std::size_t max_targets = 16;
 
-bool host_has(const std::vector<std::string>& features) {
-  const std::vector<std::string> present = host_features();
-  return std::ranges::all_of(
-      features, [&](const auto& name) { return std::ranges::count(present, name) != 0; });
-}
-
-CpuTarget native() {
-  CpuTarget target = CpuTarget::named(host_architecture() == "aarch64" ? "aarch64" : "x86-64-v4");
-  if (!host_has(target.features)) target = CpuTarget::named("x86-64-v3");
-  if (!host_has(target.features)) fail("this CPU lacks AVX2, which Tenon needs on x86");
+/// The most that Tenon can use of these x86 features.
+CpuTarget best_x86(const std::vector<std::string>& present, std::string_view cpu) {
+  const auto has = [&](const std::string& name) { return std::ranges::count(present, name) != 0; };
+  CpuTarget target = CpuTarget::named("x86-64-v4");
+  if (!std::ranges::all_of(target.features, has)) target = CpuTarget::named("x86-64-v3");
+  if (!std::ranges::all_of(target.features, has))
+    fail("{} lacks AVX2, which Tenon needs on x86", cpu);
   const std::vector<std::string> optional =
       target.vector_bytes == 64 ? std::vector<std::string>{"avx512vnni", "avx512bf16"}
                                 : std::vector<std::string>{"avxvnni"};
   for (const std::string& feature : optional) {
-    if (!host_has({feature})) continue;
+    if (!has(feature)) continue;
     target.features.push_back(feature);
     target.name += "+" + feature;
   }
+  return target;
+}
+
+CpuTarget llvm_cpu(const std::string& name) {
+  const std::optional<std::vector<std::string>> features = x86_features_of(name);
+  if (!features && !is_aarch64_cpu(name)) {
+    fail(
+        "unknown target {}; choose native, x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name "
+        "such as znver4",
+        quote(name));
+  }
+  CpuTarget target = features ? best_x86(*features, quote(name)) : CpuTarget::named("aarch64");
+  target.name = target.tuning = name;
+  return target;
+}
+
+CpuTarget native() {
+  CpuTarget target = host_architecture() == "aarch64" ? CpuTarget::named("aarch64")
+                                                      : best_x86(host_features(), "this CPU");
   char* cpu = LLVMGetHostCPUName();
   target.tuning = cpu;
   LLVMDisposeMessage(cpu);
@@ -78,9 +97,26 @@ CpuTarget CpuTarget::named(const std::string& name) {
     target.vector_registers = 32;
     target.l2_bytes = int64_t{1} << 20;
   } else if (name != "x86-64-v3") {
-    fail("unknown target {}; choose native, x86-64-v3, x86-64-v4 or aarch64", quote(name));
+    return llvm_cpu(name);
   }
   return target;
+}
+
+std::vector<CpuTarget> CpuTarget::listed(const std::string& names) {
+  std::vector<CpuTarget> targets;
+  std::istringstream list(names);
+  for (std::string item; std::getline(list >> std::ws, item, ',');) {
+    const CpuTarget target = named(item.substr(0, item.find_last_not_of(' ') + 1));
+    if (std::ranges::count(targets, target.name, &CpuTarget::name) == 0) targets.push_back(target);
+  }
+  if (targets.empty() || targets.size() > max_targets)
+    fail("give from 1 to {} targets", max_targets);
+  return targets;
+}
+
+std::string CpuTarget::description() const {
+  return fmt::format("{} {} {} {} {}x{} {} {}", name, architecture, join(features, "+"), tuning,
+                     vector_registers, vector_bytes, l1_bytes, l2_bytes);
 }
 
 int CpuTarget::lanes(DType dtype) const {

@@ -19,8 +19,10 @@ struct TileShape {
 
 class CpuTarget final : public Target {
  public:
-  /// "native", "x86-64-v3", "x86-64-v4" or "aarch64".
+  /// "native", "x86-64-v3", "x86-64-v4", "aarch64" or an LLVM CPU name.
   static CpuTarget named(const std::string& name);
+  /// Names with commas between.
+  static std::vector<CpuTarget> listed(const std::string& names);
 
   std::string name;
   std::string architecture;
@@ -33,6 +35,8 @@ class CpuTarget final : public Target {
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
 
+  /// All of the above, as text.
+  std::string description() const;
   int lanes(DType dtype = DType::F32) const;
   /// The tallest tile that is `width` columns wide.
   TileShape tile(DType dtype, int64_t width) const;

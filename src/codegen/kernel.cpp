@@ -9,6 +9,7 @@
 #include "codegen/step.h"
 #include "support/error.h"
 #include "support/host.h"
+#include "tenon/interrupt.h"
 
 namespace tenon {
 namespace {
@@ -72,6 +73,7 @@ CodeGenerator::CodeGenerator(CpuTarget target) : target_(std::move(target)) {}
 CodeGenerator::~CodeGenerator() = default;
 
 KernelCall CodeGenerator::add(const Node& node, std::vector<Layout> layouts) {
+  InterruptCheck::poll();
   KernelCall call;
   KernelBuilder builder(target_);
   Step step(node, std::move(layouts), builder, call);
@@ -95,6 +97,7 @@ Code CodeGenerator::finish() {
     for (std::size_t i = next++; i < kernels_.size(); i = next++) {
       Pending& kernel = kernels_[i];
       if (kernel.object) continue;
+      InterruptCheck::poll();
       kernel.object =
           std::make_shared<const ObjectFile>(compile_module(kernel.module, target_, kernel.symbol));
       kernel.module = {};
@@ -106,7 +109,12 @@ Code CodeGenerator::finish() {
   for (int64_t i = 1; i < missing && i < available_cpus(); ++i) {
     helpers.push_back(std::async(std::launch::async, compile_some));
   }
-  compile_some();
+  try {
+    compile_some();
+  } catch (...) {
+    next = kernels_.size();  // so that the helpers stop too
+    throw;
+  }
   for (std::future<void>& helper : helpers) helper.get();
 
   std::vector<SharedObject> objects;

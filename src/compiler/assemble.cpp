@@ -19,8 +19,8 @@ Tensor allocate(const Type& type) {
 
 }  // namespace
 
-Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
-               const std::string& limitation) {
+void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipeline,
+                          const std::string& limitation) {
   const CpuTarget& target = pipeline.target();
   const auto program = std::make_shared<plan::ProgramT>();
   program->target = target.name;
@@ -28,19 +28,18 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
   program->features = target.features;
   program->limitation = limitation;
 
-  WeightPool weights;
-  Code code;
+  Code& code = code_.emplace_back();
   const Compilation& usual = variants.front().compilation;
-  describe_signature(usual.graph, variants.back().compilation.graph, *program, weights);
+  describe_signature(usual.graph, variants.back().compilation.graph, *program, weights_);
   pipeline.observe("generate_code", usual.graph, [&] {
     CodeGenerator generator(target);
     std::vector<EmittedVariant> emitted;
     emitted.reserve(variants.size());
     for (const Variant& variant : variants) {
       emitted.push_back(
-          emit_variant(variant.compilation, variant.assumptions, *program, generator, weights));
+          emit_variant(variant.compilation, variant.assumptions, *program, generator, weights_));
     }
-    program->report = make_report(usual, emitted.front(), target.name, weights.bytes());
+    program->report = make_report(usual, emitted.front(), target.name, weights_.take_bytes_used());
     code = generator.finish();
     for (EmittedVariant& variant : emitted) {
       for (const auto& [node, step] : variant.steps) {
@@ -51,12 +50,20 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
   });
 
   variants.clear();  // so that the pool holds the last reference to each weight
-  const TargetSections sections{program, code.bytes};
-  const Options& options = pipeline.options();
-  Mapping file = write_file(std::move(weights), {&sections, 1},
-                            std::bind_front(&WeightMemory::discard, &pipeline.weights()));
+  targets_.push_back({program, code.bytes});
+}
+
+Model Assembly::finish(const Options& options, const WeightMemory& memory) && {
+  Mapping file =
+      write_file(std::move(weights_), targets_, std::bind_front(&WeightMemory::discard, &memory));
   return Model(std::make_shared<const LoadedModel>(std::move(file), Checksums::Trust,
                                                    options.threads, options.plugins));
+}
+
+Model assemble(std::vector<Variant> variants, const Pipeline& pipeline) {
+  Assembly assembly;
+  assembly.add_target(std::move(variants), pipeline);
+  return std::move(assembly).finish(pipeline.options(), pipeline.weights());
 }
 
 Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {

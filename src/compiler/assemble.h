@@ -1,7 +1,11 @@
 // The back end: from planned graphs to a loaded .tenon file.
 #pragma once
 
+#include <deque>
+
+#include "codegen/kernel.h"
 #include "compiler/pipeline.h"
+#include "format/file.h"
 
 namespace tenon {
 
@@ -10,9 +14,23 @@ struct Variant {
   std::vector<Condition> assumptions;
 };
 
-/// A run takes the first of `variants` that fits it. `limitation` ends the message if none does.
-Model assemble(std::vector<Variant> variants, const Pipeline& pipeline,
-               const std::string& limitation = {});
+/// A file in the making. Its targets share their equal weights.
+class Assembly {
+ public:
+  /// A run takes the first of `variants` that fits it. `limitation` ends the message if none does.
+  void add_target(std::vector<Variant> variants, const Pipeline& pipeline,
+                  const std::string& limitation = {});
+  /// `memory` is what the pipelines used.
+  Model finish(const Options& options, const WeightMemory& memory) &&;
+
+ private:
+  WeightPool weights_;
+  std::deque<Code> code_;
+  std::vector<TargetSections> targets_;
+};
+
+/// The same for one target.
+Model assemble(std::vector<Variant> variants, const Pipeline& pipeline);
 
 /// All the way, for a graph that is already in Tenon's own form.
 Model compile_graph(Graph graph, const Options& options, const CpuTarget& target);

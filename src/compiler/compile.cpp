@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "compiler/assemble.h"
+#include "compiler/cache.h"
 #include "compiler/definitions.h"
 #include "compiler/interface.h"
 #include "compiler/keep_dtypes.h"
@@ -15,10 +16,9 @@
 namespace tenon {
 namespace {
 
-Model compile_file(onnx::ModelFile file, const Options& options) {
-  const Definitions definitions = definitions_with(options);
-  const Registry& ops = definitions.ops;
-  const Pipeline pipeline(options, CpuTarget::named(options.target), ops, definitions.rules);
+void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
+                    Assembly& assembly) {
+  const Options& options = pipeline.options();
   std::vector<Variant> variants;
   std::string limitation;
   for (const bool expected_case : {true, false}) {
@@ -44,7 +44,22 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
   for (Variant& variant : variants) compilations.push_back(&variant.compilation);
   pipeline.weights().set_files(file.mapped_files());
   pipeline.run(compilations);
-  return assemble(std::move(variants), pipeline, limitation);
+  assembly.add_target(std::move(variants), pipeline, limitation);
+}
+
+Model compile_file(onnx::ModelFile file, const Options& options) {
+  const Definitions definitions = definitions_with(options);
+  const std::vector<CpuTarget> targets = CpuTarget::listed(options.target);
+  const auto compile_all = [&] {
+    const auto memory = std::make_shared<WeightMemory>();
+    Assembly assembly;
+    for (const CpuTarget& target : targets) {
+      const Pipeline pipeline(options, target, definitions.ops, definitions.rules, memory);
+      compile_target(file, definitions.ops, pipeline, assembly);
+    }
+    return std::move(assembly).finish(options, *memory);
+  };
+  return options.cache ? compile_through_cache(file, options, compile_all) : compile_all();
 }
 
 }  // namespace
@@ -58,15 +73,14 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
     return result;
   };
   const Interface interface(file.proto().graph, options);
-  onnx::Imported imported = onnx::import_model(
-      file, ops,
-      {.dims = options.dims,
-       .shapes = options.shapes,
-       .constants = options.constants,
-       .outputs = interface.output_names(),
-       .required_inputs = interface.written_inputs(),
-       .expected_case = expected_case,
-       .evaluate = evaluate});
+  onnx::Imported imported = onnx::import_model(file, ops,
+                                               {.dims = options.dims,
+                                                .shapes = options.shapes,
+                                                .constants = options.constants,
+                                                .outputs = interface.output_names(),
+                                                .required_inputs = interface.written_inputs(),
+                                                .expected_case = expected_case,
+                                                .evaluate = evaluate});
   interface.apply(imported.graph);
   keep_last_positions(imported.graph, options.last);
   keep_dtypes(imported.graph, options.keep_dtype);

@@ -8,6 +8,7 @@
 #include "passes/plan_casts.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/interrupt.h"
 
 namespace tenon {
 namespace {
@@ -83,15 +84,14 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
 }
 
 Pipeline::Pipeline(const Options& options, CpuTarget target, const Registry& ops,
-                   const RuleSet& rules)
+                   const RuleSet& rules, std::shared_ptr<WeightMemory> weights)
     : options_(options),
       target_(std::move(target)),
-      rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}) {
+      rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}),
+      weights_(std::move(weights)) {
   if (options.opt_level < 0) fail("opt_level must not be negative");
-  std::set<std::string> optional;
-  for (const Stage& stage : stages()) {
-    if (stage.need != Need::Always) optional.emplace(stage.name);
-  }
+  const std::vector<std::string> stages = optional_stage_names();
+  std::set<std::string> optional(stages.begin(), stages.end());
   for (const RuleDefinition& rule : rules.all()) {
     if (rule.phase != Phase::Pack) optional.insert(rule.name);
   }
@@ -113,8 +113,17 @@ std::vector<std::string> Pipeline::stage_names() {
   return names;
 }
 
+std::vector<std::string> Pipeline::optional_stage_names() {
+  std::vector<std::string> names = stage_names();
+  std::erase_if(names, [](const std::string& name) {
+    return std::ranges::find(stages(), name, &Stage::name)->need == Need::Always;
+  });
+  return names;
+}
+
 void Pipeline::observe(std::string_view stage, const Graph& graph,
                        const std::function<void()>& work) const {
+  InterruptCheck::poll();
   const auto start = std::chrono::steady_clock::now();
   work();
   const std::chrono::duration<double> length = std::chrono::steady_clock::now() - start;

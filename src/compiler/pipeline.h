@@ -21,7 +21,8 @@ struct Compilation {
 class Pipeline {
  public:
   /// Refuses a name in `options.disable` that is not an optional stage or rule.
-  Pipeline(const Options& options, CpuTarget target, const Registry& ops, const RuleSet& rules);
+  Pipeline(const Options& options, CpuTarget target, const Registry& ops, const RuleSet& rules,
+           std::shared_ptr<WeightMemory> weights = std::make_shared<WeightMemory>());
 
   const Options& options() const { return options_; }
   const CpuTarget& target() const { return target_; }
@@ -38,6 +39,7 @@ class Pipeline {
   void observe(std::string_view stage, const Graph& graph, const std::function<void()>& work) const;
 
   static std::vector<std::string> stage_names();
+  static std::vector<std::string> optional_stage_names();
 
  private:
   struct Stage;
@@ -47,7 +49,7 @@ class Pipeline {
   const Options& options_;
   CpuTarget target_;
   Rewriter rewriter_;
-  std::unique_ptr<WeightMemory> weights_ = std::make_unique<WeightMemory>();
+  std::shared_ptr<WeightMemory> weights_;
 };
 
 /// Compiles a graph for this machine, with only the stages that it cannot do without, and runs it.

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/arena_map.h"
 #include "ir/editing.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -106,6 +107,21 @@ Json describe_io(const Compilation& compilation) {
   return io;
 }
 
+Json describe_arena(const Compilation& compilation, const EmittedVariant& emitted) {
+  std::vector<const Node*> steps;
+  steps.reserve(emitted.steps.size());
+  for (const auto& [node, step] : emitted.steps) steps.push_back(node);
+  Json arena = Json::array();
+  for (const Tenancy& buffer : map_arena(compilation.graph, compilation.memory, steps)) {
+    arena.push_back({{"value", buffer.value},
+                     {"first_step", buffer.first_step},
+                     {"last_step", buffer.last_step},
+                     {"offset", buffer.offset},
+                     {"bytes", buffer.bytes}});
+  }
+  return arena;
+}
+
 }  // namespace
 
 std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
@@ -130,6 +146,7 @@ std::string make_report(const Compilation& compilation, const EmittedVariant& em
   report["memory"] = {{"arena_bytes", total(compilation, &Block::arena_bytes)},
                       {"lower_bound_bytes", total(compilation, &Block::lower_bound_bytes)},
                       {"weight_bytes", weight_bytes}};
+  report["arena"] = describe_arena(compilation, emitted);
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -108,13 +108,22 @@ std::int64_t WeightPool::add(const Tensor& tensor) {
     if (entry.tensor.bytes() == tensor.bytes() &&
         (bytes.empty() || entry.tensor.data() == bytes.data() ||
          std::memcmp(entry.tensor.data(), bytes.data(), bytes.size()) == 0)) {
+      used_.insert(same->second);
       return entry.offset;
     }
   }
   by_hash_.emplace(hash, entries_.size());
+  used_.insert(entries_.size());
   entries_.push_back({bytes_, tensor});
   bytes_ += round_up(tensor.bytes(), buffer_alignment);
   return entries_.back().offset;
+}
+
+std::int64_t WeightPool::take_bytes_used() {
+  std::int64_t bytes = 0;
+  for (const std::size_t entry : std::exchange(used_, {}))
+    bytes += round_up(entries_[entry].tensor.bytes(), buffer_alignment);
+  return bytes;
 }
 
 Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "support/mapping.h"
 #include "tenon/tensor.h"
@@ -30,11 +31,14 @@ class WeightPool {
   /// The tensor's offset in the section.
   std::int64_t add(const Tensor& tensor);
   std::int64_t bytes() const { return bytes_; }
+  /// Of the tensors that were added, as new ones or again, since this was last asked.
+  std::int64_t take_bytes_used();
   std::vector<Entry> take() && { return std::move(entries_); }
 
  private:
   std::vector<Entry> entries_;
   std::unordered_multimap<std::uint64_t, std::size_t> by_hash_;
+  std::unordered_set<std::size_t> used_;
   std::int64_t bytes_ = 0;
 };
 

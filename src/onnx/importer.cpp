@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/compounds.h"
+#include "onnx/expansion.h"
 #include "onnx/lifters.h"
 #include "onnx/loop_builder.h"
 #include "onnx/scope.h"
@@ -315,6 +316,7 @@ Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions&
   std::vector<Text> outputs(options.outputs.begin(), options.outputs.end());
   if (outputs.empty()) outputs = output_names(model.graph);
   if (outputs.empty()) fail("the model has no outputs");
+  import.node_allowance = node_allowance(import);
   SupportScan(import).run(model.graph, outputs);
 
   Scope scope(import);

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <filesystem>
+#include <set>
 
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -72,6 +73,24 @@ std::optional<int64_t> external_number(const TensorProto& proto, Text key) {
   return value;
 }
 
+void collect_external(const GraphProto& graph, std::vector<const TensorProto*>& tensors);
+
+void collect_external(const std::vector<AttributeProto>& attributes,
+                      std::vector<const TensorProto*>& tensors) {
+  for (const AttributeProto& attribute : attributes) {
+    if (attribute.tensor && attribute.tensor->is_external)
+      tensors.push_back(attribute.tensor.get());
+    if (attribute.graph) collect_external(*attribute.graph, tensors);
+  }
+}
+
+void collect_external(const GraphProto& graph, std::vector<const TensorProto*>& tensors) {
+  for (const TensorProto& tensor : graph.initializers) {
+    if (tensor.is_external) tensors.push_back(&tensor);
+  }
+  for (const NodeProto& node : graph.nodes) collect_external(node.attributes, tensors);
+}
+
 bool lies_under(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
@@ -119,6 +138,31 @@ std::vector<std::span<const std::byte>> ModelFile::mapped_files() const {
     if (file) files.emplace_back(file->bytes());
   }
   return files;
+}
+
+void ModelFile::for_each_piece(const std::function<void(std::span<const std::byte>)>& visit) {
+  std::vector<const TensorProto*> tensors;
+  collect_external(proto_.graph, tensors);
+  for (const FunctionProto& function : proto_.functions) {
+    collect_external(function.body, tensors);
+    collect_external(function.defaults, tensors);
+  }
+  std::vector<const Mapping*> files{mapping_.get()};
+  std::set<Text> seen;
+  for (const TensorProto* tensor : tensors) {
+    const auto entry = tensor->external_data.find("location");
+    if (entry != tensor->external_data.end() && seen.insert(entry->second).second)
+      files.push_back(external_file(std::string(entry->second)).get());
+  }
+  constexpr std::size_t piece_bytes = std::size_t{16} << 20;
+  for (const Mapping* file : files) {
+    for (std::size_t start = 0; start < file->size(); start += piece_bytes) {
+      const auto piece = file->bytes().subspan(start, std::min(piece_bytes, file->size() - start));
+      visit(piece);
+      if (!path_.empty()) madvise(piece.data(), piece.size(), MADV_DONTNEED);
+    }
+    visit({});
+  }
 }
 
 Tensor ModelFile::decode(const TensorProto& proto) {

@@ -1,6 +1,7 @@
 // An ONNX model in memory, with the files that hold its tensors.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -27,6 +28,9 @@ class ModelFile {
   Value* constant(Builder& builder, const TensorProto& proto);
   /// The files that tensors have come from so far.
   std::vector<std::span<const std::byte>> mapped_files() const;
+  /// Passes the bytes of the model and of each file that it names, a few megabytes at a time. An
+  /// empty piece ends a file.
+  void for_each_piece(const std::function<void(std::span<const std::byte>)>& visit);
   /// The strings that have been asked for, in tensors or otherwise.
   StringPool& strings() { return *strings_; }
 

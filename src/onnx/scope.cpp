@@ -7,12 +7,10 @@
 #include "onnx/lifters.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "tenon/interrupt.h"
 
 namespace tenon::onnx {
 namespace {
-
-/// After functions are inlined. It stops a small file from expanding without end.
-constexpr int64_t max_nodes = 2'000'000;
 
 /// The most atoms that a dimension's formula may have, when written out.
 constexpr int max_formula_atoms = 48;
@@ -121,7 +119,9 @@ const ValueInfoProto* Scope::declared_output(Text name) const {
 }
 
 void Scope::import_node(const NodeProto& node, const NodeOrder& order) {
-  if (++import_.nodes_lifted > max_nodes) fail("the model has more than {} nodes", max_nodes);
+  InterruptCheck::poll();
+  if (++import_.nodes_lifted > import_.node_allowance)
+    fail("the model expands to more than {} nodes", import_.node_allowance);
   in_context(origin_of(node).str(), [&] {
     const FunctionProto* function = import_.function_for(node);
     const std::vector<Value*> results =

@@ -16,6 +16,7 @@ struct Import {
   std::set<std::string> input_symbols;
   std::map<std::tuple<Text, Text, Text>, const FunctionProto*> functions;
   int64_t nodes_lifted = 0;
+  int64_t node_allowance = 0;
 
   const FunctionProto* function_for(const NodeProto& node) const;
 };

@@ -18,6 +18,8 @@ constexpr double small_bytes = 16 * 1024;
 constexpr double max_passing_growth = 8;
 constexpr double weight_bytes = 1 << 20;
 constexpr double batch_bytes = 128 << 20;
+/// All results together may take `max_passing_growth` times the graph's constants, and this much.
+constexpr double spare_bytes = 256 << 20;
 
 /// A mask is no weight that was kept small on purpose, so it counts as the floats that it will
 /// select.
@@ -28,7 +30,15 @@ double bytes_in(const Value* value) {
 bool can_fold(const Node& node) {
   // An operand that is packed for the target may not suit the machine that compiles.
   // FromPanels would undo the packing that it is there to read.
-  return node.op().family.empty() && !node.is("FromPanels") && node.output_count() > 0 && is_pure(node) && is_static(node);
+  return node.op().family.empty() && !node.is("FromPanels") && node.output_count() > 0 &&
+         is_pure(node) && is_static(node);
+}
+
+double constant_bytes(const std::vector<Node*>& nodes) {
+  double bytes = 0;
+  for (const Node* node : nodes)
+    bytes += node->op().form == Form::Constant ? bytes_in(node->output()) : 0;
+  return bytes;
 }
 
 /// Copies the nodes behind some values into a new graph.
@@ -59,6 +69,18 @@ class Extraction {
   /// Of the constants that are read, and of the results.
   double bytes() const { return bytes_; }
 
+  /// Whether running it takes no more memory than its constants justify.
+  bool is_affordable() const {
+    double made = 0;
+    for (const Node* node : graph_.body().nodes()) {
+      for (const Value* output : node->outputs())
+        made += node->op().form == Form::View ? 0 : bytes_in(output);
+    }
+    double read = 0;
+    for (const Value* parameter : graph_.body().parameters()) read += bytes_in(parameter);
+    return bytes_ + made <= spare_bytes + max_passing_growth * max_passing_growth * read;
+  }
+
   std::vector<Tensor> run(const Evaluator& evaluate) && {
     return evaluate(std::move(graph_), inputs_);
   }
@@ -69,7 +91,7 @@ class Extraction {
     if (tensor != nullptr && tensor->size() != 1) {
       copies_[node.output()] = graph_.add_input(std::to_string(inputs_.size()), type_of(*tensor));
       inputs_.push_back(*tensor);
- bytes_ += bytes_in(node.output());
+      bytes_ += bytes_in(node.output());
       return;
     }
     std::vector<Value*> inputs;
@@ -81,7 +103,7 @@ class Extraction {
 
   Graph graph_;
   std::vector<Tensor> inputs_;
- double bytes_ = 0;
+  double bytes_ = 0;
   std::unordered_map<const Value*, Value*> copies_;
 };
 
@@ -94,16 +116,20 @@ struct Foldable {
 std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*>& nodes,
                                                          double free_bytes) {
   std::unordered_map<const Node*, Foldable> foldable;
+  const double all_constants = constant_bytes(nodes);
   for (const Node* node : nodes) {
     const auto folds = [&](const Value* input) { return foldable.contains(input->producer()); };
     if (!std::ranges::all_of(node->inputs(), folds) || !can_fold(*node)) continue;
     double sources = node->op().form == Form::Constant ? bytes_in(node->output()) : 0;
     bool from_modest = true;
+    double most_sources = all_constants;  // or a value that is read twice would double at each step
     for (const Value* input : node->inputs()) {
       const Foldable& producer = foldable.at(input->producer());
       sources += std::min(producer.source_bytes, bytes_in(input));
+      most_sources = std::max(most_sources, producer.source_bytes);
       from_modest = from_modest && producer.is_modest;
     }
+    sources = std::min(sources, most_sources);
     double largest = 0;
     for (const Value* output : node->outputs()) largest = std::max(largest, bytes_in(output));
     if (node->op().is_packing && from_modest) sources = largest;
@@ -115,8 +141,8 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
   return foldable;
 }
 
-/// Whether the value is a large constant in another order or packing, or a weight that is only cast.
-/// A product can read that as it is stored.
+/// Whether the value is a large constant in another order or packing, or a weight that is only
+/// cast. A product can read that as it is stored.
 bool is_large_view(Value* value) {
   const Node& source = *viewed_source(value)->producer();
   if (source.is("Cast"))
@@ -150,16 +176,19 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
   const auto stays = [&](const Use& use) { return !foldable.contains(use.user); };
 
   std::vector<Value*> frontier;
+  double room = spare_bytes + max_passing_growth * constant_bytes(nodes);
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node* node = *next;
     if (!foldable.contains(node) || node->op().form == Form::Constant) continue;
     for (Value* output : node->outputs()) {
       if (std::ranges::none_of(output->uses(), stays)) continue;
-      if (!foldable.at(node).is_modest || (views == LargeViews::Keep && is_large_view(output))) {
+      if (!foldable.at(node).is_modest || bytes_in(output) > room ||
+          (views == LargeViews::Keep && is_large_view(output))) {
         foldable.erase(node);
         break;
       }
       frontier.push_back(output);
+      room -= bytes_in(output);
     }
   }
   // In batches, so that a large model's weights are let go of as their packed forms arrive. The
@@ -171,7 +200,7 @@ void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
 
 std::optional<Tensor> try_evaluate(Value* value, const Registry& ops, const Evaluator& evaluate) {
   Extraction extraction(ops);
-  if (!extraction.add(value)) return std::nullopt;
+  if (!extraction.add(value) || !extraction.is_affordable()) return std::nullopt;
   return std::move(extraction).run(evaluate)[0];
 }
 

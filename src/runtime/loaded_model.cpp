@@ -26,6 +26,17 @@ std::string incompatibility_of(const plan::ProgramT& program) {
                      program.target, join(missing, ", "));
 }
 
+/// The one with the most features that this CPU has. If none runs here, the one that comes closest.
+const TargetSections& best_of(const std::vector<TargetSections>& targets) {
+  ensure(!targets.empty(), "a file has no target");
+  return *std::ranges::max_element(targets, {}, [](const TargetSections& target) {
+    const plan::ProgramT& program = *target.program;
+    const bool runs = incompatibility_of(program).empty();
+    return std::tuple(runs, program.architecture == host_architecture(),
+                      std::ssize(program.features) * (runs ? 1 : -1));
+  });
+}
+
 template <class Port>
 TensorInfo info_of(const Port& port) {
   return {port.name, static_cast<DType>(port.dtype), dimensions_of(port.shape)};
@@ -51,7 +62,7 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
   if (threads < 0) fail("threads must not be negative");
   const FileContents contents = read_file(file.bytes(), checksums);
   weights = contents.weights;
-  const TargetSections& target = contents.targets.at(0);
+  const TargetSections& target = best_of(contents.targets);
   program = target.program;
   incompatibility = incompatibility_of(*program);
   if (incompatibility.empty()) {

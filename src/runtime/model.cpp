@@ -74,9 +74,11 @@ Outputs Model::run(const Views& inputs, const Views& out) const {
   return Loan(*loaded_)->run(inputs, out);
 }
 
+std::span<const std::byte> Model::bytes() const { return loaded_->file.bytes(); }
+
 void Model::save(const std::string& path) const {
-  const std::span<const std::byte> bytes = loaded_->file.bytes();
-  in_context(path, [&] { replace_file(path, {&bytes, 1}); });
+  const std::span<const std::byte> file = bytes();
+  in_context(path, [&] { replace_file(path, {&file, 1}); });
 }
 
 Model load(const std::string& path, int threads, const std::vector<std::string>& plugins) {

@@ -7,6 +7,7 @@
 #include "runtime/math_table.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
+#include "tenon/interrupt.h"
 
 namespace tenon {
 namespace {
@@ -210,6 +211,7 @@ void Executor::run_loop(const plan::LoopStepT& step) {
   assign(step.entry);
   int64_t& counter = slots_[step.counter];
   for (counter = 0; counter < slots_[step.trips];) {
+    InterruptCheck::poll();
     compute(step.instructions);
     for (const auto& growing : step.growing) make_room(*growing);
     for (const auto& block : step.body->blocks) {

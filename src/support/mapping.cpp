@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <filesystem>
 #include <random>
 #include <system_error>
@@ -25,8 +26,8 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 class Descriptor {
  public:
-  Descriptor(const std::string& path, int flags)
-      : fd_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  Descriptor(const std::string& path, int flags, mode_t mode = 0)
+      : fd_(open(path.c_str(), flags | O_CLOEXEC, mode)) {
     if (fd_ < 0) fail_with_errno((flags & O_WRONLY) != 0 ? "write the file" : "open the file");
   }
   Descriptor(const Descriptor&) = delete;
@@ -47,6 +48,23 @@ class Descriptor {
 
  private:
   int fd_;
+};
+
+/// Ctrl-C and its like wait while one lives, so that they leave no partial file behind.
+class HeldSignals {
+ public:
+  HeldSignals() {
+    sigset_t ending;
+    sigemptyset(&ending);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&ending, signal);
+    pthread_sigmask(SIG_BLOCK, &ending, &before_);
+  }
+  HeldSignals(const HeldSignals&) = delete;
+  HeldSignals& operator=(const HeldSignals&) = delete;
+  ~HeldSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
 };
 
 std::span<std::byte> map(std::size_t bytes, int protection, int flags, int fd) {
@@ -89,7 +107,8 @@ void Mapping::make_executable() const {
   __builtin___clear_cache(begin, begin + size());
 }
 
-void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces) {
+void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces,
+                  unsigned mode) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) return Descriptor(path, O_WRONLY).write_all(pieces);
@@ -97,7 +116,8 @@ void replace_file(const std::string& path, std::span<const std::span<const std::
   const std::filesystem::path target = exists ? std::filesystem::canonical(path).string() : path;
   const std::string temporary =
       target.parent_path() / fmt::format(".tenon-{:08x}.partial", std::random_device{}());
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  const HeldSignals held;
+  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL, mode);
   try {
     if (exists) fchmod(file.get(), old.st_mode & 0777);
     file.write_all(pieces);
@@ -107,6 +127,10 @@ void replace_file(const std::string& path, std::span<const std::span<const std::
     unlink(temporary.c_str());
     throw;
   }
+}
+
+bool is_partial_file(std::string_view name) {
+  return name.starts_with(".tenon-") && name.ends_with(".partial");
 }
 
 void refuse_lfs_pointer(std::span<const std::byte> bytes) {

@@ -40,7 +40,11 @@ class Mapping {
 
 /// Writes beside `path` and renames, so that a failure, or a process that has the old file mapped,
 /// sees no partial file. A link is followed, and a device or pipe is simply written to.
-void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces);
+/// `mode` is for a new file.
+void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces,
+                  unsigned mode = 0666);
+/// Whether `replace_file` gives such names to the files that it is writing.
+bool is_partial_file(std::string_view name);
 
 /// Refuses the text stub that a Git clone holds in place of a large file.
 void refuse_lfs_pointer(std::span<const std::byte> bytes);

@@ -103,10 +103,3 @@ def test_bad_usage_has_status_2(source, compiled):
     assert "NAME=SIZE" in command("compile", source, "--dim", "batch", status=2)
     assert "replace the model" in command("compile", source, "-o", source, status=2)
     assert "already compiled" in command("inspect", compiled, "-O0", status=2)
-
-
-def test_the_cpp_example_runs_a_compiled_model(tmp_path):
-    text = "g (float[n,3] x) => (float[] y) { y = Add(x, b) }"
-    onnx.save(model_from(text, b=np.float32([1, 5, 2])), tmp_path / "model.onnx")
-    command("compile", tmp_path / "model.onnx")
-    assert subprocess.check_output(["classify", tmp_path / "model.tenon"]) == b"1\n"

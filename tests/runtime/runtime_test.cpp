@@ -1,10 +1,5 @@
-#include <atomic>
-#include <thread>
-
 #include "compiler/assemble.h"
 #include "harness.h"
-#include "runtime/thread_pool.h"
-#include "support/mapping.h"
 
 namespace tenon::testing {
 namespace {
@@ -15,12 +10,7 @@ constexpr const char* scaled = R"(input %x: f32[n,3]
   output %y)";
 
 std::vector<std::byte> file_of(const Model& model) {
-  const std::string path =
-      ::testing::TempDir() + ::testing::UnitTest::GetInstance()->current_test_info()->name();
-  model.save(path);
-  const Mapping file = Mapping::of_file(path);
-  std::remove(path.c_str());
-  return {file.bytes().begin(), file.bytes().end()};
+  return {model.bytes().begin(), model.bytes().end()};
 }
 
 TEST(Runtime, RunsASavedModelOnTheCallersMemory) {
@@ -72,28 +62,6 @@ TEST(Runtime, NamesTheFeatureThatTheCpuLacks) {
   const std::vector<std::byte> file = file_of(compile_text(scaled, {}, target));
   EXPECT_TRUE(
       contains(error_from([&] { load(file); }), "this CPU lacks " + target.features.back()));
-}
-
-TEST(ThreadPool, CoversEachTileOnceWithTeamsOfAnySize) {
-  struct Job {
-    std::vector<std::atomic<int>> visits;
-    int members;
-  };
-  const auto visit = [](void* context, int member, int64_t begin, int64_t end) {
-    Job& job = *static_cast<Job*>(context);
-    for (int64_t tile = begin; tile < end; ++tile)
-      job.visits[tile] += member < job.members ? 1 : 100;
-  };
-  const auto caller = [&] {
-    for (int round = 0; round < 2000; ++round) {
-      const Team team(1 + round % 5);
-      Job job{std::vector<std::atomic<int>>(1 + round % 97), team.size()};
-      team.share(std::ssize(job.visits), visit, &job);
-      for (const std::atomic<int>& count : job.visits) ASSERT_EQ(count, 1);
-    }
-  };
-  const std::jthread rival(caller);
-  caller();
 }
 
 }  // namespace

@@ -1,0 +1,90 @@
+/* Tenon's C interface, for tensors of numbers. All but `tenon_compile` is in the runtime library.
+ *
+ * A function that can fail returns NULL if it succeeds, and else an error that the caller frees.
+ * Each `_free` takes NULL too. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(readability-identifier-naming) */
+typedef struct tenon_error tenon_error;
+/* Safe to run from many threads at once. */
+typedef struct tenon_model tenon_model;
+/* Owns an arena and the model's state, serves one thread at a time, and may outlive its model. */
+typedef struct tenon_session tenon_session;
+/* Owns the results of one run. */
+typedef struct tenon_results tenon_results;
+
+/* Element types are numbered as in ONNX's TensorProto.DataType. These are the common ones. */
+enum {
+  TENON_F32 = 1,
+  TENON_U8 = 2,
+  TENON_I8 = 3,
+  TENON_U16 = 4,
+  TENON_I16 = 5,
+  TENON_I32 = 6,
+  TENON_I64 = 7,
+  TENON_BOOL = 9,
+  TENON_F16 = 10,
+  TENON_F64 = 11,
+  TENON_U32 = 12,
+  TENON_U64 = 13,
+  TENON_BF16 = 16
+};
+
+/* Dense, in row-major order. Where it describes a model's input or output, `data` is NULL and a
+ * symbolic size is -1. */
+typedef struct tenon_tensor {
+  const char* name;
+  int32_t dtype;
+  size_t rank;
+  const int64_t* shape;
+  /* An input is written only if the model was compiled to donate or alias it. */
+  void* data;
+} tenon_tensor;
+
+typedef struct tenon_tensors {
+  const tenon_tensor* items;
+  size_t count;
+} tenon_tensors;
+/* NOLINTEND(readability-identifier-naming) */
+
+const char* tenon_error_message(const tenon_error* error);
+void tenon_error_free(tenon_error* error);
+
+/* `options` is NULL, or a JSON object with Python's names: {"dims": {"batch": 1}}. */
+tenon_error* tenon_compile(const char* path, const char* options, tenon_model** model);
+/* With 0 `threads`, the model uses the CPUs that affinity and the cgroup quota allow. */
+tenon_error* tenon_load(const char* path, int threads, tenon_model** model);
+tenon_error* tenon_load_bytes(const void* bytes, size_t count, int threads, tenon_model** model);
+tenon_error* tenon_save(const tenon_model* model, const char* path);
+void tenon_model_free(tenon_model* model);
+
+/* These live as long as the model. The report is JSON. */
+tenon_tensors tenon_model_inputs(const tenon_model* model);
+tenon_tensors tenon_model_outputs(const tenon_model* model);
+const char* tenon_model_report(const tenon_model* model);
+
+/* An output that `out` names is written there. */
+tenon_error* tenon_run(const tenon_model* model, tenon_tensors inputs, tenon_tensors out,
+                       tenon_results** results);
+/* In the graph's order. */
+tenon_tensors tenon_results_tensors(const tenon_results* results);
+void tenon_results_free(tenon_results* results);
+
+tenon_error* tenon_session_new(const tenon_model* model, tenon_session** session);
+tenon_error* tenon_session_run(tenon_session* session, tenon_tensors inputs, tenon_tensors out,
+                               tenon_results** results);
+/* Cuts every growing axis of the state to `length`, without copying. */
+tenon_error* tenon_session_truncate(tenon_session* session, int64_t length);
+tenon_error* tenon_session_reset(tenon_session* session);
+void tenon_session_free(tenon_session* session);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,200 @@
+// `tenon verify`: the optimised model against -O0. On a mismatch it searches for where the two part
+// ways, and for the rule or stage that is to blame.
+#include <nlohmann/json.hpp>
+
+#include "cli/inputs.h"
+#include "compiler/compile.h"
+#include "compiler/definitions.h"
+#include "compiler/pipeline.h"
+#include "support/comparison.h"
+#include "support/error.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+constexpr double f32_tolerance = 1e-4;
+constexpr double f16_tolerance = 1e-2;
+/// For bf16, and for models that round their activations to 8 bits or fewer.
+constexpr double coarse_tolerance = 5e-2;
+
+double tolerance_for(const Graph& graph, const Options& options) {
+  double tolerance = options.precision == "bf16" ? coarse_tolerance : f32_tolerance;
+  for (const Node* node : all_nodes(graph.body())) {
+    for (const Value* result : node->outputs()) {
+      const DType dtype = result->dtype();
+      const bool quantises = node->is("Cast") && is_float(node->input()->dtype()) &&
+                             bytes_of(dtype) == 1 && dtype != DType::Bool;
+      if (dtype == DType::BF16 || quantises) return coarse_tolerance;
+      if (dtype == DType::F16) tolerance = std::max(tolerance, f16_tolerance);
+    }
+  }
+  return tolerance;
+}
+
+struct Mismatch {
+  std::string value;
+  std::string detail;
+};
+
+class Verification {
+ public:
+  explicit Verification(const Arguments& arguments)
+      : path_(arguments.model),
+        options_(options_from(arguments)),
+        definitions_(definitions_with(options_)),
+        file_(in_context(path_, [&] { return onnx::ModelFile::open(path_); })) {
+    options_.cache = false;
+    const Model plain = compile_plain(options_);
+    require_arrays("output", plain.outputs());
+    inputs_ = inputs_for(plain, arguments, Generated::ForChecking);
+    expected_ = results_of(plain);
+    graph_.emplace(import_with(file_, definitions_.ops, options_, false).graph);
+    tolerance_ = arguments.tolerance.value_or(tolerance_for(*graph_, options_));
+    if (const auto unsteady = compare(results_of(plain), expected_)) {
+      fail(
+          "{}: {} differs between two runs at -O0, so there is nothing to compare with; give each "
+          "random operator a seed",
+          path_, quote(unsteady->value));
+    }
+  }
+
+  void run() const {
+    const Model model = compile(path_, options_);
+    const std::optional<Mismatch> mismatch = compare(results_of(model), expected_);
+    if (!mismatch) {
+      for (const auto& [name, result] : expected_) fmt::print("{} agrees\n", quote(name));
+      return fmt::print("The optimised model agrees with -O0 to {:g} of the largest value.\n",
+                        tolerance_);
+    }
+    fmt::print("{} differs from -O0: {}\n", quote(mismatch->value), mismatch->detail);
+    const Mismatch first = first_divergence().value_or(*mismatch);
+    fmt::print("The first value that diverges is {}: {}\n", quote(first.value), first.detail);
+    const std::optional<std::string> culprit = find_culprit(model);
+    fmt::print("{}\n", culprit ? "It is cured by --disable " + printable(*culprit)
+                               : "No one rule or pass cures it when it is disabled.");
+    fail("{}: the optimised model differs from -O0 by more than {:g} of the largest value", path_,
+         tolerance_);
+  }
+
+ private:
+  Model compile_plain(Options options) const {
+    options.opt_level = 0;
+    return compile(path_, options);
+  }
+
+  /// The outputs and the state. A model with state runs twice, so that it reads what it wrote.
+  Tensors results_of(const Model& model) const {
+    Session session = model.session();
+    Tensors results;
+    for (int runs = model.states().empty() ? 1 : 2; runs > 0; --runs) {
+      Tensors given;  // the model may overwrite them
+      for (const auto& [name, tensor] : inputs_) given[name] = Tensor::copy_of(tensor.view());
+      for (const Output& output : in_context(path_, [&] { return session.run(views_of(given)); })) {
+        const auto* tensor = std::get_if<Tensor>(&output.value);
+        if (tensor != nullptr && tensor->dtype() != DType::String)
+          results[output.name] = Tensor::copy_of(tensor->view());
+      }
+    }
+    for (const TensorInfo& state : model.states()) results[state.name] = session.state(state.name);
+    return results;
+  }
+
+  std::optional<Mismatch> compare(const Tensors& got, const Tensors& expected) const {
+    for (const auto& [name, wanted] : expected) {
+      if (const auto detail = find_mismatch(got.at(name), wanted, tolerance_))
+        return Mismatch{name, *detail};
+    }
+    return std::nullopt;
+  }
+
+  /// Ends the model after `count` of its named values, and returns those that the rest would read.
+  /// Returning every value instead would switch off the fusion that may be at fault.
+  std::optional<Mismatch> probe(const std::vector<const Value*>& named, std::size_t count) const {
+    std::set<const Node*> before;
+    for (const Node* node : graph_->body().nodes()) {
+      before.insert(node);
+      if (node == named[count - 1]->producer()) break;
+    }
+    Options options = options_;
+    options.outputs.clear();
+    options.alias.clear();
+    options.last.clear();
+    options.keep_dtype.clear();
+    for (const Value* value : std::span(named).first(count)) {
+      const auto is_later = [&](const Use& use) {
+        return !before.contains(ancestor_in(graph_->body(), use.user));
+      };
+      if (std::ranges::any_of(value->uses(), is_later)) options.outputs.push_back(value->name);
+    }
+    if (options.outputs.empty()) return std::nullopt;
+    Tensors expected = results_of(compile_plain(options));
+    std::erase_if(expected, [&](const auto& entry) {
+      return std::ranges::count(options.outputs, entry.first) == 0;
+    });
+    return compare(results_of(compile(path_, options)), expected);
+  }
+
+  std::optional<Mismatch> first_divergence() const {
+    std::set<onnx::Text> in_model;
+    for (const onnx::NodeProto& node : file_.proto().graph.nodes)
+      in_model.insert(node.outputs.begin(), node.outputs.end());
+    std::vector<const Value*> named;
+    for (const Node* node : graph_->body().nodes()) {
+      for (const Value* result : node->outputs()) {
+        if (!result->name.empty() && in_model.contains(result->name)) named.push_back(result);
+      }
+    }
+    std::optional<Mismatch> earliest;
+    for (std::size_t agreeing = 0, differing = named.size() + 1; agreeing + 1 < differing;) {
+      const std::size_t middle = (agreeing + differing) / 2;
+      std::optional<Mismatch> found = probe(named, middle);
+      (found ? differing : agreeing) = middle;
+      if (found) earliest = std::move(found);
+    }
+    return earliest;
+  }
+
+  /// Rules come first, since disabling their whole stage would cure it too. Late ones come before
+  /// those that only prepare for them.
+  std::optional<std::string> find_culprit(const Model& model) const {
+    const nlohmann::json fired = nlohmann::json::parse(model.report())["fusions"];
+    std::vector<const RuleDefinition*> rules;
+    for (const RuleDefinition& rule : definitions_.rules.all()) {
+      if (rule.phase != Phase::Pack && fired.contains(rule.name)) rules.push_back(&rule);
+    }
+    std::ranges::stable_sort(rules, std::greater(), &RuleDefinition::phase);
+    std::vector<std::string> suspects;
+    suspects.reserve(rules.size());
+    for (const RuleDefinition* rule : rules) suspects.push_back(rule->name);
+    const std::vector<std::string> stages = Pipeline::optional_stage_names();
+    suspects.insert(suspects.end(), stages.rbegin(), stages.rend());
+
+    std::set<std::string> tried;
+    for (const std::string& suspect : suspects) {
+      if (!tried.insert(suspect).second) continue;
+      Options options = options_;
+      options.disable.push_back(suspect);
+      if (!compare(results_of(compile(path_, options)), expected_)) return suspect;
+    }
+    return std::nullopt;
+  }
+
+  std::string path_;
+  Options options_;
+  Definitions definitions_;
+  onnx::ModelFile file_;
+  std::optional<Graph> graph_;
+  Tensors inputs_;
+  Tensors expected_;
+  double tolerance_ = 0;
+};
+
+}  // namespace
+
+void verify_command(const Arguments& arguments) {
+  require_onnx(arguments.model);
+  Verification(arguments).run();
+}
+
+}  // namespace tenon

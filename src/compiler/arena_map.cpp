@@ -1,0 +1,50 @@
+#include "compiler/arena_map.h"
+
+#include <algorithm>
+
+namespace tenon {
+namespace {
+
+/// By buffer, with no place yet.
+std::map<int, Tenancy> live_ranges(const MemoryPlan& plan, const std::vector<const Node*>& steps) {
+  std::map<int, Tenancy> ranges;
+  for (int step = 0; step < std::ssize(steps); ++step) {
+    const Node& node = *steps[step];
+    for (const Value* value : concatenated(node.inputs(), node.outputs())) {
+      Tenancy& range =
+          ranges.try_emplace(plan.place(value).buffer, Tenancy{"", step}).first->second;
+      range.last_step = step;
+      if (range.value.empty()) range.value = value->name.empty() ? node.label() : value->name;
+    }
+  }
+  return ranges;
+}
+
+}  // namespace
+
+std::vector<Tenancy> map_arena(const Graph& graph, const MemoryPlan& plan,
+                               const std::vector<const Node*>& steps) {
+  constexpr double most_bytes = 0x1p60;
+  const std::map<int, Tenancy> ranges = live_ranges(plan, steps);
+  std::vector<Tenancy> tenancies;
+  double top = 0;
+  for (const Region* region : all_regions(graph.body())) {
+    for (const Block& block : plan.blocks.at(region)) {
+      const double base = top;
+      std::vector<double> ends;
+      for (const Allocation& allocation : block.arena) {
+        double start = base;
+        for (const int below : allocation.above) start = std::max(start, ends[below]);
+        ends.push_back(std::clamp(start + allocation.bytes.typical(), start, most_bytes));
+        top = std::max(top, ends.back());
+        if (!ranges.contains(allocation.buffer)) continue;
+        Tenancy& tenancy = tenancies.emplace_back(ranges.at(allocation.buffer));
+        tenancy.offset = static_cast<int64_t>(start);
+        tenancy.bytes = static_cast<int64_t>(ends.back() - start);
+      }
+    }
+  }
+  return tenancies;
+}
+
+}  // namespace tenon

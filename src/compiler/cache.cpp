@@ -1,0 +1,138 @@
+#include "compiler/cache.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "codegen/cpu_target.h"
+#include "compiler/options.h"
+#include "runtime/loaded_model.h"
+#include "support/error.h"
+#include "support/text.h"
+namespace tenon {
+
+/// Defined in a file that cmake/BuildId.cmake writes.
+const char* build_id();
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::uintmax_t default_megabytes = 8192;
+constexpr std::size_t key_length = 64;
+/// No write takes this long, so its process has died.
+constexpr std::chrono::hours abandoned_after{1};
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+std::uintmax_t capacity_bytes() {
+  const std::string text = variable("TENON_CACHE_MEGABYTES");
+  if (text.empty()) return default_megabytes << 20;
+  std::uint32_t megabytes = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
+  if (error != std::errc() || *end != '\0')
+    fail("TENON_CACHE_MEGABYTES is {}, which is not a whole number", quote(text));
+  return std::uintmax_t{megabytes} << 20;
+}
+
+fs::path folder_name() {
+  if (const fs::path given = variable("TENON_CACHE_DIR"); !given.empty()) return given;
+  if (const fs::path base = variable("XDG_CACHE_HOME"); base.is_absolute())
+    return base / "tenon" / "compiled";
+  const fs::path home = variable("HOME");
+  return home.is_absolute() ? home / ".cache" / "tenon" / "compiled" : fs::path();
+}
+
+/// Entries are executable code, so nobody else may have had a way to write them.
+bool is_private(const fs::path& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+std::optional<fs::path> open_folder() {
+  if (variable("TENON_CACHE") == "0" || capacity_bytes() == 0) return std::nullopt;
+  const fs::path folder = (folder_name() / "").parent_path();
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  mkdir(folder.c_str(), S_IRWXU);
+  return is_private(folder) ? std::optional(folder) : std::nullopt;
+}
+
+/// Nothing if external data is missing, which the compile then reports if it needs it.
+std::optional<std::string> key_of(onnx::ModelFile& file, const Options& options) try {
+  Digest digest;
+  digest.add(build_id());
+  for (const CpuTarget& target : CpuTarget::listed(options.target))
+    digest.add(target.description());
+  add_options(digest, options);
+  file.for_each_piece([&](std::span<const std::byte> piece) { digest.add(piece); });
+  return digest.hex();
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+std::optional<Model> find(const fs::path& entry, const Options& options) try {
+  if (!is_private(entry)) return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
+  return Model(std::make_shared<const LoadedModel>(Mapping::of_file(entry), Checksums::VerifyFile,
+                                                   options.threads, options.plugins));
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+/// Removes the entries that were used longest ago. It touches no file that it did not name.
+void evict(const fs::path& folder, std::uintmax_t room) {
+  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    const fs::file_time_type used = entry.last_write_time(error);
+    const std::uintmax_t bytes = entry.file_size(error);
+    if (error) continue;
+    if (name.find_first_not_of("0123456789abcdef") == key_length &&
+        name.substr(key_length) == ".tenon") {
+      entries.emplace_back(used, bytes, entry.path());
+    } else if (is_partial_file(name) && used + abandoned_after < fs::file_time_type::clock::now()) {
+      fs::remove(entry.path(), error);
+    }
+  }
+  std::ranges::sort(entries, std::greater());
+  std::uintmax_t total = 0;
+  for (const auto& [used, bytes, path] : entries) {
+    if ((total += bytes) > room) fs::remove(path, error);
+  }
+}
+
+void store(const fs::path& entry, const Model& model) try {
+  const std::span<const std::byte> bytes = model.bytes();
+  if (bytes.size() > capacity_bytes()) return;
+  evict(entry.parent_path(), capacity_bytes() - bytes.size());
+  std::error_code ignored;
+  fs::remove(entry, ignored);
+  replace_file(entry, {&bytes, 1}, S_IRUSR | S_IWUSR);
+} catch (const std::runtime_error&) {
+  return;  // a full disk, or a folder that cannot be written
+}
+
+}  // namespace
+
+Model compile_through_cache(onnx::ModelFile& file, const Options& options,
+                            const std::function<Model()>& compile) {
+  const std::optional<fs::path> folder = open_folder();
+  const std::optional<std::string> key = folder ? key_of(file, options) : std::nullopt;
+  if (!key) return compile();
+  const fs::path entry = *folder / (*key + ".tenon");
+  if (std::optional<Model> found = find(entry, options)) return *std::move(found);
+  const Model model = compile();
+  store(entry, model);
+  return model;
+}
+
+}  // namespace tenon

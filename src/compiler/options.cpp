@@ -1,0 +1,76 @@
+#include "compiler/options.h"
+
+#include <nlohmann/json.hpp>
+
+#include "support/error.h"
+#include "support/mapping.h"
+#include "support/tensor_data.h"
+#include "support/text.h"
+
+namespace tenon {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The binding stops compiling when an option is added, so the cache's key cannot miss one.
+template <class AnyOptions, class Visit>
+void for_each_plain_option(AnyOptions& options, Visit visit) {
+  auto& [threads, cache, dims, shapes, constants, outputs, last, target, precision, keep_dtype,
+         relax_casts, donate, alias, state, opt_level, disable, plugins, on_stage] = options;
+  visit("threads", threads);
+  visit("cache", cache);
+  visit("dims", dims);
+  visit("shapes", shapes);
+  visit("outputs", outputs);
+  visit("last", last);
+  visit("target", target);
+  visit("precision", precision);
+  visit("keep_dtype", keep_dtype);
+  visit("relax_casts", relax_casts);
+  visit("donate", donate);
+  visit("alias", alias);
+  visit("state", state);
+  visit("opt_level", opt_level);
+  visit("disable", disable);
+  visit("plugins", plugins);
+}
+
+}  // namespace
+
+Options options_from_json(std::string_view text) {
+  Json given = Json::parse(text, nullptr, false);
+  if (!given.is_object()) fail("the options are not a JSON object");
+  Options options;
+  for_each_plain_option(options, [&](const char* name, auto& option) {
+    if (!given.contains(name)) return;
+    try {
+      given[name].get_to(option);
+    } catch (const Json::type_error&) {
+      fail("option {} cannot be {}", name, given[name].dump());
+    }
+    given.erase(name);
+  });
+  if (!given.empty()) fail("unknown option {}", quote(given.begin().key()));
+  return options;
+}
+
+void add_options(Digest& digest, const Options& options) {
+  Json all;
+  for_each_plain_option(options, [&](const char* name, const auto& option) { all[name] = option; });
+  all.erase("threads");
+  const std::vector<std::uint8_t> bytes = Json::to_cbor(all);
+  digest.add(std::as_bytes(std::span(bytes)));
+  for (const std::string& path : options.plugins)
+    digest.add(in_context(path, [&] { return Mapping::of_file(path); }).bytes());
+  for (const auto& [name, tensor] : options.constants) {
+    digest.add(name);
+    digest.add(type_text(tensor.dtype(), tensor.shape()));
+    if (tensor.dtype() != DType::String) {
+      digest.add(bytes_in(tensor));
+      continue;
+    }
+    for (const std::string_view text : tensor.values<std::string_view>()) digest.add(text);
+  }
+}
+
+}  // namespace tenon

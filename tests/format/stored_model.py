@@ -1,0 +1,38 @@
+"""The model in version_1.model, which Tenon must run for ever.
+
+That file was written once, by running this script. It is never written again.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+import tenon
+from helpers import model_from
+
+STORED = Path(__file__).with_name("version_1.model")
+STATE = {"present": "past"}
+
+
+def source():
+    """It uses each kind of step, a host kernel, the math table and growing state."""
+    text = """g (float[n,24] x, float[m,24] past) => (y, best, waves, found, present) {
+        present = Concat<axis=0>(past, x)
+        p = MatMul(present, w)
+        y = Softmax(p)
+        best, where = TopK(p, two)
+        total = ReduceSum<keepdims=0>(x)
+        is_positive = Greater(total, zero)
+        signed = If(is_positive) <then_branch = t () => (a) { a = Atan(x) },
+                                  else_branch = e () => (b) { b = Cos(x) }>
+        last, waves = Loop(three, "", signed) <body = b (int64 i, bool go, float[n,24] v)
+            => (bool on, next, each) { on = Identity(go) next = Sin(v) each = Add(next, x) }>
+        places = NonZero(x)
+        found = Cast<to=1>(places)
+    }"""
+    weights = np.sin(np.arange(24 * 40)).reshape(24, 40).astype(np.float32)
+    return model_from(text, w=weights, two=[2], three=3, zero=np.float32(0))
+
+
+if __name__ == "__main__":
+    tenon.compile(source(), state=STATE, target=["x86-64-v3", "aarch64"]).save(STORED)

@@ -1,0 +1,72 @@
+"""Files for several CPUs, and the stored file of format version 1, here and under qemu-user."""
+
+import runpy
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tenon
+from helpers import assert_close, model_from, onnx_runtime, random
+
+STORED_MODEL = runpy.run_path(Path(__file__).with_name("stored_model.py"))
+BUILDS = Path(shutil.which("tenon")).parents[2]
+PIPES = {
+    "native": ["pipe"],
+    "aarch64": ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", BUILDS / "aarch64/bin/pipe"],
+}
+
+
+def assert_pipe_gives(machine, file, size, inputs, expected):
+    """The example program, which feeds a file to a session."""
+    given = b"".join(x.tobytes() for x in inputs)
+    rest = np.frombuffer(
+        subprocess.check_output([*PIPES[machine], file, str(size)], input=given), np.float32
+    )
+    for wanted in expected:
+        got, rest = np.split(rest, [wanted.size])
+        assert_close(got.reshape(wanted.shape), wanted)
+    assert rest.size == 0
+
+
+@pytest.mark.parametrize("machine", PIPES)
+def test_the_stored_file_of_version_1_runs(machine):
+    inputs = [np.abs(random(5, 24)), -np.abs(random(5, 24, seed=1)).round()]
+    past, expected = np.zeros((0, 24), np.float32), []
+    for x in inputs:
+        *results, past = onnx_runtime(STORED_MODEL["source"](), {"x": x, "past": past})
+        expected += results
+    assert_pipe_gives(machine, STORED_MODEL["STORED"], 5, inputs, expected)
+
+
+@pytest.mark.parametrize("machine", PIPES)
+def test_one_file_serves_a_mixed_fleet(machine, tmp_path):
+    text = """g (float[1,16,n,n] x) => (y) {
+        a = Conv<pads=[1,1,1,1]>(x, dense) b = Conv<group=24>(a, thin)
+        c = MaxPool<kernel_shape=[2,2]>(b)
+        q = Tanh(c) k = Transpose<perm=[0,1,3,2]>(q)
+        s = MatMul(q, k) p = Softmax(s) y = MatMul(p, c) }"""
+    source = model_from(text, dense=random(24, 16, 3, 3) / 12, thin=random(24, 1, 3, 3) / 3)
+    tenon.compile(source, target=["neoverse-n1", "x86-64-v3", "native"]).save(tmp_path / "m.tenon")
+    x = random(1, 16, 13, 13)
+    assert_pipe_gives(machine, tmp_path / "m.tenon", 13, [x], onnx_runtime(source, {"x": x}))
+
+
+def test_load_takes_the_best_target_and_equal_weights_are_stored_once(tmp_path):
+    source = model_from("g (int64[n] i) => (y) { y = Gather(table, i) }", table=random(9000, 32))
+    tenon.compile(source, target="aarch64, x86-64-v3, native, haswell").save(tmp_path / "m.tenon")
+    chosen = tenon.load(tmp_path / "m.tenon").report()
+    native = tenon.compile(source).report()
+    assert (chosen["target"], chosen["memory"]) == (native["target"], native["memory"])
+    assert (tmp_path / "m.tenon").stat().st_size < 1.1 * native["memory"]["weight_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [("nehalem", "lacks AVX2"), ("zen9", "unknown target"), ([], "from 1 to 16")],
+)
+def test_targets_that_cannot_be_served(target, cause):
+    with pytest.raises(tenon.Error, match=cause):
+        tenon.compile(model_from("g (float x) => (y) { y = Neg(x) }"), target=target)
