@@ -26,6 +26,12 @@ find_program(FLATC flatc)
 tenon_require(FLATC "The FlatBuffers compiler")
 tenon_require_headers(flatbuffers/flatbuffers.h xxhash.h fmt/core.h)
 
+# Only the header: the runtime loads the library when a model needs it. What Tenon uses of it is the
+# same on x86-64 and AArch64, so this machine's serves a cross build too.
+find_path(MPICH_INCLUDE mpi_proto.h NO_CMAKE_FIND_ROOT_PATH
+          PATH_SUFFIXES mpich ${CMAKE_HOST_SYSTEM_PROCESSOR}-linux-gnu/mpich)
+tenon_require(MPICH_INCLUDE "MPICH")
+
 if(NOT TENON_BUILD_COMPILER)
   # The runtime alone then needs no library but the system's, and so cross-compiles anywhere.
   add_compile_definitions(FMT_HEADER_ONLY)

@@ -6,7 +6,7 @@ set -euo pipefail
 packages=(
   ca-certificates git g++ make cmake ninja-build ccache mold
   llvm-19-dev libzstd-dev zlib1g-dev libprotozero-dev libflatbuffers-dev flatbuffers-compiler libxxhash-dev
-  libcli11-dev libfmt-dev nlohmann-json3-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev mpich libmpich-dev
   python3 python3-dev python3-venv
   libgtest-dev libgmock-dev librapidcheck-dev clang-format-19 clang-tidy-19
   clang-19 libclang-rt-19-dev g++-aarch64-linux-gnu qemu-user

@@ -21,6 +21,7 @@ tenon_library(format support)
 tenon_library(runtime format)
 target_link_libraries(tenon_support PUBLIC ${fmt_library} Threads::Threads)
 target_link_libraries(tenon_runtime PUBLIC ${CMAKE_DL_LIBS})
+target_include_directories(tenon_runtime SYSTEM PRIVATE ${MPICH_INCLUDE})
 
 set(schema ${CMAKE_CURRENT_SOURCE_DIR}/format/plan.fbs)
 add_custom_command(

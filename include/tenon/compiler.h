@@ -46,6 +46,11 @@ struct Options {
   std::map<std::string, std::string> alias;
   /// From an output to the input that a session feeds it to in the next run.
   std::map<std::string, std::string> state;
+  /// The number of MPI ranks that the weights are split over. A model with collectives of its own
+  /// is not split further.
+  int shards = 1;
+  /// Has the collectives of a static graph use the caller's buffers, in place of staging copies.
+  bool refresh_addresses = false;
   /// At 0 nothing is fused, every copy is kept and no buffer is reused.
   int opt_level = 1;
   /// Stages and rules to switch off, by name.

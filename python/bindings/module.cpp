@@ -104,6 +104,8 @@ void bind_options(nb::module_& module) {
       .def_rw("donate", &Options::donate)
       .def_rw("alias", &Options::alias)
       .def_rw("state", &Options::state)
+      .def_rw("shards", &Options::shards)
+      .def_rw("refresh_addresses", &Options::refresh_addresses)
       .def_rw("opt_level", &Options::opt_level)
       .def_rw("disable", &Options::disable)
       .def_rw("plugins", &Options::plugins)

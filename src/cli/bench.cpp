@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "cli/inputs.h"
+#include "cli/job.h"
 #include "cli/peaks.h"
 #include "cli/trace.h"
 #include "support/error.h"
@@ -67,7 +68,9 @@ void peaks_command(const Arguments& arguments) {
 }
 
 void bench_command(const Arguments& arguments) {
+  const Job job;
   const Model model = open_model(arguments);
+  job.check(model);
   const Tensors tensors = inputs_for(model, arguments, Generated::ForTiming);
   const Views inputs = views_of(tensors);
 
@@ -76,8 +79,8 @@ void bench_command(const Arguments& arguments) {
   std::vector<double> times;
   std::vector<std::vector<StepTime>> profiles;
   constexpr std::size_t max_profiles = 200;
-  for (const auto begin = Clock::now();
-       times.size() < least_runs || seconds_since(begin) < arguments.seconds;) {
+  for (const auto begin = Clock::now(); job.as_first_decides(
+           times.size() < least_runs || seconds_since(begin) < arguments.seconds);) {
     if (!model.states().empty()) session.reset();
     const auto start = Clock::now();
     if ((arguments.profiles || !arguments.trace.empty()) && profiles.size() < max_profiles) {
@@ -87,6 +90,7 @@ void bench_command(const Arguments& arguments) {
     }
     times.push_back(seconds_since(start));
   }
+  if (!job.is_first()) return;
   if (!arguments.trace.empty()) write_text(arguments, arguments.trace, trace_json(profiles));
   if (arguments.profiles) print_profile(profiles, measure_peaks(model.threads()));
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {} thread{}\n", median(times) * 1e3,

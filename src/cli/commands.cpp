@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "cli/job.h"
 #include "cli/npy.h"
 #include "cli/progress.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
 #include "compiler/pipeline.h"
+#include "compiler/ranks.h"
 #include "format/file.h"
 #include "ir/scanner.h"
 #include "ir/text_form.h"
@@ -130,14 +132,17 @@ void compile_command(const Arguments& arguments) {
 }
 
 void run_command(const Arguments& arguments) {
+  const Job job;
   std::vector<Tensor> tensors;
   Views inputs;
   for (const auto& [name, path] : arguments.input_files)
     inputs[name] = tensors.emplace_back(read_npy(path)).view();
   const Model model = open_model(arguments);
+  job.check(model);
   require_arrays("input", model.inputs());
   require_arrays("output", model.outputs());
   const Outputs outputs = in_context(arguments.model, [&] { return model.session().run(inputs); });
+  if (!job.is_first()) return;
 
   std::error_code error;
   fs::create_directories(arguments.destination, error);
@@ -156,6 +161,7 @@ void opt_command(const Arguments& arguments) {
   in_context(arguments.model, [&] {
     const Definitions definitions = definitions_with(options);
     Compilation compilation(read_graph(arguments.model, definitions.ops, options));
+    compilation.ranks = ranks_to_split_over(compilation.graph, options);
     Pipeline(options, CpuTarget::listed(options.target)[0], definitions.ops, definitions.rules)
         .run(compilation, arguments.passes);
     fmt::print("{}", print(compilation.graph,

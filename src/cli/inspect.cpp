@@ -54,6 +54,7 @@ void inspect_command(const Arguments& arguments) {
 
   using Key = const std::string&;
   fmt::print("Target {}\n", figure(report["target"]));
+  if (report.contains("ranks")) fmt::print("Ranks {}\n", figure(report["ranks"]));
   print_ports("Inputs", model.inputs());
   print_ports("Outputs", model.outputs());
   print_ports("State", model.states());
@@ -73,6 +74,13 @@ void inspect_command(const Arguments& arguments) {
                        copy["layout_change"].get<bool>() ? ", a change of layout" : "",
                        figure(copy["reason"]));
   });
+  if (!report["collectives"].empty()) {
+    print_list("Collectives", report["collectives"], [](Key, const Json& collective) {
+      return fmt::format("step {}, {} of {} bytes: {}", figure(collective["step"]),
+                         figure(collective["kind"]), figure(collective["bytes"]),
+                         figure(collective["reason"]));
+    });
+  }
   fmt::print("Memory, in bytes\n");
   for (const auto& [label, key] : {std::pair{"arena", "arena_bytes"},
                                    {"lower bound", "lower_bound_bytes"},

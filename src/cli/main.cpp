@@ -90,6 +90,10 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
       add_pairs(app, "--alias", "OUTPUT=INPUT", "Leave an output in an input's buffer",
                 options.alias),
       add_pairs(app, "--state", "OUTPUT=INPUT", "Feed an output to the next run", options.state),
+      app.add_option("--shards", options.shards, "Split the weights over this many MPI ranks")
+          ->check(CLI::PositiveNumber),
+      app.add_flag("--refresh-addresses", options.refresh_addresses,
+                   "Bind collectives to the caller's buffers in each run, in place of copying"),
       app.add_option("-O", options.opt_level, "0: no fusion, every copy kept, no buffer reused")
           ->check(CLI::Range(0, 3)),
       add_list(app, "--disable", "Switch off a pass or a rule", options.disable)->delimiter(','),

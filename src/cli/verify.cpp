@@ -80,6 +80,7 @@ class Verification {
  private:
   Model compile_plain(Options options) const {
     options.opt_level = 0;
+    options.shards = 1;
     return compile(path_, options);
   }
 

@@ -28,20 +28,24 @@ std::vector<Tenancy> map_arena(const Graph& graph, const MemoryPlan& plan,
   const std::map<int, Tenancy> ranges = live_ranges(plan, steps);
   std::vector<Tenancy> tenancies;
   double top = 0;
+  const auto add = [&](const std::vector<Allocation>& arena) {
+    const double base = top;
+    std::vector<double> ends;
+    for (const Allocation& allocation : arena) {
+      double start = base;
+      for (const int below : allocation.above) start = std::max(start, ends[below]);
+      ends.push_back(std::clamp(start + allocation.bytes.typical(), start, most_bytes));
+      top = std::max(top, ends.back());
+      if (!ranges.contains(allocation.buffer)) continue;
+      Tenancy& tenancy = tenancies.emplace_back(ranges.at(allocation.buffer));
+      tenancy.offset = static_cast<int64_t>(start);
+      tenancy.bytes = static_cast<int64_t>(ends.back() - start);
+    }
+  };
   for (const Region* region : all_regions(graph.body())) {
     for (const Block& block : plan.blocks.at(region)) {
-      const double base = top;
-      std::vector<double> ends;
-      for (const Allocation& allocation : block.arena) {
-        double start = base;
-        for (const int below : allocation.above) start = std::max(start, ends[below]);
-        ends.push_back(std::clamp(start + allocation.bytes.typical(), start, most_bytes));
-        top = std::max(top, ends.back());
-        if (!ranges.contains(allocation.buffer)) continue;
-        Tenancy& tenancy = tenancies.emplace_back(ranges.at(allocation.buffer));
-        tenancy.offset = static_cast<int64_t>(start);
-        tenancy.bytes = static_cast<int64_t>(ends.back() - start);
-      }
+      add(block.fixed);
+      add(block.arena);
     }
   }
   return tenancies;

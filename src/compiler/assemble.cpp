@@ -1,6 +1,9 @@
 #include "compiler/assemble.h"
 
+#include <algorithm>
+
 #include "compiler/definitions.h"
+#include "compiler/ranks.h"
 #include "compiler/report.h"
 #include "compiler/signature.h"
 #include "runtime/loaded_model.h"
@@ -17,37 +20,84 @@ Tensor allocate(const Type& type) {
   return {type.dtype, shape, memory->data(), memory};
 }
 
+/// One rank's program, until its code is linked.
+struct Draft {
+  std::unique_ptr<plan::ProgramT> program = std::make_unique<plan::ProgramT>();
+  std::vector<EmittedVariant> variants;
+};
+
+Draft draft(std::span<const Variant> variants, CodeGenerator& generator, WeightPool& weights) {
+  Draft result;
+  describe_signature(variants.front().compilation.graph, variants.back().compilation.graph,
+                     *result.program, weights);
+  for (const Variant& variant : variants) {
+    result.variants.push_back(emit_variant(variant.compilation, variant.assumptions,
+                                           *result.program, generator, weights));
+  }
+  return result;
+}
+
+/// Null if the model needs no MPI.
+std::unique_ptr<plan::JobT> job_for(const Draft& first, int shards) {
+  const auto exchanges = [](const EmittedVariant& emitted) {
+    return emitted.variant->request_count > 0;
+  };
+  if (shards == 1 && std::ranges::none_of(first.variants, exchanges)) return nullptr;
+  auto job = std::make_unique<plan::JobT>();
+  job->ranks = shards > 1 ? shards : 0;
+  return job;
+}
+
+/// The first rank's program, which holds the others.
+std::shared_ptr<plan::ProgramT> link(std::vector<Draft> drafts, const Code& code) {
+  for (Draft& own : drafts) {
+    for (EmittedVariant& variant : own.variants) {
+      for (const auto& [node, step] : variant.steps) {
+        if (!step->host && !step->collective)
+          step->entry_point = code.entry_points[step->entry_point];
+      }
+      own.program->variants.push_back(std::move(variant.variant));
+    }
+  }
+  for (Draft& other : std::span(drafts).subspan(1))
+    drafts[0].program->job->other_ranks.push_back(std::move(other.program));
+  return std::move(drafts[0].program);
+}
+
 }  // namespace
 
 void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipeline,
                           const std::string& limitation) {
   const CpuTarget& target = pipeline.target();
-  const auto program = std::make_shared<plan::ProgramT>();
+  const Compilation& usual = variants.front().compilation;
+  const std::size_t per_rank = variants.size() / usual.ranks;
+  for (std::size_t i = per_rank; i < variants.size(); ++i) {
+    check_same_collectives(variants[i % per_rank].compilation, variants[i].compilation);
+  }
+
+  weights_.resize(usual.ranks);
+  std::shared_ptr<plan::ProgramT> program;
+  Code& code = code_.emplace_back();
+  pipeline.observe("generate_code", usual.graph, [&] {
+    CodeGenerator generator(target);
+    std::vector<Draft> drafts;
+    Ints weight_bytes;
+    for (int rank = 0; rank < usual.ranks; ++rank) {
+      drafts.push_back(
+          draft(std::span(variants).subspan(rank * per_rank, per_rank), generator, weights_[rank]));
+      drafts.back().program->limitation = limitation;
+      weight_bytes.push_back(weights_[rank].take_bytes_used());
+    }
+    plan::ProgramT& first = *drafts[0].program;
+    first.job = job_for(drafts[0], pipeline.options().shards);
+    first.report =
+        make_report(usual, drafts[0].variants.front(), target.name, first.job.get(), weight_bytes);
+    code = generator.finish();
+    program = link(std::move(drafts), code);
+  });
   program->target = target.name;
   program->architecture = target.architecture;
   program->features = target.features;
-  program->limitation = limitation;
-
-  Code& code = code_.emplace_back();
-  const Compilation& usual = variants.front().compilation;
-  describe_signature(usual.graph, variants.back().compilation.graph, *program, weights_);
-  pipeline.observe("generate_code", usual.graph, [&] {
-    CodeGenerator generator(target);
-    std::vector<EmittedVariant> emitted;
-    emitted.reserve(variants.size());
-    for (const Variant& variant : variants) {
-      emitted.push_back(
-          emit_variant(variant.compilation, variant.assumptions, *program, generator, weights_));
-    }
-    program->report = make_report(usual, emitted.front(), target.name, weights_.take_bytes_used());
-    code = generator.finish();
-    for (EmittedVariant& variant : emitted) {
-      for (const auto& [node, step] : variant.steps) {
-        if (!step->host) step->entry_point = code.entry_points[step->entry_point];
-      }
-      program->variants.push_back(std::move(variant.variant));
-    }
-  });
 
   variants.clear();  // so that the pool holds the last reference to each weight
   targets_.push_back({program, code.bytes});

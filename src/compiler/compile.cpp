@@ -11,16 +11,22 @@
 #include "compiler/interface.h"
 #include "compiler/keep_dtypes.h"
 #include "compiler/last_positions.h"
+#include "compiler/ranks.h"
 #include "support/error.h"
 
 namespace tenon {
 namespace {
 
-void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
-                    Assembly& assembly) {
-  const Options& options = pipeline.options();
+struct Imports {
   std::vector<Variant> variants;
-  std::string limitation;
+  /// Why there is no general variant, if one is needed.
+  std::string refusal;
+};
+
+Imports import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline) {
+  const Options& options = pipeline.options();
+  Imports imports;
+  auto& [variants, refusal] = imports;
   for (const bool expected_case : {true, false}) {
     onnx::Imported imported{Graph(ops)};
     try {
@@ -31,20 +37,54 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
     } catch (const Error& error) {
       // Either case may be impossible on its own: labels can lie, and an axis must be a constant.
       if (!expected_case && variants.empty()) throw;
-      if (!expected_case)
-        limitation =
-            fmt::format(" (the general form of the model could not be compiled: {})", error.what());
+      if (!expected_case) refusal = error.what();
       continue;
     }
+    if (!variants.empty() && ranks_to_split_over(imported.graph, options) > 1)
+      refusal = refusal_to_split(imported.graph);
+    if (!refusal.empty()) break;
     variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
     if (!imported.is_specialised) break;
   }
+  return imports;
+}
+
+Imports import_for_each_rank(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline) {
+  Imports all = import_variants(file, ops, pipeline);
+  const int ranks = ranks_to_split_over(all.variants.back().compilation.graph, pipeline.options());
+  for (int rank = 1; rank < ranks; ++rank) {
+    for (Variant& variant : import_variants(file, ops, pipeline).variants) {
+      variant.compilation.rank = rank;
+      all.variants.push_back(std::move(variant));
+    }
+  }
+  for (Variant& variant : all.variants) variant.compilation.ranks = ranks;
+  return all;
+}
+
+void drop_general_variants(std::vector<Variant>& variants) {
+  std::vector<Variant> kept;
+  for (std::size_t i = 0; i < variants.size(); i += 2) kept.push_back(std::move(variants[i]));
+  variants = std::move(kept);
+}
+
+void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
+                    Assembly& assembly) {
+  auto [variants, refusal] = import_for_each_rank(file, ops, pipeline);
   std::vector<Compilation*> compilations;
   compilations.reserve(variants.size());
   for (Variant& variant : variants) compilations.push_back(&variant.compilation);
   pipeline.weights().set_files(file.mapped_files());
   pipeline.run(compilations);
-  assembly.add_target(std::move(variants), pipeline, limitation);
+  const int ranks = compilations[0]->ranks;
+  if (ranks > 1 && std::ssize(variants) > ranks &&
+      !have_equal_state(compilations[0]->graph, compilations[1]->graph)) {
+    refusal = "it would split the state in another way";
+    drop_general_variants(variants);
+  }
+  const std::string limitation =
+      fmt::format(" (the general form of the model could not be compiled: {})", refusal);
+  assembly.add_target(std::move(variants), pipeline, refusal.empty() ? "" : limitation);
 }
 
 Model compile_file(onnx::ModelFile file, const Options& options) {
@@ -79,6 +119,7 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
                                                 .constants = options.constants,
                                                 .outputs = interface.output_names(),
                                                 .required_inputs = interface.written_inputs(),
+                                                .ranks = options.shards > 1 ? options.shards : 0,
                                                 .expected_case = expected_case,
                                                 .evaluate = evaluate});
   interface.apply(imported.graph);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/emit_collective.h"
 #include "compiler/size_program.h"
 #include "ir/editing.h"
 #include "ops/control_flow.h"
@@ -35,6 +36,7 @@ class VariantEmitter {
     sizes_.emit_into(variant_.entry);
     const std::vector<Value*> parameters = graph_.body().parameters();
     for (int i = 0; i < std::ssize(parameters); ++i) emit_binding(i, *parameters[i]);
+    known_at_entry_ = known_;
     for (const Condition& assumption : assumptions)
       variant_.assumptions.push_back(sizes_.slot(assumption.violation));
 
@@ -136,12 +138,7 @@ class VariantEmitter {
           waiting.push_back(std::move(check));
         }
       }
-      for (const Allocation& allocation : block.arena) {
-        plan::AllocationT& entry = append(out.allocations);
-        entry.buffer = buffer_number(allocation.buffer);
-        entry.bytes = sizes_.slot(allocation.bytes);
-        entry.above = allocation.above;
-      }
+      emit_arenas(block, out);
       for (const Node* node : block.nodes) {
         emit_step(*node, out);
         sizes_.emit_into(out.instructions);
@@ -150,6 +147,23 @@ class VariantEmitter {
     }
     at_end();
     sizes_.close_region();
+  }
+
+  void emit_arenas(const Block& block, plan::BlockT& out) {
+    Ints ends;
+    for (const Allocation& allocation : block.fixed) {
+      int64_t start = 0;
+      for (const int below : allocation.above) start = std::max(start, ends[below]);
+      out.fixed_buffers.emplace_back(start, buffer_number(allocation.buffer));
+      ends.push_back(checked_add(start, allocation.bytes.constant()));
+      out.fixed_bytes = std::max(out.fixed_bytes, ends.back());
+    }
+    for (const Allocation& allocation : block.arena) {
+      plan::AllocationT& entry = append(out.allocations);
+      entry.buffer = buffer_number(allocation.buffer);
+      entry.bytes = sizes_.slot(allocation.bytes);
+      entry.above = allocation.above;
+    }
   }
 
   void emit_check(const Check& check, plan::BlockT& block) {
@@ -167,6 +181,12 @@ class VariantEmitter {
   }
 
   void emit_step(const Node& node, plan::BlockT& block) {
+    for (auto [entry, end] = awaited_.equal_range(&node); entry != end; ++entry) {
+      plan::WaitStepT& wait = create(append(block.steps).wait);
+      wait.request = entry->second->collective->request;
+      wait.nodes = entry->second->nodes;
+      emitted_.waits[wait.request] = emitted_.steps.size();
+    }
     const Form form = node.op().form;
     if (memory_.is_kernel(node)) emit_kernel(node, create(append(block.steps).kernel));
     if (form == Form::ReadSizes) emit_read_sizes(node, create(append(block.steps).read_sizes));
@@ -182,8 +202,7 @@ class VariantEmitter {
       step.operands.push_back(operand(value));
       bytes_moved += value->type.bytes();
     }
-    KernelCall call = node.op().form == Form::Host ? emit_host_call(node, create(step.host))
-                                                   : code_.add(node, std::move(layouts));
+    KernelCall call = emit_call(node, std::move(layouts), step);
     step.entry_point = static_cast<int64_t>(call.kernel);
     step.sizes = sizes_.slots(call.sizes);
     step.tiles = sizes_.slot(call.tiles);
@@ -198,6 +217,15 @@ class VariantEmitter {
     step.bytes_moved = sizes_.slot(bytes_moved);
     note_write(node, step);
     emitted_.steps.emplace_back(&node, &step);
+  }
+
+  KernelCall emit_call(const Node& node, std::vector<Layout> layouts, plan::KernelStepT& step) {
+    if (node.op().form == Form::Host) return emit_host_call(node, create(step.host));
+    if (!is_collective(node)) return code_.add(node, std::move(layouts));
+    step.collective = emit_collective(node, sizes_, known_at_entry_);
+    step.collective->request = variant_.request_count++;
+    awaited_.emplace(memory_.waits.at(&node), &step);
+    return {.tiles = 1, .kind = kind_of_collective(node)};
   }
 
   KernelCall emit_host_call(const Node& node, plan::HostKernelCallT& call) {
@@ -354,10 +382,12 @@ class VariantEmitter {
   plan::ProgramT& program_;
   CodeGenerator& code_;
   WeightPool& weights_;
-  EmittedVariant emitted_{std::make_unique<plan::VariantT>(), {}};
+  EmittedVariant emitted_{std::make_unique<plan::VariantT>(), {}, {}};
   plan::VariantT& variant_ = *emitted_.variant;
   SizeProgram sizes_{variant_.slots};
   std::set<std::string> known_;  // the symbols that are bound by now
+  std::set<std::string> known_at_entry_;
+  std::multimap<const Node*, const plan::KernelStepT*> awaited_;  // by the node that waits
   std::unordered_map<int, int> buffer_numbers_;
 };
 

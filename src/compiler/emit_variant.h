@@ -12,6 +12,8 @@ struct EmittedVariant {
   std::unique_ptr<plan::VariantT> variant;
   /// The steps that run kernels, in order. Each holds its kernel's number until the code is linked.
   std::vector<std::pair<const Node*, plan::KernelStepT*>> steps;
+  /// By request, how many of those steps come before the wait for it.
+  std::map<int, std::size_t> waits;
 };
 
 /// `program` already lists the inputs and outputs.

@@ -16,7 +16,8 @@ using Json = nlohmann::json;
 template <class AnyOptions, class Visit>
 void for_each_plain_option(AnyOptions& options, Visit visit) {
   auto& [threads, cache, dims, shapes, constants, outputs, last, target, precision, keep_dtype,
-         relax_casts, donate, alias, state, opt_level, disable, plugins, on_stage] = options;
+         relax_casts, donate, alias, state, shards, refresh_addresses, opt_level, disable, plugins,
+         on_stage] = options;
   visit("threads", threads);
   visit("cache", cache);
   visit("dims", dims);
@@ -30,6 +31,8 @@ void for_each_plain_option(AnyOptions& options, Visit visit) {
   visit("donate", donate);
   visit("alias", alias);
   visit("state", state);
+  visit("shards", shards);
+  visit("refresh_addresses", refresh_addresses);
   visit("opt_level", opt_level);
   visit("disable", disable);
   visit("plugins", plugins);

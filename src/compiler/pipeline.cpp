@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <chrono>
 
+#include "format/file.h"
 #include "ir/text_form.h"
 #include "ir/verifier.h"
+#include "memory/partition.h"
 #include "passes/plan_casts.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -54,6 +56,7 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fuse_patterns", Optional, [](P p, C c) { rules(p, c, Phase::Fuse); }},
       {"skip_unused_work", Optional, [](P, C c) { skip_unused_work(c.graph); }},
+      {"shard", Always, [](P, C c) { shard(c.graph, c.rank, c.ranks); }},
       {"decompose", Always, [](P, C c) { decompose(c.graph); }},
       {"plan_casts", Optional,
        [](P p, C c) {
@@ -66,6 +69,8 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"fold_weights", Optional, [](P p, C c) { fold(p, c, LargeViews::Fold); }},
       {"fuse_epilogues", Optional, [](P, C c) { fuse_epilogues(c.graph); }},
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
+      {"bind_collectives", Always,
+       [](P p, C c) { bind_collectives(c.graph, p.options_.refresh_addresses); }},
       {"insert_copies", Always, [](P, C c) { insert_copies(c.graph); }},
       {"eliminate_copies", Degrades,
        [](P p, C c) {
@@ -90,6 +95,8 @@ Pipeline::Pipeline(const Options& options, CpuTarget target, const Registry& ops
       rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}),
       weights_(std::move(weights)) {
   if (options.opt_level < 0) fail("opt_level must not be negative");
+  if (options.shards < 1 || options.shards > max_shards)
+    fail("shards must be from 1 to {}", max_shards);
   const std::vector<std::string> stages = optional_stage_names();
   std::set<std::string> optional(stages.begin(), stages.end());
   for (const RuleDefinition& rule : rules.all()) {
@@ -151,7 +158,7 @@ void Pipeline::run(const std::vector<Compilation*>& variants) const {
 
 void Pipeline::run(Compilation& compilation, const std::vector<std::string>& names) const {
   // From the copies on, each stage needs what the one before it left, and the graph must stay put.
-  const auto first_of_memory = std::ranges::find(stages(), "insert_copies", &Stage::name);
+  const auto first_of_memory = std::ranges::find(stages(), "bind_collectives", &Stage::name);
   auto next_of_memory = first_of_memory;
   for (const std::string& name : names) {
     const auto stage = std::ranges::find(stages(), name, &Stage::name);

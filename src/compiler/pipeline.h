@@ -14,6 +14,9 @@ struct Compilation {
   explicit Compilation(Graph graph) : graph(std::move(graph)) {}
 
   Graph graph;
+  /// It becomes this part of a graph that is split over this many ranks.
+  int rank = 0;
+  int ranks = 1;
   RewriteLog rewrites;
   MemoryPlan memory;
 };

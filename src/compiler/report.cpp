@@ -4,6 +4,7 @@
 
 #include "compiler/arena_map.h"
 #include "ir/editing.h"
+#include "memory/partition.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/ir/op.h"
@@ -64,7 +65,12 @@ Json describe_io(const Compilation& compilation) {
   const MemoryPlan& memory = compilation.memory;
   std::map<int, std::string> copied_from;  // by buffer
   std::map<int, std::string> copied_into;
+  std::map<int, std::string> exchanged;
   for (const Node* node : all_nodes(graph.body())) {
+    if (is_collective(*node)) {
+      for (const Value* value : {node->input(), node->output()})
+        exchanged.emplace(memory.place(value).buffer, "; " + explain_binding(*node));
+    }
     const auto copy = memory.copies.find(node);
     if (copy == memory.copies.end()) continue;
     const int source = memory.place(node->input()).buffer;
@@ -75,7 +81,7 @@ Json describe_io(const Compilation& compilation) {
 
   Json io = Json::array();
   const auto add = [&](const std::string& name, const Value* value, const auto& copies,
-                       const char* otherwise) {
+                       const std::string& otherwise) {
     const auto is_packed = [&](const CompoundPort& port) {
       return port.name == name && (value->dtype() == DType::StringId ||
                                    (value->producer() == nullptr && !port.table.empty()));
@@ -88,9 +94,10 @@ Json describe_io(const Compilation& compilation) {
     }
     const auto copy = copies.find(memory.place(value).buffer);
     const bool is_copied = copy != copies.end();
-    io.push_back({{"name", name},
-                  {"zero_copy", !is_copied},
-                  {"reason", is_copied ? copy->second : otherwise}});
+    io.push_back(
+        {{"name", name},
+         {"zero_copy", !is_copied},
+         {"reason", is_copied ? copy->second : otherwise + exchanged[memory.place(value).buffer]}});
   };
   const std::vector<Value*> parameters = graph.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -122,16 +129,51 @@ Json describe_arena(const Compilation& compilation, const EmittedVariant& emitte
   return arena;
 }
 
+Json describe_regions(const EmittedVariant& emitted) {
+  Json regions = Json::array();
+  for (std::size_t first = 0, end = 0; first < emitted.steps.size(); first = end) {
+    const bool is_static = is_static_step(*emitted.steps[first].first);
+    while (end < emitted.steps.size() && is_static_step(*emitted.steps[end].first) == is_static)
+      ++end;
+    regions.push_back({{"kind", is_static ? "static" : "dynamic"},
+                       {"first_step", first},
+                       {"steps", end - first}});
+  }
+  return regions;
+}
+
+Json describe_collectives(const EmittedVariant& emitted, const MemoryPlan& memory) {
+  constexpr std::array binding_names{"plain", "persistent", "refreshed"};
+  Json collectives = Json::array();
+  for (std::size_t i = 0; i < emitted.steps.size(); ++i) {
+    const auto& [node, step] = emitted.steps[i];
+    if (!step->collective) continue;
+    collectives.push_back(
+        {{"kind", step->kind},
+         {"step", i},
+         {"wait_before_step", emitted.waits.at(step->collective->request)},
+         {"bytes", figure(max(node->input()->type.count(), node->output()->type.count()) *
+                          bytes_of(node->input()->dtype()))},
+         {"in_place", memory.place(node->input()) == memory.place(node->output())},
+         {"binding", binding_names.at(static_cast<int>(step->collective->binding))},
+         {"reason", explain_binding(*node)}});
+  }
+  return collectives;
+}
+
 }  // namespace
 
 std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
-                        const std::string& target, int64_t weight_bytes) {
+                        const std::string& target, const plan::JobT* job,
+                        const Ints& weight_bytes_by_rank) {
   Json report = {{"target", target},
                  {"steps", Json::array()},
                  {"fusions", compilation.rewrites.fired},
                  {"near_misses", Json::array()},
                  {"copies", Json::array()},
-                 {"io", describe_io(compilation)}};
+                 {"io", describe_io(compilation)},
+                 {"regions", describe_regions(emitted)},
+                 {"collectives", describe_collectives(emitted, compilation.memory)}};
   for (const auto& [node, step] : emitted.steps) {
     const bool is_copy = node->op().form == Form::Copy || node->op().is_packing;
     report["steps"].push_back({{"kind", is_copy ? "copy" : step->kind},
@@ -139,13 +181,15 @@ std::string make_report(const Compilation& compilation, const EmittedVariant& em
                                {"result", node->output()->type.str()}});
     if (is_copy) report["copies"].push_back(describe_copy(*node, compilation.memory));
   }
+  if (job != nullptr) report["ranks"] = job->ranks == 0 ? Json("any") : Json(job->ranks);
   for (const NearMiss& miss : compilation.rewrites.near_misses) {
     report["near_misses"].push_back(
         {{"rule", miss.rule}, {"node", miss.node}, {"reason", miss.refusal}});
   }
   report["memory"] = {{"arena_bytes", total(compilation, &Block::arena_bytes)},
                       {"lower_bound_bytes", total(compilation, &Block::lower_bound_bytes)},
-                      {"weight_bytes", weight_bytes}};
+                      {"weight_bytes", std::ranges::max(weight_bytes_by_rank)},
+                      {"weight_bytes_by_rank", weight_bytes_by_rank}};
   report["arena"] = describe_arena(compilation, emitted);
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

@@ -25,14 +25,15 @@ struct Section {
   std::uint64_t checksum;
 };
 
-/// Fills the first page. The weights are section 0; each target's plan and code follow.
+/// Fills the first page. Each shard's weights come first; each target's plan and code follow.
 struct Header {
   std::array<char, 8> magic;
   std::uint64_t checksum;  // of the rest of the page
   std::uint32_t version;
-  std::uint32_t section_count;
+  std::uint16_t section_count;
+  std::uint16_t shard_count;
   std::uint64_t file_bytes;
-  std::array<Section, 129> sections;
+  std::array<Section, max_shards + 40> sections;
   std::uint64_t schema;
 };
 static_assert(sizeof(Header) <= page_bytes);
@@ -81,6 +82,13 @@ Header read_header(std::span<const std::byte> file) {
   return header;
 }
 
+void verify(const Section& section, std::string_view name, std::span<const std::byte> file,
+            Checksums checksums) {
+  if (checksums != Checksums::Trust && section.checksum != checksum_of(section, file, checksums)) {
+    fail("the .tenon file is damaged: the checksum of its {} is wrong", name);
+  }
+}
+
 /// In pieces, so that not even the largest weight is resident twice.
 void copy_weight(const Tensor& weight, std::byte* place, const OnCopied& on_copied) {
   constexpr std::size_t piece_bytes = std::size_t{16} << 20;
@@ -88,7 +96,25 @@ void copy_weight(const Tensor& weight, std::byte* place, const OnCopied& on_copi
   for (std::size_t start = 0; start < bytes.size(); start += piece_bytes) {
     const auto piece = bytes.subspan(start, std::min(piece_bytes, bytes.size() - start));
     std::memcpy(place + start, piece.data(), piece.size());
-    on_copied(weight, piece);
+    if (on_copied) on_copied(weight, piece);
+  }
+}
+
+/// Shards may share a weight, so only its last copy is reported.
+void copy_weights(std::vector<WeightPool> shards, std::span<const Section> sections,
+                  std::byte* file, const OnCopied& on_copied) {
+  std::vector<std::vector<WeightPool::Entry>> entries;
+  std::unordered_map<const std::byte*, int> copies_left;
+  for (WeightPool& pool : shards) {
+    for (const auto& entry : entries.emplace_back(std::move(pool).take()))
+      ++copies_left[entry.tensor.data()];
+  }
+  for (std::size_t shard = 0; shard < entries.size(); ++shard) {
+    for (WeightPool::Entry& entry : entries[shard]) {
+      copy_weight(entry.tensor, file + sections[shard].offset + entry.offset,
+                  --copies_left[entry.tensor.data()] == 0 ? on_copied : OnCopied());
+      entry.tensor = {};
+    }
   }
 }
 
@@ -126,7 +152,7 @@ std::int64_t WeightPool::take_bytes_used() {
   return bytes;
 }
 
-Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
+Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSections> targets,
                    const OnCopied& on_copied) {
   Header header{
       .magic = magic, .version = format_version, .file_bytes = page_bytes, .schema = schema_hash()};
@@ -134,7 +160,8 @@ Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
     header.sections.at(header.section_count++) = {header.file_bytes, bytes};
     header.file_bytes += round_up(static_cast<int64_t>(bytes), page_bytes);
   };
-  add_section(weights.bytes());
+  for (const WeightPool& weights : shards) add_section(weights.bytes());
+  header.shard_count = header.section_count;
   std::vector<flatbuffers::FlatBufferBuilder> plans(targets.size());
   for (std::size_t i = 0; i < targets.size(); ++i) {
     plans[i].Finish(plan::Program::Pack(plans[i], targets[i].program.get()));
@@ -146,13 +173,10 @@ Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
   const auto start = [&](std::size_t section) {
     return file.data() + header.sections.at(section).offset;
   };
-  for (WeightPool::Entry& entry : std::move(weights).take()) {
-    copy_weight(entry.tensor, start(0) + entry.offset, on_copied);
-    entry.tensor = {};
-  }
+  copy_weights(std::move(shards), header.sections, file.data(), on_copied);
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    std::memcpy(start(1 + 2 * i), plans[i].GetBufferPointer(), plans[i].GetSize());
-    std::ranges::copy(targets[i].code, start(2 + 2 * i));
+    std::memcpy(start(header.shard_count + 2 * i), plans[i].GetBufferPointer(), plans[i].GetSize());
+    std::ranges::copy(targets[i].code, start(header.shard_count + 2 * i + 1));
   }
   for (Section& section : std::span(header.sections).first(header.section_count)) {
     section.checksum = checksum_of(section, file.bytes(), Checksums::Verify);
@@ -165,19 +189,25 @@ Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
 
 FileContents read_file(std::span<const std::byte> file, Checksums checksums) {
   const Header header = read_header(file);
-  const auto section = [&](std::size_t number, std::string_view name) {
+  const auto section = [&](std::size_t number, std::string_view name, Checksums check) {
     const Section& entry = header.sections.at(number);
-    if (checksums != Checksums::Trust && entry.checksum != checksum_of(entry, file, checksums)) {
-      fail("the .tenon file is damaged: the checksum of its {} is wrong", name);
-    }
+    verify(entry, name, file, check);
     return file.subspan(entry.offset, entry.bytes);
   };
-  FileContents contents{section(0, "weights"), {}};
-  for (std::size_t i = 1; i + 1 < header.section_count; i += 2) {
-    contents.targets.push_back(
-        {plan::UnPackProgram(section(i, "plan").data()), section(i + 1, "code")});
+  FileContents contents{.identity = header.checksum};
+  const bool defers = checksums == Checksums::VerifyFile && header.shard_count > 1;
+  for (std::size_t i = 0; i < header.shard_count; ++i) {
+    contents.weights.push_back(section(i, "weights", defers ? Checksums::Trust : checksums));
+  }
+  for (std::size_t i = header.shard_count; i + 1 < header.section_count; i += 2) {
+    contents.targets.push_back({plan::UnPackProgram(section(i, "plan", checksums).data()),
+                                section(i + 1, "code", checksums)});
   }
   return contents;
+}
+
+void verify_shard(std::span<const std::byte> file, std::size_t shard) {
+  verify(read_header(file).sections.at(shard), "weights", file, Checksums::VerifyFile);
 }
 
 bool is_tenon_file(std::span<const std::byte> file) {

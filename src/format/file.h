@@ -1,5 +1,6 @@
 // The .tenon container: a header, then page-aligned sections, each with a checksum that also covers
-// its padding. There is one section of weights, and a plan and a code blob for each target.
+// its padding. There is a section of weights for each shard, and a plan and a code blob for each
+// target.
 #pragma once
 
 #include <functional>
@@ -50,24 +51,32 @@ struct TargetSections {
 /// Hears of each piece of a weight that has been copied and will not be read again.
 using OnCopied = std::function<void(const Tensor& weight, std::span<const std::byte> piece)>;
 
+inline constexpr int max_shards = 128;
+
 /// Lets go of each weight as soon as it is copied.
-Mapping write_file(WeightPool weights, std::span<const TargetSections> targets,
+Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSections> targets,
                    const OnCopied& on_copied);
 
 struct FileContents {
-  std::span<const std::byte> weights;
+  /// The same for two files only if they are equal.
+  std::uint64_t identity;
+  /// By shard.
+  std::vector<std::span<const std::byte>> weights;
   std::vector<TargetSections> targets;
 };
 
 enum class Checksums : std::uint8_t {
   Verify,
   /// Only for a mapped file. Checking it leaves none of it resident, so the rows of an embedding
-  /// that no run reads cost no memory.
+  /// that no run reads cost no memory. The weights of several shards are left to `verify_shard`.
   VerifyFile,
   Trust,
 };
 /// The spans point into `file`.
 FileContents read_file(std::span<const std::byte> file, Checksums checksums);
+
+/// Checks one shard's weights in a mapped file, and reads no others.
+void verify_shard(std::span<const std::byte> file, std::size_t shard);
 
 /// Whether the bytes start as a .tenon file does.
 bool is_tenon_file(std::span<const std::byte> file);

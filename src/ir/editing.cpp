@@ -73,8 +73,17 @@ bool is_pinned(const Node& node) {
   return node.op().form == Form::Copy && node.attributes.size("pinned") != 0;
 }
 
+bool is_collective(const Node& node) { return node.op().form == Form::Collective; }
+
+std::vector<Node*> collectives_in(const Graph& graph) {
+  std::vector<Node*> nodes = all_nodes(graph.body());
+  std::erase_if(nodes, [](const Node* node) { return !is_collective(*node); });
+  return nodes;
+}
+
 bool is_pure(const Node& node) {
-  return node.regions().empty() && node.binds().empty() && !is_pinned(node) && !node.op().is_random;
+  return node.regions().empty() && node.binds().empty() && !is_pinned(node) &&
+         !node.op().is_random && !is_collective(node);
 }
 
 bool is_static(const Node& node) {

@@ -21,6 +21,8 @@ bool is_constant_expression(const Value* value);
 /// Whether the node's result holds its input's elements in the same row-major order.
 bool keeps_order(const Node& view);
 bool is_pinned(const Node& node);
+bool is_collective(const Node& node);
+std::vector<Node*> collectives_in(const Graph& graph);
 /// Whether the node may be computed at another time, or stand for an equal one.
 bool is_pure(const Node& node);
 /// Whether the node's attributes and results mention no symbol.

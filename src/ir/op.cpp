@@ -25,6 +25,10 @@ class TypesOnly final : public ElementSource {
   }
 };
 
+bool is_library_call(const Node& node) {
+  return node.op().form == Form::Host || node.op().form == Form::Collective;
+}
+
 void infer_elementwise(Inference& in) {
   Shape shape = in.broadcast_inputs();
   Node typed(in.node.op(), in.node.inputs(), in.attributes);
@@ -46,12 +50,12 @@ const Op& yield_op() {
 }
 
 Strides strides_needed(const Node& node, std::size_t input) {
-  if (node.op().form == Form::Host) return Strides::Dense;
+  if (is_library_call(node)) return Strides::Dense;
   return node.op().strides ? node.op().strides(node, input) : node.op().input(input).strides;
 }
 
 Strides result_strides_needed(const Node& node) {
-  if (node.op().form == Form::Host) return Strides::Dense;
+  if (is_library_call(node)) return Strides::Dense;
   const bool only_moves = node.op().form == Form::Copy || node.op().form == Form::Update;
   return only_moves ? Strides::Any : Strides::UnitInner;
 }
@@ -60,6 +64,7 @@ bool may_overwrite(const Node& node, std::size_t input) {
   if (node.output_count() != 1) return false;
   const Type& result = node.output()->type;
   if (node.input(input)->type != result) return false;
+  if (node.op().form == Form::Collective) return true;
   if (node.op().form != Form::Fused) return node.op().is_elementwise;
 
   std::set<const Value*> reached{node.region().parameters()[input]};

@@ -5,9 +5,11 @@
 // 2. Values that go back into an input's buffer: carried values, state and aliases.
 // 3. Copies that put a value somewhere: outputs, Concat operands and the results of branches. Last
 //    first again, so that each producer sees the final place of what it feeds.
+// 4. The copies around persistent collectives, once it is known whether the other side can move.
 #include <algorithm>
 
 #include "memory/merger.h"
+#include "memory/partition.h"
 #include "support/error.h"
 #include "tenon/ir/op.h"
 
@@ -71,6 +73,7 @@ class Assigner {
       if (graph_.outputs[i].kind == GraphOutput::Kind::Alias) land_alias(i);
     }
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) try_remove(**node);
+    for (Node* node : nodes) decide_staging(*node);
 
     for (Region* region : all_regions(graph_.body())) {
       for (Node* node : merger_.order(*region)) {
@@ -83,10 +86,35 @@ class Assigner {
   Aliases& aliases() { return merger_.aliases(); }
 
   void try_remove(Node& node) {
+    if (!staging_by(node)) decide(node);
+  }
+
+  void decide(Node& node) {
     const auto copy = plan_.copies.find(&node);
     if (copy == plan_.copies.end() || !copy->second.empty()) return;
     const Refusal refusal = eliminates_ ? merger_.remove(node) : "copy elimination is switched off";
     if (refusal) plan_.copies[&node] = *refusal;
+  }
+
+  void decide_staging(Node& node) {
+    const std::optional<Staging> staging = staging_by(node);
+    if (!staging || !plan_.is_kernel(node)) return;
+    if (has_fixed_address(staging->outside)) return decide(node);
+    const bool is_planned = plan_.buffer(staging->outside).port < 0;
+    plan_.copies[&node] =
+        fmt::format("it is a staging copy: {}, and {}{} moves between runs",
+                    explain_binding(*staging->collective), merger_.describe(staging->outside),
+                    is_planned ? ", in a dynamic region," : "");
+  }
+
+  bool has_fixed_address(const Value* value) {
+    const auto is_written_statically = [&](const Value* member) {
+      const Node* writer = member->producer();
+      return writer == nullptr || !plan_.is_kernel(*writer) || is_static_step(*writer);
+    };
+    const Place& place = plan_.place(value);
+    return may_be_fixed(plan_.buffer(value)) && place.layout.offset.is_constant() &&
+           std::ranges::all_of(aliases().members(place.buffer), is_written_statically);
   }
 
   /// A carried value stays in its own buffer until it is known whether it needs a second one.

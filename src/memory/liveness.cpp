@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "memory/partition.h"
 #include "support/tensor_data.h"
 #include "tenon/ir/op.h"
 
 namespace tenon {
 
-Liveness::Liveness(const Graph& graph, const MemoryPlan& plan) : bytes_(plan.buffers.size()) {
+Liveness::Liveness(const Graph& graph, const MemoryPlan& plan)
+    : bytes_(plan.buffers.size()), is_fixed_(plan.buffers.size()) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   std::vector<const Region*> homes(plan.buffers.size());
   for (const Node* node : nodes) {
@@ -21,12 +23,14 @@ Liveness::Liveness(const Graph& graph, const MemoryPlan& plan) : bytes_(plan.buf
     if (homes[buffer] == nullptr || plan.buffers[buffer].kind != Buffer::Kind::Arena) continue;
     bytes_[buffer] =
         ceil_div(plan.buffers[buffer].owner->type.bytes(), buffer_alignment) * buffer_alignment;
+    is_fixed_[buffer] = may_be_fixed(plan.buffers[buffer]);
   }
 
   for (Node* node : nodes) {
     const Form form = node->op().form;
     const bool only_reads = form == Form::ReadSizes || form == Form::Loop || form == Form::Yield;
     if (!plan.is_kernel(*node) && !only_reads) continue;
+    if (!only_reads && !is_static_step(*node)) is_fixed_[plan.place(node->output()).buffer] = false;
     for (const Value* value : concatenated(node->inputs(), node->outputs())) {
       const int buffer = plan.place(value).buffer;
       if (plan.buffers[buffer].kind != Buffer::Kind::Arena) continue;

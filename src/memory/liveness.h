@@ -14,9 +14,13 @@ class Liveness {
   /// Rounded up to the alignment of buffers.
   const Size& bytes(int buffer) const { return bytes_[buffer]; }
 
+  /// Whether the buffer belongs to a static region.
+  bool is_fixed(int buffer) const { return is_fixed_[buffer]; }
+
  private:
   std::unordered_map<const Node*, std::vector<int>> touched_;
   std::vector<Size> bytes_;
+  std::vector<bool> is_fixed_;
   std::vector<int> none_;
 };
 

@@ -16,6 +16,9 @@ class Merger {
   Aliases& aliases() { return aliases_; }
   std::vector<Node*> order(const Region& region) const { return hazards_.order(region); }
 
+  /// Names the buffer in which the value lies.
+  std::string describe(const Value* value) const;
+
   /// Removes a copy by moving its result onto its source, or its source into its result.
   Refusal remove(Node& copy);
 
@@ -46,7 +49,6 @@ class Merger {
   /// Commits or rolls back the tentative edges, and passes the verdict on.
   Refusal conclude(Refusal refusal);
   std::string strides_refusal(const Node& copy) const;
-  std::string describe(const Value* value) const;
 
   const Graph& graph_;
   MemoryPlan& plan_;

@@ -4,6 +4,7 @@
 
 #include "memory/interval_packing.h"
 #include "memory/liveness.h"
+#include "memory/overlap.h"
 #include "support/tensor_data.h"
 #include "tenon/ir/op.h"
 
@@ -37,7 +38,10 @@ class RegionPacker {
   std::vector<Block> run() {
     find_ranges();
     if (reuse_ == Reuse::WhenDead) {
-      for (int time = 0; time < std::ssize(nodes_); ++time) overwrite_dying_input(time);
+      for (int time = 0; time < std::ssize(nodes_); ++time) {
+        overwrite_dying_input(time);
+        keep_until_wait(time);
+      }
     }
     std::vector<std::vector<int>> residents(blocks_.size());
     for (const auto& [buffer, range] : ranges_) {
@@ -92,6 +96,7 @@ class RegionPacker {
     for (const Value* input : node.inputs()) {
       const auto dying = ranges_.find(buffer_of(input));
       if (dying == ranges_.end() || dying == result || dying->second.last != time ||
+          (liveness_.is_fixed(result->first) && !liveness_.is_fixed(dying->first)) ||
           liveness_.bytes(dying->first) != liveness_.bytes(result->first) ||
           !reads_only_in_place(node, dying->first)) {
         continue;
@@ -100,6 +105,18 @@ class RegionPacker {
       dying->second.last = result->second.last;
       ranges_.erase(result);
       return;
+    }
+  }
+
+  /// A collective uses its buffers until it is waited for.
+  void keep_until_wait(int time) {
+    const auto wait = plan_.waits.find(nodes_[time]);
+    if (wait == plan_.waits.end()) return;
+    const auto end = static_cast<int>(std::find(nodes_.begin() + time, nodes_.end(), wait->second) -
+                                      nodes_.begin());
+    for (const Value* value : {nodes_[time]->input(), nodes_[time]->output()}) {
+      const auto range = ranges_.find(buffer_of(value));
+      if (range != ranges_.end()) range->second.last = std::max(range->second.last, end);
     }
   }
 
@@ -115,6 +132,21 @@ class RegionPacker {
   }
 
   void pack(const std::vector<int>& buffers, Block& block) const {
+    std::vector<int> fixed;
+    std::vector<int> moving;
+    for (const int buffer : buffers)
+      (liveness_.is_fixed(buffer) ? fixed : moving).push_back(buffer);
+    block.arena_bytes = stack(moving, block.arena);
+    for (const Size& fixed_bytes : stack(fixed, block.fixed)) {
+      if (block.arena_bytes.empty()) block.arena_bytes.emplace_back();
+      for (Size& bytes : block.arena_bytes) bytes += fixed_bytes;
+    }
+    block.lower_bound_bytes = most_live(buffers);
+  }
+
+  /// Returns the candidates for the arena's size, of which there is one if all sizes are constants.
+  std::vector<Size> stack(const std::vector<int>& buffers, std::vector<Allocation>& arena) const {
+    std::vector<Size> arena_bytes;
     std::vector<LiveRange> ranges;
     for (const int buffer : buffers) {
       const Span& span = ranges_.at(buffer);
@@ -133,11 +165,11 @@ class RegionPacker {
       for (const int below : stacking.below[i]) {
         for (const Size& start : ends[below]) add_candidate(end, start + bytes);
       }
-      for (const Size& size : end) add_candidate(block.arena_bytes, size);
+      for (const Size& size : end) add_candidate(arena_bytes, size);
       ends.push_back(std::move(end));
-      block.arena.push_back({buffer, bytes, std::move(stacking.below[i])});
+      arena.push_back({buffer, bytes, std::move(stacking.below[i])});
     }
-    block.lower_bound_bytes = most_live(buffers);
+    return arena_bytes;
   }
 
   std::vector<Size> most_live(const std::vector<int>& buffers) const {
@@ -169,6 +201,7 @@ void pack_arenas(Graph& graph, MemoryPlan& plan, Reuse reuse) {
   const Ints identity = iota(0, std::ssize(plan.buffers));
   std::vector<int> merged_into(identity.begin(), identity.end());
   for (const Region* region : all_regions(graph.body())) {
+    place_waits(*region, plan);
     plan.blocks[region] = RegionPacker(*region, plan, liveness, reuse, merged_into).run();
   }
   for (auto& [value, place] : plan.places) place.buffer = merged_into[place.buffer];

@@ -9,7 +9,7 @@ namespace tenon {
 bool MemoryPlan::is_kernel(const Node& node) const {
   const Form form = node.op().form;
   return form == Form::Element || form == Form::Update || form == Form::Family ||
-         form == Form::Host || form == Form::Fused ||
+         form == Form::Host || form == Form::Collective || form == Form::Fused ||
          (form == Form::Copy && copies.contains(&node));
 }
 

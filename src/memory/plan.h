@@ -53,6 +53,9 @@ struct Allocation {
 /// starts.
 struct Block {
   std::vector<Node*> nodes;
+  /// The buffers of static regions, whose sizes are constants, and the others. Each list is an
+  /// arena of its own.
+  std::vector<Allocation> fixed;
   std::vector<Allocation> arena;
   /// Each is the largest of its sizes, which symbols may leave undecided.
   std::vector<Size> arena_bytes;
@@ -67,10 +70,12 @@ struct MemoryPlan {
   /// By parameter. A Loop's capacity starts as the first value's length, so that one is dense.
   std::unordered_map<const Value*, Growth> growth;
   std::unordered_map<const Region*, std::vector<Block>> blocks;
+  /// For each collective, the later node of its block before which it is waited for.
+  std::unordered_map<const Node*, const Node*> waits;
 
   const Place& place(const Value* value) const { return places.at(value); }
   const Buffer& buffer(const Value* value) const { return buffers[place(value).buffer]; }
-  /// Whether the node runs a kernel that writes its result.
+  /// Whether the node is a step that writes its result.
   bool is_kernel(const Node& node) const;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
+#include <utility>
 
 #include "memory/plan.h"
 #include "tenon/ir/op.h"
@@ -30,6 +32,8 @@ Precedence::Precedence(const Graph& graph)
   for (const Node* node : nodes_) numbers_.emplace(node, numbers_.size());
 
   std::unordered_map<const Region*, int> last_binder;
+  std::unordered_map<const Region*, int> last_exchange;
+  std::unordered_set<const Node*> hold_collectives;
   for (int i = 0; i < std::ssize(nodes_); ++i) {
     Node* node = nodes_[i];
     for (const Value* input : node->inputs()) {
@@ -41,6 +45,10 @@ Precedence::Precedence(const Graph& graph)
     const auto binder = last_binder.find(node->parent());
     if (binder != last_binder.end()) connect(binder->second, i);
     if (ends_block(*node)) last_binder[node->parent()] = i;
+    if (node->op().form != Form::Collective && !hold_collectives.contains(node)) continue;
+    hold_collectives.insert(node->parent()->owner());
+    const auto [exchange, is_first] = last_exchange.emplace(node->parent(), i);
+    if (!is_first) connect(std::exchange(exchange->second, i), i);
   }
   label_forest();
 }

@@ -12,7 +12,8 @@ namespace tenon {
 class Precedence {
  public:
   /// Starts from the data edges, the control edges, and an edge from each node that binds symbols
-  /// to the nodes after it.
+  /// to the nodes after it. Collectives keep their order too, so that it is the same on every
+  /// rank.
   explicit Precedence(const Graph& graph);
 
   std::vector<Node*> predecessors(const Node* node) const;

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "memory/liveness.h"
+#include "memory/overlap.h"
 #include "memory/precedence.h"
 
 namespace tenon {
@@ -157,7 +158,8 @@ void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint
     const Scheduler scheduler(*region, precedence, liveness);
     const Scheduler::Order order =
         ordering == Ordering::Random ? scheduler.random(generator) : scheduler.lowest_peak();
-    for (Node* node : scheduler.nodes_in(order)) region->move(*node, region->yield());
+    for (Node* node : overlap_collectives(scheduler.nodes_in(order), precedence))
+      region->move(*node, region->yield());
   }
 }
 

@@ -16,6 +16,8 @@ struct ImportOptions {
   std::vector<std::string> outputs;
   /// Inputs whose default, if they have one, is never used.
   std::set<std::string> required_inputs;
+  /// How many ranks run the model, or 0 if only a run can tell.
+  int ranks = 0;
   /// Import for the runs that the model's author had in mind: dimensions with one label are equal,
   /// defaults are not overridden, and a computed Reshape size is not a 0 that means "copy".
   bool expected_case = false;

@@ -22,6 +22,7 @@ const Registry& builtin_ops() {
              define_attention,
              define_rounding,
              define_gradients,
+             define_collectives,
          }) {
       define(ops);
     }

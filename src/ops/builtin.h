@@ -24,5 +24,6 @@ void define_winograd(Registry& ops);
 void define_attention(Registry& ops);
 void define_rounding(Registry& ops);
 void define_gradients(Registry& ops);
+void define_collectives(Registry& ops);
 
 }  // namespace tenon

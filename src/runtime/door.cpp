@@ -52,9 +52,10 @@ void require_distinct(const TensorView& view, std::string_view role, std::string
 
 }  // namespace
 
-Door::Door(const LoadedModel& model)
+Door::Door(const LoadedModel& model, const Shard& shard)
     : model_(model),
-      program_(*model.program),
+      program_(*shard.program),
+      weights_(shard.weights),
       given_inputs_(program_.inputs.size()),
       given_outputs_(program_.outputs.size()),
       input_copies_(program_.inputs.size()),
@@ -142,7 +143,7 @@ void Door::refuse_overlaps() const {
 std::byte* Door::input_data(std::size_t input) {
   const TensorView* view = given_inputs_[input];
   if (view == nullptr)
-    return const_cast<std::byte*>(model_.weights.data()) + program_.inputs[input]->default_offset;
+    return const_cast<std::byte*>(weights_.data()) + program_.inputs[input]->default_offset;
   if (view->is_dense()) return static_cast<std::byte*>(view->data);
   std::byte* copy = input_copies_[input].reserve(byte_count(view->dtype, view->shape));
   copy_elements(*view, {view->dtype, view->shape, copy});

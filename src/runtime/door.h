@@ -9,7 +9,7 @@ namespace tenon {
 
 class Door {
  public:
-  explicit Door(const LoadedModel& model);
+  Door(const LoadedModel& model, const Shard& shard);
 
   /// Checks names, types, fixed sizes and overlaps. The views must last until `close`.
   void open(const Views& inputs, const Views& out);
@@ -30,6 +30,7 @@ class Door {
 
   const LoadedModel& model_;
   const plan::ProgramT& program_;
+  std::span<const std::byte> weights_;
   std::map<std::string_view, std::size_t> input_numbers_;
   std::vector<const TensorView*> given_inputs_;
   std::vector<const TensorView*> given_outputs_;

@@ -14,14 +14,26 @@ Executor::Turn::Turn(Executor& executor) : is_busy_(executor.is_busy_) {
 }
 
 Executor::Executor(const LoadedModel& model)
-    : model_(model), program_(*model.program), door_(model), states_(program_) {
+    : model_(model),
+      world_(model.program->job ? &World::join() : nullptr),
+      // A job with too many ranks is refused as it runs, when all can hear of it.
+      shard_(model.shards[world_ != nullptr ? world_->rank() % model.shards.size() : 0]),
+      program_(*shard_.program),
+      door_(model, shard_),
+      states_(program_) {
   for (const auto& variant : program_.variants) {
     arenas_.resize(std::max<std::size_t>(arenas_.size(), variant->arena_count));
     heaps_.resize(std::max<std::size_t>(heaps_.size(), variant->heap_count));
+    fixed_arenas_.emplace_back(variant->arena_count);
+    if (world_ != nullptr) collectives_.emplace_back(*world_, variant->request_count);
   }
 }
 
 Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
+  return world_ != nullptr ? run_as_rank(inputs, out, profile) : run_model(inputs, out, profile);
+}
+
+Outputs Executor::run_model(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
   if (!model_.incompatibility.empty()) throw Error(model_.incompatibility);
   if (program_.strings.empty() && program_.compound_inputs.empty() &&
       program_.compound_outputs.empty()) {
@@ -41,29 +53,39 @@ Outputs Executor::run_plan(const Views& inputs, const Views& out, std::vector<St
   bind_buffers();
 
   // All that the sizes alone can get wrong is found before anything is written.
-  const auto& blocks = variant_->body->blocks;
-  enter(*blocks[0]);
+  enter(*variant_->body->blocks[0]);
   for (std::size_t i = 0; i < variant_->results.size(); ++i) {
     if (variant_->results[i]->is_early) door_.check_output(i, shape_of(*variant_->results[i]));
   }
 
   const StandardFloatMode float_mode;
-  const Team team(model_.threads);
+  const Team team(thread_count());
   team_ = &team;
   profile_ = profile;
-  if (profile != nullptr) started_ = std::chrono::steady_clock::now();
+  world_ != nullptr ? run_body_as_rank() : run_body();
+  return collect_results();
+}
+
+int Executor::thread_count() const {
+  if (world_ == nullptr || !model_.has_default_threads) return model_.threads;
+  return std::max(model_.threads / world_->cpu_sharers(), 1);
+}
+
+/// Its first block has been entered.
+void Executor::run_body() {
+  if (profile_ != nullptr) started_ = std::chrono::steady_clock::now();
+  const auto& blocks = variant_->body->blocks;
   run_steps(*blocks[0]);
   for (const auto& block : std::span(blocks).subspan(1)) {
     enter(*block);
     run_steps(*block);
   }
-  return collect_results();
 }
 
 void Executor::choose_variant() {
-  for (const auto& variant : program_.variants) {
-    variant_ = variant.get();
-    if (fits(*variant, variant == program_.variants.back())) return;
+  for (variant_number_ = 0;; ++variant_number_) {
+    variant_ = program_.variants[variant_number_].get();
+    if (fits(*variant_, variant_number_ + 1 == program_.variants.size())) return;
   }
 }
 
@@ -112,7 +134,7 @@ void Executor::bind_buffers() {
     switch (buffer.kind()) {
       case plan::BufferKind::Input: pointer = door_.input_data(buffer.where()); break;
       case plan::BufferKind::Weight:
-        pointer = const_cast<std::byte*>(model_.weights.data()) + buffer.where();
+        pointer = const_cast<std::byte*>(shard_.weights.data()) + buffer.where();
         break;
       case plan::BufferKind::State: pointer = states_[buffer.where()].current.data(); break;
       default: break;  // laid out with its block, or reserved by its first writer

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 
+#include "runtime/collectives.h"
 #include "runtime/door.h"
 #include "runtime/states.h"
 #include "runtime/thread_pool.h"
@@ -31,13 +33,25 @@ class Executor {
 
  private:
   // Starting and ending a run, in executor.cpp.
+  Outputs run_model(const Views& inputs, const Views& out, std::vector<StepTime>* profile);
   Outputs run_plan(const Views& inputs, const Views& out, std::vector<StepTime>* profile);
+  void run_body();
+  int thread_count() const;
   void choose_variant();
   bool fits(const plan::VariantT& variant, bool must_fit);
   void bind_buffers();
   std::span<const std::int64_t> shape_of(const plan::ResultT& result);
   Outputs collect_results();
   void end_run();
+
+  // Among other ranks, in ranks.cpp.
+  Outputs run_as_rank(const Views& inputs, const Views& out, std::vector<StepTime>* profile);
+  void run_body_as_rank();
+  void meet_ranks();
+  std::string describe_inputs();
+  void start_collective(const plan::CollectiveCallT& call);
+  void wait_for(const plan::WaitStepT& step);
+  Collectives& collectives() { return collectives_[variant_number_]; }
 
   // The steps, in steps.cpp.
   void compute(const std::vector<plan::Instruction>& instructions);
@@ -57,12 +71,16 @@ class Executor {
   }
 
   const LoadedModel& model_;
+  /// Null unless the model runs over MPI.
+  World* world_;
+  const Shard& shard_;
   const plan::ProgramT& program_;
   Door door_;
   States states_;
   std::atomic<bool> is_busy_ = false;
 
   const plan::VariantT* variant_ = nullptr;
+  std::size_t variant_number_ = 0;
   const Team* team_ = nullptr;
   std::vector<StepTime>* profile_ = nullptr;
   std::chrono::steady_clock::time_point started_;
@@ -70,8 +88,13 @@ class Executor {
   std::vector<std::int64_t> slots_;
   std::vector<std::byte*> pointers_;  // by buffer
   std::vector<Storage> arenas_;
+  /// By variant and block. These never move, so persistent requests can be bound to them.
+  std::vector<std::vector<Storage>> fixed_arenas_;
   std::vector<Storage> heaps_;
   Storage scratch_;
+  std::deque<Collectives> collectives_;  // by variant
+  bool has_met_ranks_ = false;           // in this run
+  std::uint64_t runs_as_rank_ = 0;
   // Working space, kept so that it is not allocated again.
   std::vector<std::int64_t> numbers_;
   std::vector<void*> operands_;

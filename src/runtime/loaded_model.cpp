@@ -57,11 +57,11 @@ std::vector<TensorInfo::Dimension> dimensions_of(
 LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads,
                          const std::vector<std::string>& plugins)
     : file(std::move(mapped)),
-      threads(
-          std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_threads)) {
+      threads(std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_threads)),
+      has_default_threads(requested_threads == 0) {
   if (threads < 0) fail("threads must not be negative");
   const FileContents contents = read_file(file.bytes(), checksums);
-  weights = contents.weights;
+  identity = contents.identity;
   const TargetSections& target = best_of(contents.targets);
   program = target.program;
   incompatibility = incompatibility_of(*program);
@@ -71,7 +71,12 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
     code.make_executable();
   }
 
-  host_kernels = find_host_kernels(program->host_kernels, plugins);
+  for (const std::span<const std::byte> weights : contents.weights) {
+    const plan::ProgramT* own =
+        shards.empty() ? program.get() : program->job->other_ranks.at(shards.size() - 1).get();
+    shards.push_back({own, weights, find_host_kernels(own->host_kernels, plugins)});
+  }
+  has_unverified_weights = checksums == Checksums::VerifyFile && shards.size() > 1;
 
   for (const auto& input : program->inputs) {
     if (input->is_state) {
@@ -87,6 +92,12 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
   describe_compounds(program->compound_outputs, outputs);
   for (const std::string& text : program->strings) strings.intern(text);
   for (const auto& entry : program->metadata) metadata[entry->name] = entry->text;
+}
+
+void LoadedModel::verify_weights_of(const Shard& shard) const {
+  if (!has_unverified_weights) return;
+  verify_shard(file.bytes(), &shard - shards.data());
+  has_unverified_weights = false;
 }
 
 LoadedModel::~LoadedModel() {

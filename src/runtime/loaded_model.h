@@ -12,6 +12,13 @@
 
 namespace tenon {
 
+/// What one rank runs. A model that is not split has one.
+struct Shard {
+  const plan::ProgramT* program;
+  std::span<const std::byte> weights;
+  std::vector<HostKernel> host_kernels;
+};
+
 struct LoadedModel {
   LoadedModel(Mapping file, Checksums checksums, int threads,
               const std::vector<std::string>& plugins = {});
@@ -19,17 +26,24 @@ struct LoadedModel {
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
 
+  /// Checks the weights of this process's shard, if loading had to leave that until it had a rank.
+  void verify_weights_of(const Shard& shard) const;
+
   Mapping file;
-  std::span<const std::byte> weights;
+  std::uint64_t identity = 0;
+  /// The first shard's, which describes the model.
   std::shared_ptr<const plan::ProgramT> program;
+  std::vector<Shard> shards;
+  mutable std::atomic<bool> has_unverified_weights = false;
   Mapping code;
-  std::vector<HostKernel> host_kernels;
   /// Those in constants.
   StringPool strings;
   /// Why this machine cannot run the code, if it cannot. Such a model can still be saved and
   /// inspected.
   std::string incompatibility;
   int threads;
+  /// If so, ranks with the same CPUs divide them.
+  bool has_default_threads;
 
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;

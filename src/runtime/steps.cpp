@@ -65,6 +65,10 @@ void Executor::enter(const plan::BlockT& block) {
     throw Error(message);
   }
 
+  std::byte* fixed = fixed_arenas_[variant_number_][block.arena].reserve(block.fixed_bytes);
+  for (const plan::FixedBuffer& entry : block.fixed_buffers)
+    pointers_[entry.buffer()] = fixed + entry.offset();
+
   std::vector<int64_t>& ends = numbers_;
   ends.clear();
   int64_t total = 0;
@@ -86,6 +90,9 @@ void Executor::run_steps(const plan::BlockT& block) {
   for (const auto& step : block.steps) {
     if (step->kernel) {
       profile_ != nullptr ? time_kernel(*step->kernel) : run_kernel(*step->kernel);
+      if (world_ != nullptr) collectives().make_progress();
+    } else if (step->wait) {
+      wait_for(*step->wait);
     } else if (step->read_sizes) {
       read_sizes(*step->read_sizes);
     } else if (step->branch) {
@@ -126,6 +133,7 @@ void Executor::run_kernel(const plan::KernelStepT& step) {
   operands_.clear();
   for (const plan::Operand& operand : step.operands) operands_.push_back(address(operand));
   if (step.host) return run_host_kernel(*step.host);
+  if (step.collective) return start_collective(*step.collective);
   numbers_.clear();
   for (const int slot : step.sizes) numbers_.push_back(slots_[slot]);
 
@@ -167,7 +175,7 @@ void Executor::run_host_kernel(const plan::HostKernelCallT& call) {
     attribute.text = call.attributes[i]->text;
     read_slots(call.attributes[i]->integers, attribute.integers);
   }
-  in_context(call.node, [&] { model_.host_kernels[call.kernel](host_call_); });
+  in_context(call.node, [&] { shard_.host_kernels[call.kernel](host_call_); });
   const TensorView& result = host_call_.result;
   if (result.data != operands_.back())
     copy_elements(result, {result.dtype, result.shape, operands_.back()});

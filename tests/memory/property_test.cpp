@@ -240,7 +240,7 @@ bool drop_control_edge(Compilation& compilation) {
 bool overlap_live_buffers(Compilation& compilation) {
   for (const Region* region : all_regions(compilation.graph.body())) {
     for (Block& block : compilation.memory.blocks.at(region)) {
-      for (Allocation& allocation : block.arena) {
+      for (Allocation& allocation : block.arena.size() > 1 ? block.arena : block.fixed) {
         if (!std::exchange(allocation.above, {}).empty()) return true;
       }
     }

@@ -109,6 +109,7 @@ enum class Form : std::uint8_t {
   Update,      // must overwrite its first input
   Family,      // a tuned kernel that writes a fresh result
   Host,        // plain C++ in the runtime, which writes a fresh result
+  Collective,  // an exchange with the other ranks, which writes a fresh result
   Fused,       // one kernel that computes its region
   Decomposed,  // becomes other operators before code is generated
   Copy,

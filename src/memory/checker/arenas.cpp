@@ -16,7 +16,7 @@ class ArenaChecker {
     std::vector<Node*> listed;
     for (const Block& block : blocks) {
       listed = concatenated(std::move(listed), block.nodes);
-      for (const Allocation& allocation : block.arena) {
+      for (const Allocation& allocation : concatenated(block.fixed, block.arena)) {
         const Size needed = plan_.buffers[allocation.buffer].owner->type.bytes();
         if (allocation.bytes != ceil_div(needed, buffer_alignment) * buffer_alignment) {
           reject_plan(region.yield(), "ends a region with a buffer of the wrong size");
@@ -29,9 +29,13 @@ class ArenaChecker {
       }
     }
     if (listed != region.nodes()) reject_plan(region.yield(), "ends blocks that are out of order");
-    for (const Block& block : blocks) check_block(block);
     for (const Block& block : blocks) {
-      for (const Allocation& allocation : block.arena) tenancies_.erase(allocation.buffer);
+      check_arena(block.fixed);
+      check_arena(block.arena);
+    }
+    for (const Block& block : blocks) {
+      for (const Allocation& allocation : concatenated(block.fixed, block.arena))
+        tenancies_.erase(allocation.buffer);
     }
   }
 
@@ -48,11 +52,16 @@ class ArenaChecker {
   };
 
   void visit(const Node& node) {
+    for (auto [wait, end] = awaited_.equal_range(&node); wait != end; ++wait) touch(*wait->second);
+    if (node.op().form == Form::Collective) awaited_.emplace(plan_.waits.at(&node), &node);
     if (node.op().is_control_flow()) {
       for (const auto& inner : node.regions()) check_region(*inner);
     }
     static const std::set readers{Form::ReadSizes, Form::Loop, Form::Yield};
-    if (!plan_.is_kernel(node) && !readers.contains(node.op().form)) return;
+    if (plan_.is_kernel(node) || readers.contains(node.op().form)) touch(node);
+  }
+
+  void touch(const Node& node) {
     for (const Value* value : concatenated(node.inputs(), node.outputs())) {
       if (plan_.buffer(value).kind != Buffer::Kind::Arena) continue;
       const auto found = tenancies_.find(plan_.place(value).buffer);
@@ -65,14 +74,14 @@ class ArenaChecker {
 
   // Allocations only name earlier ones, so it is enough that each one in use names the next one
   // down that is in use: the rest follows by transitivity.
-  void check_block(const Block& block) const {
+  void check_arena(const std::vector<Allocation>& arena) const {
     struct Event {
       std::vector<int> arriving;
       std::vector<int> leaving;
     };
     std::map<int, Event> events;
-    for (int i = 0; i < std::ssize(block.arena); ++i) {
-      const Tenancy& tenancy = tenancies_.at(block.arena[i].buffer);
+    for (int i = 0; i < std::ssize(arena); ++i) {
+      const Tenancy& tenancy = tenancies_.at(arena[i].buffer);
       if (tenancy.first.node == nullptr) continue;
       events[tenancy.first.time].arriving.push_back(i);
       events[tenancy.last.time].leaving.push_back(i);
@@ -82,11 +91,11 @@ class ArenaChecker {
       in_use.insert(event.arriving.begin(), event.arriving.end());
       for (const int i : event.arriving) {
         const auto place = in_use.find(i);
-        const bool clear_below = place == in_use.begin() || lies_above(block, i, *std::prev(place));
+        const bool clear_below = place == in_use.begin() || lies_above(arena, i, *std::prev(place));
         const bool clear_above =
-            std::next(place) == in_use.end() || lies_above(block, *std::next(place), i);
+            std::next(place) == in_use.end() || lies_above(arena, *std::next(place), i);
         if (!clear_below || !clear_above) {
-          reject_plan(*tenancies_.at(block.arena[i].buffer).first.node,
+          reject_plan(*tenancies_.at(arena[i].buffer).first.node,
                       "uses a buffer that may overlap another live one");
         }
       }
@@ -94,11 +103,11 @@ class ArenaChecker {
     }
   }
 
-  static bool lies_above(const Block& block, int upper, int lower) {
+  static bool lies_above(const std::vector<Allocation>& arena, int upper, int lower) {
     std::set<int> pending{upper};
     while (!pending.empty() && *pending.rbegin() > lower) {
       const int next = pending.extract(std::prev(pending.end())).value();
-      const std::vector<int>& below = block.arena[next].above;
+      const std::vector<int>& below = arena[next].above;
       if (std::ranges::count(below, lower) != 0) return true;
       std::ranges::copy_if(below, std::inserter(pending, pending.end()),
                            [&](int i) { return i < next; });
@@ -108,6 +117,7 @@ class ArenaChecker {
 
   const MemoryPlan& plan_;
   int clock_ = 0;
+  std::multimap<const Node*, const Node*> awaited_;  // collectives, by the node that waits
   std::unordered_map<const Region*, Moment> current_;
   std::unordered_map<int, Tenancy> tenancies_;
 };

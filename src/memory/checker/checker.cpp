@@ -11,6 +11,7 @@ void reject_plan(const Node& node, std::string_view fault) {
 void check_plan(const Graph& graph, const MemoryPlan& plan) {
   check_contents(graph, plan);
   check_arenas(graph, plan);
+  check_collectives(graph, plan);
 }
 
 }  // namespace tenon

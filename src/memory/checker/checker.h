@@ -12,6 +12,8 @@ void check_contents(const Graph& graph, const MemoryPlan& plan);
 
 /// Proves that arena buffers which are in use at the same time do not overlap, whatever the sizes.
 void check_arenas(const Graph& graph, const MemoryPlan& plan);
+/// Nothing disturbs a collective that is under way, and a persistent one's addresses never move.
+void check_collectives(const Graph& graph, const MemoryPlan& plan);
 
 [[noreturn]] void reject_plan(const Node& node, std::string_view fault);
 

@@ -16,6 +16,7 @@ const HostKernels& builtin_host_kernels() {
       {"determinant", host::determinant},
       {"fourier", host::fourier},
       {"random", host::random},
+      {"rank_count", host::rank_count},
       {"split_items", host::split_items},
       {"join_items", host::join_items},
       {"join_strings", host::join_strings},

@@ -17,6 +17,7 @@ void cumulate(const HostCall& call);
 void determinant(const HostCall& call);
 void fourier(const HostCall& call);
 void random(const HostCall& call);
+void rank_count(const HostCall& call);
 
 void split_items(const HostCall& call);
 void join_items(const HostCall& call);

@@ -1,0 +1,27 @@
+// The command as one of several processes that `mpiexec` started, or alone.
+#pragma once
+
+#include "runtime/world.h"
+#include "tenon/runtime.h"
+
+namespace tenon {
+
+class Job {
+ public:
+  /// Made before anything can fail, so that from then on a failure ends the other ranks too.
+  Job() : world_(World::has_other_ranks() ? &World::join() : nullptr) {}
+
+  /// Refuses a model that every rank would run alone.
+  void check(const Model& model) const;
+  /// Only one rank writes files and prints results.
+  bool is_first() const { return world_ == nullptr || world_->rank() == 0; }
+  /// For a choice that the ranks must make alike.
+  bool as_first_decides(bool choice) const {
+    return world_ == nullptr ? choice : world_->first_ranks(choice);
+  }
+
+ private:
+  World* world_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,8 @@
+#include "runtime/host/kernels.h"
+#include "runtime/world.h"
+
+namespace tenon::host {
+
+void rank_count(const HostCall& call) { elements<int64_t>(call.result)[0] = World::join().size(); }
+
+}  // namespace tenon::host
