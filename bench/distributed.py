@@ -12,10 +12,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from places import export_folder
+
 import tenon
 from catalog import model_path
 from measure import check, cpu_name, print_heading, print_row, speedup
-from places import export_folder
 
 MODELS: dict[str, tuple[Path, dict[str, Any]]] = {
     "bert": (model_path("bert", "dynamo"), {}),
@@ -72,7 +73,9 @@ def time_bert(folder: Path) -> float:
 
 
 def time_bindings(folder: Path) -> None:
-    columns = [f"{place}, {way}" for place in ("Edge", "Inside") for way in ("default", "refreshed")]
+    columns = [
+        f"{place}, {way}" for place in ("Edge", "Inside") for way in ("default", "refreshed")
+    ]
     print_heading("One AllReduce on two ranks, in us", "Bytes", *columns)
     for size, times in on_ranks(2, "bindings", folder)[0].items():
         print_row(f"{size:,}", *(f"{seconds * 1e6:.1f}" for seconds in times))
@@ -85,12 +88,16 @@ def estimate(folder: Path, seconds_alone: float) -> None:
     calls = len(in_layers) / BERT_LAYERS
     size = sum(collective["bytes"] for collective in in_layers) / BERT_LAYERS
     title = f"An estimate, from {calls:g} AllReduces and {size:,.0f} bytes a layer"
-    print_heading(title, "Ranks", "Sent by a rank, a layer", *(f"Speed-up at {n}" for n in NETWORKS))
+    print_heading(
+        title, "Ranks", "Sent by a rank, a layer", *(f"Speed-up at {n}" for n in NETWORKS)
+    )
     layer = seconds_alone / BERT_LAYERS
     for ranks in (2, 4, 8, 16, 32, 64):
         sent = 2 * (ranks - 1) / ranks * size
         messages = calls * 2 * math.log2(ranks)
-        times = [layer / ranks + messages * delay + sent / rate for delay, rate in NETWORKS.values()]
+        times = [
+            layer / ranks + messages * delay + sent / rate for delay, rate in NETWORKS.values()
+        ]
         print_row(ranks, f"{sent / 1e6:.2f} MB", *(f"{layer / time:.1f}x" for time in times))
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "runtime/mpi_library.h"
 #include "support/error.h"
@@ -34,18 +35,20 @@ MPI_Op operation_of(plan::Reduction reduction) {
   }
 }
 
-/// Starts a plain request, or sets up one that MPI_Start will start.
-MPI_Request make_request(const World& world, const plan::CollectiveCallT& call, const void* operand,
-                         void* result, MPI_Count count) {
-  MPI_Request request = MPI_REQUEST_NULL;
+}  // namespace
+
+void Collectives::make(Request& request, const plan::CollectiveCallT& call, const void* operand,
+                       void* result, std::int64_t count) const {
+  request.exists = true;
+  request.binding = call.binding;
   const auto either = [&](auto plain, auto set_up, auto... arguments) {
     if (call.binding == plan::AddressBinding::Plain) {
-      plain(arguments..., world.communicator(), &request);
+      plain(arguments..., world_.communicator(), &request.handle);
     } else {
-      set_up(arguments..., world.communicator(), MPI_INFO_NULL, &request);
+      set_up(arguments..., world_.communicator(), MPI_INFO_NULL, &request.handle);
     }
   };
-  const Mpi& mpi = world.mpi();
+  const Mpi& mpi = world_.mpi();
   const void* source = operand == result ? MPI_IN_PLACE : operand;
   const MPI_Datatype type = datatype_of(static_cast<DType>(call.dtype));
   const MPI_Op operation = operation_of(call.reduction);
@@ -54,7 +57,13 @@ MPI_Request make_request(const World& world, const plan::CollectiveCallT& call, 
       either(mpi.Iallreduce_c, mpi.Allreduce_init_c, source, result, count, type, operation);
       break;
     case plan::CollectiveKind::AllGather:
-      either(mpi.Iallgather_c, mpi.Allgather_init_c, source, count, type, result, count, type);
+      // In MPICH 4.0, a request from MPI_Allgather_init gathers only the first time that it starts.
+      request.counts.assign(world_.size(), count);
+      request.starts.resize(world_.size());
+      std::exclusive_scan(request.counts.begin(), request.counts.end(), request.starts.begin(),
+                          std::int64_t{0});
+      either(mpi.Iallgatherv_c, mpi.Allgatherv_init_c, source, count, type, result,
+             request.counts.data(), request.starts.data(), type);
       break;
     case plan::CollectiveKind::ReduceScatter:
       either(mpi.Ireduce_scatter_block_c, mpi.Reduce_scatter_block_init_c, source, result, count,
@@ -64,10 +73,7 @@ MPI_Request make_request(const World& world, const plan::CollectiveCallT& call, 
       either(mpi.Ibcast_c, mpi.Bcast_init_c, result, count, type, call.root);
       break;
   }
-  return request;
 }
-
-}  // namespace
 
 Collectives::~Collectives() {
   if (!world_.is_usable()) return;
@@ -87,8 +93,7 @@ void Collectives::start(const plan::CollectiveCallT& call, const void* operand, 
     std::memcpy(result, operand, count * bytes_of(static_cast<DType>(call.dtype)));
   }
   Request& request = requests_[call.request];
-  if (!request.exists)
-    request = {make_request(world_, call, operand, result, count), true, call.binding};
+  if (!request.exists) make(request, call, operand, result, count);
   if (call.binding != plan::AddressBinding::Plain) world_.mpi().Start(&request.handle);
   under_way_.push_back(call.request);
 }
@@ -102,7 +107,7 @@ void Collectives::make_progress() {
 
 void Collectives::wait(int request) {
   if (std::erase(under_way_, request) == 0) return;
-  auto& [handle, exists, binding] = requests_[request];
+  auto& [handle, exists, binding, counts, starts] = requests_[request];
   world_.mpi().wait(handle);
   if (binding == plan::AddressBinding::Refreshed) world_.mpi().Request_free(&handle);
   exists = binding == plan::AddressBinding::Persistent;

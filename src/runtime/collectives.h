@@ -26,7 +26,14 @@ class Collectives {
     int handle = 0;
     bool exists = false;
     plan::AddressBinding binding = plan::AddressBinding::Plain;
+    /// Of an AllGather, by rank. MPI may read them for as long as the request exists.
+    std::vector<std::int64_t> counts;
+    std::vector<std::int64_t> starts;
   };
+
+  /// Starts a plain request, or sets up one that MPI_Start will start.
+  void make(Request& request, const plan::CollectiveCallT& call, const void* operand, void* result,
+            std::int64_t count) const;
 
   const World& world_;
   std::vector<Request> requests_;

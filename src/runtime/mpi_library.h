@@ -35,10 +35,11 @@ class Mpi {
   TENON_MPI(Request_free);
   TENON_MPI(Iallreduce_c);
   TENON_MPI(Iallgather_c);
+  TENON_MPI(Iallgatherv_c);
   TENON_MPI(Ireduce_scatter_block_c);
   TENON_MPI(Ibcast_c);
   TENON_MPI(Allreduce_init_c);
-  TENON_MPI(Allgather_init_c);
+  TENON_MPI(Allgatherv_init_c);
   TENON_MPI(Reduce_scatter_block_init_c);
   TENON_MPI(Bcast_init_c);
 #undef TENON_MPI

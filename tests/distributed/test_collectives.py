@@ -43,7 +43,8 @@ OPERATORS = {
 OPERANDS = random(2, RANKS, 4, 8)  # by run and rank
 
 CONTROL_FLOW = """g (float[4,8] x, bool c) => (float[4,8] y) {
-    y = Loop(trips, "", x) <body = body (int64 i, bool go, float[4,8] a) => (bool on, float[4,8] b) {
+    y = Loop(trips, "", x) <body =
+      body (int64 i, bool go, float[4,8] a) => (bool on, float[4,8] b) {
         on = Identity(go)
         b = If(c) <
             then_branch = yes () => (float[4,8] s) { s = ai.tenon.AllReduce(a) },

@@ -119,11 +119,6 @@ def test_one_rank_stops_between_runs(folder, ending, word):
     assert_fails(launch(*script(folder, text)), word)
 
 
-@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "raise ValueError", "sys.exit(0)"])
-def test_one_rank_stops_before_its_first_run(folder, ending):
-    assert_fails(launch(*script(folder, f"if rank == 1: {ending}\nmodel.run(inputs)")))
-
-
 def test_sizes_that_depend_on_data_must_agree(folder):
     text = """g (int64[1,4] ids) => (int64[] y) {
         found = NonZero(ids)

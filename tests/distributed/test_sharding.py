@@ -28,7 +28,8 @@ def pair(body, dtype="float", outputs="", **weights):
 
 
 IN_A_LOOP = """g (float[n,64] x) => (float[n,64] y) {
-    y = Loop(trips, "", x) <body = body (int64 i, bool go, float[n,64] a) => (bool on, float[n,64] b) {
+    y = Loop(trips, "", x) <body =
+      body (int64 i, bool go, float[n,64] a) => (bool on, float[n,64] b) {
         on = Identity(go)
         p = MatMul(a, up)
         h = Tanh(p)

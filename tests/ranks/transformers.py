@@ -71,7 +71,9 @@ class Transformer:
         counts = (self.heads * self.group, self.heads, self.heads)
         if self.style == "split":
             joint = self.linear(x, width, 3 * width)
-            bounds = [[self.constant([n]) for n in (i * width, (i + 1) * width, 2)] for i in range(3)]
+            bounds = [
+                [self.constant([n]) for n in (i * width, (i + 1) * width, 2)] for i in range(3)
+            ]
             flat = [self.add("Slice", joint, *each) for each in bounds]
         else:
             flat = [self.linear(x, width, count * HEAD) for count in counts]
