@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "runtime/join_watch.h"
 #include "runtime/mpi_library.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -59,6 +60,7 @@ World::World() : mpi_(std::make_shared<Mpi>()), process_(getpid()) {
   mpi_->Initialized(&is_initialized);
   owns_mpi_ = is_initialized == 0;
   if (owns_mpi_) {
+    const std::jthread watch = watch_for_absent_ranks();
     // A session may be destroyed, and free its requests, while another thread runs.
     int provided = 0;
     mpi_->Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &provided);

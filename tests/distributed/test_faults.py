@@ -119,6 +119,11 @@ def test_one_rank_stops_between_runs(folder, ending, word):
     assert_fails(launch(*script(folder, text)), word)
 
 
+def test_one_rank_stops_before_its_first_run(folder):
+    job = launch(*script(folder, "if rank == 1: raise ValueError\nmodel.run(inputs)"))
+    assert_fails(job, "a rank has exited before its first run")
+
+
 def test_sizes_that_depend_on_data_must_agree(folder):
     text = """g (int64[1,4] ids) => (int64[] y) {
         found = NonZero(ids)
