@@ -157,6 +157,7 @@ void bind_runtime(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace tenon;
+  nb::set_leak_warnings(false);  // PyTorch keeps compiled models until the process ends
   PyObject* error = PyErr_NewExceptionWithDoc(
       "tenon.Error", "Any failure in Tenon. The message names the cause.", nullptr, nullptr);
   module.attr("Error") = nb::handle(error);

@@ -14,6 +14,7 @@
 #include <algorithm>
 
 #include "codegen/panel_decoder.h"
+#include "codegen/panel_packer.h"
 #include "codegen/register_tile.h"
 #include "support/tensor_data.h"
 
@@ -58,14 +59,16 @@ class ProductKernel {
     depth_.push_back(p_.depth.back());
     for (std::size_t i = 1; i < depth_.size(); ++i) steps_per_slice_ *= count_of(depth_[i]);
 
+    if (!is_packed()) packer_ = PanelPacker::of(step, p_, *right_.producer()->input(), tile_);
+
     const int64_t l2 = b_.target().l2_bytes;
     const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_type_);
     const int64_t slab_bytes = is_decoded() ? b_.target().l1_bytes / 2 : l2 / 4;
-    slab_ = bundle() * even_part(floor_div(count_of(depth_[0]), bundle()), max(floor_div(slab_bytes, slice_bytes * bundle()), 1));
+    slab_ = bundle() * even_part(floor_div(count_of(depth_[0]), bundle()),
+                                 max(floor_div(slab_bytes, slice_bytes * bundle()), 1));
     panels_ = ceil_div(count_of(p_.column), tile_.width());
-    const bool is_cached =
-        !is_decoded() &&
-        (slice_bytes * count_of(depth_[0]) * panels_).typical() <= static_cast<double>(l2) / 2;
+    const bool is_cached = is_packed() && (slice_bytes * count_of(depth_[0]) * panels_).typical() <=
+                                              static_cast<double>(l2) / 2;
     most_tiles_ =
         ceil_div(is_cached ? rows_for_cached_weights : rows_for_streamed_weights, tile_.rows);
     row_tiles_ = ceil_div(count_of(p_.row), tile_.rows);
@@ -76,9 +79,10 @@ class ProductKernel {
   void emit() {
     const Size group_tiles = row_tiles_ * panels_;
     step_.call.tiles = count_of(p_.group) * group_tiles;
-    step_.call.scratch_bytes =
-        (sums_elements() + zero_elements()) * bytes_of(dtype_) +
-        (is_decoded() ? slab_ * steps_per_slice_ * tile_.width() * bytes_of(right_type_) : 0);
+    step_.call.scratch_bytes = (sums_elements() + zero_elements()) * bytes_of(dtype_) +
+                               (is_packed() ? 0
+                                            : (slab_ * steps_per_slice_ + tile_.lanes) *
+                                                  tile_.width() * bytes_of(right_type_));
     if (step_.call.tiles == 0) return;
     clear_zeros();
 
@@ -98,9 +102,12 @@ class ProductKernel {
           const Val count = min(height - first, b_.end() - next);
           Scope top(b_);
           Scope scope = top.with(p_.group, group);
-          const bool may_be_single = is_decoded() && depth_.size() == 1 && count_of(p_.row).range().contains(1);
- b_.if_else(may_be_single ? equal(b_.size(count_of(p_.row)), 1) : b_.integer(0, DType::Bool),
-   [&] { emit_single_row(scope, panel); }, [&] { emit_run(scope, panel, block_start + first, count); });
+          const bool may_be_single =
+              is_decoded() && depth_.size() == 1 && count_of(p_.row).range().contains(1);
+          b_.if_else(
+              may_be_single ? equal(b_.size(count_of(p_.row)), 1) : b_.integer(0, DType::Bool),
+              [&] { emit_single_row(scope, panel); },
+              [&] { emit_run(scope, panel, block_start + first, count); });
           next.set(next + count);
         });
   }
@@ -114,12 +121,16 @@ class ProductKernel {
     const SlabPrefetch& prefetch;
   };
 
-  /// Whether the right operand is computed here, from smaller weights, into scratch.
-  bool is_decoded() const { return !step_.is_in_memory(&right_); }
+  /// If not, each slab is made here, in scratch.
+  bool is_packed() const { return step_.is_in_memory(&right_); }
+  /// Whether the right operand is computed here, from smaller weights.
+  bool is_decoded() const { return !is_packed() && !packer_; }
   /// How many slices are decoded together.
   int64_t bundle() const {
-    return is_decoded() && depth_.size() == 1 && floor_mod(count_of(depth_[0]), PanelDecoder::usual_rows) == 0
-               ? PanelDecoder::usual_rows : 1;
+    return is_decoded() && depth_.size() == 1 &&
+                   floor_mod(count_of(depth_[0]), PanelDecoder::usual_rows) == 0
+               ? PanelDecoder::usual_rows
+               : 1;
   }
   PanelDecoder decoder() const { return {step_, p_, *right_.producer()->input(), tile_, bundle()}; }
   bool has_slabs() const { return slab_ != count_of(depth_[0]); }
@@ -150,15 +161,19 @@ class ProductKernel {
     return (step_.pointer(&right_) + scope.scalar(offset)).as(right_type_);
   }
 
-  Ptr decode(const Scope& scope, const Val& panel, const Val& begin, const Val& length) const {
+  Ptr make_slab(const Scope& scope, const Val& panel, const Val& begin, const Val& length) const {
     const Ptr slab =
         (b_.scratch(dtype_) + b_.size(sums_elements() + zero_elements())).as(right_type_);
     const Val steps = b_.size(steps_per_slice_);
-    decoder().for_each_row(
-        scope, panel, begin * steps, length * steps, [&](const Val& k, const auto& row) {
-          for (int i = 0; i < tile_.vectors; ++i)
-            store(slab + (k * tile_.width() + int64_t{i} * tile_.lanes), row(i));
-        });
+    if (packer_) {
+      packer_->pack(scope, panel, begin * steps, length * steps, slab);
+      return slab;
+    }
+    decoder().for_each_row(scope, panel, begin * steps, length * steps,
+                           [&](const Val& k, const auto& row) {
+                             for (int i = 0; i < tile_.vectors; ++i)
+                               store(slab + (k * tile_.width() + int64_t{i} * tile_.lanes), row(i));
+                           });
     return slab;
   }
 
@@ -166,10 +181,11 @@ class ProductKernel {
   void emit_single_row(const Scope& scope, const Val& panel) const {
     const RegisterTile tile(b_, {1, tile_.vectors, tile_.lanes}, dtype_);
     const Scope only = scope.with(p_.row, b_.integer(0));
-    decoder().for_each_row(
-        scope, panel, b_.integer(0), b_.size(count_of(depth_[0])), [&](const Val& k, const auto& row) {
-          tile.accumulate([&](int) { return only.with(depth_[0], k)(p_.left); }, row);
-        });
+    decoder().for_each_row(scope, panel, b_.integer(0), b_.size(count_of(depth_[0])),
+                           [&](const Val& k, const auto& row) {
+                             tile.accumulate([&](int) { return only.with(depth_[0], k)(p_.left); },
+                                             row);
+                           });
     tile.store_to(b_.scratch(dtype_), b_.integer(tile_.width()));
     finish_tile(scope, b_.integer(0), b_.integer(1), panel, b_.scratch(dtype_));
   }
@@ -180,7 +196,8 @@ class ProductKernel {
 
     const SlabPrefetch prefetch(
         tile_.width() * bytes_of(right_type_), count,
-        row_tiles_.is_constant() ? std::min(most_tiles_, row_tiles_.constant()) : few_tiles);
+        row_tiles_.is_constant() ? std::min(most_tiles_, row_tiles_.constant()) : few_tiles,
+        packer_ ? packer_->row_distance() : 0);
 
     const Size slabs = max(ceil_div(count_of(depth_[0]), slab_), 1);
     b_.for_range(b_.size(slabs), [&](const Val& number) {
@@ -189,16 +206,18 @@ class ProductKernel {
                            count_of(depth_[0]).is_constant() && count_of(depth_[0]) != 0;
       const Val length = is_even ? b_.size(slab_) : min(b_.size(slab_), slices - begin);
       const Slab slab{begin, length,
-                      is_decoded() ? decode(scope, panel, begin, length)
-                                   : packed(scope) + (panel * slices + begin) * slice_elements,
+                      is_packed() ? packed(scope) + (panel * slices + begin) * slice_elements
+                                  : make_slab(scope, panel, begin, length),
                       prefetch};
+      const Val steps = b_.size(steps_per_slice_);
+      const Ptr next = packer_ ? packer_->ahead(scope, panel, begin * steps, length * steps)
+                               : slab.right + length * slice_elements;
       b_.for_range(count, [&](const Val& i) {
         const Val first_row = (first_tile + i) * tile_.rows;
         const Val rows = min(b_.size(count_of(p_.row)) - first_row, tile_.rows);
         const Ptr sums =
             b_.scratch(dtype_) + (has_slabs() ? i : b_.integer(0)) * (tile_.rows * tile_.width());
-        const Ptr ahead = prefetch.share(slab.right + length * slice_elements, i,
-                                         length * b_.size(steps_per_slice_));
+        const Ptr ahead = prefetch.share(next, i, length * steps);
         dispatch_count(rows, count_of(p_.row), tile_.rows,
                        [&](int height) { emit_tile(scope, slab, first_row, height, sums, ahead); });
         b_.if_else(equal(number + 1, b_.size(slabs)),
@@ -327,6 +346,7 @@ class ProductKernel {
   TileShape tile_;
   Expr guard_;
   Step::Store epilogue_;
+  std::optional<PanelPacker> packer_;
   Index depth_;
   Size steps_per_slice_ = 1;  // a slice is one position on the outermost depth axis
   Size slab_;                 // in slices

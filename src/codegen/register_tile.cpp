@@ -48,13 +48,25 @@ void RegisterTile::store_to(const Ptr& memory, const Val& row_stride) const {
   }
 }
 
-SlabPrefetch::SlabPrefetch(int64_t row_bytes, const Val& tiles, int64_t usual_tiles)
-    : touches_(ceil_div(row_bytes, buffer_alignment * std::max<int64_t>(usual_tiles, 1))),
+SlabPrefetch::SlabPrefetch(int64_t row_bytes, const Val& tiles, int64_t usual_tiles,
+                           const Size& row_distance)
+    : row_bytes_(row_bytes),
+      row_distance_(row_distance),
+      touches_(ceil_div(row_bytes, buffer_alignment * std::max<int64_t>(usual_tiles, 1))),
       stride_(quotient(tiles * touches_ + (row_bytes - 1), tiles * touches_)) {}
 
+Ptr SlabPrefetch::share(const Ptr& next, const Val& number, const Val& steps) const {
+  if (row_distance_ == 0) return next.as(DType::U8) + number * steps * (stride_ * touches_);
+  return next.as(DType::U8) + min(number * (touches_ * buffer_alignment), row_bytes_ - 1);
+}
+
 void SlabPrefetch::step(const Ptr& share, const Val& k) const {
-  for (int64_t i = 0; i < touches_; ++i)
-    prefetch(share + (k * touches_ + i) * stride_, CacheLevel::L2);
+  for (int64_t i = 0; i < touches_; ++i) {
+    prefetch(
+        share + (row_distance_ == 0 ? (k * touches_ + i) * stride_
+                                    : k * k.builder->size(row_distance_) + i * buffer_alignment),
+        CacheLevel::L2);
+  }
 }
 
 void dispatch_count(const Val& rows, const Size& total, int tallest,

@@ -38,16 +38,18 @@ class RegisterTile {
 /// fetches an equal share, a little at each step along the depth.
 class SlabPrefetch {
  public:
-  /// The run has `tiles` tiles, and most runs have `usual_tiles`.
-  SlabPrefetch(int64_t row_bytes, const Val& tiles, int64_t usual_tiles);
+  /// The run has `tiles` tiles, and most runs have `usual_tiles`. Unless `row_distance` is 0,
+  /// the rows lie that many bytes apart, and a tile's share is a part of each.
+  SlabPrefetch(int64_t row_bytes, const Val& tiles, int64_t usual_tiles,
+               const Size& row_distance = 0);
 
-  /// Where the share of tile `number` starts, for a slab of `steps` rows that ends at `end`.
-  Ptr share(const Ptr& end, const Val& number, const Val& steps) const {
-    return end.as(DType::U8) + number * steps * (stride_ * touches_);
-  }
+  /// Where the share of tile `number` starts, for a slab of `steps` rows that starts at `next`.
+  Ptr share(const Ptr& next, const Val& number, const Val& steps) const;
   void step(const Ptr& share, const Val& k) const;
 
  private:
+  int64_t row_bytes_;
+  Size row_distance_;
   int64_t touches_;  // in each step, so that no cache line is skipped
   Val stride_;       // bytes between two of them
 };

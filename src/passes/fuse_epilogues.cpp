@@ -13,6 +13,11 @@ namespace {
 /// The epilogue is emitted for each vector of a tile's row, so its length multiplies.
 constexpr std::size_t max_members = 32;
 
+/// Smaller weights stay in cache between a step that packs them and the product.
+constexpr int64_t min_streamed_bytes = 128 << 10;
+/// A kernel packs again for each block of rows. With more rows than this, once is cheaper.
+constexpr int64_t max_rows_to_pack_for = 512;
+
 bool narrows(const Node& node) {
   return node.inputs().size() == 1 &&
          bytes_of(node.output()->dtype()) < bytes_of(node.input()->dtype());
@@ -32,8 +37,10 @@ class Epilogue {
       if (next.op().form != Form::View && only_last_escapes()) best = members_.size();
     }
     members_.resize(best);
-    take_side_operands();
+    const int end = context_.position(*members_.back());
+    take_side_operands(end);
     take_decoding();
+    take_packing(end);
     std::ranges::sort(members_, {}, [&](const Node* node) { return context_.position(*node); });
     return members_;
   }
@@ -58,8 +65,7 @@ class Epilogue {
 
   /// Elementwise work that only feeds the epilogue, such as dequantising a residual, joins it too.
   /// Work that narrows a value stays before the store of that value.
-  void take_side_operands() {
-    const int end = context_.position(*members_.back());
+  void take_side_operands(int end) {
     for (std::size_t i = 1; i < members_.size() && members_.size() < max_members; ++i) {
       const Node& user = *members_[i];
       for (const Value* input : user.inputs()) {
@@ -97,6 +103,27 @@ class Epilogue {
       if (!can_inline(node)) continue;
       members_.push_back(node);
       for (const Value* input : node->inputs()) pending.push_back(input->producer());
+    }
+  }
+
+  /// Weights that are an input of the graph are packed inside the kernel too.
+  void take_packing(int end) {
+    const Node& anchor = *members_[0];
+    if (anchor.attributes.find("sums") == nullptr) return;
+    Node* pack = anchor.input(1)->producer();
+    if (pack == nullptr || !pack->is("Pack") || pack->parent() != anchor.parent() ||
+        pack->output()->uses().size() != 1)
+      return;
+    const Value& matrix = *pack->input();
+    const bool has_taps = anchor.attributes.find("kernel") != nullptr &&
+                          product(anchor.attributes.sizes("kernel")) != 1;
+    const Size rows = product(part(anchor.output()->shape(), 0, -1));
+    if (viewed_source(pack->input())->producer() == nullptr && matrix.dtype() == DType::F32 &&
+        !has_taps &&
+        known_at_most(min_streamed_bytes,
+                      product(part(matrix.shape(), -2)) * bytes_of(DType::F32)) &&
+        !known_at_most(max_rows_to_pack_for + 1, rows) && context_.deadline(*pack) >= end) {
+      members_.push_back(pack);
     }
   }
 

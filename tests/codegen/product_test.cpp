@@ -62,6 +62,30 @@ TEST_P(Products, MatMulWithFixedSizes) {
     expect_biased_product(compile(biased_product(s[0], s[1], s[2])), s[0], s[1], s[2]);
 }
 
+TEST_P(Products, LargeInputsArePackedInsideTheKernel) {
+  for (const auto& [k, n] : {std::pair<int64_t, int64_t>{256, 192}, {9001, 67}}) {
+    const std::string plain =
+        biased_product<std::string>("m", std::to_string(k), std::to_string(n));
+    const std::string transposed = fmt::format(R"(input %a: f32[m,{0}] input %w: f32[{1},{0}]
+      %b = Transpose(%w) {{perm = [1,0]}}
+      %y = MatMul(%a, %b)
+      output %y)",
+                                               k, n);
+    EXPECT_EQ(operators_in(after(transposed, {"pack", "fuse_epilogues"})),
+              "Transpose Fused(Pack PackedMatMul)");
+    const Model by_rows = compile(plain);
+    const Model by_columns = compile(transposed);
+    const Tensor w = random_tensor({n, k}, DType::F32, 2);
+    const Tensor b = Tensor::copy_of({DType::F32, {k, n}, w.data(), {4, 4 * k}});
+    for (const int64_t m : {0, 1, 13, k < n * 2 ? 300 : 20}) {
+      expect_biased_product(by_rows, m, k, n);
+      const Tensor a = random_tensor({m, k});
+      EXPECT_TRUE(is_close(run(by_columns, {a, w}), plain_matmul(a, b, m, k, n)))
+          << m << " x " << k;
+    }
+  }
+}
+
 TEST_P(Products, MatMulInOtherTypes) {
   for (const auto& [dtype, tolerance] : {std::pair{DType::F64, 1e-14},
                                          {DType::F16, 0x1p-11},

@@ -1,7 +1,10 @@
 """torch.export programs and .pt2 files."""
 
+import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,3 +83,10 @@ def test_errors_name_their_cause(tmp_path):
         tenon.compile(torch.export.export(Gamma(), (torch.ones(3),)))
     with pytest.raises(tenon.Error, match=r"missing\.pt2.*No such file"):
         tenon.compile(tmp_path / "missing.pt2")
+
+
+def test_the_example_learns(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "spirals.tenon")])
+    example = Path(__file__).parents[2] / "examples" / "train_and_export.py"
+    runpy.run_path(str(example), run_name="__main__")
+    assert float(re.search(r"([\d.]+)%", capsys.readouterr().out)[1]) > 95

@@ -54,6 +54,22 @@ def test_bert_serves_every_size_with_one_model():
     assert only.report()["fusions"]["attention"] == 1
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_torch_nn(norm_first):
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 32, 0, "gelu", batch_first=True, norm_first=norm_first
+    ).eval()
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    ahead = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def function(x):
+        return layer(x, src_key_padding_mask=padding), layer(x, ahead), layer.self_attn(x, x, x)
+
+    models = []
+    assert_like_eager(function, torch.randn(2, 5, 16), on_compile=models.append)
+    assert models[0].report()["fusions"]["attention"] >= 1
+
+
 def test_gpt2():
     config = transformers.GPT2Config(vocab_size=50, n_embd=32, n_layer=1, n_head=2)
     model = transformers.GPT2LMHeadModel(config).eval()
@@ -86,6 +102,19 @@ def test_training_reaches_the_weights_and_buffers_of_eager_mode(name, dynamic):
             nn.functional.mse_loss(y, torch.randn(y.shape)).backward()
             optimiser.step()
     assert_close(model.state_dict(), reference.state_dict())
+
+
+def test_an_optimiser_step_compiles():
+    def train(wrap):
+        weight = torch.arange(4.0, requires_grad=True)
+        step = wrap(torch.optim.Adam([weight], lr=0.1).step)
+        for _ in range(3):
+            weight.grad = weight.detach().cos()
+            step()
+        return weight
+
+    compiled = train(lambda step: torch.compile(step, backend="tenon", options={"strict": True}))
+    assert_close(compiled, train(lambda step: step))
 
 
 def test_autocast():

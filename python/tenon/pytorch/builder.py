@@ -4,7 +4,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -64,7 +64,8 @@ class Value:
     graph: "Builder"
     name: str
     dtype: DType
-    traced: TensorType | None = field(default=None)
+    traced: TensorType | None = None
+    reshaped_from: "Value | None" = None
 
     __add__, __radd__ = _binary("Add"), _binary("Add", True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", True)
@@ -98,13 +99,14 @@ class Value:
         return replace(self.op("Cast", to=ELEMENT_TYPES[dtype], dtype=dtype), traced=self.traced)
 
     def typed(self, traced: TensorType) -> "Value":
-        return Value(self.graph, self.name, self.dtype, traced)
+        return Value(self.graph, self.name, self.dtype, traced, self.reshaped_from)
 
     def wide(self) -> "Value":
         return self.to(widened(self.dtype))
 
     def reshape(self, shape: Sequence[Size]) -> "Value":
-        return self.op("Reshape", list(shape), allowzero=1)
+        reshaped = self.op("Reshape", list(shape), allowzero=1)
+        return Value(self.graph, reshaped.name, self.dtype, reshaped_from=self)
 
     def expand(self, shape: Sequence[Size]) -> "Value":
         return self.op("Expand", list(shape))

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from tenon.pytorch.fused_layers import FUSED_LAYERS
 from tenon.pytorch.lower import LOWERINGS
 from tenon.pytorch.lower.windows import per_axis
 
@@ -170,7 +171,7 @@ def _attention_backward(
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = dict(core_aten_decompositions())
+    table = dict(core_aten_decompositions()) | FUSED_LAYERS
     table |= get_decompositions([getattr(aten, name) for name in _BEYOND_CORE_ATEN.split()])
     table[aten.convolution_backward.default] = _convolution_backward
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward

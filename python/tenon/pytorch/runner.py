@@ -127,7 +127,7 @@ class Runner:
             self._region.model,
             constants={ports[i].name: to_dlpack(ports[i].stored(tensors[i])) for i in fixed},
             alias={name: ports[i].name for name, i in self._region.writes.items()},
-            **{"threads": torch.get_num_threads(), **self._settings.compiler},
+            **{"threads": torch.get_num_threads(), "cache": True, **self._settings.compiler},
         )
         if self._settings.on_compile is not None:
             self._settings.on_compile(model)

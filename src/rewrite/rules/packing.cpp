@@ -1,11 +1,21 @@
 // Chooses the kernel for each MatMul and Conv, and packs its right operand. Folding then does the
 // packing of a constant once, at compile time.
+#include "ir/editing.h"
 #include "ops/window.h"
 #include "rewrite/builtin.h"
 #include "rewrite/rules/quantised_panels.h"
 
 namespace tenon {
 namespace {
+
+/// Packs [groups, taps, channels, columns] one tap at a time. Weights are stored with their taps
+/// innermost, so as one matrix they would first need a copy.
+Term packed_by_tap(const Term& matrices, const Attributes& packing) {
+  const Size& groups = matrices.size(0);
+  const Term by_tap = call("Pack", {matrices}, packing);
+  return reshape(move_axis(by_tap, 1, 2),
+                 {groups, by_tap.size(2), by_tap.size(1) * by_tap.size(3), by_tap.size(4)});
+}
 
 /// `run` is how many elements of the depth lie side by side in `left`.
 Term packed_product(const Match& m, std::string_view op, const Term& left, const Term& matrices,
@@ -18,9 +28,11 @@ Term packed_product(const Match& m, std::string_view op, const Term& left, const
   attributes.set("columns", matrices.size(-1));
   attributes.set("group", group);
   attributes.set("sums", sums);
-  const Term right = decoded_from_panels(matrices, width);
-  return call(op, {left, call("Pack", {right}, {{"width", width}, {"group", group}})},
-              std::move(attributes));
+  const Attributes packing{{"width", width}, {"group", group}};
+  const Term right = op == "PackedConv" && matrices.rank() == 4
+                         ? packed_by_tap(matrices, packing)
+                         : call("Pack", {decoded_from_panels(matrices, width)}, packing);
+  return call(op, {left, right}, std::move(attributes));
 }
 
 Rule pack_matmul() {
@@ -45,9 +57,11 @@ Rule pack_conv() {
       attributes.set("multiplier", columns);
       return call("DepthwiseConv", {m[x], squeeze(m[w], {-2})}, attributes);
     }
-    const Term matrices =
-        reshape(before_widening(m[w]), {product(window.kernel) * channels, groups, columns});
-    return packed_product(m, "PackedConv", before_widening(m[x]), move_axis(matrices, 1, 0),
+    const Size taps = product(window.kernel);
+    const Shape depth =
+        taps == 1 || is_constant_expression(m[w]) ? Shape{taps * channels} : Shape{taps, channels};
+    const Term matrices = reshape(before_widening(m[w]), concatenated(depth, {groups, columns}));
+    return packed_product(m, "PackedConv", before_widening(m[x]), move_axis(matrices, -2, 0),
                           channels, attributes);
   });
 }

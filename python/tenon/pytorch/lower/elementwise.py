@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # defines prims::fma, which optimisers are traced to
 
 from tenon.pytorch.builder import Builder, Operand, Value
 from tenon.pytorch.lower.table import Table
@@ -166,6 +167,12 @@ def divide(g: Builder, x: Operand, y: Operand, mode: str | None) -> Value:
     return rounding(truncated)(top / bottom) if mode == "trunc" else top / bottom
 
 
+@lowers("prims::fma")
+def multiply_add(g: Builder, x: Operand, y: Operand, z: Operand) -> Value:
+    left, right, addend = promoted(g, x, y, z)
+    return left * right + addend
+
+
 @lowers("where.self")
 def where(g: Builder, condition: Value, x: Value, y: Value) -> Value:
     return g.where(condition.to(torch.bool), x.to(g.result.dtype), y)
@@ -191,7 +198,13 @@ def gelu(g: Builder, x: Value, approximate: str) -> Value:
 
 @lowers("_to_copy prims::convert_element_type clone lift_fresh_copy")
 def clone(g: Builder, x: Value) -> Value:
-    return x.op("ai.tenon.TensorMove") if x.dtype == g.result.dtype else x
+    """A copy in the same layout, as dropout leaves in inference, would stand in the way of fusion.
+
+    It is left to the compiler, which inserts its own TensorMove wherever one could be needed.
+    """
+    assert x.traced is not None
+    is_reordered = x.dtype == g.result.dtype and x.traced.strides != g.result.strides
+    return x.op("ai.tenon.TensorMove") if is_reordered else x
 
 
 @lowers("copy copy_")

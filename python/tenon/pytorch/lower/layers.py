@@ -11,11 +11,22 @@ from tenon.pytorch.tensor_types import ELEMENT_TYPES, Shape, UnsupportedError
 lowers = Table()
 
 
-@lowers("mm bmm")
+@lowers("mm")
 def matmul(g: Builder, a: Value, b: Value) -> Value:
     if a.dtype.is_floating_point or a.dtype.itemsize >= 4:
         return a.wide() @ b.wide()
     return a.to(torch.int32) @ b
+
+
+@lowers("bmm")
+def batched_matmul(g: Builder, a: Value, b: Value) -> Value:
+    """`torch.matmul` merges its batch axes. Apart, they need no copy and let attention be seen."""
+    left, right = a.reshaped_from, b.reshaped_from
+    if left and right and left.traced and right.traced:
+        batch = left.shape[:-2]
+        if [left.shape, right.shape] == [batch + a.shape[1:], batch + b.shape[1:]]:
+            return matmul(g, left, right).reshape(g.result.shape)
+    return matmul(g, a, b)
 
 
 @lowers("addmm")
