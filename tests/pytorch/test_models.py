@@ -63,11 +63,12 @@ def test_the_fused_layers_of_torch_nn(norm_first):
     ahead = torch.ones(5, 5, dtype=torch.bool).triu(1)
 
     def function(x):
-        return layer(x, src_key_padding_mask=padding), layer(x, ahead), layer.self_attn(x, x, x)
+        x = layer(layer(x, src_key_padding_mask=padding), ahead)
+        return layer.self_attn(x, x, x)
 
     models = []
     assert_like_eager(function, torch.randn(2, 5, 16), on_compile=models.append)
-    assert models[0].report()["fusions"]["attention"] >= 1
+    assert models[0].report()["fusions"]["attention"] == 2
 
 
 def test_gpt2():
