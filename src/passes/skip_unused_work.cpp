@@ -16,7 +16,7 @@ struct Cut {
   Size count;
 
   bool is_constant() const { return start.is_constant() && count.is_constant(); }
- bool operator==(const Cut&) const = default;
+  bool operator==(const Cut&) const = default;
 };
 
 std::optional<Cut> cut_made_by(const Node& node) {
@@ -63,12 +63,12 @@ class Narrowing {
  private:
   /// Whether the columns that are cut from the right operand can still be packed ahead of time.
   bool cuts_weight() const {
-    return cut_.is_constant() &&
-           constant_in(viewed_source(operands_[1])) != nullptr;
+    return cut_.is_constant() && constant_in(viewed_source(operands_[1])) != nullptr;
   }
 
   std::optional<Term> cut_operands(const Ints& which) {
     const Size& extent = node_.output()->shape()[cut_.axis];
+    if (extent == 1) return std::nullopt;  // every operand would pass for a broadcast one
     const auto size_of = [&](int64_t i) {
       return operands_[i].rank() < -from_back_ ? 1 : operands_[i].size(from_back_);
     };

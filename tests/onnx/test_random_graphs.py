@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from helpers import check, model_from, random
 from random_graphs.check import check_seed, difference
 from random_graphs.graph import Graph
 
@@ -21,3 +22,20 @@ def test_the_comparison_notices_small_faults():
     assert difference(rounded.array * 1.0001, rounded)
     assert difference(np.float32([-1, -2, -0.0, np.nan]), exact)
     assert difference(np.float32([-1, -2, 0, 0]), exact)
+
+
+def test_an_empty_slice_of_an_axis_of_one():
+    text = "g (float[1,3] x) => (y) { t = Tanh(x) y = Slice(t, one, many, zero) }"
+    check(model_from(text, zero=[0], one=[1], many=[99]), {"x": random(1, 3)})
+
+
+def test_an_empty_input_joined_to_itself():
+    text = """g (float[8,3,2,0] x) => (y) { t = Transpose<perm=[3,0,1,2]>(x) c = Concat<axis=1>(t, t)
+        s = Slice(c, starts, ends, axes) y = Relu(s) }"""
+    check(model_from(text, starts=[-2, 0], ends=[-1, 99], axes=[3, 1]), {"x": random(8, 3, 2, 0)})
+
+
+def test_a_negative_scale_keeps_the_sign_of_a_zero_sum():
+    text = "g (float[1,2,3,3] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, w) y = Mul(c, scale) }"
+    model = model_from(text, w=random(4, 2, 1, 1), scale=np.float32(-2))
+    assert np.signbit(check(model).run({"x": random(1, 2, 3, 3)})["y"][0, :, 0]).all()

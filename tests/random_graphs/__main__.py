@@ -15,7 +15,8 @@ def main():
     deadline = time.monotonic() + 60 * arguments.minutes
     seed, faults = arguments.seed, 0
     while seed == arguments.seed or time.monotonic() < deadline:
-        print(f"seed {seed}", end="\r", file=sys.stderr)  # stays on the screen after a crash
+        if sys.stderr.isatty():
+            print(f"seed {seed}", end="\r", file=sys.stderr)  # stays on the screen after a crash
         if report := check_seed(seed):
             print(report, flush=True)
             faults += 1

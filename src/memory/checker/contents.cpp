@@ -182,6 +182,7 @@ class Replay {
   }
 
   void destroy_overlapping(const Node& writer, const Value* written) {
+    if (written->type.count() == 0) return;
     const int buffer = plan_.place(written).buffer;
     if (read_only_.contains(buffer)) reject_plan(writer, "writes a constant or the caller's input");
     if (footprints_.repeats(written)) reject_plan(writer, "writes through a broadcast");

@@ -1,6 +1,10 @@
 // Folds a per-channel scale and shift into the convolution before it. An imported
 // BatchNormalization is `(x - mean) * scale + bias`, and so is one that a model writes out.
+#include <algorithm>
+
+#include "ir/editing.h"
 #include "rewrite/builtin.h"
+#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
@@ -22,6 +26,13 @@ bool is_foldable(const Match& m, const Pattern& conv) {
   return (dtype == DType::F32 || dtype == DType::F64) && m[conv].shape() == m.root().shape();
 }
 
+bool is_known(Value* value, bool (*holds)(double)) {
+  const Tensor* tensor = constant_in(viewed_source(value));
+  return tensor != nullptr && std::ranges::all_of(iota(0, tensor->size()), [&](int64_t i) {
+           return holds(number_at(*tensor, i));
+         });
+}
+
 Rule scale_into_weights() {
   const Pattern x = any();
   const Pattern weights = constant();
@@ -31,6 +42,14 @@ Rule scale_into_weights() {
   const Pattern scale = per_channel();
   return Rule(op("Mul", {conv + maybe(bias) - maybe(mean), scale}))
       .when([=](const Match& m) { return is_foldable(m, conv); })
+      .require("a sum of zeros, as in the padding, could lose the sign that the scale gives it",
+               [=](const Match& m) {
+                 const auto shifts = [&](const Pattern& shift) {
+                   return m.has(shift) && is_known(m[shift], [](double n) { return n != 0; });
+                 };
+                 return is_known(m[scale], [](double n) { return n > 0; }) || shifts(bias) ||
+                        shifts(mean);
+               })
       .exclusive()
       .replace([=](const Match& m) {
         const Term factor = as_list(m[scale]);
