@@ -6,6 +6,7 @@ PYTHON := $(VENV)/bin/python
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenon
 TORCH_ENV := $(CACHE)/torch-env
 SAMPLES := $(CACHE)/real/packages
+CLIENTS := $(CACHE)/real/clients
 export ORT_DISABLE_TELEMETRY := 1
 MINUTES ?= 30
 # in_build(preset, more paths): runs the command after it against that build's package and `tenon`.
@@ -16,8 +17,8 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 # `make lint TIDY=src/ir` runs clang-tidy on the files whose path matches.
 TIDY ?= /(src|python|tests|examples)/
 
-.PHONY: test sanitize demo wheel bench models small-models random-graphs fuzz lint format
-.PHONY: dev release asan tsan aarch64 packages
+.PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
+.PHONY: lint format dev release asan tsan aarch64 packages
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -31,9 +32,13 @@ sanitize: asan tsan
 # auditwheel copies in the libraries that a plain system lacks, and tags the glibc that it needs.
 wheel: $(VENV)/.ready
 	$(PYTHON) -m pip install --quiet auditwheel patchelf
-	rm -rf build/wheel/raw
-	$(PYTHON) -m pip wheel --no-deps --wheel-dir build/wheel/raw --config-settings build-dir=build/wheel .
+	rm -rf build/wheel/raw dist/tenon-*.whl
+	CMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  $(PYTHON) -m pip wheel --no-deps --wheel-dir build/wheel/raw --config-settings build-dir=build/wheel .
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/raw/*.whl
+
+check-wheel: wheel
+	scripts/check-install.sh dist/*.whl
 
 demo: release
 	$(call in_build,release) $(PYTHON) examples/rank_sentences.py
@@ -60,6 +65,9 @@ models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready
 # Those that need no PyTorch and little time.
 small-models: dev $(SAMPLES)/.ready
 	$(call in_build,dev,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py --rounds 0 minilm silero ocr
+
+clients: dev $(SAMPLES)/.ready $(CLIENTS)/.ready
+	$(call in_build,dev,:$(CLIENTS):$(SAMPLES)) TENON_CACHE=0 $(TORCH_ENV)/bin/python bench/models/clients.py
 
 random-graphs: dev
 	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)
@@ -115,4 +123,10 @@ $(TORCH_ENV)/.timm: $(TORCH_ENV)/.ready
 $(SAMPLES)/.ready: $(VENV)/.ready
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(SAMPLES) \
 	  silero-vad rapidocr-onnxruntime scikit-image pillow onnx-ir sympy 'mpmath<1.4'
+	@touch $@
+
+# fastembed, and what the two clients among the samples import.
+$(CLIENTS)/.ready: $(TORCH_ENV)/.ready
+	$(TORCH_ENV)/bin/python -m pip install --quiet --upgrade --no-warn-conflicts --target $(CLIENTS) \
+	  fastembed opencv-python-headless pyclipper shapely pyyaml six
 	@touch $@

@@ -30,11 +30,6 @@ add_custom_command(
   DEPENDS ${schema})
 target_sources(tenon_format PRIVATE ${generated}/format/plan_generated.h)
 target_include_directories(tenon_format SYSTEM PUBLIC ${generated})
-# A file records which schema its plan was written with.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schema})
-file(MD5 ${schema} schema_hash)
-set_source_files_properties(format/file.cpp PROPERTIES COMPILE_DEFINITIONS
-                            TENON_SCHEMA_HASH="${schema_hash}")
 
 # A plugin shares C++ objects with Tenon, so both must come from the same public headers.
 file(GLOB_RECURSE public_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h)

@@ -19,6 +19,12 @@ import tenon
 # The release whose interface this follows. Clients compare it with the oldest that they accept.
 __version__ = "1.32.0"
 
+# Clients catch these, from the module that `install` also stands in for.
+Fail = InvalidArgument = InvalidGraph = InvalidProtobuf = NoSuchFile = RuntimeException = (
+    tenon.Error
+)
+capi = onnxruntime_pybind11_state = sys.modules[__name__]
+
 _CPU = "CPUExecutionProvider"
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
@@ -240,4 +246,5 @@ disable_telemetry_events = enable_telemetry_events = preload_dlls = _accept
 
 def install() -> None:
     """Makes `import onnxruntime` give this module. What has imported the real one keeps it."""
-    sys.modules["onnxruntime"] = sys.modules[__name__]
+    for name in ("", ".capi", ".capi.onnxruntime_pybind11_state"):
+        sys.modules["onnxruntime" + name] = sys.modules[__name__]

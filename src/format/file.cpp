@@ -15,8 +15,8 @@ namespace {
 
 /// The line ending shows up a transfer in text mode.
 constexpr std::array<char, 8> magic{'T', 'E', 'N', 'O', 'N', '\0', '\r', '\n'};
-/// 0 promises nothing: such a file opens only in the build that wrote it.
-constexpr std::uint32_t format_version = 0;
+/// docs/file-format.md says what may change without raising it.
+constexpr std::uint32_t format_version = 1;
 constexpr int64_t page_bytes = 4096;
 
 struct Section {
@@ -34,11 +34,8 @@ struct Header {
   std::uint16_t shard_count;
   std::uint64_t file_bytes;
   std::array<Section, max_shards + 40> sections;
-  std::uint64_t schema;
 };
 static_assert(sizeof(Header) <= page_bytes);
-
-std::uint64_t schema_hash() { return hash_bytes(std::as_bytes(std::span(TENON_SCHEMA_HASH))); }
 
 std::uint64_t header_checksum(std::span<const std::byte> file) {
   return hash_bytes(file.first(page_bytes).subspan(offsetof(Header, version)));
@@ -66,15 +63,15 @@ Header read_header(std::span<const std::byte> file) {
   if (file.size() < page_bytes) fail("the .tenon file is truncated: it ends inside its header");
   Header header{};
   std::memcpy(&header, file.data(), sizeof header);
-  if (header.checksum != header_checksum(file))
-    fail("the .tenon file is damaged: its header fails its checksum");
-  if (header.version != format_version) {
-    fail("the .tenon file has format version {}, and this Tenon reads version {}", header.version,
-         format_version);
+  const bool is_whole = header.checksum == header_checksum(file);
+  // A newer format may have another kind of checksum.
+  if (header.version > format_version) {
+    fail("the .tenon file {}has format version {}, which is newer than this Tenon's {}",
+         is_whole ? "" : "is damaged, or ", header.version, format_version);
   }
-  if (header.schema != schema_hash()) {
-    fail("the .tenon file was written by another build of Tenon; compile it again");
-  }
+  if (!is_whole) fail("the .tenon file is damaged: its header fails its checksum");
+  if (header.version == 0)
+    fail("the .tenon file is from before the first release; compile it again");
   if (header.file_bytes != file.size()) {
     fail("the .tenon file is {}: it has {} bytes, not {}",
          file.size() < header.file_bytes ? "truncated" : "damaged", file.size(), header.file_bytes);
@@ -154,8 +151,7 @@ std::int64_t WeightPool::take_bytes_used() {
 
 Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSections> targets,
                    const OnCopied& on_copied) {
-  Header header{
-      .magic = magic, .version = format_version, .file_bytes = page_bytes, .schema = schema_hash()};
+  Header header{.magic = magic, .version = format_version, .file_bytes = page_bytes};
   const auto add_section = [&](std::size_t bytes) {
     header.sections.at(header.section_count++) = {header.file_bytes, bytes};
     header.file_bytes += round_up(static_cast<int64_t>(bytes), page_bytes);

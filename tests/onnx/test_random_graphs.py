@@ -30,7 +30,8 @@ def test_an_empty_slice_of_an_axis_of_one():
 
 
 def test_an_empty_input_joined_to_itself():
-    text = """g (float[8,3,2,0] x) => (y) { t = Transpose<perm=[3,0,1,2]>(x) c = Concat<axis=1>(t, t)
+    text = """g (float[8,3,2,0] x) => (y) {
+        t = Transpose<perm=[3,0,1,2]>(x) c = Concat<axis=1>(t, t)
         s = Slice(c, starts, ends, axes) y = Relu(s) }"""
     check(model_from(text, starts=[-2, 0], ends=[-1, 99], axes=[3, 1]), {"x": random(8, 3, 2, 0)})
 

@@ -67,6 +67,7 @@ def test_install(path):
         import importlib.util, sys, tenon.ort
         tenon.ort.install()
         from onnxruntime import InferenceSession
+        from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
         assert importlib.util.find_spec("onnxruntime")
         print(type(InferenceSession(sys.argv[1])).__module__)
     """
