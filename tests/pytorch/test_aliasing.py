@@ -74,6 +74,14 @@ def test_random_programs(seed):
     assert sharing(ours) == sharing(theirs)
 
 
+def test_views_of_a_reshaped_copy_share_its_storage():
+    def function(x):
+        flat = x.T.flatten()
+        return flat, flat[6:].fill_(1)
+
+    assert sharing(strictly(function)(torch.zeros(4, 6))) == [0, 0]
+
+
 def test_a_cache_is_updated_where_it_lies():
     def update(cache, position, row):
         cache[:, position] = row.clone()

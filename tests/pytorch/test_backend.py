@@ -63,6 +63,14 @@ def test_the_compiler_gets_its_options():
     assert len(models[0].report()["steps"]) > len(models[1].report()["steps"]) == 1
 
 
+def test_a_second_compile_comes_from_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENON_CACHE_DIR", str(tmp_path))
+    for _ in range(2):
+        torch.compiler.reset()
+        assert strictly(lambda x: x * 3, dynamic=True)(torch.ones(2)).tolist() == [3, 3]
+        assert len(list(tmp_path.glob("*.tenon"))) == 1
+
+
 def test_python_numbers_may_change():
     compiled = strictly(lambda x, count, scale: x * scale + count, dynamic=True)
     for count, scale in [(3, 0.5), (-4, 1.5), (2**40, 2.5)]:

@@ -47,6 +47,7 @@ def test_shapes_and_indexing(dynamic):
         written = x.clone()
         written[:, rows] = 2.0
         written[written > 1] = -1.0
+        written = written.masked_scatter(x < 0, x * 2)
         places = columns.expand(x.shape[0], x.shape[1], -1)
         return [
             *(
@@ -134,6 +135,11 @@ def test_gradients_of_pooling_and_resizing():
         ]
 
     assert_gradients_like_eager(function, torch.randn(2, 3, 8, 7))
+
+
+def test_gradients_whose_sizes_are_formulas():
+    x = torch.randn(2, 3, 5, 6)
+    assert_gradients_like_eager(lambda x: [nn.unfold(x, (2, 3), padding=(1, 2))], x, dynamic=True)
 
 
 def test_gradients_of_attention():

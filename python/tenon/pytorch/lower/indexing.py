@@ -93,6 +93,16 @@ def scatter_reduce(
     return total / scattered(own, axis, index, 1, "add").op("Max", 1)
 
 
+@lowers("masked_scatter")
+def masked_scatter(g: Builder, x: Value, mask: Value, source: Value) -> Value:
+    if 0 in source.shape:
+        raise UnsupportedError("an empty source")
+    is_chosen = mask.expand(g.result.shape).reshape([-1])
+    before = is_chosen.to(torch.int64).op("CumSum", 0, exclusive=1)
+    taken = source.reshape([-1]).op("Gather", g.where(is_chosen, before, 0))
+    return g.where(mask, taken.reshape(g.result.shape), x)
+
+
 @dataclass
 class Selection:
     """NumPy's advanced indexing, as one index into one axis that merges the indexed ones."""

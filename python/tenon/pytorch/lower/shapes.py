@@ -15,9 +15,7 @@ lowers = Table()
 _TO_THE_END = 2**63 - 1
 
 lowers("alias detach lift_fresh")(lambda g, x: x)
-lowers("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")(
-    lambda g, x: x.reshape(g.result.shape)
-)
+lowers("view unsqueeze squeeze squeeze.dim squeeze.dims")(lambda g, x: x.reshape(g.result.shape))
 lowers("expand")(lambda g, x: x.expand(g.result.shape))
 lowers("permute")(lambda g, x, order: x.permute([axis % x.rank for axis in order]))
 
