@@ -37,7 +37,7 @@ Range operator+(Range a, Range b) {
 Range operator*(Range a, Range b) {
   const auto times = [](int64_t x, int64_t y) {
     const bool unbounded = x == INT64_MIN || x == INT64_MAX || y == INT64_MIN || y == INT64_MAX;
-    return saturate(__int128{x} * y * (unbounded ? 2 : 1));
+    return saturate(__int128{saturate(__int128{x} * y)} * (unbounded ? 2 : 1));
   };
   const auto [low, high] = std::minmax(
       {times(a.min, b.min), times(a.min, b.max), times(a.max, b.min), times(a.max, b.max)});
