@@ -51,6 +51,8 @@ ifndef MODELS
 	$(call in_build,release,:bench/models:$(SAMPLES)) $(PYTHON) bench/workloads.py
 	$(TORCH_ENV)/bin/python bench/models/exports.py smollm2
 	$(call in_build,release) $(PYTHON) bench/generation.py $(CACHE)/real/smollm2/model.onnx
+	$(TORCH_ENV)/bin/python bench/models/exports.py gpt2
+	$(call in_build,release,:bench/models) $(PYTHON) bench/distributed.py
 	$(call in_build,release) $(PYTHON) bench/memory.py
 	$(call in_build,release) $(PYTHON) bench/compile_memory.py
 	$(call in_build,release) $(PYTHON) bench/rules.py

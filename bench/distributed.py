@@ -43,14 +43,14 @@ def megabytes(count: float) -> str:
 
 
 def compare_with_one_process(folder: Path) -> None:
-    columns = ("Error", "Same tokens", "Weights", "Resident weights", "Peak of the process")
+    columns = ("Error", "Same tokens", "Weights", "Resident weights", "Peak RSS", "With Python")
     print_heading("The largest rank beside one process", "Model", "Ranks", *columns)
     for name, (path, options) in MODELS.items():
         for ranks in (1, 2, 3):
             file = folder / f"{name}{ranks}.tenon"
             tenon.compile(path, shards=ranks, **options).save(file)
             results = on_ranks(ranks, name, folder, file.name)
-            sizes = [max(result["bytes"][i] for result in results) for i in range(3)]
+            sizes = [max(result["bytes"][i] for result in results) for i in range(4)]
             if ranks == 1:
                 alone, whole = results[0], sizes
             error = max(check(name, result["output"], alone["output"]) for result in results)

@@ -17,18 +17,26 @@ import tenon
 from catalog import sample_path
 
 RANK = int(os.environ["PMI_RANK"])
-ROUNDS = 15
+ROUNDS = 11
 # "The capital of France is"
 PROMPT = [464, 3139, 286, 4881, 318]
 TOKENS = 32
 
 
-def memory_of(model: tenon.Model, file: Path) -> tuple[int, int, int]:
-    """The weights, the resident part of the file, and the most that the process has held."""
+def status_bytes(field: str) -> int:
+    return 1024 * int(re.findall(field + r":\s+(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+INTERPRETER_BYTES = status_bytes("VmRSS")
+
+
+def memory_of(model: tenon.Model, file: Path) -> tuple[int, ...]:
+    """The weights, the resident part of the file, and the peak without and with Python."""
     mapping = Path("/proc/self/smaps").read_text().partition(str(file))[2]
     resident = re.findall(r"Rss:\s+(\d+)", mapping)[0]
-    peak = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]
-    return model.report()["memory"]["weight_bytes"], 1024 * int(resident), 1024 * int(peak)
+    peak = status_bytes("VmHWM")
+    weights = model.report()["memory"]["weight_bytes"]
+    return weights, 1024 * int(resident), peak - INTERPRETER_BYTES, peak
 
 
 def bert_inputs(model: tenon.Model) -> dict[str, Any]:

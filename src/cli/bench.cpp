@@ -91,11 +91,12 @@ void bench_command(const Arguments& arguments) {
     times.push_back(seconds_since(start));
   }
   if (!job.is_first()) return;
+  const int threads =
+      arguments.options.threads == 0 ? job.share_of(model.threads()) : model.threads();
   if (!arguments.trace.empty()) write_text(arguments, arguments.trace, trace_json(profiles));
-  if (arguments.profiles) print_profile(profiles, measure_peaks(model.threads()));
+  if (arguments.profiles) print_profile(profiles, measure_peaks(threads));
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {} thread{}\n", median(times) * 1e3,
-             std::ranges::min(times) * 1e3, times.size(), model.threads(),
-             model.threads() == 1 ? "" : "s");
+             std::ranges::min(times) * 1e3, times.size(), threads, threads == 1 ? "" : "s");
 }
 
 }  // namespace tenon

@@ -15,6 +15,8 @@ class Job {
   void check(const Model& model) const;
   /// Only one rank writes files and prints results.
   bool is_first() const { return world_ == nullptr || world_->rank() == 0; }
+  /// This rank's part of the CPUs that it may use.
+  int share_of(int cpus) const { return world_ == nullptr ? cpus : world_->share_of(cpus); }
   /// For a choice that the ranks must make alike.
   bool as_first_decides(bool choice) const {
     return world_ == nullptr ? choice : world_->first_ranks(choice);

@@ -44,6 +44,8 @@ Imports import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeli
       refusal = refusal_to_split(imported.graph);
     if (!refusal.empty()) break;
     variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
+    // The general variant may miss a pair, and must not bring its whole weights back for that.
+    if (variants.size() > 1) variants.back().compilation.lone_products = LoneProducts::All;
     if (!imported.is_specialised) break;
   }
   return imports;

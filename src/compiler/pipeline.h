@@ -17,6 +17,7 @@ struct Compilation {
   /// It becomes this part of a graph that is split over this many ranks.
   int rank = 0;
   int ranks = 1;
+  LoneProducts lone_products = LoneProducts::Large;
   RewriteLog rewrites;
   MemoryPlan memory;
 };

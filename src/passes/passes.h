@@ -11,9 +11,11 @@ void remove_dead_code(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 /// Computes only the slice of a value that is read.
 void skip_unused_work(Graph& graph);
+/// Which products that are not half of a pair get a collective of their own.
+enum class LoneProducts : std::uint8_t { Large, All };
 /// Leaves the part of the weights and the work that falls to one of several ranks, and inserts the
 /// collectives that join the parts.
-void shard(Graph& graph, int rank, int ranks);
+void shard(Graph& graph, int rank, int ranks, LoneProducts lone);
 /// Replaces each operator that is defined by a decomposition with its parts.
 void decompose(Graph& graph);
 

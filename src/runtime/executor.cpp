@@ -68,7 +68,7 @@ Outputs Executor::run_plan(const Views& inputs, const Views& out, std::vector<St
 
 int Executor::thread_count() const {
   if (world_ == nullptr || !model_.has_default_threads) return model_.threads;
-  return std::max(model_.threads / world_->cpu_sharers(), 1);
+  return world_->share_of(model_.threads);
 }
 
 /// Its first block has been entered.

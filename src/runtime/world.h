@@ -5,6 +5,7 @@
 // the same error. Once steps run there is no such chance, and a rank that fails ends the job.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -36,8 +37,8 @@ class World {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  /// How many ranks, with this one, are on this host and may use the same CPUs.
-  int cpu_sharers() const { return cpu_sharers_; }
+  /// This rank's part of its CPUs, which the ranks that may use the same ones divide.
+  int share_of(int cpus) const { return std::max(cpus / cpu_sharers_, 1); }
   const Mpi& mpi() const { return *mpi_; }
   int communicator() const { return communicator_; }
 

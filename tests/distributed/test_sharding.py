@@ -37,6 +37,23 @@ IN_A_LOOP = """g (float[n,64] x) => (float[n,64] y) {
     }>
 }"""
 
+# The two sizes `n` may differ after all, and then so does what the -1 stands for.
+UNEQUAL = model_from(
+    """g (float[n,64] x, float[n] like) => (float[] y) {
+        p = MatMul(x, up)
+        rows = Shape(like)
+        shape = Concat<axis=0>(rows, rest)
+        grouped = Reshape(p, shape)
+        s = Softmax(grouped)
+        h = Reshape(s, flat)
+        y = MatMul(h, down)
+    }""",
+    up=random(64, 384),
+    down=random(384, 8),
+    rest=[-1, 16],
+    flat=[-1, 384],
+)
+
 # Each is a model, the options, and the inputs of its runs.
 CASES = {
     "separate": (Transformer("separate").model, {}, PROMPTS),
@@ -55,6 +72,7 @@ CASES = {
         {},
         ROWS,
     ),
+    "general variant": (UNEQUAL, {}, [{"x": random(4, 64), "like": random(n)} for n in (4, 2)]),
     "loop": (
         model_from(IN_A_LOOP, trips=3, up=0.1 * random(64, 50), down=0.1 * random(50, 64)),
         {},
@@ -135,6 +153,11 @@ def test_each_of_two_ranks_holds_about_half_of_the_weights(tmp_path):
     memory = tenon.load(tmp_path / "model.tenon").report()["memory"]
     assert memory["weight_bytes"] == max(memory["weight_bytes_by_rank"])
     assert 0.4 * whole < memory["weight_bytes"] < 0.6 * whole
+
+
+def test_runs_outside_the_expected_case_use_split_weights_too(job):
+    whole = tenon.compile(UNEQUAL).report()["memory"]["weight_bytes"]
+    assert job["general variant"][0].report()["memory"]["weight_bytes"] < 0.6 * whole
 
 
 def test_a_weight_with_a_default_is_split_too():

@@ -96,7 +96,8 @@ class Transformer:
         k, v = self.remember(k, f"k{layer}"), self.remember(v, f"v{layer}")
         scores = self.add("MatMul", q, self.add("Transpose<perm=[0,1,3,2]>", k))
         mixed = self.add("MatMul", self.add("Softmax", scores), v)
-        merged = self.reshape(self.add("Transpose<perm=[0,2,1,3]>", mixed), 0, 0, self.width)
+        shape = self.add("Concat<axis=0>", self.add("Shape<end=2>", x), self.constant([-1]))
+        merged = self.add("Reshape", self.add("Transpose<perm=[0,2,1,3]>", mixed), shape)
         return self.linear(merged, self.width, self.width)
 
 

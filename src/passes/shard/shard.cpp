@@ -41,6 +41,20 @@ bool only_returns(const Node& node) {
                              [](const Use& use) { return only_returns(*use.user); });
 }
 
+/// The -1 of a Reshape may be a formula that no cut can pass. In front of a weight, a check already
+/// holds it to the weight's number of rows.
+void settle_depths(Graph& graph) {
+  for (Node* node : all_nodes(graph.body())) {
+    if (!multiplies_by_weight(*node)) continue;
+    const Node* view = node->input()->producer();
+    Shape shape = node->input()->shape();
+    if (view == nullptr || !view->is("Reshape") || shape.back().is_constant()) continue;
+    shape.back() = node->input(1)->shape().end()[-2];
+    Builder builder(graph, *node, view->origins);
+    node->set_input(0, reshape({builder, view->input()}, shape));
+  }
+}
+
 std::set<const Value*> states_of(const Graph& graph) {
   const std::vector<Value*> parameters = graph.body().parameters();
   std::set<const Value*> states;
@@ -52,9 +66,10 @@ std::set<const Value*> states_of(const Graph& graph) {
 
 class Sharder {
  public:
-  Sharder(Graph& graph, int rank, int ranks)
+  Sharder(Graph& graph, int rank, int ranks, LoneProducts lone)
       : graph_(graph),
         ranks_(ranks),
+        lone_(lone),
         pieces_(rank, ranks, states_of(graph)),
         nodes_(all_nodes(graph.body())) {
     for (const Node* node : nodes_) {
@@ -144,7 +159,8 @@ class Sharder {
           pieces_.explore(node.output(), split.cut).gain == Gain::Product)
         return gather(node, split);
     }
-    if (multiplies_by_weight(node) && is_large(node.input(1), large_matrix)) {
+    if (multiplies_by_weight(node) &&
+        is_large(node.input(1), lone_ == LoneProducts::All ? 0 : large_matrix)) {
       const std::optional<Split> columns = split_across(node.output(), -1);
       columns ? gather(node, *columns) : split_rows(node);
     } else if (looks_up_rows(node) && is_large(node.input(), large_table)) {
@@ -204,6 +220,7 @@ class Sharder {
 
   Graph& graph_;
   int ranks_;
+  LoneProducts lone_;
   Pieces pieces_;
   std::vector<Node*> nodes_;  // those of the whole graph, without the pieces
   double all_weights_ = 0;
@@ -211,10 +228,11 @@ class Sharder {
 
 }  // namespace
 
-void shard(Graph& graph, int rank, int ranks) {
+void shard(Graph& graph, int rank, int ranks, LoneProducts lone) {
   if (ranks == 1) return;
+  settle_depths(graph);
   remove_dead_code(graph);
-  Sharder(graph, rank, ranks).run();
+  Sharder(graph, rank, ranks, lone).run();
   remove_dead_code(graph);
 }
 
