@@ -39,7 +39,8 @@ IN_A_LOOP = """g (float[n,64] x) => (float[n,64] y) {
 
 # The two sizes `n` may differ after all, and then so does what the -1 stands for.
 UNEQUAL = model_from(
-    """g (float[n,64] x, float[n] like) => (float[] y) {
+    """g (float[n,64] x, float[n] like) => (float[] y, float[] z) {
+        z = MatMul(x, large)
         p = MatMul(x, up)
         rows = Shape(like)
         shape = Concat<axis=0>(rows, rest)
@@ -49,7 +50,8 @@ UNEQUAL = model_from(
         y = MatMul(h, down)
     }""",
     up=random(64, 384),
-    down=random(384, 8),
+    down=random(384, 96),
+    large=random(64, 9216),
     rest=[-1, 16],
     flat=[-1, 384],
 )
@@ -156,8 +158,11 @@ def test_each_of_two_ranks_holds_about_half_of_the_weights(tmp_path):
 
 
 def test_runs_outside_the_expected_case_use_split_weights_too(job):
+    """The variants share their piece of `up`. Each cuts `down` its own way."""
     whole = tenon.compile(UNEQUAL).report()["memory"]["weight_bytes"]
-    assert job["general variant"][0].report()["memory"]["weight_bytes"] < 0.6 * whole
+    report = job["general variant"][0].report()
+    down = 384 * 96 * 4
+    assert report["memory"]["weight_bytes"] == (whole + down) / report["ranks"]
 
 
 def test_a_weight_with_a_default_is_split_too():
