@@ -106,6 +106,21 @@ def test_a_frozen_model_goes_with_its_weights():
     assert len(models) == 0
 
 
+@pytest.mark.parametrize("replaces", [False, True])
+@torch.no_grad()
+def test_weights_that_keep_changing_stop_being_frozen(replaces):
+    module, x, models = nn.Linear(4, 4), torch.randn(4), []
+    compiled = strictly(module, freeze=True, on_compile=models.append)
+    with pytest.warns(UserWarning, match="keep changing"):
+        for _ in range(14):
+            if replaces:
+                module.bias = nn.Parameter(module.bias + 1)
+            else:
+                module.bias += 1
+            assert_close(compiled(x), module(x))
+    assert len(models) <= 10
+
+
 def test_freezing_leaves_training_alone():
     module = nn.Linear(3, 2)
     with pytest.warns(UserWarning, match="freeze has no effect"):

@@ -14,6 +14,8 @@ from torch import nn
 import tenon
 from torch_helpers import assert_close
 
+ROOT = Path(__file__).parents[2]
+
 
 def only(outputs):
     (array,) = outputs.values()
@@ -85,8 +87,18 @@ def test_errors_name_their_cause(tmp_path):
         tenon.compile(tmp_path / "missing.pt2")
 
 
+def test_the_samples_in_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+    names = {"torch": torch, "tenon": tenon, "model": model, "x": x}
+    page = (ROOT / "docs" / "pytorch.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
+    assert_close(names["y"], model(x))
+    assert_close(only(tenon.load("model.tenon").run({"input": x.numpy()})), model(x))
+
+
 def test_the_example_learns(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["example", str(tmp_path / "spirals.tenon")])
-    example = Path(__file__).parents[2] / "examples" / "train_and_export.py"
+    example = ROOT / "examples" / "train_and_export.py"
     runpy.run_path(str(example), run_name="__main__")
     assert float(re.search(r"([\d.]+)%", capsys.readouterr().out)[1]) > 95

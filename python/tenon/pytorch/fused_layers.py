@@ -84,7 +84,7 @@ def encoder_layer(
     return x
 
 
-FUSED_LAYERS = {
+FUSED_LAYERS: dict[Any, Any] = {
     aten._native_multi_head_attention.default: multi_head_attention,
     aten._transformer_encoder_layer_fwd.default: encoder_layer,
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,8 @@ Tensor = Any
 # The OpenMP runtime is among the libraries that PyTorch's extension depends on.
 _FORK_JOIN = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value or 0
 _REMEMBERED_SIZES = 256
+# Each change to frozen weights costs a compile.
+_MAX_WEIGHT_CHANGES = 8
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ def _stamp(tensor: Tensor) -> tuple[int, int]:
 @dataclass
 class _Compiled:
     model: tenon.Model
-    frozen: dict[int, tuple[int, int]]  # stamps, by the position of the input
-    passed: list[int]
+    stamps: list[tuple[int, int]]  # of the frozen weights
+    passed: list[int]  # the positions of the inputs that are not constants
 
 
 class Runner:
@@ -54,6 +57,7 @@ class Runner:
         # Dynamo gives all modules of one class the same graph, so a frozen model is kept for each
         # set of weights, for as long as they live.
         self._compiled: dict[tuple[int, ...], _Compiled] = {}
+        self._changes = 0
         self._for_sizes = functools.lru_cache(_REMEMBERED_SIZES)(functools.partial(_bind, region))
 
     def run(self, tensors: Sequence[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
@@ -106,23 +110,33 @@ class Runner:
                 and i not in self._region.writes.values()
                 and not self._region.inputs[i].is_flat
             ]
-        key = tuple([id(tensors[i]) for i in self._weights])
+        if self._weights and self._changes >= _MAX_WEIGHT_CHANGES:
+            warnings.warn(
+                "frozen weights keep changing, so they are now read on every call", stacklevel=1
+            )
+            self._weights, self._compiled = [], {}
+        weights = [tensors[i] for i in self._weights]
+        key, stamps = tuple(map(id, weights)), list(map(_stamp, weights))
         compiled = self._compiled.get(key)
         if compiled is None:
-            frozen = self._weights
-            for i in frozen:
-                weakref.finalize(tensors[i], _forget, weakref.ref(self), key)
+            for weight in weights:
+                weakref.finalize(weight, Runner._forget, weakref.ref(self), key)
+        elif compiled.stamps == stamps:
+            return compiled
         else:
-            # One that has changed may well change again, so it becomes an input.
-            frozen = [i for i, stamp in compiled.frozen.items() if _stamp(tensors[i]) == stamp]
-            if len(frozen) == len(compiled.frozen):
-                return compiled
-        self._compiled[key] = compiled = self._compile(tensors, frozen)
+            self._changes += 1
+        fixed = {*self._weights, *self._constants}
+        passed = [i for i in range(len(tensors)) if i not in fixed]
+        self._compiled[key] = compiled = _Compiled(self._compile(tensors, fixed), stamps, passed)
         return compiled
 
-    def _compile(self, tensors: Sequence[Tensor], frozen: list[int]) -> _Compiled:
+    @staticmethod
+    def _forget(owner: "weakref.ref[Runner]", key: tuple[int, ...]) -> None:
+        if (runner := owner()) is not None and runner._compiled.pop(key, None) is not None:
+            runner._changes += 1
+
+    def _compile(self, tensors: Sequence[Tensor], fixed: set[int]) -> tenon.Model:
         ports = self._region.inputs
-        fixed = {*frozen, *self._constants}
         model = tenon.compile(
             self._region.model,
             constants={ports[i].name: to_dlpack(ports[i].stored(tensors[i])) for i in fixed},
@@ -131,13 +145,7 @@ class Runner:
         )
         if self._settings.on_compile is not None:
             self._settings.on_compile(model)
-        passed = [i for i in range(len(ports)) if i not in fixed]
-        return _Compiled(model, {i: _stamp(tensors[i]) for i in frozen}, passed)
-
-
-def _forget(owner: "weakref.ref[Runner]", key: tuple[int, ...]) -> None:
-    if (runner := owner()) is not None:
-        runner._compiled.pop(key, None)
+        return model
 
 
 def _bind(region: Region, numbers: tuple[Any, ...]) -> tuple[dict[str, Tensor], list[Any]]:
