@@ -50,7 +50,7 @@ bool must_wait(const Node& node, const Node& collective, const MemoryPlan& plan)
 
 }  // namespace
 
-Nodes overlap_collectives(Nodes order, const Precedence& precedence) {
+Nodes overlap_collectives(const Nodes& order, const Precedence& precedence) {
   Nodes result;
   Nodes postponed;
   Nodes recent;

@@ -9,7 +9,8 @@ namespace tenon {
 /// The same nodes of one region, with those that neither feed a collective nor need its result
 /// moved behind its start. None moves past more than one collective, which bounds how much longer
 /// its operands live.
-std::vector<Node*> overlap_collectives(std::vector<Node*> order, const Precedence& precedence);
+std::vector<Node*> overlap_collectives(const std::vector<Node*>& order,
+                                       const Precedence& precedence);
 
 /// Fills in `plan.waits`. A collective runs until a step uses its result's buffer or writes its
 /// operand's, and never past an If, a Loop or the end of its block.
