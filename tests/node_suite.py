@@ -64,7 +64,11 @@ def check(case, prepare=prepare_tenon):
 
     run = prepare(case.model)
     for inputs, expected in case.data_sets:
-        Runner.assert_similar_outputs(arrays(expected), run(arrays(inputs)), case.rtol, case.atol)
+        results = run(arrays(inputs))
+        try:
+            Runner.assert_similar_outputs(arrays(expected), results, case.rtol, case.atol)
+        except TypeError as error:  # the runner's way to say that it could not match two values
+            raise AssertionError(error) from error
 
 
 def failures(pattern="", prepare=prepare_tenon):
