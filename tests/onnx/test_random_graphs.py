@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from helpers import check, model_from, random
+from helpers import check, model_from, random, reference
 from random_graphs.check import check_seed, difference
 from random_graphs.graph import Graph
 
@@ -40,3 +40,11 @@ def test_a_negative_scale_keeps_the_sign_of_a_zero_sum():
     text = "g (float[1,2,3,3] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, w) y = Mul(c, scale) }"
     model = model_from(text, w=random(4, 2, 1, 1), scale=np.float32(-2))
     assert np.signbit(check(model).run({"x": random(1, 2, 3, 3)})["y"][0, :, 0]).all()
+
+
+def test_a_scale_of_zero_keeps_the_sign_of_the_sum():
+    text = "g (float[1,2,3,3] x) => (y) { c = Conv(x, w, b) y = Mul(c, scale) }"
+    model = model_from(text, w=random(4, 2, 1, 1), b=random(4), scale=np.float32(0))
+    inputs = {"x": random(1, 2, 3, 3)}
+    got, expected = check(model).run(inputs)["y"], reference(model, inputs)[0]
+    assert got.tobytes() == expected.tobytes()

@@ -42,13 +42,13 @@ Rule scale_into_weights() {
   const Pattern scale = per_channel();
   return Rule(op("Mul", {conv + maybe(bias) - maybe(mean), scale}))
       .when([=](const Match& m) { return is_foldable(m, conv); })
-      .require("a sum of zeros, as in the padding, could lose the sign that the scale gives it",
+      .require("a result of zero, as in the padding, could lose its sign",
                [=](const Match& m) {
-                 const auto shifts = [&](const Pattern& shift) {
-                   return m.has(shift) && is_known(m[shift], [](double n) { return n != 0; });
+                 const auto has_no_zero = [&](const Pattern& part) {
+                   return m.has(part) && is_known(m[part], [](double n) { return n != 0; });
                  };
-                 return is_known(m[scale], [](double n) { return n > 0; }) || shifts(bias) ||
-                        shifts(mean);
+                 return is_known(m[scale], [](double n) { return n > 0; }) ||
+                        (has_no_zero(scale) && (has_no_zero(bias) || has_no_zero(mean)));
                })
       .exclusive()
       .replace([=](const Match& m) {
