@@ -172,7 +172,8 @@ void define_narrow_types(Registry& ops) {
       .attribute("to", AttributeKind::DType)
       .attribute("shape", AttributeKind::Ints)
       .infer(infer_unpack_stream)
-      .element(unpack_stream).packing();
+      .element(unpack_stream)
+      .packing();
 
   // Cuts `axis` into a plane for each field of a byte. Unlike a stream, a plane unpacks with one
   // shift for a whole vector.
@@ -180,7 +181,8 @@ void define_narrow_types(Registry& ops) {
       .input("X", narrow_types)
       .attribute("axis", AttributeKind::Int)
       .infer(infer_pack_planes)
-      .element(pack_planes).packing();
+      .element(pack_planes)
+      .packing();
   // Floats become f32, and integers i32.
   ops.op("Decode").input("X", narrow_types).elementwise(decode);
 

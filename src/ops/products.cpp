@@ -65,7 +65,8 @@ Expr pack_element(const Element& e) {
 
 void infer_from_panels(Inference& in) {
   const Shape& shape = in.attributes.sizes("shape");
-  if (shape.size() != 2 || in.shape() != Shape{product(shape)} || in.attributes.integer("width") < 1)
+  if (shape.size() != 2 || in.shape() != Shape{product(shape)} ||
+      in.attributes.integer("width") < 1)
     fail("{} does not hold the matrix {}", in.type().str(), list_text(shape));
   in.result(in.dtype(), shape);
 }
@@ -149,7 +150,8 @@ void define_products(Registry& ops) {
       .form(Form::Family)
       .infer(infer_conv);
 
-  ops.op("Pack").input("X", numeric | narrow_types | boolean)
+  ops.op("Pack")
+      .input("X", numeric | narrow_types | boolean)
       .attribute("width", Kind::Int)
       .attribute("group", Size(1))
       .infer(infer_pack)
@@ -160,7 +162,9 @@ void define_products(Registry& ops) {
   // that a kernel which decodes its weights reads the panels.
   ops.op("FromPanels")
       .input("X", numeric | narrow_types | boolean)
-      .attribute("shape", Kind::Ints).attribute("width", Kind::Int).infer(infer_from_panels)
+      .attribute("shape", Kind::Ints)
+      .attribute("width", Kind::Int)
+      .infer(infer_from_panels)
       .element(from_panels_element);
 
   ops.op("BlockDiagonal")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 import onnx
 
@@ -27,6 +28,13 @@ PICKING = {"Min", "Max", "Relu", "Clip", "ReduceMin", "ReduceMax", "MaxPool", "S
 RING = {"Add", "Sub", "Mul"}
 # The error of these is relative to each element. For all others it is relative to the largest.
 POINTWISE = RING | {"Div", "Sqrt", "Exp", "Reciprocal", "Pow", "LeakyRelu"}
+
+
+class MatMul(OpRun):
+    """The reference's own calls `np.dot`, in which a lone zero times an infinity is 0."""
+
+    def _run(self, a, b):
+        return (np.asarray(np.matmul(a, b)),)
 
 
 class UnsuitableError(Exception):
@@ -143,7 +151,7 @@ class Graph:
         ]
         names = [f"v{self.count + 1 + i}" for i in range(outputs)]
         node = onnx.helper.make_node(op, [x.name for x in operands], names, **attributes)
-        evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
+        evaluator = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[MatMul])
         runs = [{x.name: x.array for x in operands}]
         runs += [{x.name: x.shadows[i] for x in operands} for i in range(SHADOWS)]
         try:

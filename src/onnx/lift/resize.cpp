@@ -86,7 +86,8 @@ Ints order_of_passes(const std::vector<Stretch>& stretches) {
   Ints order = iota(0, std::ssize(stretches));
   std::ranges::sort(order, {}, [&](int64_t i) {
     const Stretch& s = stretches[i];
-    const bool shrinks = s.to.typical() < s.from.typical() || (s.to.is_constant() && !s.from.is_constant());
+    const bool shrinks =
+        s.to.typical() < s.from.typical() || (s.to.is_constant() && !s.from.is_constant());
     return shrinks ? std::pair(0, s.axis) : std::pair(1, -s.axis);
   });
   return order;

@@ -1,5 +1,5 @@
-// A quantised weight is decoded inside the product's kernel, one panel of columns at a time. Storing
-// its codes, scales and zero points in panels too lets the kernel stream them from memory.
+// A quantised weight is decoded inside the product's kernel, one panel of columns at a time.
+// Storing its codes, scales and zero points in panels too lets the kernel stream them from memory.
 #include "rewrite/rules/quantised_panels.h"
 
 #include <algorithm>
@@ -43,8 +43,7 @@ void for_each_source(const Value* value, int64_t axis,
 
 bool comes_from_bytes(Value* value, int64_t axis) {
   if (is_stored(value)) {
-    return bytes_of(value->dtype()) == 1 &&
-           !known_at_most(value->type.count(), max_folded_codes);
+    return bytes_of(value->dtype()) == 1 && !known_at_most(value->type.count(), max_folded_codes);
   }
   bool found = false;
   for_each_source(value, axis, [&](std::size_t i, int64_t inner) {
@@ -68,7 +67,8 @@ Term through_panels(const Term& x, int64_t axis, const Size& width) {
     if (x.type().count() == x.size(axis)) return x;
     const Term moved = move_axis(x, axis, -1);
     const Term matrix = reshape(moved, {product(part(moved.shape(), 0, -1)), moved.size(-1)});
-    const Term read = call("FromPanels", {panels_of(matrix, width)}, {{"shape", matrix.shape()}, {"width", width}});
+    const Term read = call("FromPanels", {panels_of(matrix, width)},
+                           {{"shape", matrix.shape()}, {"width", width}});
     return move_axis(reshape(read, moved.shape()), -1, axis);
   }
   const Node& node = *x.value()->producer();
