@@ -25,8 +25,11 @@ test: dev aarch64 $(TORCH_ENV)/.ready
 	$(call in_build,dev) $(PYTHON) -m pytest
 	$(call in_build,dev) $(TORCH_ENV)/bin/python -m pytest tests/pytorch
 
+# The Allocation tests count page faults, which ASan's stand-in stack frames would add to.
 sanitize: asan tsan
-	ctest --test-dir build/asan --output-on-failure --parallel $(shell nproc)
+	ctest --test-dir build/asan --output-on-failure --parallel $(shell nproc) -E '^Allocation'
+	ASAN_OPTIONS=detect_stack_use_after_return=0 \
+	  ctest --test-dir build/asan --output-on-failure -R '^Allocation'
 	ctest --test-dir build/tsan --output-on-failure
 
 # auditwheel copies in the libraries that a plain system lacks, and tags the glibc that it needs.

@@ -17,9 +17,12 @@ thread_local int64_t allocations = 0;
 }  // namespace
 
 // These count for the whole test program. Its other forms of `new` and `delete` lead here.
-[[gnu::noinline]] void* operator new(std::size_t bytes) {
+[[gnu::noinline]] void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
-  if (void* memory = std::malloc(bytes + (bytes == 0 ? 1 : 0))) return memory;
+  return std::malloc(bytes + (bytes == 0 ? 1 : 0));
+}
+[[gnu::noinline]] void* operator new(std::size_t bytes) {
+  if (void* memory = operator new(bytes, std::nothrow)) return memory;
   throw std::bad_alloc();
 }
 [[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
