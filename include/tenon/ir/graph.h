@@ -225,19 +225,4 @@ Node* ancestor_in(const Region& region, Node* node);
 /// The symbols that are bound while `region` runs.
 std::set<std::string> symbols_bound_in(const Region& region);
 
-/// Nodes and values that were made one after another land in neighbouring buckets, so that a pass
-/// over a large graph walks its tables in order instead of missing the cache at each node.
-struct NearbyHash {
-  std::size_t operator()(const void* address) const noexcept {
-    return reinterpret_cast<std::uintptr_t>(address) / 128;
-  }
-};
-
 }  // namespace tenon
-
-// clang-format off
-template <> struct std::hash<tenon::Node*> : tenon::NearbyHash {};
-template <> struct std::hash<const tenon::Node*> : tenon::NearbyHash {};
-template <> struct std::hash<tenon::Value*> : tenon::NearbyHash {};
-template <> struct std::hash<const tenon::Value*> : tenon::NearbyHash {};
-// clang-format on
