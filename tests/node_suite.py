@@ -20,7 +20,7 @@ import operators_page
 import tenon.backend
 
 EXPECTED_FAILURES = Path(__file__).parent / "onnx" / "expected_failures.txt"
-# The reason for a wrong answer is written by hand and starts with one of these. Any other
+# The reason for a wrong answer starts with one of these, and --update keeps it. Any other
 # reason is the message with which Tenon refuses the model.
 DIFFERS = "differs: "
 RANDOM = "random: "

@@ -59,7 +59,7 @@ class KnownElements final : public ElementSource {
   std::map<const Value*, Elements> known_;
 };
 
-std::optional<Elements> gathered_elements(const Node& node, KnownElements& inputs) {
+Elements gathered_elements(const Node& node, KnownElements& inputs) {
   const Shape& shape = node.output()->shape();
   Elements elements(product(shape).constant());
   const std::vector<Index> origins = node.op().part_origins(node);

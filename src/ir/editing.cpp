@@ -7,6 +7,9 @@
 namespace tenon {
 namespace {
 
+/// How many nodes `is_constant_expression` looks at.
+constexpr int max_expression_nodes = 64;
+
 bool is_constant_within(const Value* value, int& budget) {
   const Node* node = value->producer();
   if (node == nullptr || --budget < 0 || !is_pure(*node) || !is_static(*node)) {
@@ -57,7 +60,7 @@ Index index_in(const Value* source, const Value* result, Index index) {
 }
 
 bool is_constant_expression(const Value* value) {
-  int budget = 64;
+  int budget = max_expression_nodes;
   return is_constant_within(value, budget);
 }
 

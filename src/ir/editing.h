@@ -20,6 +20,7 @@ Index index_in(const Value* source, const Value* result, Index index);
 bool is_constant_expression(const Value* value);
 /// Whether the node's result holds its input's elements in the same row-major order.
 bool keeps_order(const Node& view);
+/// Whether it is a copy that no pass may remove.
 bool is_pinned(const Node& node);
 bool is_collective(const Node& node);
 std::vector<Node*> collectives_in(const Graph& graph);

@@ -12,7 +12,8 @@
 namespace tenon {
 namespace {
 
-/// Always has a point or an exponent, which is how the parser tells it from an integer.
+/// The shortest text that reads back the same, with a point or an exponent to show that it is a
+/// float.
 std::string number_text(double value, DType dtype) {
   std::string text =
       dtype == DType::F64 ? fmt::format("{}", value) : fmt::format("{}", static_cast<float>(value));

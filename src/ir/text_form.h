@@ -1,4 +1,5 @@
-// The text form of a graph. Parsing what was printed gives the same graph.
+// The text form of a graph. Parsing what was printed gives the same nodes, checks, inputs and
+// outputs. Compound ports, the text of strings and metadata are left out.
 //
 //     graph {
 //       input %x: f32[batch,3]

@@ -1,8 +1,9 @@
 #include "onnx/branches.h"
 
 #include <algorithm>
+#include <array>
 
-#include "onnx/loop_builder.h"
+#include "onnx/compounds.h"
 #include "ops/control_flow.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -19,6 +20,7 @@ struct Choice {
   std::vector<Origin> origins;
 };
 
+/// Hands an If from its lifter to the `NodeImporter`, which alone sees the nodes that follow it.
 struct RanksDiffer : std::exception {
   explicit RanksDiffer(Choice choice) : choice(std::move(choice)) {}
   Choice choice;
@@ -110,7 +112,7 @@ class NodeImporter {
     return !others.empty();
   }
 
-  /// Returns the position of the next node to import, as does `fork`.
+  /// Returns the position of the next node to import, as do `enter_branch` and `fork`.
   std::size_t step(Scope& scope, std::size_t position) {
     try {
       scope.import_node(*order_.nodes[position], order_);
@@ -120,6 +122,7 @@ class NodeImporter {
     }
   }
 
+  /// Imports one branch in place of the If at `position`.
   std::size_t enter_branch(Scope& scope, const GraphProto& branch, std::size_t position) const {
     const NodeProto& node = *order_.nodes[position];
     Builder builder(scope.import().result.graph, scope.region().yield());
@@ -158,6 +161,8 @@ class NodeImporter {
     return true;
   }
 
+  /// Makes one If of the one at `start` and of as many later nodes as it takes for the ranks to
+  /// agree.
   std::size_t fork(Scope& scope, const Choice& choice, std::size_t start) {
     Builder builder(scope.import().result.graph, scope.region().yield(), choice.origins);
     Regions regions = regions_in(scope.region());

@@ -2,13 +2,12 @@
 // results move into both, until the ranks agree.
 #pragma once
 
-#include <array>
-
 #include "onnx/call.h"
 #include "onnx/scope.h"
 
 namespace tenon::onnx {
 
+/// Imports `graph` into the builder's region, where it sees the names of `scope`.
 Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph, const Terms& inputs);
 
 /// Only for a node that `import_nodes` imports, which takes over if the ranks differ.

@@ -39,7 +39,22 @@ std::optional<Tensor> evaluate(const Scope& scope, Value* value) {
   return evaluator ? evaluator(value) : std::nullopt;
 }
 
+Term required(const std::optional<Term>& input, std::size_t i) {
+  if (!input) fail("input {} is missing", i);
+  return *input;
+}
+
 }  // namespace
+
+Terms terms_of(Builder& builder, const std::vector<Value*>& values) {
+  Terms terms;
+  for (Value* value : values) terms.emplace_back(builder, value);
+  return terms;
+}
+
+void set_results(Region& region, const Terms& results) {
+  region.yield().set_inputs(std::vector<Value*>(results.begin(), results.end()));
+}
 
 std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
   if (is_float(tensor.dtype()) || tensor.dtype() == DType::StringId)
@@ -77,24 +92,27 @@ std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
   return sizes;
 }
 
-Call::Call(Scope& scope, const NodeProto& node, Origin origin, const std::unordered_set<Text>& used)
+Call::Call(Scope& scope, const NodeProto& node, Origin origin, std::vector<Value*> inputs,
+           const std::unordered_set<Text>& used)
     : scope_(scope),
       node_(node),
       used_(used),
       builder_(scope.import().result.graph, scope.region().yield(), {std::move(origin)}),
-      inputs_taken_(node.inputs.size()) {}
+      inputs_(std::move(inputs)),
+      inputs_taken_(inputs_.size()) {}
 
 int64_t Call::opset() const { return scope_.opset(node_.domain); }
 
-std::optional<Term> Call::any_input(std::size_t i) {
-  if (i >= node_.inputs.size()) return std::nullopt;
+std::optional<Term> Call::optional_any_input(std::size_t i) {
+  if (i >= input_count() || inputs_[i] == nullptr) return std::nullopt;
   inputs_taken_[i] = true;
-  Value* value = scope_.lookup(node_.inputs[i]);
-  return value == nullptr ? std::nullopt : std::optional(Term(builder_, value));
+  return Term(builder_, inputs_[i]);
 }
 
+Term Call::any_input(std::size_t i) { return required(optional_any_input(i), i); }
+
 std::optional<Term> Call::optional_input(std::size_t i) {
-  const std::optional<Term> term = any_input(i);
+  const std::optional<Term> term = optional_any_input(i);
   if (!term || !is_compound(*term)) return term;
   // What a Loop carries stays an optional, even if its body always fills it.
   const Term content = content_of(*this, *term);
@@ -102,15 +120,11 @@ std::optional<Term> Call::optional_input(std::size_t i) {
   return content;
 }
 
-Term Call::input(std::size_t i) {
-  const std::optional<Term> term = optional_input(i);
-  if (!term) fail("input {} is missing", i);
-  return *term;
-}
+Term Call::input(std::size_t i) { return required(optional_input(i), i); }
 
 Terms Call::inputs(std::size_t first) {
   Terms terms;
-  for (std::size_t i = first; i < node_.inputs.size(); ++i) terms.push_back(input(i));
+  for (std::size_t i = first; i < input_count(); ++i) terms.push_back(input(i));
   if (first == 0 && terms.empty()) fail("input 0 is missing");
   return terms;
 }
@@ -239,10 +253,8 @@ void Call::refuse_leftovers() const {
       fail("attribute {} is not supported", attribute.name);
     }
   }
-  for (std::size_t i = 0; i < node_.inputs.size(); ++i) {
-    if (!inputs_taken_[i] && scope_.lookup(node_.inputs[i]) != nullptr) {
-      fail("input {} is not supported", i);
-    }
+  for (std::size_t i = 0; i < input_count(); ++i) {
+    if (!inputs_taken_[i] && inputs_[i] != nullptr) fail("input {} is not supported", i);
   }
 }
 

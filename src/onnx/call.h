@@ -13,9 +13,14 @@ class Scope;
 
 using Terms = std::vector<Term>;
 
+Terms terms_of(Builder& builder, const std::vector<Value*>& values);
+void set_results(Region& region, const Terms& results);
+
 class Call {
  public:
-  Call(Scope& scope, const NodeProto& node, Origin origin, const std::unordered_set<Text>& used);
+  /// `inputs` has a null for each that is left out. `used` names the values that anything reads.
+  Call(Scope& scope, const NodeProto& node, Origin origin, std::vector<Value*> inputs,
+       const std::unordered_set<Text>& used);
 
   Builder& builder() { return builder_; }
   Scope& scope() const { return scope_; }
@@ -23,12 +28,15 @@ class Call {
   /// The version of the node's domain.
   int64_t opset() const;
 
+  /// A tensor. An optional is opened, and a sequence is refused.
   Term input(std::size_t i = 0);
   std::optional<Term> optional_input(std::size_t i);
-  /// The others give only tensors.
-  std::optional<Term> any_input(std::size_t i);
   /// All of them, from `first` on.
   Terms inputs(std::size_t first = 0);
+  /// A value of any kind, as it is.
+  Term any_input(std::size_t i = 0);
+  std::optional<Term> optional_any_input(std::size_t i);
+  std::size_t input_count() const { return inputs_.size(); }
   std::size_t output_count() const { return node_.outputs.size(); }
   /// Whether anything reads output `i`.
   bool wants(std::size_t i) const;
@@ -85,6 +93,7 @@ class Call {
   const NodeProto& node_;
   const std::unordered_set<Text>& used_;
   Builder builder_;
+  std::vector<Value*> inputs_;
   std::vector<bool> inputs_taken_;
   std::set<Text> attributes_taken_;
 };

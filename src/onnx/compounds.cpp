@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "onnx/loop_builder.h"
 #include "onnx/terms.h"
 #include "support/error.h"
 #include "support/item_row.h"

@@ -27,11 +27,8 @@ Lifter lift_as(std::string name) {
     }
     const Terms inputs = node.inputs();
     if (node.output_count() == 1) return Terms{call(name, inputs, std::move(attributes))};
-    Terms results;
-    for (Value* output : builder.node(name, {inputs.begin(), inputs.end()}, attributes).outputs()) {
-      results.emplace_back(builder, output);
-    }
-    return results;
+    return terms_of(builder,
+                    builder.node(name, {inputs.begin(), inputs.end()}, attributes).outputs());
   };
 }
 
@@ -51,6 +48,7 @@ const Lifters& all_lifters() {
              add_quantised_lifters,
              add_packed_lifters,
              add_microsoft_lifters,
+             add_microsoft_quantised_lifters,
              add_microsoft_attention_lifters,
              add_shape_lifters,
              add_indexing_lifters,
@@ -78,22 +76,17 @@ const Lifters& all_lifters() {
          }) {
       add(lifters);
     }
-    add_input_type_checks(lifters);
     return lifters;
   }();
   return all;
 }
 
-bool is_same_in_every_opset(Text op_type) {
-  static const std::set<Text> names = {"Constant", "Flatten",   "Gather",   "Identity",
-                                       "MatMul",   "Not",       "Shape",    "Size",
-                                       "Squeeze",  "Transpose", "Unsqueeze"};
-  return names.contains(op_type);
+std::string qualified_name(const NodeProto& node) {
+  return fmt::format("{}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type);
 }
 
 Lifter find_lifter(const NodeProto& node, const Registry& ops) {
-  const std::string name = node.domain.empty() ? std::string(node.op_type)
-                                               : fmt::format("{}.{}", node.domain, node.op_type);
+  const std::string name = qualified_name(node);
   const auto found = all_lifters().table().find(name);
   if (found != all_lifters().table().end()) return found->second;
   return !node.domain.empty() && ops.find(name) != nullptr ? lift_as(name) : Lifter();

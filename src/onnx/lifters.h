@@ -32,8 +32,8 @@ class Lifters {
 
 const Lifters& all_lifters();
 
-/// Whether the operator meant before `oldest_opset` what it means since.
-bool is_same_in_every_opset(Text op_type);
+/// The name by which `Lifters` knows the node's operator.
+std::string qualified_name(const NodeProto& node);
 
 /// Empty if the operator is not supported. An operator that `ops` defines under its domain and name
 /// needs no lifter.
@@ -45,6 +45,7 @@ void add_language_lifters(Lifters& lifters);
 void add_quantised_lifters(Lifters& lifters);
 void add_packed_lifters(Lifters& lifters);
 void add_microsoft_lifters(Lifters& lifters);
+void add_microsoft_quantised_lifters(Lifters& lifters);
 void add_microsoft_attention_lifters(Lifters& lifters);
 void add_shape_lifters(Lifters& lifters);
 void add_indexing_lifters(Lifters& lifters);
@@ -69,8 +70,5 @@ void add_string_lifters(Lifters& lifters);
 void add_flex_attention_lifters(Lifters& lifters);
 void add_sequence_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);
-
-/// Makes each lifter that is there first check its inputs against ONNX's schema.
-void add_input_type_checks(Lifters& lifters);
 
 }  // namespace tenon::onnx

@@ -6,16 +6,6 @@
 
 namespace tenon::onnx {
 
-Terms terms_of(Builder& builder, const std::vector<Value*>& values) {
-  Terms terms;
-  for (Value* value : values) terms.emplace_back(builder, value);
-  return terms;
-}
-
-void set_results(Region& region, const Terms& results) {
-  region.yield().set_inputs(std::vector<Value*>(results.begin(), results.end()));
-}
-
 LoopBuilder::LoopBuilder(Builder& builder, Size trips, Terms initial)
     : builder_(builder), trips_(std::move(trips)), carried_(std::move(initial)) {
   for (const Term& value : carried_) kinds_.push_back(kind_of(value));

@@ -6,9 +6,6 @@
 
 namespace tenon::onnx {
 
-Terms terms_of(Builder& builder, const std::vector<Value*>& values);
-void set_results(Region& region, const Terms& results);
-
 /// What one pass through a loop's body gives.
 struct Iteration {
   Terms carried;

@@ -118,8 +118,7 @@ Term PackedSequence::joined(Call& node, int64_t axis, bool stacks) const {
   const bool is_ragged = !stacks && kind_.shape[axis] == any_size;
   Term agrees = equal(table_, item(table_, 0)) | is_column(node, 0);
   if (is_ragged) agrees = agrees | is_column(node, column);
-  node.require(equals(node.size(total(cast(!agrees, DType::I64), {0, 1}), counts), 0),
-               "the items of the sequence differ in shape");
+  node.require(equals(count_true(node, !agrees), 0), "the items of the sequence differ in shape");
   if (stacks) shape.insert(shape.begin() + axis, 1);
   shape[axis] =
       is_ragged ? node.size(total(item(table_, column, 1), {0}), counts) : shape[axis] * length();

@@ -4,6 +4,7 @@
 
 #include "onnx/branches.h"
 #include "onnx/call.h"
+#include "onnx/lift/input_types.h"
 #include "onnx/lifters.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -159,7 +160,10 @@ std::vector<Value*> Scope::inline_call(const FunctionProto& function, const Node
 std::vector<Value*> Scope::lift(const NodeProto& node, const NodeOrder& order) {
   Origin origin = origin_of(node);
   origin.name.insert(0, prefix_);
-  Call call(*this, node, std::move(origin), order.used);
+  std::vector<Value*> inputs;
+  for (const Text name : node.inputs) inputs.push_back(lookup(name));
+  check_input_types(node, inputs);
+  Call call(*this, node, std::move(origin), std::move(inputs), order.used);
   Terms results = find_lifter(node, import_.result.graph.ops())(call);
   call.refuse_leftovers();
   for (Term& result : results) {

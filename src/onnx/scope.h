@@ -36,8 +36,6 @@ class Scope {
   const AttributeProto* resolve(const AttributeProto& attribute) const;
 
   void define(Text name, Value* value);
-  /// The same, without naming the value after it.
-  void alias(Text name, Value* value) { values_[name] = value; }
   /// Null for an optional input that is left out.
   Value* lookup(Text name);
   /// What the graph says of `name`, if that is one of its outputs.

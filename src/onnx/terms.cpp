@@ -59,6 +59,24 @@ Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t
       {{"axis", Size(normal_axis(axis, data.rank()))}, {"reduction", std::move(reduction)}});
 }
 
+Term repeat_each(const Term& x, int64_t axis, const Size& times) {
+  if (times == 1) return x;
+  Shape repeated = x.shape();
+  repeated.insert(repeated.begin() + axis + 1, times);
+  Shape merged = x.shape();
+  merged[axis] *= times;
+  return reshape(expand(unsqueeze(x, {axis + 1}), repeated), merged);
+}
+
+Term numpy_matmul(const Term& a, const Term& b) {
+  const Term product =
+      matmul(a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b);
+  Ints added;
+  if (a.rank() == 1) added.push_back(-2);
+  if (b.rank() == 1) added.push_back(-1);
+  return squeeze(product, added);
+}
+
 Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after) {
   if (before == 0 && after == 0) return x;
   const auto on_axis = [&](const Size& amount) {
@@ -69,9 +87,12 @@ Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after
   return call("Pad", {x, x.scalar(0)}, {{"before", on_axis(before)}, {"after", on_axis(after)}});
 }
 
+Size count_true(Call& node, const Term& flags) {
+  return node.size(total(cast(flags, DType::I64), iota(0, flags.rank())), counts);
+}
+
 Term true_positions(Call& node, const Term& flags) {
-  const Size count = node.size(total(cast(flags, DType::I64), {0}), counts);
-  return call("TruePositions", {flags}, {{"count", count}});
+  return call("TruePositions", {flags}, {{"count", count_true(node, flags)}});
 }
 
 Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise) {
@@ -97,6 +118,10 @@ Term list_of(Call& node, DType dtype, const std::vector<double>& values) {
 
 Term list_of(Call& node, const Ints& values) { return node.list(shape_of(values)); }
 
+void require_rank(const Term& x, int64_t rank) {
+  if (x.rank() != rank) fail("{} should have rank {}", x.type().str(), rank);
+}
+
 Term input_of_rank(Call& node, std::size_t i, int64_t rank) {
   const Term x = node.input(i);
   if (x.rank() != rank) fail("input {} is {}; it should have rank {}", i, x.type().str(), rank);
@@ -108,6 +133,11 @@ std::optional<Term> non_empty_input(Call& node, std::size_t i) {
   return x && x->type().count() == 0 ? std::nullopt : x;
 }
 
+Term plus_input(Call& node, const Term& x, std::size_t i) {
+  const std::optional<Term> addend = node.optional_input(i);
+  return addend ? x + *addend : x;
+}
+
 Term with_shape(Call& node, std::string_view name, const Term& x, const Shape& shape) {
   for (std::size_t axis = 0; axis < std::max(shape.size(), x.shape().size()); ++axis) {
     const bool ranks_agree = x.shape().size() == shape.size();
@@ -115,6 +145,13 @@ Term with_shape(Call& node, std::string_view name, const Term& x, const Shape& s
                  "{} is {}; it should have the shape {}", name, x.type(), shape);
   }
   return reshape(x, shape);
+}
+
+Shape broadcast_shape(Call& node, const Type& a, const Type& b) {
+  Inference inference(node.builder().region().yield());  // any node will do: it is not read
+  Shape shape = inference.broadcast(a.shape, b.shape, a, b);
+  for (const Check& check : inference.checks) node.builder().require(check);
+  return shape;
 }
 
 int64_t positive(Call& node, Text name, std::optional<int64_t> fallback) {

@@ -5,6 +5,7 @@
 
 namespace tenon::onnx {
 
+/// The values that a number of things can have.
 inline constexpr Range counts{0, INT64_MAX};
 
 /// In the type in which arithmetic on it is done.
@@ -23,6 +24,8 @@ inline Term as_comparable(const Term& x) {
   return x.dtype() == DType::StringId ? call("BitCast", {x}, {{"to", DType::I64}}) : x;
 }
 inline Term flat(const Term& x) { return reshape(x, {x.type().count()}); }
+/// Along the first axis.
+inline Term reversed(const Term& x) { return slice(x, 0, x.size(0) - 1, x.size(0), -1); }
 inline Term clamp(const Term& x, const Term& low, const Term& high) {
   return min(max(x, low), high);
 }
@@ -55,9 +58,15 @@ Term gather_elements(const Term& x, const Term& indices, int64_t axis);
 /// `data`, with `updates` written at `indices` along `axis`.
 Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t axis = 0,
              std::string reduction = "none");
+/// Shows each entry of `axis` `times` times in a row.
+Term repeat_each(const Term& x, int64_t axis, const Size& times);
+/// As in NumPy, a vector is a matrix whose extra axis the result drops again.
+Term numpy_matmul(const Term& a, const Term& b);
 /// Adds zeros to one axis. A negative amount crops it.
 Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after);
 
+/// How many of the booleans are true.
+Size count_true(Call& node, const Term& flags);
 /// Where a list of booleans is true.
 Term true_positions(Call& node, const Term& flags);
 /// For each row of `queries`, the entry of `values` whose row of `keys` equals it, or `otherwise`.
@@ -67,12 +76,17 @@ Term look_up(const Term& queries, const Term& keys, const Term& values, const Te
 Term list_of(Call& node, DType dtype, const std::vector<double>& values);
 Term list_of(Call& node, const Ints& values);
 Term list_of(Call& node, const std::vector<Text>& values);
+void require_rank(const Term& x, int64_t rank);
 /// Input `i`, which must have `rank`.
 Term input_of_rank(Call& node, std::size_t i, int64_t rank);
 /// Nothing if input `i` is left out or empty.
 std::optional<Term> non_empty_input(Call& node, std::size_t i);
+/// `x` plus input `i`, if that is there.
+Term plus_input(Call& node, const Term& x, std::size_t i);
 /// Requires `x` to have `shape`, and returns it with those very sizes.
 Term with_shape(Call& node, std::string_view name, const Term& x, const Shape& shape);
+/// The shape to which both broadcast, which they must.
+Shape broadcast_shape(Call& node, const Type& a, const Type& b);
 /// An integer attribute that must be at least 1.
 int64_t positive(Call& node, Text name, std::optional<int64_t> fallback = {});
 /// An attribute that lists `count` integers.

@@ -1,4 +1,4 @@
-"""Tiny files that stand for huge graphs or tensors, each compiled with little memory."""
+"""Tiny files that stand for huge graphs or tensors."""
 
 import resource
 import subprocess
@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 import onnx
-from helpers import model_from
+from helpers import check, model_from, random
 
 GIGABYTE = 1 << 30
 
 
 def outcome(model, folder):
-    """The message, which is empty if it compiles."""
+    """Compiles with little memory, and returns the message, which is empty on success."""
     onnx.save(model, folder / "m.onnx")
     result = subprocess.run(
         ["tenon", "compile", folder / "m.onnx"],
@@ -81,3 +81,16 @@ def test_impossible_sizes_are_refused(tmp_path, body):
         f"g (float[1,1] x) => (y) {{ {body} }}", vast=[2**40] * 2, ones=[1] * 17, **numbers
     )
     assert 'node "' in outcome(model, tmp_path)
+
+
+def test_a_long_chain_of_reshapes_that_might_copy_a_zero():
+    """Sizes that mention earlier sizes several times must not grow with the depth of the model."""
+    layers = "\n".join(
+        f"""s{i} = Shape(x{i})
+            flipped{i} = Gather(s{i}, order)
+            x{i + 1} = Reshape(x{i}, flipped{i})"""
+        for i in range(41)
+    )
+    model = model_from(f"g (float[a, b] x0) => (x41) {{ {layers} }}", order=[1, 0])
+    compiled = check(model, {"x0": random(2, 3)}, {"x0": random(0, 0)})
+    assert len(str(compiled.outputs)) < 10_000

@@ -241,52 +241,6 @@ def test_random_numbers_are_fresh_for_each_node_and_run():
     assert np.bincount(die[0]) / 20000 == pytest.approx([0.1, 0.3, 0.6], abs=0.03)
 
 
-def test_sequences_of_known_length_leave_no_trace():
-    text = """g (float[n,3] x) => (y, count, has) {
-        parts = SplitToSequence<axis=1, keepdims=0>(x)
-        zero = Constant<value_int=0>()
-        first = SequenceAt(parts, zero)
-        rest = SequenceErase(parts, zero)
-        turned = SequenceInsert(rest, first)
-        scaled = SequenceMap<body = b (float[] u, float[] v) => (float[] w) { w = Mul(u, v) }>(
-            turned, first)
-        boxed = Optional(scaled)
-        has = OptionalHasElement(boxed)
-        opened = OptionalGetElement(boxed)
-        count = SequenceLength(opened)
-        y = ConcatFromSequence<axis=1, new_axis=1>(opened) }"""
-    x = random(4, 3)
-    y, count, has = run(text, x=x)
-    assert_close(y, np.roll(x, -1, 1) * x[:, :1])
-    assert (count, has) == (3, True)
-
-
-def test_classical_features():
-    model = model_from("""g (int64[n] k, float[m,2] x) => (float[] y, float[] z) {
-        y = ai.onnx.ml.LabelEncoder<keys_int64s=[7, -2, 3], values_floats=[0.5, 1.5, 2.5],
-                                    default_float=9.0>(k)
-        z = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[3.0, 4.0]>(x) }""")
-    check(model, {"k": np.int64([3, 8, -2, 7, -5]), "x": random(3, 2)}, oracle=onnx_runtime)
-
-
-@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
-def test_classical_regressors(aggregate):
-    model = model_from(f"""g (float[n,2] x) => (float[] forest, float[] line) {{
-        forest = ai.onnx.ml.TreeEnsembleRegressor<n_targets=2, aggregate_function="{aggregate}",
-            nodes_treeids=[0,0,0,0,0,1,1,1], nodes_nodeids=[0,1,2,3,4,0,1,2],
-            nodes_modes=["BRANCH_LEQ","LEAF","BRANCH_GT","LEAF","LEAF","BRANCH_LT","LEAF","LEAF"],
-            nodes_featureids=[0,0,1,0,0,1,0,0], nodes_values=[0.1,0.0,-0.2,0.0,0.0,0.5,0.0,0.0],
-            nodes_truenodeids=[1,0,3,0,0,2,0,0], nodes_falsenodeids=[2,0,4,0,0,1,0,0],
-            nodes_missing_value_tracks_true=[0,0,1,0,0,0,0,0], base_values=[10.0,20.0],
-            target_treeids=[0,0,0,0,0,1,1], target_nodeids=[1,1,3,3,4,1,2],
-            target_ids=[0,1,0,1,1,0,0], target_weights=[1.0,-1.0,2.0,3.0,4.0,5.0,-6.0]>(x)
-        filled = ai.onnx.ml.Imputer<imputed_value_floats=[7.0,8.0], replaced_value_float=nan>(x)
-        line = ai.onnx.ml.LinearRegressor<targets=3, coefficients=[1.0,2.0,3.0,4.0,5.0,6.0],
-                                          intercepts=[0.5,1.5,2.5]>(filled) }}""")
-    x = np.concatenate([random(30, 2), np.float32([[1, NAN], [NAN, 0]])])
-    check(model, {"x": x}, oracle=onnx_runtime)
-
-
 def test_max_roi_pool():
     text = """g (float[n,3,h,w] x, float[r,5] rois) => (float[] y) {
         y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, rois) }"""

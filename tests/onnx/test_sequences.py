@@ -1,4 +1,4 @@
-"""Sequences and optionals whose contents only a run knows."""
+"""Sequences and optionals, mostly those whose contents only a run knows."""
 
 import numpy as np
 import pytest
@@ -12,6 +12,26 @@ RAGGED = [random(2, 3), random(0, 3), random(4, 3), random(1, 3)]
 
 def number(value):
     return np.array(value, np.int64)
+
+
+def test_a_sequence_of_known_length():
+    text = """g (float[n,3] x) => (y, count, has) {
+        parts = SplitToSequence<axis=1, keepdims=0>(x)
+        zero = Constant<value_int=0>()
+        first = SequenceAt(parts, zero)
+        rest = SequenceErase(parts, zero)
+        turned = SequenceInsert(rest, first)
+        scaled = SequenceMap<body = b (float[] u, float[] v) => (float[] w) { w = Mul(u, v) }>(
+            turned, first)
+        boxed = Optional(scaled)
+        has = OptionalHasElement(boxed)
+        opened = OptionalGetElement(boxed)
+        count = SequenceLength(opened)
+        y = ConcatFromSequence<axis=1, new_axis=1>(opened) }"""
+    x = random(4, 3)
+    y, count, has = tenon.compile(model_from(text)).run({"x": x}).values()
+    assert_close(y, np.roll(x, -1, 1) * x[:, :1])
+    assert (count, has) == (3, True)
 
 
 def test_positions_that_come_with_the_run():

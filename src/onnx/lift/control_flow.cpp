@@ -2,7 +2,7 @@
 #include "onnx/branches.h"
 #include "onnx/lifters.h"
 #include "onnx/loop_builder.h"
-#include "onnx/scope.h"
+#include "onnx/terms.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -16,11 +16,7 @@ Terms lift_loop(Call& node) {
   if (condition) trips = if_zero(node.size(cast(*condition, DType::Bool)), 0, trips);
 
   Terms initial;
-  for (std::size_t i = 2; i < node.node().inputs.size(); ++i) {
-    const std::optional<Term> value = node.any_input(i);
-    if (!value) fail("input {} is missing", i);
-    initial.push_back(*value);
-  }
+  for (std::size_t i = 2; i < node.input_count(); ++i) initial.push_back(node.any_input(i));
   return LoopBuilder(node.builder(), trips, initial)
       .run([&](Builder& inner, const Size& counter, const Terms& carried) {
         // While the body runs, the condition is true.
@@ -35,19 +31,13 @@ Terms lift_loop(Call& node) {
       });
 }
 
-Term reversed_if(bool backward, const Term& x) {
-  return backward ? slice(x, 0, x.size(0) - 1, x.size(0), -1) : x;
-}
+Term reversed_if(bool backward, const Term& x) { return backward ? reversed(x) : x; }
 
 /// Entry `i` of an attribute that has one for each sequence, and is all zeros by default.
 int64_t entry(Call& node, Text attribute, int64_t i) {
   const Ints values = node.integers(attribute, Ints(i + 1, 0));
   if (i >= std::ssize(values)) fail("attribute {} is too short", attribute);
   return values[i];
-}
-
-Term item_at(Builder& builder, Value* sequence, const Size& position) {
-  return squeeze(slice({builder, sequence}, 0, position, 1), {0});
 }
 
 void require_one_length(Builder& builder, const Terms& sequences) {
@@ -65,7 +55,7 @@ Terms scan(Call& node, Builder& builder, const Terms& states, const Terms& seque
   return LoopBuilder(builder, sequences[0].size(0), states)
       .run([&](Builder& inner, const Size& counter, Terms arguments) {
         for (const Term& sequence : sequences)
-          arguments.push_back(item_at(inner, sequence, counter));
+          arguments.push_back(item({inner, sequence}, counter));
         const Terms outputs = import_subgraph(node.scope(), inner, graph, arguments);
         return Iteration{part(outputs, 0, std::ssize(states)), part(outputs, std::ssize(states))};
       });
@@ -89,11 +79,11 @@ Terms lift_batched_scan(Call& node) {
   return LoopBuilder(node.builder(), inputs[0].size(0), {})
       .run([&](Builder& inner, const Size& member, const Terms&) {
         Terms items;
-        for (const Term& input : inputs) items.push_back(item_at(inner, input, member));
+        for (const Term& input : inputs) items.push_back(item({inner, input}, member));
         Terms sequences = part(items, state_count);
         require_one_length(inner, sequences);
         const Size length =
-            lengths ? max(read_sizes(node.scope(), item_at(inner, *lengths, member))[0], 0)
+            lengths ? max(read_sizes(node.scope(), item({inner, *lengths}, member))[0], 0)
                     : longest;
         for (int64_t i = 0; i < std::ssize(sequences); ++i) {
           sequences[i] =
@@ -101,10 +91,7 @@ Terms lift_batched_scan(Call& node) {
         }
         Terms results = scan(node, inner, part(items, 0, state_count), sequences);
         for (int64_t i = state_count; lengths && i < std::ssize(results); ++i) {
-          const Shape item = part(results[i].shape(), 1);
-          const Term padding =
-              expand(results[i].scalar(0.0), concatenated({longest - length}, item));
-          results[i] = reshape(concat({results[i], padding}, 0), concatenated({longest}, item));
+          results[i] = pad_axis(results[i], 0, 0, longest - length);
         }
         return Iteration{{}, results};
       });

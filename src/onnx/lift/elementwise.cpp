@@ -1,4 +1,4 @@
-// Arithmetic, comparisons and casts.
+// Arithmetic, comparisons and logic.
 #include <cmath>
 #include <limits>
 

@@ -1,7 +1,7 @@
 // FlexAttention: plain attention, with the model's own subgraphs before and after the softmax.
-#include "onnx/lift/heads.h"
+#include "onnx/branches.h"
 #include "onnx/lifters.h"
-#include "onnx/scope.h"
+#include "onnx/terms.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -13,9 +13,7 @@ Term modified(Call& node, Text attribute, const Term& x) {
   if (graph.inputs.size() != 1 || graph.outputs.size() != 1) {
     fail("{} must have one input and one output", attribute);
   }
-  Scope inner(node.scope(), graph, node.builder().region());
-  inner.define(graph.inputs[0].name, x);
-  return reshape(x.term(inner.run(output_names(graph))[0]), x.shape());
+  return reshape(import_subgraph(node.scope(), node.builder(), graph, {x})[0], x.shape());
 }
 
 Term flex_attention(Call& node) {

@@ -43,10 +43,6 @@ Term softmax_of_visible(const Term& x, DType dtype) {
 
 }  // namespace
 
-void require_rank(const Term& x, int64_t rank) {
-  if (x.rank() != rank) fail("{} should have rank {}", x.type().str(), rank);
-}
-
 Term split_heads(const Term& x, const Size& heads) {
   require_rank(x, 3);
   if (heads == 1) return unsqueeze(x, {1});
@@ -55,15 +51,6 @@ Term split_heads(const Term& x, const Size& heads) {
 
 Term merge_heads(const Term& x) {
   return reshape(move_axis(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)});
-}
-
-Term repeat_each(const Term& x, int64_t axis, const Size& times) {
-  if (times == 1) return x;
-  Shape repeated = x.shape();
-  repeated.insert(repeated.begin() + axis + 1, times);
-  Shape merged = x.shape();
-  merged[axis] *= times;
-  return reshape(expand(unsqueeze(x, {axis + 1}), repeated), merged);
 }
 
 Term bias_from(const Term& allowed, DType dtype, double penalty) {

@@ -6,13 +6,9 @@
 
 namespace tenon::onnx {
 
-void require_rank(const Term& x, int64_t rank);
-
 /// From and to [batch, length, heads * head size].
 Term split_heads(const Term& x, const Size& heads);
 Term merge_heads(const Term& x);
-/// Shows each entry of `axis` `times` times in a row.
-Term repeat_each(const Term& x, int64_t axis, const Size& times);
 
 /// 0 where `allowed`, and `penalty` elsewhere.
 Term bias_from(const Term& allowed, DType dtype, double penalty);

@@ -1,8 +1,8 @@
-// Checks a node's inputs against ONNX's definition of its operator. Most operators are lifted into
-// others, whose own checks would name the wrong operator or let an integer into a float formula.
+#include "onnx/lift/input_types.h"
+
+#include <algorithm>
+
 #include "onnx/compounds.h"
-#include "onnx/lifters.h"
-#include "onnx/scope.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -17,7 +17,7 @@ struct Input {
 };
 
 struct Signature {
-  std::string op;
+  Text op;
   std::vector<Input> inputs;
   bool last_repeats = false;
 };
@@ -31,43 +31,38 @@ DTypeSet types_in(std::uint64_t bits) {
   return types;
 }
 
-void check_inputs(const Call& node, const Signature& signature) {
-  const std::vector<Text>& names = node.node().inputs;
-  const std::size_t known = signature.inputs.size();
-  for (std::size_t i = 0; i < names.size() && (i < known || signature.last_repeats); ++i) {
-    const Value* value = node.scope().lookup(names[i]);
+const Signature* signature_of(const NodeProto& node) {
+  static const std::vector<Signature> sorted{
+#include "onnx/lift/input_types.inc"
+  };
+  const auto found = std::ranges::lower_bound(sorted, node.op_type, {}, &Signature::op);
+  const bool is_listed = node.domain.empty() && found != sorted.end() && found->op == node.op_type;
+  return is_listed ? &*found : nullptr;
+}
+
+}  // namespace
+
+void check_input_types(const NodeProto& node, const std::vector<Value*>& inputs) {
+  const Signature* signature = signature_of(node);
+  if (signature == nullptr) return;
+  const std::size_t known = signature->inputs.size();
+  for (std::size_t i = 0; i < inputs.size() && (i < known || signature->last_repeats); ++i) {
+    const Value* value = inputs[i];
     if (value == nullptr || is_compound(value)) continue;
-    const Input& input = signature.inputs[std::min(i, known - 1)];
-    const Value* model = node.scope().lookup(names[input.same_as]);
+    const Input& input = signature->inputs[std::min(i, known - 1)];
+    const Value* leader = inputs[input.same_as];
     const auto refuse = [&](std::string_view allowed) {
-      fail("input {} of {} has type {}; allowed: {}", input.name, signature.op,
+      fail("input {} of {} has type {}; allowed: {}", input.name, signature->op,
            name_of(value->dtype()), allowed);
     };
-    if (model != nullptr && !is_compound(model) && model->dtype() != value->dtype()) {
-      refuse(fmt::format("{}, the type of {}", name_of(model->dtype()),
-                         signature.inputs[input.same_as].name));
+    if (leader != nullptr && !is_compound(leader) && leader->dtype() != value->dtype()) {
+      refuse(fmt::format("{}, the type of {}", name_of(leader->dtype()),
+                         signature->inputs[input.same_as].name));
     }
     const DType dtype = value->dtype() == DType::StringId ? DType::String : value->dtype();
     if (((input.allowed >> static_cast<int>(dtype)) & 1) == 0) {
       refuse(types_in(input.allowed).str());
     }
-  }
-}
-
-}  // namespace
-
-void add_input_type_checks(Lifters& lifters) {
-  const std::vector<Signature> signatures{
-#include "onnx/lift/input_types.inc"
-  };
-  for (const Signature& signature : signatures) {
-    const auto found = lifters.table().find(signature.op);
-    if (found == lifters.table().end()) continue;
-    lifters.add(signature.op, [signature, lift = found->second](Call& node) {
-      // Another operator's lifter may borrow this one, for types that only it allows.
-      if (node.builder().origins().at(0).op_type == signature.op) check_inputs(node, signature);
-      return lift(node);
-    });
   }
 }
 

@@ -111,7 +111,7 @@ struct Recurrence {
 
   /// Gives the next state, and collects the output.
   Iteration step(Builder& body, const Size& time, Term state) const {
-    const auto now = [&](const Term& x) { return squeeze(slice({body, x}, 2, time, 1), {2}); };
+    const auto now = [&](const Term& x) { return item({body, x}, time, 2); };
     if (decay) state = state * call("Exp", now(*decay));
     Term written = now(values);
     if (rate) written = now(*rate) * (written - reduce("ReduceSum", state * now(keys), {2}));
@@ -171,12 +171,9 @@ Terms linear_attention(Call& node) {
 }
 
 Terms causal_conv(Call& node) {
-  const Term x = node.input(0);
-  const Term weights = node.input(1);
-  require_rank(x, 3);
-  require_rank(weights, 3);
-  const int64_t dilation = node.integer("dilation", 1);
-  if (dilation < 1) fail("dilation must be positive");
+  const Term x = input_of_rank(node, 0, 3);
+  const Term weights = input_of_rank(node, 1, 3);
+  const int64_t dilation = positive(node, "dilation", 1);
   const Size history = (weights.size(2) - 1) * dilation;
   const Shape past_shape{x.size(0), x.size(1), history};
   const Term past = node.optional_input(3).value_or(expand(x.scalar(0), past_shape));
@@ -216,12 +213,9 @@ Term gated(Call& node, const Term& gate) {
 
 /// A sum of products, so that the chosen matrices are read where they lie and never gathered.
 Term grouped_matmul(Call& node) {
-  const Term x = node.input(0);
-  const Term weights = node.input(1);
-  const Term groups = node.input(2);
-  require_rank(x, 2);
-  require_rank(weights, 3);
-  require_rank(groups, 2);
+  const Term x = input_of_rank(node, 0, 2);
+  const Term weights = input_of_rank(node, 1, 3);
+  const Term groups = input_of_rank(node, 2, 2);
   const int64_t depth_axis = node.flag("transB") ? 3 : 2;
   node.require(equals(x.size(1), weights.size(depth_axis - 1)), "cannot multiply {} by {}",
                x.type(), weights.type());

@@ -1,19 +1,10 @@
 // MatMul, Gemm and Det.
 #include "onnx/lifters.h"
+#include "onnx/terms.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
 namespace {
-
-/// As in NumPy, a vector is a matrix whose extra axis the result drops again.
-Term numpy_matmul(const Term& a, const Term& b) {
-  const Term product =
-      matmul(a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b);
-  Ints added;
-  if (a.rank() == 1) added.push_back(-2);
-  if (b.rank() == 1) added.push_back(-1);
-  return squeeze(product, added);
-}
 
 Term gemm(Call& node) {
   const auto operand = [&](std::size_t i, Text transposed) {
@@ -29,10 +20,7 @@ Term gemm(Call& node) {
   const bool scales_integers = !is_float(product.dtype()) && (alpha != 1 || beta != 1);
   const DType dtype = scales_integers ? DType::F64 : product.dtype();
   Term result = cast(product, dtype) * alpha;
-  if (bias && beta != 0) {
-    const Term term = bias->dtype() == product.dtype() ? cast(*bias, dtype) : *bias;
-    result = reshape(result + term * beta, product.shape());
-  }
+  if (bias && beta != 0) result = reshape(result + cast(*bias, dtype) * beta, product.shape());
   return cast(result, product.dtype());
 }
 

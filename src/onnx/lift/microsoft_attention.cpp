@@ -61,8 +61,8 @@ Terms attend_to_projection(Call& node, const Term& projected, std::size_t mask_i
   Attention attention{heads(0, widths[0]), heads(widths[0], widths[1]),
                       heads(widths[0] + widths[1], widths[2])};
   if (const std::optional<Term> past = node.optional_input(past_input)) {
-    attention.keys = concat({squeeze(slice(*past, 0, 0, 1), {0}), attention.keys}, 2);
-    attention.values = concat({squeeze(slice(*past, 0, 1, 1), {0}), attention.values}, 2);
+    attention.keys = concat({item(*past, 0), attention.keys}, 2);
+    attention.values = concat({item(*past, 1), attention.values}, 2);
   }
   read_scale(node, attention);
   apply_key_mask(node, attention, mask_input);
@@ -72,7 +72,7 @@ Terms attend_to_projection(Call& node, const Term& projected, std::size_t mask_i
   }
   const Term y = merge_heads(attention.result());
   if (!node.wants(1)) return {y};
-  return {y, concat({unsqueeze(attention.keys, {0}), unsqueeze(attention.values, {0})}, 0)};
+  return {y, stack({attention.keys, attention.values}, 0)};
 }
 
 Terms projected_attention(Call& node) {

@@ -9,8 +9,8 @@
 namespace tenon::onnx {
 namespace {
 
-/// Each combination of length and skip is a pass over the text.
-constexpr int64_t max_ngram_passes = 256;
+/// Each skip of each length is a pass over the text, which reads that many items at each position.
+constexpr int64_t max_ngram_reads = 256;
 
 /// The list in whichever attribute is `stem` with the name of a type after it.
 Term typed_list(Call& node, const std::string& stem) {
@@ -64,7 +64,7 @@ Term one_hot_encoder(Call& node) {
   const Term found =
       look_up(along(queries, 0, 2), along(categories, 0, 2), columns, columns.scalar(-1));
   if (!node.flag("zeros", true)) {
-    const Size unknown = node.size(total(cast(below_zero(found), DType::I64), {0}));
+    const Size unknown = count_true(node, below_zero(found));
     node.require(equals(unknown, 0), "{} of the values are in no category", unknown);
   }
   return cast(equal(unsqueeze(reshape(found, x.shape()), {-1}), columns), DType::F32);
@@ -92,7 +92,7 @@ Term zip_map(Call& node) {
 Term count_ngrams(Call& node, Term slots, const Term& text, const Term& pool, const Term& columns) {
   const int64_t length = pool.size(1).constant();
   const int64_t skips = length == 1 ? 0 : node.integer("max_skip_count");
-  if (skips > max_ngram_passes / length) fail("max_skip_count is too large");
+  if (skips > max_ngram_reads / length) fail("max_skip_count is too large");
   for (int64_t step = 1; step <= skips + 1; ++step) {
     const Size count = max(text.size(1) - (length - 1) * step, 0);
     const Term grams = gather(

@@ -65,7 +65,7 @@ Term per_channel(Call& node, std::size_t i, const Size& count, int64_t rank) {
 Terms batch_norm(Call& node) {
   if (!node.flag("spatial", true)) fail("spatial=0 is not supported");
   const DType dtype = node.input().dtype();
-  const Term x = cast(node.input(), arithmetic_type(dtype));
+  const Term x = widened(node.input());
   const Size channels = x.rank() > 1 ? x.size(1) : 1;
   const auto operand = [&](std::size_t i) {
     return cast(per_channel(node, i, channels, x.rank()), x.dtype());
@@ -99,8 +99,7 @@ Term instance_norm(Call& node) {
 Term group_norm(Call& node) {
   node.ignore({"stash_type"});
   const Term x = node.input();
-  const int64_t groups = node.integer("num_groups");
-  if (groups < 1) fail("num_groups must be positive");
+  const int64_t groups = positive(node, "num_groups");
   const Shape split{groups, floor_div(x.size(1), groups)};
   const Shape affine =
       concatenated({groups, node.opset() < 21 ? 1 : split[1]}, Shape(x.rank() - 2, 1));

@@ -2,7 +2,6 @@
 #include <bit>
 
 #include "onnx/lift/casts.h"
-#include "onnx/lift/heads.h"
 #include "onnx/lift/quantised.h"
 #include "onnx/lifters.h"
 #include "support/error.h"

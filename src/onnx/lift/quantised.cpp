@@ -5,7 +5,6 @@
 #include "ir/editing.h"
 #include "onnx/lift/casts.h"
 #include "onnx/lift/delegate.h"
-#include "onnx/lift/heads.h"
 #include "onnx/lifters.h"
 #include "onnx/terms.h"
 #include "support/error.h"
@@ -21,6 +20,7 @@ constexpr int64_t min_packed_elements = 4096;
 
 bool is_signed(DType narrow) { return narrow == I4 || narrow == I2; }
 
+/// A zero point that is left out is zero.
 bool is_known_zero(const std::optional<Term>& zero) {
   if (!zero) return true;
   const Tensor* tensor = constant_in(*zero);
@@ -54,14 +54,14 @@ Term spread(Call& node, const Term& parameter, const Term& x) {
     return per_block(parameter, axis, block, x.size(axis));
   }
   require_rank(parameter, 1);
-  return reshape(parameter, concatenated(parameter.shape(), Shape(x.rank() - axis - 1, 1)));
+  return along(parameter, axis, x.rank());
 }
 
 Quantisation read_quantisation(Call& node) {
   const Term x = node.input();
   Quantisation result{spread(node, node.input(1), x)};
   const std::optional<Term> zero = node.optional_input(2);
-  if (zero && !is_known_zero(zero)) result.zero = spread(node, *zero, x);
+  if (!is_known_zero(zero)) result.zero = spread(node, *zero, x);
   return result;
 }
 
@@ -74,11 +74,11 @@ DType dtype_or(Call& node, Text attribute, DType fallback) {
 Term to_grid(const Term& steps, const std::optional<Term>& zero, DType to, bool saturate = true) {
   Term y = cast(steps, F32);
   if (!narrow_floats.contains(to)) y = call("Round", y);
-  if (zero && !is_known_zero(zero)) y = y + convert(*zero, F32);
+  if (!is_known_zero(zero)) y = y + convert(*zero, F32);
   if (narrow_integers.contains(to)) {
     const int count = 1 << bits_of(to);
     const int lowest = is_signed(to) ? -count / 2 : 0;
-    y = min(max(y, y.scalar(lowest)), y.scalar(lowest + count - 1));
+    y = clamp(y, y.scalar(lowest), y.scalar(lowest + count - 1));
   }
   return convert(y, to, saturate);
 }
@@ -105,8 +105,7 @@ Term dequantise_linear(Call& node) {
 /// Shapes one number, or one for each entry of axis 0, to broadcast over a tensor of `rank`.
 Term per_leading(const Term& values, int64_t rank) {
   if (values.type().count() == 1) return reshape(values, {});
-  return values.rank() == 1 ? reshape(values, concatenated(values.shape(), Shape(rank - 1, 1)))
-                            : values;
+  return values.rank() == 1 ? along(values, 0, rank) : values;
 }
 
 /// The input is centred first, since its padding stands for the zero point.
@@ -115,8 +114,7 @@ Term integer_conv(Call& node, const Term& x, const std::optional<Term>& x_zero, 
   if (x.rank() < 3 || weights.rank() < 3) fail("{} has no spatial axis", x.type().str());
   const auto centred = [](const Term& values, const std::optional<Term>& zero) {
     const Term wide = cast(values, I32);
-    return !zero || is_known_zero(zero) ? wide
-                                        : wide - cast(per_leading(*zero, values.rank()), I32);
+    return is_known_zero(zero) ? wide : wide - cast(per_leading(*zero, values.rank()), I32);
   };
   return delegate(node, "Conv", {centred(x, x_zero), centred(weights, weight_zero)},
                   {"channels_last"});
@@ -142,8 +140,7 @@ Quantisation Quantisation::per_tensor(Call& node, std::size_t first) {
 
 Term Quantisation::dequantise(const Term& x) const {
   const Term values = quantised_values(x);
-  return (!zero || is_known_zero(zero) ? values : values - convert(*zero, F32)) *
-         convert(scale, F32);
+  return (is_known_zero(zero) ? values : values - convert(*zero, F32)) * convert(scale, F32);
 }
 
 Term Quantisation::quantise(const Term& x, DType to) const { return to_grid(x / scale, zero, to); }
@@ -200,21 +197,19 @@ Term integer_product(Call& node, const Term& a, const std::optional<Term>& a_zer
   const Term raw = matmul(cast(a, I32), cast(b, I32));
   Term result = raw;
   Term row_sums = reduce("ReduceSum", cast(a, I32), {-1});
-  if (a_zero && !is_known_zero(a_zero)) {
+  if (!is_known_zero(a_zero)) {
     const Term zero = cast(per_leading(*a_zero, 2), I32);
     Term column_sums = reduce("ReduceSum", cast(b, I32), {-2});
     if (const auto known = node.known(column_sums)) column_sums = node.constant(*known);
     result = result - zero * column_sums;
     row_sums = row_sums - zero * zero.scalar(a.size(-1));
   }
-  if (b_zero && !is_known_zero(b_zero)) result = result - cast(*b_zero, I32) * row_sums;
+  if (!is_known_zero(b_zero)) result = result - cast(*b_zero, I32) * row_sums;
   return reshape(result, raw.shape());
 }
 
 Terms quantise_dynamically(const Term& x) {
-  const auto extreme = [&](std::string_view op) {
-    return reshape(reduce(op, reshape(x, {x.type().count()}), {0}), {});
-  };
+  const auto extreme = [&](std::string_view op) { return reshape(reduce(op, flat(x), {0}), {}); };
   const Term low = min(extreme("ReduceMin"), x.scalar(0));
   const Term high = max(extreme("ReduceMax"), x.scalar(0));
   const Term scale = where(equal(low, high), x.scalar(1), (high - low) / 255);

@@ -128,30 +128,23 @@ struct LayerKind {
 
 /// The outputs of all steps, and then the last states. A sequence that has ended, or backwards has
 /// not begun, keeps its state and puts out zeros.
-Terms unroll(Call& node, const Term& inputs, const Terms& initial, const Step& step,
-             bool backward) {
+Terms run_steps(Call& node, const Term& inputs, const std::optional<Term>& lengths,
+                const Terms& initial, const Step& step, bool backward) {
   const Size& steps = inputs.size(0);
-  std::optional<Term> lengths = node.optional_input(4);
-  if (lengths) lengths = along(with_shape(node, "sequence_lens", *lengths, {inputs.size(1)}), 0, 2);
-  const bool collects = node.wants(0);
-  Terms results = LoopBuilder(node.builder(), steps, initial)
-                      .run([&](Builder& inner, const Size& counter, const Terms& states) {
-                        const Size time = backward ? steps - 1 - counter : counter;
-                        Terms next = step(item({inner, inputs}, time), states);
-                        Term output = next[0];
-                        if (lengths) {
-                          const Term is_active = less(Term(inner, *lengths).scalar(time), *lengths);
-                          output = masked(is_active, output);
-                          for (std::size_t i = 0; i < next.size(); ++i) {
-                            next[i] = where(is_active, next[i], states[i]);
-                          }
-                        }
-                        return Iteration{next, collects ? Terms{output} : Terms{}};
-                      });
-  const Term outputs = results.back();
-  results.insert(results.begin(),
-                 collects && backward ? slice(outputs, 0, steps - 1, steps, -1) : outputs);
-  return results;
+  const auto body = [&](Builder& inner, const Size& counter, const Terms& states) {
+    const Size time = backward ? steps - 1 - counter : counter;
+    Terms next = step(item({inner, inputs}, time), states);
+    Term output = next[0];
+    if (lengths) {
+      const Term is_active = less(Term(inner, *lengths).scalar(time), *lengths);
+      output = masked(is_active, output);
+      for (std::size_t i = 0; i < next.size(); ++i) next[i] = where(is_active, next[i], states[i]);
+    }
+    return Iteration{next, node.wants(0) ? Terms{output} : Terms{}};
+  };
+  const Terms results = LoopBuilder(node.builder(), steps, initial).run(body);
+  if (!node.wants(0)) return concatenated({node.unwanted()}, results);
+  return concatenated({backward ? reversed(results.back()) : results.back()}, part(results, 0, -1));
 }
 
 Terms recurrent_layer(Call& node, const LayerKind& kind) {
@@ -163,35 +156,35 @@ Terms recurrent_layer(Call& node, const LayerKind& kind) {
   const Size hidden =
       node.has("hidden_size") ? positive(node, "hidden_size") : node.input(2).size(-1);
   const Size width = hidden * kind.gates;
-  const auto operand = [&](std::size_t i, const char* name, const Shape& shape) {
-    const std::optional<Term> given = i < 3 ? node.input(i) : node.optional_input(i);
-    if (!given) return expand(x.scalar(0), shape);
-    const Term arranged = i > 3 ? swapped(*given) : *given;
-    return widened(with_shape(node, name, arranged, concatenated({directions}, shape)));
-  };
   const std::vector<Function> functions = read_activations(
       node, directions == 2 ? concatenated(kind.activations, kind.activations) : kind.activations);
   const std::optional<double> clip =
       node.has("clip") ? std::optional(node.number("clip")) : std::nullopt;
+  std::optional<Term> lengths = node.optional_input(4);
+  if (lengths) lengths = along(with_shape(node, "sequence_lens", *lengths, {x.size(1)}), 0, 2);
 
   std::vector<Terms> outputs(1 + kind.states);
   for (int64_t d = 0; d < directions; ++d) {
-    const auto own = [&](std::size_t i, const char* name, const Shape& shape) {
-      const Term all = operand(i, name, shape);
-      return all.rank() == std::ssize(shape) ? all : item(all, d);
+    // This direction's part of an input, or zeros if that is left out.
+    const auto own = [&](const std::optional<Term>& all, const char* name, const Shape& shape) {
+      if (!all) return expand(x.scalar(0), shape);
+      return item(widened(with_shape(node, name, *all, concatenated({directions}, shape))), d);
     };
-    const Term biases = own(3, "B", {2 * width});
+    const Term weights = transpose(own(node.input(1), "W", {width, x.size(2)}), {1, 0});
+    const Term recurrence = transpose(own(node.input(2), "R", {width, hidden}), {1, 0});
+    const Term biases = own(node.optional_input(3), "B", {2 * width});
     const Recurrence cell =
         kind.make({node, d, directions, hidden, part(functions, d * std::ssize(kind.activations)),
-                   clip, transpose(own(2, "R", {width, hidden}), {1, 0}),
-                   slice(biases, 0, 0, width), slice(biases, 0, width, width)});
+                   clip, recurrence, slice(biases, 0, 0, width), slice(biases, 0, width, width)});
     Terms initial;
     for (int64_t i = 0; i < kind.states; ++i) {
-      initial.push_back(own(5 + i, "an initial state", {x.size(1), hidden}));
+      const std::optional<Term> given = node.optional_input(5 + i);
+      initial.push_back(
+          own(given ? swapped(*given) : given, "an initial state", {x.size(1), hidden}));
     }
-    const Term inputs = matmul(x, transpose(own(1, "W", {width, x.size(2)}), {1, 0})) + cell.bias;
-    const Terms results = unroll(node, inputs, initial, cell.step, way == "reverse" || d == 1);
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Terms results = run_steps(node, matmul(x, weights) + cell.bias, lengths, initial,
+                                    cell.step, way == "reverse" || d == 1);
+    for (std::size_t i = node.wants(0) ? 0 : 1; i < outputs.size(); ++i) {
       outputs[i].push_back(cast(results[i], node.input().dtype()));
     }
   }

@@ -205,21 +205,29 @@ Term max_roi_pool(Call& node) {
   return move_axis(cast(squeeze(y, {3, 4}), node.input().dtype()), -1, 1);
 }
 
-/// What each tap of a deformed kernel reads, as [batch, offset group, output pixel, tap, channel].
-Term deformed_patches(Call& node, const Term& x, const Shape& kernel, Shape& output) {
+/// Where the taps would lie without their offsets.
+Window regular_window(Call& node, const Shape& image, const Shape& kernel) {
   const auto rank = std::ssize(kernel);
+  const Shape pads = per_axis(node, "pads", 2 * rank, 0);
+  Window window{kernel, per_axis(node, "strides", rank, 1), per_axis(node, "dilations", rank, 1),
+                part(pads, 0, rank)};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (window.strides[axis].constant() < 1) fail("strides must be positive");
+    const Size span = (kernel[axis] - 1) * window.dilations[axis] + 1;
+    const Size room = image[axis] + pads[axis] + pads[rank + axis] - span;
+    window.output.push_back(floor_div(room, window.strides[axis]) + 1);
+  }
+  return window;
+}
+
+/// What each tap of a deformed kernel reads, as [batch, offset group, output pixel, tap, channel].
+Term deformed_patches(Call& node, const Term& x, const Window& window) {
+  const Shape& output = window.output;
+  const auto rank = std::ssize(output);
   const Size groups = positive(node, "offset_group", 1);
   const Size images = x.size(0) * groups;
   const Size depth = floor_div(x.size(1), groups);
-  const Size taps = product(kernel);
-  const Shape strides = per_axis(node, "strides", rank, 1);
-  const Shape dilations = per_axis(node, "dilations", rank, 1);
-  const Shape pads = per_axis(node, "pads", 2 * rank, 0);
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    if (strides[axis].constant() < 1) fail("strides must be positive");
-    const Size room = x.size(axis + 2) + pads[axis] + pads[rank + axis] - 1;
-    output.push_back(floor_div(room - (kernel[axis] - 1) * dilations[axis], strides[axis]) + 1);
-  }
+  const Size taps = product(window.kernel);
   // Puts the output pixels before the taps.
   const auto per_sample = [&](std::size_t i, const char* name, const Size& entries) {
     const Term given = with_shape(node, name, widened(node.input(i)),
@@ -233,9 +241,10 @@ Term deformed_patches(Call& node, const Term& x, const Shape& kernel, Shape& out
       const Term at = positions(node, shape[axis], axis, rank);
       return flat(expand(at * at.scalar(step), shape));
     };
-    const Term regular =
-        along(coordinates(output, strides[axis]), 0, 2) + coordinates(kernel, dilations[axis]);
-    const Term at = cast(regular - regular.scalar(pads[axis]), x.dtype()) + item(offsets, axis);
+    const Term regular = along(coordinates(output, window.strides[axis]), 0, 2) +
+                         coordinates(window.kernel, window.dilations[axis]);
+    const Term at =
+        cast(regular - regular.scalar(window.padding[axis]), x.dtype()) + item(offsets, axis);
     axes.push_back(taps_around(at, x.size(axis + 2), {}));
   }
   const Term split = reshape(x, concatenated({images, depth}, part(x.shape(), 2)));
@@ -257,15 +266,15 @@ Term deform_conv(Call& node) {
   const Size taps = product(kernel);
   const Term weights = reshape(with_shape(node, "W", given, concatenated({filters, depth}, kernel)),
                                {groups, floor_div(filters, groups), depth, taps});
-  Shape output;
-  const Term patches = transpose(deformed_patches(node, x, kernel, output), {0, 2, 3, 1, 4});
-  const Size pixels = product(output);
+  const Window window = regular_window(node, part(x.shape(), 2), kernel);
+  const Term patches = transpose(deformed_patches(node, x, window), {0, 2, 3, 1, 4});
+  const Size pixels = product(window.output);
   const Term grouped =
       transpose(reshape(patches, {x.size(0), pixels, taps, groups, depth}), {0, 3, 1, 2, 4});
   const Term sums =
       matmul(reshape(grouped, {x.size(0), groups, pixels, taps * depth}),
              reshape(transpose(weights, {0, 3, 2, 1}), {groups, taps * depth, weights.size(1)}));
-  Term y = reshape(move_axis(sums, -1, 2), concatenated({x.size(0), filters}, output));
+  Term y = reshape(move_axis(sums, -1, 2), concatenated({x.size(0), filters}, window.output));
   if (const std::optional<Term> bias = node.optional_input(3)) {
     y = y + along(widened(with_shape(node, "B", *bias, {filters})), 1, y.rank());
   }

@@ -15,14 +15,8 @@ namespace {
 /// In a list, each item is a value of the graph. Longer sequences are packed.
 constexpr int64_t max_listed_items = 1024;
 
-Term any_input(Call& node, std::size_t i = 0) {
-  const std::optional<Term> input = node.any_input(i);
-  if (!input) fail("input {} is missing", i);
-  return *input;
-}
-
 Term sequence_input(Call& node) {
-  const Term input = content_of(node, any_input(node));
+  const Term input = content_of(node, node.any_input());
   if (!held_by("Sequence", input) && !held_by("PackedSequence", input)) {
     fail("input 0 is not a sequence");
   }
@@ -126,10 +120,9 @@ Term split_to_sequence(Call& node) {
     return sequence_of(node.builder(), x.dtype(),
                        split_into(node, x, axis, node.sizes(lengths, counts)));
   }
-  const Term outside = cast(!is_within(lengths, x.size(axis) + 1), DType::I64);
+  const Size outside = count_true(node, !is_within(lengths, x.size(axis) + 1));
   const Size sum = node.size(total(lengths, {0}));
-  for (const Condition& fits :
-       {equals(node.size(total(outside, {0})), 0), equals(sum, x.size(axis))}) {
+  for (const Condition& fits : {equals(outside, 0), equals(sum, x.size(axis))}) {
     node.require(fits, "cannot split {} into those lengths", x.size(axis));
   }
   return PackedSequence::split(node, x, axis, lengths, any_size, true);
@@ -202,7 +195,7 @@ Terms sequence_map(Call& node) {
   Terms inputs;
   bool are_listed = true;
   for (std::size_t i = 0; i < body.inputs.size(); ++i) {
-    const Term& input = inputs.emplace_back(content_of(node, any_input(node, i)));
+    const Term& input = inputs.emplace_back(content_of(node, node.any_input(i)));
     if (!kind_of(input).is_sequence) continue;
     node.require(equals(length_of(input), length), "the sequences have {} and {} items", length,
                  length_of(input));
@@ -215,7 +208,7 @@ Terms sequence_map(Call& node) {
 
 Term make_optional(Call& node) {
   const ValueInfoProto* type = node.type("type");
-  if (const std::optional<Term> content = node.any_input(0)) {
+  if (const std::optional<Term> content = node.optional_any_input(0)) {
     if (kind_of(*content).is_optional) fail("an optional cannot hold another");
     return call("Optional", {node.scalar(DType::Bool, 1), *content});
   }
@@ -225,7 +218,7 @@ Term make_optional(Call& node) {
 }
 
 Term optional_has_element(Call& node) {
-  const std::optional<Term> input = node.any_input(0);
+  const std::optional<Term> input = node.optional_any_input(0);
   const std::optional<Terms> optional = input ? held_by("Optional", *input) : std::nullopt;
   return optional ? optional->at(0) : node.scalar(DType::Bool, input ? 1 : 0);
 }
@@ -233,7 +226,7 @@ Term optional_has_element(Call& node) {
 }  // namespace
 
 void add_sequence_lifters(Lifters& lifters) {
-  lifters.add("Identity", [](Call& node) { return any_input(node); });
+  lifters.add("Identity", [](Call& node) { return node.any_input(); });
   lifters.add("SequenceEmpty", [](Call& node) {
     return sequence_of(node.builder(), node.dtype("dtype", DType::F32), {});
   });
@@ -250,7 +243,7 @@ void add_sequence_lifters(Lifters& lifters) {
   lifters.add("SequenceMap", sequence_map);
   lifters.add("Optional", make_optional);
   lifters.add("OptionalHasElement", optional_has_element);
-  lifters.add("OptionalGetElement", [](Call& node) { return content_of(node, any_input(node)); });
+  lifters.add("OptionalGetElement", [](Call& node) { return content_of(node, node.any_input()); });
 }
 
 }  // namespace tenon::onnx

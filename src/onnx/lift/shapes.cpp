@@ -1,6 +1,5 @@
 // Constants, shapes, and the operators that become views.
 #include <algorithm>
-#include <cmath>
 
 #include "onnx/axes.h"
 #include "onnx/lifters.h"
@@ -112,18 +111,14 @@ Term lift_unsqueeze(Call& node) {
 
 Term lift_transpose(Call& node) {
   const Term x = node.input();
-  Ints reversed = iota(0, x.rank());
-  std::ranges::reverse(reversed);
-  return transpose(x, node.integers("perm", reversed));
+  Ints backwards = iota(0, x.rank());
+  std::ranges::reverse(backwards);
+  return transpose(x, node.integers("perm", backwards));
 }
 
 Term lift_expand(Call& node) {
   const Term x = node.input();
-  const Type asked{x.dtype(), node.sizes(node.input(1), counts)};
-  Inference inference(node.builder().region().yield());
-  const Shape shape = inference.broadcast(x.shape(), asked.shape, x.type(), asked);
-  for (const Check& check : inference.checks) node.builder().require(check);
-  return expand(x, shape);
+  return expand(x, broadcast_shape(node, x.type(), {x.dtype(), node.sizes(node.input(1), counts)}));
 }
 
 Term slice_axis(Call& node, const Term& x, int64_t axis, const Size& start, const Size& end,

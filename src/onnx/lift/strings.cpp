@@ -20,9 +20,7 @@ Term table_of(Call& node, const std::vector<Record>& records) {
 Term string_concat(Call& node) {
   const Term x = node.input(0);
   const Term y = node.input(1);
-  Inference inference(node.builder().region().yield());
-  const Shape shape = inference.broadcast(x.shape(), y.shape(), x.type(), y.type());
-  for (const Check& check : inference.checks) node.builder().require(check);
+  const Shape shape = broadcast_shape(node, x.type(), y.type());
   return call("JoinStrings", {expand(x, shape), expand(y, shape)});
 }
 
