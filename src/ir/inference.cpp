@@ -1,6 +1,7 @@
 // Checking a node against its operator's signature, and the helpers that inference shares.
 #include <algorithm>
 
+#include "ir/verifier.h"
 #include "support/error.h"
 #include "tenon/ir/op.h"
 
@@ -93,7 +94,7 @@ Inference infer(const Node& node) {
   Inference inference(node);
   node.op().infer(inference);
   for (const Type& type : inference.results) {
-    if (type.rank() > max_rank) fail("rank {} is above the limit of {}", type.rank(), max_rank);
+    check_rank(type.rank());
     for (const Size& size : type.shape) {
       inference.require(at_most(0, size), "the result {} has a negative size", type);
     }

@@ -220,7 +220,7 @@ class Parser {
 
   Type parse_type() {
     Type type{parse_dtype(), parse_sizes("[", "]")};
-    if (type.rank() > max_rank) fail("rank {} is above the limit of {}", type.rank(), max_rank);
+    check_rank(type.rank());
     return type;
   }
 

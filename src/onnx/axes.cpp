@@ -1,11 +1,12 @@
 #include "onnx/axes.h"
 
+#include "ir/verifier.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
 
 Axes::Axes(Call& node, const std::vector<Size>& given, int64_t rank) : rank_(rank) {
-  if (rank > max_rank) fail("rank {} is above the limit of {}", rank, max_rank);
+  check_rank(rank);
   if (const std::optional<Ints> known = constants_in(given)) normal_axes(*known, rank);
   if (std::ssize(given) > rank) fail("{} axes are too many for rank {}", given.size(), rank);
   for (const Size& axis : given) {

@@ -28,7 +28,7 @@ struct RanksDiffer : std::exception {
 
 /// Exporters leave branches that make no sense for the model's real shapes. If `import` fails, this
 /// returns false, and a run that takes that side fails in the same words.
-bool try_side(Builder& builder, const Choice& choice, int side,
+bool try_side(const Scope& scope, Builder& builder, const Choice& choice, int side,
               const std::function<void()>& import) {
   try {
     import();
@@ -36,6 +36,7 @@ bool try_side(Builder& builder, const Choice& choice, int side,
   } catch (const InternalError&) {
     throw;
   } catch (const Error& error) {
+    if (scope.import().nodes_left < 0) throw;  // the fault is the whole model's
     builder.require({side == 0 ? equals(choice.condition, 0) : non_zero(choice.condition),
                      Message("{}", std::string_view(error.what()))});
     return false;
@@ -135,6 +136,7 @@ class NodeImporter {
   /// What the nodes from `begin` up to `end` leave for those after them.
   std::vector<Text> live_names(std::size_t begin, std::size_t end) const {
     std::unordered_set<Text> needed(outputs_.begin(), outputs_.end());
+    needed.erase("");  // an output that is left out
     for (const NodeProto* node : std::span(order_.nodes).subspan(end)) {
       for (const Text name : names_read_by(*node)) needed.insert(name);
     }
@@ -178,7 +180,7 @@ class NodeImporter {
                        ? enter_branch(sides.at(side), *choice.branches.at(side), start)
                        : step(sides.at(side), position);
       };
-      if (!try_side(builder, choice, side, advance)) {
+      if (!try_side(scope, builder, choice, side, advance)) {
         return enter_branch(scope, *choice.branches.at(1 - side), start);
       }
     }
@@ -221,7 +223,7 @@ Terms lift_if(Call& node) {
   Regions regions = regions_in(builder.region());
   for (const int side : {0, 1}) {
     Builder inner(builder.graph(), regions.at(side)->yield(), builder.origins());
-    if (!try_side(builder, choice, side,
+    if (!try_side(node.scope(), builder, choice, side,
                   [&] { set_results(inner.region(), import(inner, side)); })) {
       return import(builder, 1 - side);
     }

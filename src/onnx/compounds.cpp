@@ -179,10 +179,14 @@ Term sequence_of(Builder& builder, DType dtype, const Terms& items) {
           builder.node("Sequence", {items.begin(), items.end()}, {{"dtype", dtype}}).output()};
 }
 
-Term item_row(Builder& builder, const Size& start, const Shape& shape) {
-  if (std::ssize(shape) > ItemRow::max_rank) {
-    fail("an item of this sequence has rank {}; the limit is {}", shape.size(), ItemRow::max_rank);
+void check_item_rank(int64_t rank) {
+  if (rank > ItemRow::max_rank) {
+    fail("an item of this sequence has rank {}; the limit is {}", rank, ItemRow::max_rank);
   }
+}
+
+Term item_row(Builder& builder, const Size& start, const Shape& shape) {
+  check_item_rank(std::ssize(shape));
   Shape row = concatenated({start, std::ssize(shape)}, shape);
   row.resize(ItemRow::columns, 0);
   return {builder, builder.sizes(DType::I64, {1, ItemRow::columns}, row)};

@@ -45,6 +45,8 @@ Terms parts_of(const Terms& values, const std::vector<Kind>& kinds);
 Terms from_parts(const Terms& parts, const std::vector<Kind>& kinds);
 
 Term sequence_of(Builder& builder, DType dtype, const Terms& items);
+/// Refuses a rank that a sequence's table has no room for.
+void check_item_rank(int64_t rank);
 /// A sequence's row for an item of `shape` that lies at `start`, as a table of one row.
 Term item_row(Builder& builder, const Size& start, const Shape& shape);
 Term empty_optional(Builder& builder, Kind kind);

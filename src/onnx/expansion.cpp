@@ -7,9 +7,11 @@
 namespace tenon::onnx {
 namespace {
 
-constexpr int64_t max_nodes = 2'000'000;
-constexpr int64_t free_nodes = 100'000;
-constexpr int64_t nodes_for_each_written = 10;
+// Inlining, and then importing subgraphs again, may each give `max_growth` times the nodes and this
+// many more.
+constexpr int64_t free_inlined_nodes = 100'000;
+constexpr int64_t free_repeated_nodes = 10'000;
+constexpr int64_t max_growth = 10;
 
 int64_t written_nodes(const GraphProto& graph) {
   int64_t count = std::ssize(graph.nodes);
@@ -20,28 +22,42 @@ int64_t written_nodes(const GraphProto& graph) {
   return count;
 }
 
+/// Of a graph, with its subgraphs and the functions that it calls.
+struct Extent {
+  int64_t nodes = 0;
+  int nesting = 0;
+};
+
 class Expansion {
  public:
-  Expansion(const Import& import, int64_t allowance) : import_(import), allowance_(allowance) {}
+  Expansion(const Import& import, int64_t limit) : import_(import), limit_(limit) {}
 
-  int64_t count(const GraphProto& graph, int depth) {
-    if (const auto known = counts_.find(&graph); known != counts_.end()) return known->second;
-    if (depth > max_nesting) fail("subgraphs and calls are nested more than {} deep", max_nesting);
-    int64_t total = std::ssize(graph.nodes);
-    for (const NodeProto& node : graph.nodes) {
-      if (const FunctionProto* function = import_.function_for(node))
-        total += count(function->body, depth + 1);
-      for (const AttributeProto& attribute : node.attributes)
-        total += attribute.graph ? count(*attribute.graph, depth + 1) : 0;
-      if (total > allowance_) fail("the model expands to more than {} nodes", allowance_);
+  Extent measure(const GraphProto& graph, int depth) {
+    const auto known = extents_.find(&graph);
+    if (known != extents_.end()) {
+      check_nesting(depth + known->second.nesting);
+      return known->second;
     }
-    return counts_[&graph] = total;
+    check_nesting(depth);
+    Extent extent{std::ssize(graph.nodes)};
+    const auto include = [&](const GraphProto& inner) {
+      const Extent more = measure(inner, depth + 1);
+      extent = {extent.nodes + more.nodes, std::max(extent.nesting, more.nesting + 1)};
+    };
+    for (const NodeProto& node : graph.nodes) {
+      if (const FunctionProto* function = import_.function_for(node)) include(function->body);
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.graph) include(*attribute.graph);
+      }
+      if (extent.nodes > limit_) fail("the model expands to more than {} nodes", limit_);
+    }
+    return extents_[&graph] = extent;
   }
 
  private:
   const Import& import_;
-  int64_t allowance_;
-  std::map<const GraphProto*, int64_t> counts_;
+  int64_t limit_;
+  std::map<const GraphProto*, Extent> extents_;
 };
 
 }  // namespace
@@ -50,9 +66,9 @@ int64_t node_allowance(const Import& import) {
   const ModelProto& model = import.file.proto();
   int64_t written = written_nodes(model.graph);
   for (const FunctionProto& function : model.functions) written += written_nodes(function.body);
-  const int64_t allowance = std::min(max_nodes, free_nodes + nodes_for_each_written * written);
-  Expansion(import, allowance).count(model.graph, 0);
-  return allowance;
+  const int64_t limit = std::min(max_nodes, free_inlined_nodes + max_growth * written);
+  const int64_t inlined = Expansion(import, limit).measure(model.graph, 0).nodes;
+  return std::min(limit, free_repeated_nodes + max_growth * inlined);
 }
 
 }  // namespace tenon::onnx

@@ -6,8 +6,9 @@
 
 namespace tenon::onnx {
 
-/// The most nodes that importing may lift. Refuses, without expanding anything, a model whose calls
-/// alone would pass it.
+/// Refuses, without expanding anything, a model whose calls go too deep or come to too many nodes.
+/// Returns how many nodes importing may lift. That leaves room for the subgraphs that are imported
+/// several times, until their shapes or ranks settle.
 int64_t node_allowance(const Import& import);
 
 }  // namespace tenon::onnx

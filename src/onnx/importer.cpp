@@ -33,7 +33,7 @@ Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions&
   std::vector<Text> outputs(options.outputs.begin(), options.outputs.end());
   if (outputs.empty()) outputs = output_names(model.graph);
   if (outputs.empty()) fail("the model has no outputs");
-  import.node_allowance = node_allowance(import);
+  import.nodes_left = node_allowance(import);
   refuse_unsupported(import, outputs);
 
   Scope scope(import);

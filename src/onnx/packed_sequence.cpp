@@ -66,6 +66,7 @@ int64_t PackedSequence::rank() const {
         "the items of the sequence must have one rank; for an input that declares none, give "
         "their shape with the `shapes` option (--shape)");
   }
+  check_item_rank(std::ssize(kind_.shape));
   return std::ssize(kind_.shape);
 }
 

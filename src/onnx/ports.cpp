@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/verifier.h"
 #include "onnx/compounds.h"
 #include "support/error.h"
 #include "support/item_row.h"
@@ -116,6 +117,7 @@ class InputBinder {
 
   void add_parameter(const ValueInfoProto& input) {
     if (!input.is_tensor) fail("only tensors, sequences of them and optionals are supported");
+    if (input.shape) check_rank(std::ssize(*input.shape));
     CompoundPort port{std::string(input.name)};
     Kind kind{dtype_from_onnx(input.elem_type),
               Kind::Ranks::One,
@@ -174,7 +176,7 @@ class InputBinder {
     } else {
       for (const Dimension& dimension : dimensions) type.shape.push_back(size_for(dimension));
     }
-    if (type.rank() > max_rank) fail("rank {} is above the limit of {}", type.rank(), max_rank);
+    check_rank(type.rank());
     for (const Size& size : type.shape) {
       if (!Range{0, max_dimension}.contains(size.range())) {
         fail("the size {} is outside 0 to {}", size.str(), max_dimension);

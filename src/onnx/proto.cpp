@@ -208,9 +208,21 @@ NodeProto parse_node(Text message, int depth) {
   return node;
 }
 
+/// Counting is far quicker than parsing, so a graph of too many nodes is refused at once.
+void reserve_nodes(GraphProto& graph, Text message, int node_tag) {
+  std::int64_t count = 0;
+  for_each_field(message, [&](int tag, Field field) {
+    count += tag == node_tag ? 1 : 0;
+    field.skip();
+  });
+  if (count > max_nodes) fail("the model has more than {} nodes", max_nodes);
+  graph.nodes.reserve(count);
+}
+
 GraphProto parse_graph(Text message, int depth) {
-  if (depth > max_nesting) fail("subgraphs are nested more than {} deep", max_nesting);
+  check_nesting(depth);
   GraphProto graph;
+  reserve_nodes(graph, message, 1);
   for_each_field(message, [&](int tag, Field field) {
     switch (tag) {
       case 1: graph.nodes.push_back(parse_node(field.text(), depth)); break;
@@ -226,6 +238,7 @@ GraphProto parse_graph(Text message, int depth) {
 
 FunctionProto parse_function(Text message) {
   FunctionProto function;
+  reserve_nodes(function.body, message, 7);
   for_each_field(message, [&](int tag, Field field) {
     switch (tag) {
       case 1: function.name = field.text(); break;
@@ -243,6 +256,10 @@ FunctionProto parse_function(Text message) {
 }
 
 }  // namespace
+
+void check_nesting(int depth) {
+  if (depth > max_nesting) fail("subgraphs and calls are nested more than {} deep", max_nesting);
+}
 
 ModelProto parse_model(Text bytes) {
   if (bytes.empty()) fail("not an ONNX model: the file is empty");

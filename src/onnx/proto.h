@@ -13,6 +13,8 @@ namespace tenon::onnx {
 
 /// How deep subgraphs and function calls may nest.
 inline constexpr int max_nesting = 64;
+/// How many nodes a model may have, also once its functions are inlined.
+inline constexpr std::int64_t max_nodes = 2'000'000;
 
 using Text = std::string_view;
 using Opsets = std::map<Text, std::int64_t>;  ///< by domain; the default domain is ""
@@ -93,6 +95,9 @@ struct ModelProto {
   std::vector<FunctionProto> functions;
   std::map<Text, Text> metadata;
 };
+
+/// Refuses a depth above `max_nesting`.
+void check_nesting(int depth);
 
 /// Refuses bytes that are not a whole ONNX model.
 ModelProto parse_model(Text bytes);

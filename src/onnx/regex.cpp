@@ -34,6 +34,11 @@ void append(Fragment& whole, const Fragment& more) {
   whole.insert(whole.end(), more.begin(), more.end());
 }
 
+void append_ranges(CodeSet& whole, const CodeSet& more) {
+  whole.insert(whole.end(), more.begin(), more.end());
+  if (whole.size() > max_ranges) fail("it needs more than {} ranges of characters", max_ranges);
+}
+
 Fragment repeated(const Fragment& once, int least, int most) {
   Fragment whole;
   for (int i = 0; i < least; ++i) append(whole, once);
@@ -235,7 +240,7 @@ class Parser {
     CodeSet set;
     do {
       if (rest_.empty()) fail("a ] is missing");
-      set = normalised(concatenated(std::move(set), class_member()));
+      append_ranges(set, class_member());
     } while (!accept("]"));
     return is_negated ? complement(set) : set;
   }
@@ -308,8 +313,7 @@ class Parser {
 
   Fragment reading(const CodeSet& set) {
     const int first = static_cast<int>(ranges_.size());
-    ranges_ = concatenated(std::move(ranges_), normalised(set));
-    if (ranges_.size() > max_ranges) fail("it needs more than {} ranges of characters", max_ranges);
+    append_ranges(ranges_, normalised(set));
     return {{Read, first, static_cast<int>(ranges_.size())}};
   }
 

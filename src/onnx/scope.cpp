@@ -55,7 +55,7 @@ const FunctionProto* Import::function_for(const NodeProto& node) const {
 
 Scope::Scope(Import& import, const GraphProto& graph, Region& region, int depth)
     : import_(import), graph_(graph), region_(region), depth_(depth) {
-  if (depth > max_nesting) fail("subgraphs and calls are nested more than {} deep", max_nesting);
+  check_nesting(depth);
   for (const TensorProto& tensor : graph.initializers) initializers_[tensor.name] = &tensor;
 }
 
@@ -121,8 +121,11 @@ const ValueInfoProto* Scope::declared_output(Text name) const {
 
 void Scope::import_node(const NodeProto& node, const NodeOrder& order) {
   InterruptCheck::poll();
-  if (++import_.nodes_lifted > import_.node_allowance)
-    fail("the model expands to more than {} nodes", import_.node_allowance);
+  if (--import_.nodes_left < 0) {
+    fail(
+        "the model expands to too many nodes, as its subgraphs are imported for each shape and "
+        "rank that they meet");
+  }
   in_context(origin_of(node).str(), [&] {
     const FunctionProto* function = import_.function_for(node);
     const std::vector<Value*> results =

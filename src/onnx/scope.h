@@ -15,8 +15,8 @@ struct Import {
   /// Those of the inputs, which are all that an assumption may mention.
   std::set<std::string> input_symbols;
   std::map<std::tuple<Text, Text, Text>, const FunctionProto*> functions;
-  int64_t nodes_lifted = 0;
-  int64_t node_allowance = 0;
+  /// How many more may be lifted. Negative once the model has been refused for that.
+  int64_t nodes_left = 0;
 
   const FunctionProto* function_for(const NodeProto& node) const;
 };

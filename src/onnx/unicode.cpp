@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
+#include <map>
 
 #include "support/utf8.h"
 
@@ -23,9 +23,14 @@ std::int32_t folded(const Cases& cases) {
   return std::ranges::lower_bound(all_cases, cases.upper, {}, &Cases::code)->lower;
 }
 
-bool contains(const CodeSet& sorted, std::int32_t code) {
-  const auto found = std::ranges::lower_bound(sorted, code, {}, &CodeRange::last);
-  return found != sorted.end() && found->first <= code;
+/// The characters, by what `folded` makes of them.
+const std::multimap<std::int32_t, std::int32_t>& cases_by_letter() {
+  static const auto table = [] {
+    std::multimap<std::int32_t, std::int32_t> codes;
+    for (const Cases& cases : all_cases) codes.emplace(folded(cases), cases.code);
+    return codes;
+  }();
+  return table;
 }
 
 }  // namespace
@@ -54,13 +59,16 @@ CodeSet complement(const CodeSet& set) {
 }
 
 CodeSet with_all_cases(const CodeSet& set) {
-  CodeSet result = normalised(set);
-  std::set<std::int32_t> letters;
-  for (const Cases& cases : all_cases) {
-    if (contains(result, cases.code)) letters.insert(folded(cases));
-  }
-  for (const Cases& cases : all_cases) {
-    if (letters.contains(folded(cases))) result.push_back({cases.code, cases.code});
+  CodeSet result = set;
+  for (const CodeRange& range : set) {
+    const auto* member = std::ranges::lower_bound(all_cases, range.first, {}, &Cases::code);
+    for (; member != all_cases.end() && member->code <= range.last; ++member) {
+      for (auto [other, end] = cases_by_letter().equal_range(folded(*member)); other != end;
+           ++other) {
+        const std::int32_t code = other->second;
+        if (code < range.first || range.last < code) result.push_back({code, code});
+      }
+    }
   }
   return result;
 }

@@ -151,9 +151,15 @@ Terms empty_results(Builder& builder, const GraphProto& body) {
   return sequences;
 }
 
-Terms map_listed(Call& node, const GraphProto& body, const Terms& inputs, int64_t length) {
+/// Imports a copy of the body for each item. Gives up if the first shows that the copies would
+/// leave too few nodes for the rest of the model.
+std::optional<Terms> map_listed(Call& node, const GraphProto& body, const Terms& inputs,
+                                int64_t length) {
+  const int64_t& nodes_left = node.scope().import().nodes_left;
+  const int64_t before = nodes_left;
   std::vector<Terms> columns(body.outputs.size());
   for (int64_t k = 0; k < length; ++k) {
+    if (k == 1 && (before - nodes_left) * length > before / 2) return std::nullopt;
     Terms arguments;
     for (const Term& input : inputs) {
       const std::optional<Terms> items = listed_items(input);
@@ -202,8 +208,11 @@ Terms sequence_map(Call& node) {
     are_listed = are_listed && listed_items(input);
   }
   if (length == 0) return empty_results(node.builder(), body);
-  return are_listed && length.is_constant() ? map_listed(node, body, inputs, length.constant())
-                                            : map_packed(node, body, inputs, length);
+  if (are_listed && length.is_constant()) {
+    if (auto sequences = map_listed(node, body, inputs, length.constant()))
+      return *std::move(sequences);
+  }
+  return map_packed(node, body, inputs, length);
 }
 
 Term make_optional(Call& node) {

@@ -1,6 +1,7 @@
 // Constants, shapes, and the operators that become views.
 #include <algorithm>
 
+#include "ir/verifier.h"
 #include "onnx/axes.h"
 #include "onnx/lifters.h"
 #include "onnx/terms.h"
@@ -54,6 +55,7 @@ Shape copy_zeros(Call& node, Shape shape, const Shape& input) {
 Term lift_reshape(Call& node) {
   const Term x = node.input();
   const Shape asked = node.sizes(node.input(1), {-1, INT64_MAX});
+  check_rank(std::ssize(asked));
   Shape shape = node.flag("allowzero") ? asked : copy_zeros(node, asked, x.shape());
 
   Size known = 1;
