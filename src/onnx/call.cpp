@@ -24,7 +24,7 @@ enum AttributeType : std::uint8_t {
   TypeValue = 13,
 };
 
-/// The most symbols that one tensor may bind.
+/// The most elements that are computed, or bound to symbols, for one tensor.
 constexpr int64_t max_sizes_read = 1024;
 
 /// A scalar attribute that is zero or empty may be left out of the file.
@@ -37,6 +37,44 @@ std::optional<Tensor> evaluate(const Scope& scope, Value* value) {
   if (const Tensor* constant = constant_in(value)) return *constant;
   const auto& evaluator = scope.import().options.evaluate;
   return evaluator ? evaluator(value) : std::nullopt;
+}
+
+/// Symbols that a run binds to the elements, unless an earlier step already has.
+std::vector<Size> bind_elements(const Term& tensor, Range range) {
+  Builder& builder = tensor.builder();
+  for (const Use& use : tensor.value()->uses()) {
+    if (use.user->op().form == Form::ReadSizes && use.user->parent()->encloses(builder.region())) {
+      return use.user->attributes.sizes("binds");
+    }
+  }
+  const Range possible = range_of(tensor.dtype());
+  range = {std::max(range.min, possible.min), std::min(range.max, possible.max)};
+  std::vector<Size> symbols(tensor.type().count().constant());
+  for (Size& symbol : symbols) symbol = builder.graph().new_symbol(tensor.value()->name, range);
+  if (!symbols.empty()) builder.node("ReadSizes", {tensor}, {{"binds", symbols}});
+  return symbols;
+}
+
+std::vector<Size> elements_of(const Scope& scope, const Term& tensor, Range range) {
+  if (auto elements = sizes_in(tensor)) return *std::move(elements);
+  const Size count = tensor.type().count();
+  if (constant_in(tensor) == nullptr &&
+      (!count.is_constant() || count.constant() > max_sizes_read)) {
+    fail("{} must have a fixed length of at most {}", tensor.type().str(), max_sizes_read);
+  }
+  std::vector<Size> sizes;
+  if (const std::optional<Tensor> known = evaluate(scope, tensor)) {
+    for (int64_t i = 0; i < known->size(); ++i) sizes.emplace_back(integer_at(*known, i));
+    return sizes;
+  }
+  const Node* producer = tensor.value()->producer();
+  if (producer == nullptr || !producer->is("Concat") || tensor.rank() != 1)
+    return bind_elements(tensor, range);
+  // Taking a list apart keeps the entries that are known.
+  for (Value* piece : producer->inputs()) {
+    sizes = concatenated(std::move(sizes), elements_of(scope, tensor.term(piece), range));
+  }
+  return sizes;
 }
 
 Term required(const std::optional<Term>& input, std::size_t i) {
@@ -57,38 +95,21 @@ void set_results(Region& region, const Terms& results) {
 }
 
 std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
-  if (is_float(tensor.dtype()) || tensor.dtype() == DType::StringId)
+  if (is_float(tensor.dtype()) || tensor.dtype() == DType::StringId) {
     fail("expected integers, not {}", tensor.type().str());
-  if (auto elements = sizes_in(tensor)) return *std::move(elements);
-  const Size count = tensor.type().count();
-  if (!count.is_constant() || count.constant() > max_sizes_read) {
-    fail("{} must have a fixed length of at most {}", tensor.type().str(), max_sizes_read);
   }
-  std::vector<Size> sizes;
-  if (const std::optional<Tensor> known = evaluate(scope, tensor)) {
-    for (int64_t i = 0; i < known->size(); ++i) sizes.emplace_back(integer_at(*known, i));
-    return sizes;
-  }
-  // Taking a list apart keeps the entries that are known.
-  const Node* producer = tensor.value()->producer();
-  if (producer != nullptr && producer->is("Concat") && tensor.rank() == 1) {
-    for (Value* piece : producer->inputs()) {
-      sizes = concatenated(std::move(sizes), read_sizes(scope, tensor.term(piece), range));
+  std::vector<Size> sizes = elements_of(scope, tensor, range);
+  // New symbols have the range already. Constants, formulas and earlier symbols may not.
+  for (const Size& size : sizes) {
+    if (size.range().min < range.min) {
+      tensor.builder().require({at_most(range.min, size),
+                                Message("expected at least {}, not {}", Size(range.min), size)});
     }
-    return sizes;
-  }
-  Builder& builder = tensor.builder();
-  for (const Use& use : tensor.value()->uses()) {
-    if (use.user->op().form == Form::ReadSizes && use.user->parent()->encloses(builder.region())) {
-      return use.user->attributes.sizes("binds");
+    if (size.range().max > range.max) {
+      tensor.builder().require({at_most(size, range.max),
+                                Message("expected at most {}, not {}", Size(range.max), size)});
     }
   }
-  const Range possible = range_of(tensor.dtype());
-  range = {std::max(range.min, possible.min), std::min(range.max, possible.max)};
-  for (int64_t i = 0; i < count.constant(); ++i) {
-    sizes.push_back(builder.graph().new_symbol(tensor.value()->name, range));
-  }
-  if (!sizes.empty()) builder.node("ReadSizes", {tensor}, {{"binds", sizes}});
   return sizes;
 }
 
@@ -141,9 +162,8 @@ Size Call::size(const Term& tensor, Range range) { return sizes(reshape(tensor, 
 
 std::optional<Tensor> Call::known(const Term& tensor) { return evaluate(scope_, tensor); }
 
-std::optional<std::vector<Size>> Call::sizes_from(std::size_t i, Text attribute) {
-  if (const std::optional<Term> tensor = optional_input(i)) return sizes(*tensor);
-  return has(attribute) ? std::optional(shape_of(integers(attribute))) : std::nullopt;
+std::vector<Size> Call::sizes_from(std::size_t i, Text attribute, Range range) {
+  return sizes(has(attribute) ? list(shape_of(integers(attribute))) : input(i), range);
 }
 
 bool Call::assume(const Condition& condition) {

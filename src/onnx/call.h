@@ -43,14 +43,15 @@ class Call {
   /// Stands in the results for an output that nothing reads.
   Term unwanted() { return {builder_, nullptr}; }
 
-  /// The elements of an integer tensor. Those that only a run can know become new symbols.
+  /// The elements of an integer tensor, which must lie in `range`. Those that only a run can know
+  /// become new symbols.
   std::vector<Size> sizes(const Term& tensor, Range range = {});
   /// The same for a tensor of one element.
   Size size(const Term& tensor, Range range = {});
   /// The tensor, if it can be computed now.
   std::optional<Tensor> known(const Term& tensor);
   /// An integer list that was an attribute in old opsets and is input `i` in new ones.
-  std::optional<std::vector<Size>> sizes_from(std::size_t i, Text attribute);
+  std::vector<Size> sizes_from(std::size_t i, Text attribute, Range range = {});
   /// Whether the lifter may take `condition` for granted. If so, a run that breaks it is served by
   /// another variant of the graph.
   bool assume(const Condition& condition);

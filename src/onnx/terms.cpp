@@ -99,10 +99,11 @@ Term look_up(const Term& queries, const Term& keys, const Term& values, const Te
   if ((queries.dtype() == DType::StringId) != (keys.dtype() == DType::StringId)) {
     fail("cannot look up {} among {}", name_of(queries.dtype()), name_of(keys.dtype()));
   }
-  const Term rows = as_sortable(as_comparable(keys));
+  // The sort is stable, and the search finds the first of equal rows.
+  const Term rows = as_sortable(as_comparable(reversed(keys)));
   const Term order = call("RowOrder", rows);
   const Term found = call("FindRows", {as_sortable(as_comparable(queries)), gather(rows, order)});
-  return gather(concat({gather(values, order), reshape(otherwise, {1})}, 0), found);
+  return gather(concat({gather(reversed(values), order), reshape(otherwise, {1})}, 0), found);
 }
 
 Term list_of(Call& node, const std::vector<Text>& values) {
@@ -147,6 +148,13 @@ Term with_shape(Call& node, std::string_view name, const Term& x, const Shape& s
   return reshape(x, shape);
 }
 
+Term sequence_lengths(Call& node, const Term& given, const Size& batch, const Size& longest) {
+  const Term lengths = cast(with_shape(node, "sequence_lens", given, {batch}), DType::I64);
+  node.require(equals(count_true(node, !is_within(lengths, longest + 1)), 0),
+               "sequence_lens must be from 0 to {}", longest);
+  return lengths;
+}
+
 Shape broadcast_shape(Call& node, const Type& a, const Type& b) {
   Inference inference(node.builder().region().yield());  // any node will do: it is not read
   Shape shape = inference.broadcast(a.shape, b.shape, a, b);
@@ -160,8 +168,8 @@ int64_t positive(Call& node, Text name, std::optional<int64_t> fallback) {
   return value;
 }
 
-Shape per_axis(Call& node, Text name, std::size_t count, int64_t fallback) {
-  const Ints values = node.integers(name, Ints(count, fallback));
+Shape per_axis(Call& node, Text name, std::size_t count, std::optional<int64_t> fallback) {
+  const Ints values = fallback ? node.integers(name, Ints(count, *fallback)) : node.integers(name);
   if (values.size() != count) fail("attribute {} should have {} values", name, count);
   return shape_of(values);
 }

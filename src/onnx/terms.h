@@ -69,7 +69,8 @@ Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after
 Size count_true(Call& node, const Term& flags);
 /// Where a list of booleans is true.
 Term true_positions(Call& node, const Term& flags);
-/// For each row of `queries`, the entry of `values` whose row of `keys` equals it, or `otherwise`.
+/// For each row of `queries`, the entry of `values` for the last row of `keys` that equals it, or
+/// `otherwise`.
 Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise);
 
 /// A constant list.
@@ -85,12 +86,14 @@ std::optional<Term> non_empty_input(Call& node, std::size_t i);
 Term plus_input(Call& node, const Term& x, std::size_t i);
 /// Requires `x` to have `shape`, and returns it with those very sizes.
 Term with_shape(Call& node, std::string_view name, const Term& x, const Shape& shape);
+/// The input `sequence_lens`, which has a length of up to `longest` for each of `batch`.
+Term sequence_lengths(Call& node, const Term& given, const Size& batch, const Size& longest);
 /// The shape to which both broadcast, which they must.
 Shape broadcast_shape(Call& node, const Type& a, const Type& b);
 /// An integer attribute that must be at least 1.
 int64_t positive(Call& node, Text name, std::optional<int64_t> fallback = {});
-/// An attribute that lists `count` integers.
-Shape per_axis(Call& node, Text name, std::size_t count, int64_t fallback);
+/// An attribute that lists `count` integers. Without a fallback for each, it is required.
+Shape per_axis(Call& node, Text name, std::size_t count, std::optional<int64_t> fallback = {});
 
 /// Sums, products or log-sum-exps of the prefixes along axis 1 of [outer, length, inner].
 Term cumulate(const Term& x, std::string combine, bool exclusive = false, bool reverse = false);

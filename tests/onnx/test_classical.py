@@ -23,6 +23,17 @@ def test_tables_of_strings():
     check(model, {"x": WORDS}, oracle=onnx_runtime)
 
 
+def test_the_last_of_equal_keys_counts():
+    """ONNX Runtime takes the first for LabelEncoder, against that operator's text."""
+    model = model_from("""g (int64[n] x) => (label, name, hot) {
+        label = ai.onnx.ml.LabelEncoder<keys_int64s=[1, 2, 1], values_int64s=[10, 20, 30]>(x)
+        name = ai.onnx.ml.CategoryMapper<cats_int64s=[1, 2, 1], cats_strings=["a", "b", "c"]>(x)
+        hot = ai.onnx.ml.OneHotEncoder<cats_int64s=[1, 2, 1]>(x) }""")
+    inputs = {"x": np.int64([1, 2])}
+    expected = [np.int64([30, 20]), *onnx_runtime(model, inputs)[1:]]
+    check(model, inputs, oracle=lambda *_: expected)
+
+
 def test_an_unknown_category_can_be_an_error():
     text = "g (int64[n] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s=[4, 2], zeros=0>(x) }"
     model = tenon.compile(model_from(text))
@@ -79,6 +90,17 @@ def test_forest_classifier(labels, classes, weights, more):
             class_treeids=[0, 0, 1, 1], class_nodeids=[1, 2, 1, 2], class_ids={classes},
             class_weights={weights}{more}>(x) }}""")
     check(model, {"x": random(30, 2)}, oracle=onnx_runtime)
+
+
+def test_a_forest_that_votes_for_one_class_may_have_a_base_value_for_each():
+    model = model_from("""g (float[n,1] x) => (int64[n] label, float[] scores) {
+        label, scores = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s=[0, 1],
+            nodes_treeids=[0, 0, 0], nodes_nodeids=[0, 1, 2], nodes_featureids=[0, 0, 0],
+            nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values=[0.5, 0.0, 0.0],
+            nodes_truenodeids=[1, 0, 0], nodes_falsenodeids=[2, 0, 0], base_values=[0.1, 0.2],
+            class_treeids=[0, 0], class_nodeids=[1, 2], class_ids=[0, 0],
+            class_weights=[0.2, 0.7]>(x) }""")
+    check(model, {"x": np.float32([[0], [1]])})
 
 
 def test_tables_and_scales_of_numbers():

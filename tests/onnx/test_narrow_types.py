@@ -5,7 +5,7 @@ import pytest
 
 import onnx
 import tenon
-from helpers import model_from, reference
+from helpers import check, model_from, reference
 
 FLOATS = "float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz float4e2m1 float6e2m3 float6e3m2"
 TYPES = [*FLOATS.split(), "float8e8m0", "int4", "uint4", "int2", "uint2"]
@@ -84,6 +84,13 @@ def test_bit_cast_of_every_half(name):
     with np.errstate(invalid="ignore"):
         assert_same(outputs["y"], x)
         assert_same(outputs["back"].view(x.dtype), x)
+
+
+@pytest.mark.parametrize("name", [name for name in FLOATS.split() if name.startswith("float8")])
+def test_every_8_bit_float_is_classified(name):
+    model = model_from(f"g ({name}[n] x) => (a, b) {{ a = IsNaN(x) b = IsInf(x) }}")
+    x = every_value(name)
+    check(model, {"x": x}, oracle=lambda *_: [np.isnan(x), np.isinf(x)])
 
 
 def test_arithmetic_on_a_narrow_type_is_refused():

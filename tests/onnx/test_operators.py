@@ -89,6 +89,14 @@ def test_resize_keeps_an_infinity_in_its_channel():
     assert y[0].tolist() == [1, 1.5, 2.5, 3]
 
 
+@pytest.mark.parametrize("mode", ['nearest_mode="ceil"', 'mode="linear"'])
+def test_a_scale_that_turns_out_to_be_one_moves_nothing(mode):
+    text = f"""g (float[n,3,h,w] x, float[4] s) => (float[] y) {{
+        y = Resize<{mode}, coordinate_transformation_mode="tf_half_pixel_for_nn">(x, roi, s) }}"""
+    inputs = IMAGES[0] | {"s": np.float32([1, 1, 1, 2])}
+    check(model_from(text, 11, roi=np.float32([])), inputs, oracle=onnx_runtime)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_grid_sample_far_outside(mode, padding):
@@ -241,6 +249,17 @@ def test_random_numbers_are_fresh_for_each_node_and_run():
     assert np.bincount(die[0]) / 20000 == pytest.approx([0.1, 0.3, 0.6], abs=0.03)
 
 
+def test_old_clip_has_finite_bounds_by_default():
+    model = model_from("g (float[3] x) => (y, z) { y = Clip<min=0.0>(x) z = Clip<max=0.0>(x) }", 10)
+    check(model, {"x": np.float32([-INF, 1, INF])}, oracle=onnx_runtime, tolerance=0)
+
+
+def test_a_constant_list_of_sizes_may_be_long():
+    names = ", ".join(f"y{i}" for i in range(1500))
+    text = f"g (float[1500] x) => (y0, y1499) {{ {names} = Split(x, sizes) }}"
+    check(model_from(text, sizes=np.ones(1500, np.int64)), {"x": random(1500)})
+
+
 def test_max_roi_pool():
     text = """g (float[n,3,h,w] x, float[r,5] rois) => (float[] y) {
         y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, rois) }"""
@@ -267,3 +286,30 @@ def test_max_roi_pool():
 def test_refusals(node, message):
     with pytest.raises(tenon.Error, match=message):
         run(f"g (float[n,m] x, int64[1] k) => (y) {{ {node} }}", x=random(2, 3), k=np.int64([5]))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ('y = STFT(x, zero, "", one)', "expected at least 1, not 0"),
+        ('h = Shape<start=2>(x) n = Sub(h, h) y = STFT(x, n, "", one)', "at least 1, not 0"),
+        ("y, z = Split<axis=1>(x, sizes)", "expected at least 0, not -2"),
+        ("y = Slice(x)", "input 1 is missing"),
+        ("y = MaxPool<kernel_shape=[0]>(x)", r"the kernel \[0\] is empty"),
+        ("y = ConvTranspose<group=0>(x, x)", "group must be positive"),
+        ("i = Cast<to=7>(x) y = MaxUnpool(x, i)", "kernel_shape is missing"),
+        ("y = ReverseSequence(x, lengths)", "sequence_lens must be from 0 to 1"),
+        ('n = Cast<to=6>(lengths) y = RNN(x, w, w, "", n)', "sequence_lens must be from 0 to 1"),
+        (
+            'y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, roi, scales)',
+            r"roi is f32\[8\]; it should have the shape \[6\]",
+        ),
+    ],
+)
+def test_operands_that_make_no_sense(node, message):
+    constants = {"zero": 0, "one": 1, "sizes": [5, -2], "w": random(1, 1, 1), "roi": random(8)}
+    text = f"g (float[1,3,1] x, int64[3] lengths) => (y) {{ {node} }}"
+    model = model_from(text, scales=np.ones(3, np.float32), **constants)
+    for length in (-1, 2):
+        with pytest.raises(tenon.Error, match=message):
+            tenon.compile(model).run({"x": random(1, 3, 1), "lengths": np.int64([1, length, 0])})

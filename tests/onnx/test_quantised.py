@@ -49,6 +49,12 @@ def test_integer_product_with_zero_points(a, b):
     assert compiled.report()["memory"]["weight_bytes"] < 1.5 * weights.size
 
 
+def test_small_f16_scales_do_not_underflow():
+    text = "g (uint8[2,8] a) => (uint8[] y) { y = QLinearMatMul(a, s, z, b, s, z, s, z) }"
+    model = model_from(text, 21, s=np.float16(1e-4), z=np.uint8(0), b=integers(np.uint8, 8, 3))
+    check(model, {"a": integers(np.uint8, 2, 8)}, oracle=onnx_runtime)
+
+
 def test_integer_convolution_pads_with_the_zero_point():
     model = model_from(
         """g (uint8[1, 6, h, 9] x) => (y) {

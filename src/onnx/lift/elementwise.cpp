@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "onnx/lift/casts.h"
 #include "onnx/lifters.h"
 #include "onnx/terms.h"
 
@@ -11,16 +12,23 @@ namespace {
 /// Bounds are attributes before opset 11 and inputs after. The upper one wins where they cross.
 Term clip(Call& node) {
   Term x = node.input();
-  const auto bound = [&](std::size_t i, Text name) {
-    return node.has(name) ? x.scalar(node.number(name)) : node.optional_input(i);
+  constexpr double largest = std::numeric_limits<float>::max();
+  const auto bound = [&](std::size_t i, Text name, double fallback) {
+    const bool is_attribute = node.opset() < 11 && (is_float(x.dtype()) || node.has(name));
+    return is_attribute ? x.scalar(node.number(name, fallback)) : node.optional_input(i);
   };
-  if (const std::optional<Term> low = bound(1, "min")) x = max(x, reshape(*low, {}));
-  if (const std::optional<Term> high = bound(2, "max")) x = min(x, reshape(*high, {}));
+  if (const std::optional<Term> low = bound(1, "min", -largest)) x = max(x, reshape(*low, {}));
+  if (const std::optional<Term> high = bound(2, "max", largest)) x = min(x, reshape(*high, {}));
   return x;
 }
 
+/// An 8-bit float as the f32 that it stands for, and any other as it is.
+Term decoded(const Term& x) {
+  return narrow_types.contains(x.dtype()) ? convert(x, DType::F32) : x;
+}
+
 Term is_inf(Call& node) {
-  const Term x = node.input();
+  const Term x = decoded(node.input());
   const auto is = [&](Text attribute, double infinity) {
     return node.flag(attribute, true) ? equal(x, x.scalar(infinity)) : less(x, x);
   };
@@ -31,7 +39,7 @@ Term is_inf(Call& node) {
 
 void add_elementwise_lifters(Lifters& lifters) {
   lifters.add_unchanged({"Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Sign", "Reciprocal"});
-  lifters.add_unchanged({"Less", "LessOrEqual", "IsNaN", "Where", "And", "Or", "Xor", "Not"});
+  lifters.add_unchanged({"Less", "LessOrEqual", "Where", "And", "Or", "Xor", "Not"});
   lifters.add_unchanged({"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"});
   lifters.add_unchanged({"Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Log1p", "Expm1", "Erf"});
   lifters.add_unchanged({"Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Relu", "Sigmoid"});
@@ -56,6 +64,7 @@ void add_elementwise_lifters(Lifters& lifters) {
     return call(left ? "ShiftLeft" : "ShiftRight", node.inputs());
   });
   lifters.add("Clip", clip);
+  lifters.add("IsNaN", [](Call& node) { return call("IsNaN", decoded(node.input())); });
   lifters.add("IsInf", is_inf);
 }
 

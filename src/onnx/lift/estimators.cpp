@@ -11,12 +11,15 @@
 namespace tenon::onnx {
 namespace {
 
+/// The width of a row of `branches`, as WalkTrees defines it.
+constexpr int64_t branch_columns = 7;
+
 /// The `branches` and `thresholds` of WalkTrees.
 std::pair<Term, Term> read_branches(Call& node) {
   constexpr int64_t is_member = 6;
   const Ints features = node.integers("nodes_featureids");
   const auto count = std::ssize(features);
-  const auto list = [&](Text name) { return per_axis(node, name, count, 0); };
+  const auto list = [&](Text name) { return per_axis(node, name, count); };
   const auto sides = [&](Text targets, Text are_leaves) {
     Shape result = list(targets);
     const Shape is_leaf = list(are_leaves);
@@ -25,7 +28,7 @@ std::pair<Term, Term> read_branches(Call& node) {
   };
   const Shape if_true = sides("nodes_truenodeids", "nodes_trueleafs");
   const Shape if_false = sides("nodes_falsenodeids", "nodes_falseleafs");
-  const Shape nan_is_true = list("nodes_missing_value_tracks_true");
+  const Shape nan_is_true = per_axis(node, "nodes_missing_value_tracks_true", count, 0);
   const Tensor tests = node.tensor("nodes_modes");
   const Tensor splits = node.tensor("nodes_splits");
   const Tensor members =
@@ -49,7 +52,7 @@ std::pair<Term, Term> read_branches(Call& node) {
     rows.insert(rows.end(), {features[i], test, if_zero(nan_is_true[i], if_false[i], if_true[i]),
                              if_true[i], if_false[i], first, std::ssize(thresholds)});
   }
-  return {reshape(node.list(rows), {count, 7}), list_of(node, DType::F64, thresholds)};
+  return {reshape(node.list(rows), {count, branch_columns}), list_of(node, DType::F64, thresholds)};
 }
 
 /// The position of a name among `names`, which is how newer opsets number it.
@@ -127,7 +130,7 @@ class NamedNodes {
     const Shape features = list("nodes_featureids");
     const Shape true_ids = list("nodes_truenodeids");
     const Shape false_ids = list("nodes_falsenodeids");
-    const Shape nan_is_true = list("nodes_missing_value_tracks_true");
+    const Shape nan_is_true = per_axis(node_, "nodes_missing_value_tracks_true", count(), 0);
     std::set<Size> seen;
     Shape roots;
     Shape rows;
@@ -142,13 +145,13 @@ class NamedNodes {
       rows.insert(rows.end(),
                   {features[i], test, if_zero(nan_is_true[i], no, yes), yes, no, i, i + 1});
     }
-    return call("WalkTrees",
-                {cast(x, DType::F64), node_.list(roots), reshape(node_.list(rows), {count(), 7}),
-                 precise_list(node_, "nodes_values")});
+    return call("WalkTrees", {cast(x, DType::F64), node_.list(roots),
+                              reshape(node_.list(rows), {count(), branch_columns}),
+                              precise_list(node_, "nodes_values")});
   }
 
  private:
-  Shape list(Text name) const { return per_axis(node_, name, modes_.size(), 0); }
+  Shape list(Text name) const { return per_axis(node_, name, modes_.size()); }
   int64_t side(int64_t i) const { return modes_[i] == "LEAF" ? ~i : i; }
 
   Call& node_;
@@ -163,8 +166,8 @@ Term forest_scores(Call& node, const std::string& stem, int64_t columns, int64_t
   node.ignore({"nodes_hitrates", "nodes_hitrates_as_tensor"});
   const NamedNodes nodes(node);
   const Ints targets = node.integers(stem + "ids");
-  const Shape trees = per_axis(node, stem + "treeids", targets.size(), 0);
-  const Shape ids = per_axis(node, stem + "nodeids", targets.size(), 0);
+  const Shape trees = per_axis(node, stem + "treeids", targets.size());
+  const Shape ids = per_axis(node, stem + "nodeids", targets.size());
   std::vector<Ints> votes_of(nodes.count());
   std::size_t most = 0;
   for (int64_t i = 0; i < std::ssize(targets); ++i) {
@@ -216,14 +219,15 @@ Terms classify(Call& node, const Term& labels, const Term& scores) {
 Terms tree_ensemble_classifier(Call& node) {
   constexpr int64_t sum = 1;
   const Term labels = class_labels(node, "classlabels_int64s");
-  const Term scores = forest_scores(node, "class_", labels.size(0).constant(), sum);
+  const Term scores =
+      with_base_values(node, forest_scores(node, "class_", labels.size(0).constant(), sum));
   const Ints classes = node.integers("class_ids");
   if (labels.size(0) != 2 || std::set(classes.begin(), classes.end()).size() != 1) {
-    return classify(node, labels, with_base_values(node, scores));
+    return classify(node, labels, scores);
   }
   // With two labels, all votes may go to one class. Their sum then speaks for the second label: as
   // a probability if none is negative and nothing transforms it, and otherwise as a margin.
-  const Term score = with_base_values(node, slice(scores, 1, classes[0], 1));
+  const Term score = slice(scores, 1, classes[0], 1);
   const Term least = reduce("ReduceMin", precise_list(node, "class_weights"), {0});
   const Term other = node.text("post_transform", "NONE") == "NONE"
                          ? where(below_zero(least), -score, 1 - score)

@@ -39,7 +39,7 @@ Term scatter_elements(Call& node) {
 
 Term pad(Call& node) {
   const Term x = node.input();
-  const Shape pads = node.sizes_from(1, "pads").value_or(Shape());
+  const Shape pads = node.sizes_from(1, "pads");
   const Axes axes = Axes::read(node, 3, x.rank(), iota(0, x.rank()));
   if (pads.size() != 2 * axes.count()) fail("needs two pads for each axis");
   Shape before = axes.spread(pads, 0);
@@ -141,8 +141,9 @@ Term reverse_sequence(Call& node) {
   if (normal_axes({time_axis, batch_axis}, x.rank()) != Ints{0, 1}) {
     fail("time_axis and batch_axis must be the first two axes");
   }
-  const Term lengths = along(with_shape(node, "sequence_lens", node.input(1), {x.size(batch_axis)}),
-                             batch_axis, x.rank());
+  const Term lengths =
+      along(sequence_lengths(node, node.input(1), x.size(batch_axis), x.size(time_axis)),
+            batch_axis, x.rank());
   const Term time = positions(node, x.size(time_axis), time_axis, x.rank());
   const Term source = where(less(time, lengths), lengths - time - 1, time);
   return gather_elements(x, expand(source, x.shape()), time_axis);

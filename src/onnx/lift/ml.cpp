@@ -92,7 +92,7 @@ Term zip_map(Call& node) {
 Term count_ngrams(Call& node, Term slots, const Term& text, const Term& pool, const Term& columns) {
   const int64_t length = pool.size(1).constant();
   const int64_t skips = length == 1 ? 0 : node.integer("max_skip_count");
-  if (skips > max_ngram_reads / length) fail("max_skip_count is too large");
+  if (skips < 0 || skips > max_ngram_reads / length) fail("max_skip_count is out of range");
   for (int64_t step = 1; step <= skips + 1; ++step) {
     const Size count = max(text.size(1) - (length - 1) * step, 0);
     const Term grams = gather(

@@ -126,8 +126,10 @@ Term quantised_matmul(Call& node) {
   const Quantisation result = Quantisation::per_tensor(node, 6);
   const Term b_scale =
       node.input(4).type().count() == 1 ? reshape(node.input(4), {}) : node.input(4);
-  const Term factor = per_leading(node.input(1), 2) * b_scale / result.scale;
-  return to_grid(cast(sums, F32) * cast(factor, F32), result.zero, node.input(7).dtype());
+  // The product of two scales is often too small for f16.
+  const Term factor =
+      widened(per_leading(node.input(1), 2)) * widened(b_scale) / widened(result.scale);
+  return to_grid(cast(sums, F32) * factor, result.zero, node.input(7).dtype());
 }
 
 }  // namespace

@@ -161,7 +161,7 @@ Terms recurrent_layer(Call& node, const LayerKind& kind) {
   const std::optional<double> clip =
       node.has("clip") ? std::optional(node.number("clip")) : std::nullopt;
   std::optional<Term> lengths = node.optional_input(4);
-  if (lengths) lengths = along(with_shape(node, "sequence_lens", *lengths, {x.size(1)}), 0, 2);
+  if (lengths) lengths = along(sequence_lengths(node, *lengths, x.size(1), x.size(0)), 0, 2);
 
   std::vector<Terms> outputs(1 + kind.states);
   for (int64_t d = 0; d < directions; ++d) {

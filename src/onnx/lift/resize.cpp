@@ -96,11 +96,12 @@ Ints order_of_passes(const std::vector<Stretch>& stretches) {
 class Resizer {
  public:
   /// Upsample, and Resize before opset 11, have no attribute but the mode.
-  Resizer(Call& node, bool is_legacy)
+  Resizer(Call& node, std::vector<Stretch> stretches)
       : node_(node),
+        stretches_(std::move(stretches)),
         mode_(node.choice("mode", {"nearest", "linear", "cubic", "bilinear"})),
         filter_{mode_ == "cubic"} {
-    if (is_legacy) return;
+    if (node.opset() < 11 || node.node().op_type == "Upsample") return;
     filter_.slope = node.number("cubic_coeff_a", filter_.slope);
     mapping_ =
         node.choice("coordinate_transformation_mode",
@@ -114,15 +115,17 @@ class Resizer {
     const std::optional<Term> region = non_empty_input(node, 1);
     if (mapping_ != "tf_crop_and_resize") return;
     if (!region) fail("tf_crop_and_resize needs the input roi");
-    region_ = reshape(cast(*region, DType::F64), {2, floor_div(region->type().count(), 2)});
+    const Size count = std::ssize(stretches_);
+    region_ =
+        reshape(cast(with_shape(node, "roi", flat(*region), {2 * count}), DType::F64), {2, count});
   }
 
-  Term run(const std::vector<Stretch>& stretches) const {
+  Term run() const {
     const DType dtype = node_.input().dtype();
     Term x = mode_ == "nearest" ? node_.input() : as_float(node_.input());
     Terms insides;
-    for (const int64_t i : order_of_passes(stretches)) {
-      const Stretch& stretch = stretches[i];
+    for (const int64_t i : order_of_passes(stretches_)) {
+      const Stretch& stretch = stretches_[i];
       if (stretch.is_unit == true && !region_) continue;
       const Term source = source_coordinates(stretch, i);
       x = mode_ == "nearest" ? gather(x, nearest(stretch, source), stretch.axis)
@@ -151,7 +154,10 @@ class Resizer {
     }
     if (mapping_ == "align_corners") return at * last / gaps;
     if (mapping_ == "asymmetric") return unscaled(at);
-    if (mapping_ == "tf_half_pixel_for_nn") return unscaled(at + 0.5);
+    if (mapping_ == "tf_half_pixel_for_nn") {
+      // Alone of these, its formula would move an axis that turns out to stay as it is.
+      return where(equal(s.numerator, s.denominator), at, unscaled(at + 0.5));
+    }
     const Term centred = unscaled(at + 0.5) - 0.5;
     if (mapping_ == "pytorch_half_pixel") return centred * (1 - is_single);
     if (mapping_ == "half_pixel") return centred;
@@ -215,6 +221,7 @@ class Resizer {
   }
 
   Call& node_;
+  std::vector<Stretch> stretches_;
   Text mode_;
   Filter filter_;
   Text mapping_ = "asymmetric";
@@ -228,7 +235,7 @@ class Resizer {
 Term upsample(Call& node) {
   const Term scales =
       node.has("scales") ? list_of(node, DType::F32, node.numbers("scales")) : node.input(1);
-  return Resizer(node, true).run(by_scales(node, scales, iota(0, node.input().rank())));
+  return Resizer(node, by_scales(node, scales, iota(0, node.input().rank()))).run();
 }
 
 Term resize(Call& node) {
@@ -241,8 +248,8 @@ Term resize(Call& node) {
       node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const std::optional<Term> scales = non_empty_input(node, 2);
   const std::optional<Term> sizes = non_empty_input(node, 3);
-  if (scales && !sizes) return Resizer(node, false).run(by_scales(node, *scales, axes));
-  if (sizes && !scales) return Resizer(node, false).run(by_sizes(node, *sizes, axes, policy));
+  if (scales && !sizes) return Resizer(node, by_scales(node, *scales, axes)).run();
+  if (sizes && !scales) return Resizer(node, by_sizes(node, *sizes, axes, policy)).run();
   fail("needs either scales or sizes");
 }
 

@@ -179,7 +179,7 @@ Term max_roi_pool(Call& node) {
   constexpr int64_t rank = 5;
   const Term x = move_axis(widened(input_of_rank(node, 0, 4)), 1, -1);
   const Term regions = widened(with_shape(node, "rois", node.input(1), {node.input(1).size(0), 5}));
-  const Shape bins = per_axis(node, "pooled_shape", 2, 0);
+  const Shape bins = per_axis(node, "pooled_shape", 2);
   const double scale = node.number("spatial_scale", 1);
   const auto column = [&](int64_t i) { return along(item(regions, i, 1), 0, rank); };
   const auto edge = [&](int64_t i) {
@@ -261,7 +261,7 @@ Term deform_conv(Call& node) {
   const Size groups = positive(node, "group", 1);
   const Size& filters = given.size(0);
   const Size depth = floor_div(x.size(1), groups);
-  const Shape kernel = node.has("kernel_shape") ? per_axis(node, "kernel_shape", x.rank() - 2, 0)
+  const Shape kernel = node.has("kernel_shape") ? per_axis(node, "kernel_shape", x.rank() - 2)
                                                 : part(given.shape(), 2);
   const Size taps = product(kernel);
   const Term weights = reshape(with_shape(node, "W", given, concatenated({filters, depth}, kernel)),

@@ -61,7 +61,6 @@ Term lift_reshape(Call& node) {
   Size known = 1;
   Size inferred_count = 0;
   for (const Size& size : shape) {
-    node.require(at_most(-1, size), "cannot reshape {} to {}", x.type(), asked);
     known *= if_negative(size, 1, size);
     inferred_count += if_negative(size, 1, 0);
   }
@@ -106,8 +105,7 @@ Term lift_squeeze(Call& node) {
 
 Term lift_unsqueeze(Call& node) {
   const Term x = node.input();
-  const Shape axes = node.has("axes") ? shape_of(node.integers("axes"))
-                                      : node.sizes(node.input(1), plausible_axes);
+  const Shape axes = node.sizes_from(1, "axes", plausible_axes);
   return reshape(x, Axes(node, axes, x.rank() + std::ssize(axes)).insert_into(x.shape()));
 }
 
@@ -147,10 +145,10 @@ Term slice_axis(Call& node, const Term& x, int64_t axis, const Size& start, cons
 
 Term lift_slice(Call& node) {
   Term x = node.input();
-  const Shape starts = node.sizes_from(1, "starts").value_or(Shape());
-  const Shape ends = node.sizes_from(2, "ends").value_or(Shape());
+  const Shape starts = node.sizes_from(1, "starts");
+  const Shape ends = node.sizes_from(2, "ends");
   const Axes axes = Axes::read(node, 3, x.rank(), iota(0, std::ssize(starts)));
-  const Shape steps = node.sizes_from(4, "steps").value_or(Shape(starts.size(), 1));
+  const Shape steps = node.optional_input(4) ? node.sizes(node.input(4)) : Shape(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size() ||
       axes.count() != starts.size()) {
     fail("starts, ends, axes and steps differ in length");
@@ -170,7 +168,8 @@ Terms split(Call& node) {
   const int64_t axis = node.integer("axis", 0);
   const Size& total = x.size(axis);
   const auto count = static_cast<int64_t>(node.output_count());
-  Shape sizes = node.sizes_from(1, "split").value_or(Shape());
+  Shape sizes;
+  if (node.has("split") || node.optional_input(1)) sizes = node.sizes_from(1, "split", counts);
   if (sizes.empty()) {
     const Size each = node.has("num_outputs") ? ceil_div(total, count) : floor_div(total, count);
     for (int64_t i = 0; i < count; ++i) sizes.push_back(max(min(each, total - each * i), 0));

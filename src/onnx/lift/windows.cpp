@@ -31,6 +31,7 @@ PaddedWindow read_window(Call& node, const Shape& input, const Shape& kernel, bo
   Window& window = result.window;
 
   for (std::size_t axis = 0; axis < rank; ++axis) {
+    node.require(at_most(1, kernel[axis]), "the kernel {} is empty", kernel);
     const Size& stride = window.strides[axis];
     const Size span = (kernel[axis] - 1) * window.dilations[axis] + 1;
     Size before = auto_pad == "NOTSET" ? pads[axis] : 0;
@@ -64,7 +65,7 @@ Shape read_kernel(Call& node) {
   }
   Shape kernel = part(weights.shape(), 2);
   if (!node.has("kernel_shape")) return kernel;
-  const Shape declared = per_axis(node, "kernel_shape", kernel.size(), 0);
+  const Shape declared = per_axis(node, "kernel_shape", kernel.size());
   for (std::size_t axis = 0; axis < kernel.size(); ++axis) {
     node.require(equals(kernel[axis], declared[axis]), "weights {} do not have the kernel_shape {}",
                  weights.type(), declared);
@@ -84,7 +85,7 @@ Term conv(Call& node) {
   const Term x = to_channels_last(node.input(0));
   Attributes attributes =
       read_window(node, spatial(x.shape()), read_kernel(node), false).window.attributes();
-  attributes.set("groups", Size(node.integer("group", 1)));
+  attributes.set("groups", Size(positive(node, "group", 1)));
   const Term weights = transpose(node.input(1), concatenated(iota(2, x.rank()), {1, 0}));
   return to_channels_first(add_bias(node, call("Conv", {x, weights}, attributes)));
 }
@@ -104,7 +105,7 @@ Window read_transposed_window(Call& node, const Shape& input) {
       window.output.push_back(full - pads[axis] - pads[rank + axis]);
       continue;
     }
-    window.output.push_back(node.has("output_shape") ? per_axis(node, "output_shape", rank, 0)[axis]
+    window.output.push_back(node.has("output_shape") ? per_axis(node, "output_shape", rank)[axis]
                                                      : input[axis] * window.strides[axis]);
     const Size total = max(full - window.output[axis], 0);
     window.padding.push_back(auto_pad == "SAME_UPPER" ? floor_div(total, 2) : ceil_div(total, 2));
@@ -116,7 +117,7 @@ Window read_transposed_window(Call& node, const Shape& input) {
 Term conv_transpose(Call& node) {
   const Term x = to_channels_last(node.input(0));
   const Window window = read_transposed_window(node, spatial(x.shape()));
-  const Size groups = node.integer("group", 1);
+  const Size groups = positive(node, "group", 1);
   const Term given = node.input(1);
   const Size depth = floor_div(given.size(0), groups);
   const Size taps = product(window.kernel);
@@ -192,7 +193,7 @@ Term lp_pool(Call& node) {
 Term max_unpool(Call& node) {
   const Term x = node.input();
   const Shape image = spatial(to_channels_last(x).shape());
-  const Shape kernel = per_axis(node, "kernel_shape", image.size(), 1);
+  const Shape kernel = per_axis(node, "kernel_shape", image.size());
   const Shape strides = per_axis(node, "strides", image.size(), 1);
   const Shape pads = per_axis(node, "pads", 2 * image.size(), 0);
   Shape shape = part(x.shape(), 0, 2);
