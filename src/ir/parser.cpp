@@ -140,7 +140,7 @@ class Parser {
     std::vector<Value*> inputs;
     parse_list("(", ")", [&] { inputs.push_back(parse_reference()); });
     auto node = std::make_unique<Node>(op, inputs, parse_attributes(op));
-    while (clause("after")) node->after.push_back(parse_reference()->producer());
+    while (clause("after")) node->after.push_back(parse_earlier_node(region));
     while (clause("from")) node->origins.push_back({in_.quoted(), in_.quoted()});
     while (clause("region")) {
       auto inner = std::make_unique<Region>(&region);
@@ -272,6 +272,16 @@ class Parser {
       if (const auto found = scope->find(name); found != scope->end()) return found->second;
     }
     fail("%{} is not defined", name);
+  }
+
+  /// By one of its results, or by a symbol that it binds.
+  Node* parse_earlier_node(const Region& region) {
+    if (in_.peek() == '%') return parse_reference()->producer();
+    const Size symbol = parse_factor();
+    for (Node* node : region.nodes()) {
+      if (std::ranges::count(node->binds(), symbol) != 0) return node;
+    }
+    fail("no earlier node binds {}", symbol.str());
   }
 
   void define(const std::string& name, Value* value) {

@@ -88,7 +88,7 @@ class Printer {
                     }) +
                "}";
     }
-    for (const Node* earlier : node.after) text_ += " after " + names_.at(earlier->output());
+    for (const Node* earlier : node.after) text_ += " after " + handle(*earlier);
     for (const Origin& origin : node.origins) {
       text_ += fmt::format(" from {} {}", quote(origin.name), quote(origin.op_type));
     }
@@ -119,6 +119,13 @@ class Printer {
                              : std::to_string(integer_at(tensor, i));
                 }) +
            ")";
+  }
+
+  /// A node goes by its first result or, if it has none, by the first symbol that it binds.
+  std::string handle(const Node& node) const {
+    if (node.output_count() > 0) return names_.at(node.output());
+    ensure(!node.binds().empty(), "a control edge comes from a node that does nothing");
+    return node.binds().front().str();
   }
 
   static std::string piece_text(const Message::Piece& piece) {

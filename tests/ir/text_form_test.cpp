@@ -23,7 +23,7 @@ TEST(TextForm, PrintsWhatItParsed) {
     output %scaled
   }
   symbol i from 0 to 100
-  %z: f32[batch,3] = Loop(%x) {binds = [i], proceed = 1, trips = 2*n - 1} after %sum region {
+  %z: f32[batch,3] = Loop(%x) {binds = [i], proceed = 1, trips = 2*n - 1} after %sum after taken region {
     input %carried: f32[batch,3]
     %next: f32[batch,3] = Relu(%carried)
     output %next
@@ -40,6 +40,7 @@ TEST(TextForm, ErrorsGiveTheLineAndTheCause) {
   const auto error = [](const std::string& body) { return error_from([&] { graph_from(body); }); };
   EXPECT_EQ(error("\n input %x: f32[2]\n %y = Relu(%z)"), "line 3: %z is not defined");
   EXPECT_EQ(error("input %x: f32[2]\n %y: f32[3] = Relu(%x)"), "line 2: %y has the type f32[2]");
+  EXPECT_EQ(error("input %x: f32[n] %y = Relu(%x) after n"), "line 1: no earlier node binds n");
   EXPECT_EQ(error("%y = Nope()"), "line 1: unknown operator Nope");
   EXPECT_EQ(error("input %x: f32[n,768] input %y: f32[512] %z = Add(%x, %y)"),
             "line 1: cannot broadcast f32[n,768] with f32[512]");
