@@ -24,6 +24,14 @@ def test_the_comparison_notices_small_faults():
     assert difference(np.float32([-1, -2, 0, 0]), exact)
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (3,)])
+def test_the_oracle_takes_no_square_root_for_a_power(shape):
+    g = Graph(0)
+    y = g.op("Pow", g.constant(np.full(shape, -np.inf), np.float32), 0.5)
+    assert y.array.shape == shape and np.isposinf(y.array).all()
+    check(g.model([y]), {}, oracle=lambda *_: [y.array])
+
+
 def test_an_empty_slice_of_an_axis_of_one():
     text = "g (float[1,3] x) => (y) { t = Tanh(x) y = Slice(t, one, many, zero) }"
     check(model_from(text, zero=[0], one=[1], many=[99]), {"x": random(1, 3)})

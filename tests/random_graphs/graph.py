@@ -37,6 +37,13 @@ class MatMul(OpRun):
         return (np.asarray(np.matmul(a, b)),)
 
 
+class Pow(OpRun):
+    """The reference's own calls `np.power`, whose shortcut for 0.5 is wrong at -0 and -inf."""
+
+    def _run(self, a, b):
+        return (np.asarray(np.float_power(a, b), a.dtype),)
+
+
 class UnsuitableError(Exception):
     """The graph has no operands for this recipe."""
 
@@ -151,7 +158,7 @@ class Graph:
         ]
         names = [f"v{self.count + 1 + i}" for i in range(outputs)]
         node = onnx.helper.make_node(op, [x.name for x in operands], names, **attributes)
-        evaluator = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[MatMul])
+        evaluator = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[MatMul, Pow])
         runs = [{x.name: x.array for x in operands}]
         runs += [{x.name: x.shadows[i] for x in operands} for i in range(SHADOWS)]
         try:
