@@ -1,0 +1,14 @@
+// The CPU quota that control groups, of version 1 or 2, put on this process.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tenon {
+
+/// The tightest quota of the process's group and of the ancestors that it can see, rounded up to
+/// whole CPUs. Every file is read below `root`, which is empty for the real ones.
+std::optional<std::int64_t> cgroup_cpus(const std::string& root = "");
+
+}  // namespace tenon
