@@ -1,13 +1,11 @@
 #include "compiler/weight_memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "format/file.h"
 #include "ir/text_form.h"
 #include "support/error.h"
+#include "support/mapping.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
@@ -17,14 +15,6 @@ namespace {
 constexpr int64_t max_quoted_bytes = 64 << 10;
 
 }  // namespace
-
-void drop_pages(std::span<const std::byte> bytes) {
-  void* start = const_cast<std::byte*>(bytes.data());
-  std::size_t size = bytes.size();
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  if (std::align(page, page, start, size) != nullptr)
-    madvise(start, size / page * page, MADV_DONTNEED);
-}
 
 bool WeightMemory::is_in_file(const Tensor& tensor) const {
   return std::ranges::any_of(files_, [&](Bytes file) {

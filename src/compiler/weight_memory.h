@@ -9,9 +9,6 @@
 
 namespace tenon {
 
-/// Gives back the pages that lie wholly inside. A file's are read again, and others become zeros.
-void drop_pages(std::span<const std::byte> bytes);
-
 class WeightMemory {
  public:
   using Bytes = std::span<const std::byte>;

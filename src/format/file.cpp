@@ -1,7 +1,5 @@
 #include "format/file.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -50,9 +48,8 @@ std::uint64_t checksum_of(const Section& section, std::span<const std::byte> fil
   std::vector<std::uint64_t> hashes;
   for (std::size_t start = section.offset; start < end; start += piece_bytes) {
     hashes.push_back(hash_bytes(file.subspan(start, std::min(piece_bytes, end - start))));
-    if (checksums != Checksums::VerifyFile) continue;
     // The pages stay in the system's cache, and come back if a run reads them.
-    madvise(const_cast<std::byte*>(file.data()), file.size(), MADV_DONTNEED);
+    if (checksums == Checksums::VerifyFile) drop_pages(file);
   }
   return hash_bytes(std::as_bytes(std::span(hashes)));
 }

@@ -1,8 +1,5 @@
 #include "onnx/model_file.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstring>
@@ -46,11 +43,7 @@ std::shared_ptr<const void> releasing(const std::shared_ptr<const Mapping>& file
                                       int64_t bytes) {
   if (bytes < min_released_bytes) return file;
   return {data, [file, bytes](const void* start) {
-            const int64_t page = sysconf(_SC_PAGESIZE);
-            const int64_t offset = static_cast<const std::byte*>(start) - file->data();
-            const int64_t first = round_up(offset, page);
-            madvise(const_cast<std::byte*>(file->data()) + first,
-                    (offset + bytes) / page * page - first, MADV_DONTNEED);
+            drop_pages({static_cast<const std::byte*>(start), static_cast<std::size_t>(bytes)});
           }};
 }
 
@@ -159,7 +152,7 @@ void ModelFile::for_each_piece(const std::function<void(std::span<const std::byt
     for (std::size_t start = 0; start < file->size(); start += piece_bytes) {
       const auto piece = file->bytes().subspan(start, std::min(piece_bytes, file->size() - start));
       visit(piece);
-      if (!path_.empty()) madvise(piece.data(), piece.size(), MADV_DONTNEED);
+      if (!path_.empty()) drop_pages(piece);
     }
     visit({});
   }

@@ -9,11 +9,11 @@
 #include <cerrno>
 #include <csignal>
 #include <filesystem>
+#include <memory>
 #include <random>
 #include <system_error>
 
 #include "support/error.h"
-#include "tenon/support/arithmetic.h"
 
 namespace tenon {
 namespace {
@@ -74,6 +74,16 @@ std::span<std::byte> map(std::size_t bytes, int protection, int flags, int fd) {
   return {static_cast<std::byte*>(start), bytes};
 }
 
+/// Where `path` leads, even if nothing is there yet. Its links must not form a cycle.
+std::filesystem::path through_links(std::filesystem::path path) {
+  while (true) {
+    std::error_code is_no_link;
+    const std::filesystem::path next = std::filesystem::read_symlink(path, is_no_link);
+    if (is_no_link) return path;
+    path = path.parent_path() / next;
+  }
+}
+
 }  // namespace
 
 Mapping Mapping::of_file(const std::string& path) {
@@ -107,13 +117,24 @@ void Mapping::make_executable() const {
   __builtin___clear_cache(begin, begin + size());
 }
 
+void drop_pages(std::span<const std::byte> bytes) {
+  void* start = const_cast<std::byte*>(bytes.data());
+  std::size_t size = bytes.size();
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, start, size) != nullptr)
+    madvise(start, size / page * page, MADV_DONTNEED);
+}
+
 void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces,
                   unsigned mode) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) return Descriptor(path, O_WRONLY).write_all(pieces);
+  if (!exists && errno != ENOENT) fail_with_errno("write the file");
+  // /dev/stdout may lead to a file that has no name left to replace.
+  if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0))
+    return Descriptor(path, O_WRONLY).write_all(pieces);
 
-  const std::filesystem::path target = exists ? std::filesystem::canonical(path).string() : path;
+  const std::filesystem::path target = through_links(path);
   const std::string temporary =
       target.parent_path() / fmt::format(".tenon-{:08x}.partial", std::random_device{}());
   const HeldSignals held;

@@ -1,4 +1,4 @@
-// Memory that comes straight from the kernel: mapped files and anonymous pages.
+// Memory that comes straight from the kernel, and writing the files that others may have mapped.
 #pragma once
 
 #include <cstddef>
@@ -37,6 +37,9 @@ class Mapping {
   explicit Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
   std::span<std::byte> bytes_;
 };
+
+/// Gives back the pages that lie wholly inside. A file's are read again, and others become zeros.
+void drop_pages(std::span<const std::byte> bytes);
 
 /// Writes beside `path` and renames, so that a failure, or a process that has the old file mapped,
 /// sees no partial file. A link is followed, and a device or pipe is simply written to.
