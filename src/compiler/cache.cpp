@@ -12,10 +12,12 @@
 #include "runtime/loaded_model.h"
 #include "support/error.h"
 #include "support/text.h"
+
 namespace tenon {
 
 /// Defined in a file that cmake/BuildId.cmake writes.
 const char* build_id();
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -30,7 +32,9 @@ std::string variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+/// 0 if the cache is switched off.
 std::uintmax_t capacity_bytes() {
+  if (variable("TENON_CACHE") == "0") return 0;
   const std::string text = variable("TENON_CACHE_MEGABYTES");
   if (text.empty()) return default_megabytes << 20;
   std::uint32_t megabytes = 0;
@@ -56,7 +60,6 @@ bool is_private(const fs::path& path) {
 }
 
 std::optional<fs::path> open_folder() {
-  if (variable("TENON_CACHE") == "0" || capacity_bytes() == 0) return std::nullopt;
   const fs::path folder = (folder_name() / "").parent_path();
   std::error_code ignored;
   fs::create_directories(folder.parent_path(), ignored);
@@ -81,8 +84,13 @@ std::optional<Model> find(const fs::path& entry, const Options& options) try {
   if (!is_private(entry)) return std::nullopt;
   std::error_code ignored;
   fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
-  return Model(std::make_shared<const LoadedModel>(Mapping::of_file(entry), Checksums::VerifyFile,
-                                                   options.threads, options.plugins));
+  const auto loaded = std::make_shared<const LoadedModel>(
+      Mapping::of_file(entry), Checksums::VerifyFile, options.threads, options.plugins);
+  // Left to each rank's first run, the damage would show too late to compile again.
+  if (loaded->has_unverified_weights) {
+    for (std::size_t i = 0; i < loaded->shards.size(); ++i) verify_shard(loaded->file.bytes(), i);
+  }
+  return Model(loaded);
 } catch (const Error&) {
   return std::nullopt;
 }
@@ -110,10 +118,10 @@ void evict(const fs::path& folder, std::uintmax_t room) {
   }
 }
 
-void store(const fs::path& entry, const Model& model) try {
+void store(const fs::path& entry, const Model& model, std::uintmax_t capacity) try {
   const std::span<const std::byte> bytes = model.bytes();
-  if (bytes.size() > capacity_bytes()) return;
-  evict(entry.parent_path(), capacity_bytes() - bytes.size());
+  if (bytes.size() > capacity) return;
+  evict(entry.parent_path(), capacity - bytes.size());
   std::error_code ignored;
   fs::remove(entry, ignored);
   replace_file(entry, {&bytes, 1}, S_IRUSR | S_IWUSR);
@@ -125,13 +133,14 @@ void store(const fs::path& entry, const Model& model) try {
 
 Model compile_through_cache(onnx::ModelFile& file, const Options& options,
                             const std::function<Model()>& compile) {
-  const std::optional<fs::path> folder = open_folder();
+  const std::uintmax_t capacity = capacity_bytes();
+  const std::optional<fs::path> folder = capacity > 0 ? open_folder() : std::nullopt;
   const std::optional<std::string> key = folder ? key_of(file, options) : std::nullopt;
   if (!key) return compile();
   const fs::path entry = *folder / (*key + ".tenon");
   if (std::optional<Model> found = find(entry, options)) return *std::move(found);
   const Model model = compile();
-  store(entry, model);
+  store(entry, model, capacity);
   return model;
 }
 

@@ -69,6 +69,17 @@ def test_a_damaged_entry_is_replaced(source, folder):
     assert entry.read_bytes() == whole
 
 
+def test_an_entry_with_one_damaged_shard_is_replaced(source, folder):
+    model = tenon.compile(source, cache=True, shards=2)
+    (entry,) = folder.iterdir()
+    whole = entry.read_bytes()
+    damaged = bytearray(whole)
+    damaged[model.report()["memory"]["weight_bytes"] * 3 // 2] ^= 1
+    entry.write_bytes(damaged)
+    tenon.compile(source, cache=True, shards=2)
+    assert entry.read_bytes() == whole
+
+
 def test_the_entries_that_were_used_longest_ago_go_first(source, folder, monkeypatch):
     monkeypatch.setenv("TENON_CACHE_MEGABYTES", "1")
     result(source)
