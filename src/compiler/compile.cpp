@@ -13,6 +13,7 @@
 #include "compiler/last_positions.h"
 #include "compiler/ranks.h"
 #include "support/error.h"
+#include "support/lasting_interrupt.h"
 
 namespace tenon {
 namespace {
@@ -90,6 +91,7 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
 }
 
 Model compile_file(onnx::ModelFile file, const Options& options) {
+  const LastingInterrupt interrupt;
   const Definitions definitions = definitions_with(options);
   const std::vector<CpuTarget> targets = CpuTarget::listed(options.target);
   const auto compile_all = [&] {
@@ -128,6 +130,18 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
   keep_last_positions(imported.graph, options.last);
   keep_dtypes(imported.graph, options.keep_dtype);
   return imported;
+}
+
+Graph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Options& options) try {
+  return import_with(file, ops, options, true).graph;
+} catch (const InternalError&) {
+  throw;
+} catch (const Error&) {
+  return import_with(file, ops, options, false).graph;
+}
+
+std::vector<std::string> all_stage_names() {
+  return concatenated(concatenated({"import"}, Pipeline::stage_names()), {"generate_code"});
 }
 
 Model compile(const std::string& path, const Options& options) {

@@ -1,4 +1,4 @@
-// The front end, for tools that want the graph and not the model.
+// The front end, for tools that want the graph or the stages and not the model.
 #pragma once
 
 #include "onnx/importer.h"
@@ -9,5 +9,10 @@ namespace tenon {
 /// Imports a model as `options` ask. See `onnx::ImportOptions` for the expected case.
 onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
                            bool expected_case);
+/// The graph of the first variant: the expected case, unless only the general one can be imported.
+Graph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Options& options);
+
+/// Every stage that `Options::on_stage` can hear of, in order.
+std::vector<std::string> all_stage_names();
 
 }  // namespace tenon
