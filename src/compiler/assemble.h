@@ -17,9 +17,8 @@ struct Variant {
 /// A file in the making. Its targets share their equal weights.
 class Assembly {
  public:
-  /// A run takes the first of its rank's `variants` that fits it. They are in the order of the
-  /// ranks.
-  /// `limitation` ends the message if none does.
+  /// A run takes the first of its rank's `variants` that fits it. `limitation` ends the message if
+  /// none does. The variants are in the order of the ranks.
   void add_target(std::vector<Variant> variants, const Pipeline& pipeline,
                   const std::string& limitation = {});
   /// `memory` is what the pipelines used.

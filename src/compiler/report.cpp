@@ -60,55 +60,62 @@ Json describe_copy(const Node& node, const MemoryPlan& memory) {
   return copy;
 }
 
-Json describe_io(const Compilation& compilation) {
-  const Graph& graph = compilation.graph;
-  const MemoryPlan& memory = compilation.memory;
-  std::map<int, std::string> copied_from;  // by buffer
+/// By buffer, the reason for a copy or a collective that uses it.
+struct Traffic {
+  std::map<int, std::string> copied_from;
   std::map<int, std::string> copied_into;
   std::map<int, std::string> exchanged;
+};
+
+Traffic find_traffic(const Graph& graph, const MemoryPlan& memory) {
+  Traffic traffic;
   for (const Node* node : all_nodes(graph.body())) {
     if (is_collective(*node)) {
       for (const Value* value : {node->input(), node->output()})
-        exchanged.emplace(memory.place(value).buffer, "; " + explain_binding(*node));
+        traffic.exchanged.emplace(memory.place(value).buffer, "; " + explain_binding(*node));
     }
     const auto copy = memory.copies.find(node);
     if (copy == memory.copies.end()) continue;
-    const int source = memory.place(node->input()).buffer;
-    const int result = memory.place(node->output()).buffer;
-    copied_from.emplace(source, copy->second);
-    copied_into.emplace(result, copy->second);
+    traffic.copied_from.emplace(memory.place(node->input()).buffer, copy->second);
+    traffic.copied_into.emplace(memory.place(node->output()).buffer, copy->second);
   }
+  return traffic;
+}
 
+/// Strings are numbered on the way in and out, and a sequence's items are joined on the way in.
+bool is_converted(const Graph& graph, const std::string& name, const Value& value) {
+  return std::ranges::any_of(
+      concatenated(graph.compound_inputs, graph.compound_outputs), [&](const CompoundPort& port) {
+        return port.name == name && (value.dtype() == DType::StringId ||
+                                     (value.producer() == nullptr && !port.table.empty()));
+      });
+}
+
+Json describe_io(const Compilation& compilation) {
+  const Graph& graph = compilation.graph;
+  const MemoryPlan& memory = compilation.memory;
+  Traffic traffic = find_traffic(graph, memory);
   Json io = Json::array();
   const auto add = [&](const std::string& name, const Value* value, const auto& copies,
                        const std::string& otherwise) {
-    const auto is_packed = [&](const CompoundPort& port) {
-      return port.name == name && (value->dtype() == DType::StringId ||
-                                   (value->producer() == nullptr && !port.table.empty()));
-    };
-    if (std::ranges::any_of(concatenated(graph.compound_inputs, graph.compound_outputs),
-                            is_packed)) {
-      io.push_back(
-          {{"name", name}, {"zero_copy", false}, {"reason", "it is converted at the door"}});
-      return;
-    }
-    const auto copy = copies.find(memory.place(value).buffer);
-    const bool is_copied = copy != copies.end();
-    io.push_back(
-        {{"name", name},
-         {"zero_copy", !is_copied},
-         {"reason", is_copied ? copy->second : otherwise + exchanged[memory.place(value).buffer]}});
+    const int buffer = memory.place(value).buffer;
+    std::optional<std::string> why_copied;
+    if (copies.contains(buffer)) why_copied = copies.at(buffer);
+    if (is_converted(graph, name, *value)) why_copied = "it is converted at the door";
+    io.push_back({{"name", name},
+                  {"zero_copy", !why_copied},
+                  {"reason", why_copied.value_or(otherwise + traffic.exchanged[buffer])}});
   };
   const std::vector<Value*> parameters = graph.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const bool is_state = memory.buffer(parameters[i]).kind == Buffer::Kind::State;
-    add(graph.inputs[i].name, parameters[i], copied_from,
+    add(graph.inputs[i].name, parameters[i], traffic.copied_from,
         is_state ? "the session keeps it, and kernels read it there"
                  : "kernels read the caller's memory");
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     if (graph.outputs[i].kind == GraphOutput::Kind::State) continue;
-    add(graph.outputs[i].name, graph.body().results()[i], copied_into,
+    add(graph.outputs[i].name, graph.body().results()[i], traffic.copied_into,
         "kernels write the caller's memory");
   }
   return io;

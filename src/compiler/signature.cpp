@@ -102,14 +102,7 @@ void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT
   }
 }
 
-}  // namespace
-
-void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT& program,
-                        WeightPool& weights) {
-  if (!std::ranges::equal(usual.outputs, general.outputs, {}, &GraphOutput::name,
-                          &GraphOutput::name)) {
-    fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");
-  }
+void describe_inputs(const Graph& general, plan::ProgramT& program, WeightPool& weights) {
   const std::vector<Value*> parameters = general.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const GraphInput& given = general.inputs[i];
@@ -122,6 +115,9 @@ void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT
     input.default_offset = weights.add(*given.fallback);
     input.default_shape = given.fallback->shape();
   }
+}
+
+void describe_outputs(const Graph& usual, const Graph& general, plan::ProgramT& program) {
   for (std::size_t i = 0; i < usual.outputs.size(); ++i) {
     const Type& type = usual.body().results()[i]->type;
     plan::OutputT& output = *program.outputs.emplace_back(std::make_unique<plan::OutputT>());
@@ -137,6 +133,18 @@ void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT
       describe_state(usual, i, program, *program.inputs[output.input]);
     }
   }
+}
+
+}  // namespace
+
+void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT& program,
+                        WeightPool& weights) {
+  if (!std::ranges::equal(usual.outputs, general.outputs, {}, &GraphOutput::name,
+                          &GraphOutput::name)) {
+    fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");
+  }
+  describe_inputs(general, program, weights);
+  describe_outputs(usual, general, program);
   program.compound_inputs = describe(general.compound_inputs);
   program.compound_outputs = describe(general.compound_outputs);
   program.strings = general.strings;
