@@ -14,6 +14,7 @@
 #include "ir/scanner.h"
 #include "ir/text_form.h"
 #include "runtime/loaded_model.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -26,8 +27,7 @@ bool is_compiled(const std::string& path) {
   return in_context(path, [&] { return is_tenon_file(Mapping::of_file(path).bytes()); });
 }
 
-/// Keeps a name from the model inside the folder. Percent signs are escaped too, so no two names
-/// meet.
+/// Keeps a name from the model inside the folder. With % escaped too, no two names meet.
 std::string file_name_for(std::string_view name) {
   std::string escaped;
   for (const char letter : name) {
@@ -43,7 +43,7 @@ Graph read_graph(const std::string& path, const Registry& ops, const Options& op
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (Scanner(text).accept("graph")) return parse(text, ops);
   onnx::ModelFile model = onnx::ModelFile::open(path);
-  return import_with(model, ops, options, true).graph;
+  return import_first_variant(model, ops, options);
 }
 
 void refuse_to_replace_model(const Arguments& arguments, const std::string& path) {
@@ -70,7 +70,7 @@ Options options_from(const Arguments& arguments) {
   Options options = arguments.options;
   for (const auto& [name, path] : arguments.constant_files)
     options.constants[name] = read_npy(path);
-  const std::vector<std::string> stages = concatenated({"import"}, Pipeline::stage_names());
+  const std::vector<std::string> stages = all_stage_names();
   for (const std::string& name : arguments.dump_after) {
     if (std::ranges::count(stages, name) != 0) continue;
     throw UsageError(

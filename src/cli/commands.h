@@ -36,8 +36,6 @@ struct Arguments {
   bool elides_constants = false;
 };
 
-/// "f32[batch,3]", "sequence(i64[n])" and so on.
-std::string type_text(const TensorInfo& port);
 /// Refuses what a .npy file of numbers cannot hold.
 void require_arrays(std::string_view role, const std::vector<TensorInfo>& ports);
 
@@ -58,7 +56,7 @@ void write_text(const Arguments& arguments, const std::string& path, std::string
 /// A file for another CPU can be described, but not run.
 enum class Purpose : std::uint8_t { Run, Describe };
 
-/// Loads a .tenon file, or compiles an ONNX one. The contents decide which, not the name.
+/// Loads a file that starts, or is named, as a .tenon file does, and compiles any other as ONNX.
 Model open_model(const Arguments& arguments, Purpose purpose = Purpose::Run);
 
 }  // namespace tenon

@@ -1,19 +1,13 @@
 // `tenon inspect`: the report, as JSON, as a page or for a terminal.
-#include <nlohmann/json.hpp>
-
 #include "cli/commands.h"
 #include "cli/page.h"
+#include "cli/report_json.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 
 namespace tenon {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-std::string figure(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : value.dump();
-}
 
 void print_ports(std::string_view heading, const std::vector<TensorInfo>& ports) {
   if (!ports.empty()) fmt::print("{}\n", heading);
@@ -29,63 +23,56 @@ void print_list(std::string_view heading, const Json& items, Line line) {
     fmt::print("  {}\n", printable(line(item.key(), item.value())));
 }
 
-}  // namespace
-
-std::string type_text(const TensorInfo& port) {
-  const std::string shape = join(port.shape, ",", [](const TensorInfo::Dimension& dimension) {
-    const auto* name = std::get_if<std::string>(&dimension);
-    return name != nullptr ? printable(*name) : std::to_string(std::get<std::int64_t>(dimension));
-  });
-  std::string text(name_of(port.dtype));
-  if (port.has_rank) text += "[" + shape + "]";
-  if (port.is_maps) text = "maps(" + text + ")";
-  if (port.is_sequence) text = "sequence(" + text + ")";
-  return port.is_optional ? "optional(" + text + ")" : text;
-}
-
-void inspect_command(const Arguments& arguments) {
-  const Model model = open_model(arguments, Purpose::Describe);
-  if (!arguments.page.empty()) {
-    const std::string name = arguments.model.substr(arguments.model.rfind('/') + 1);
-    return write_text(arguments, arguments.page, report_page(model, name));
-  }
-  const Json report = Json::parse(model.report());
-  if (arguments.as_json) return fmt::print("{}\n", report.dump(2));
-
+void print_report(const Model& model) {
+  const Json report = report_of(model);
   using Key = const std::string&;
-  fmt::print("Target {}\n", figure(report["target"]));
-  if (report.contains("ranks")) fmt::print("Ranks {}\n", figure(report["ranks"]));
+  fmt::print("Target {}\n", text_of(report["target"]));
+  if (report.contains("ranks")) fmt::print("Ranks {}\n", text_of(report["ranks"]));
   print_ports("Inputs", model.inputs());
   print_ports("Outputs", model.outputs());
   print_ports("State", model.states());
   print_list("Steps", report["steps"], [](Key number, const Json& step) {
-    return fmt::format("{:>4} {:<12}{:<28} {}", number, figure(step["kind"]),
-                       figure(step["result"]), join(step["nodes"], ", ", figure));
+    return fmt::format("{:>4} {:<12}{:<28} {}", number, text_of(step["kind"]),
+                       text_of(step["result"]), text_of(step["nodes"]));
   });
   print_list("Rules that fired", report["fusions"], [](Key rule, const Json& count) {
-    return fmt::format("{} x{}", rule, figure(count));
+    return fmt::format("{} x{}", rule, text_of(count));
   });
   print_list("Near misses", report["near_misses"], [](Key, const Json& miss) {
-    return fmt::format("{} at {}: {}", figure(miss["rule"]), figure(miss["node"]),
-                       figure(miss["reason"]));
+    return fmt::format("{} at {}: {}", text_of(miss["rule"]), text_of(miss["node"]),
+                       text_of(miss["reason"]));
   });
   print_list("Copies", report["copies"], [](Key, const Json& copy) {
-    return fmt::format("{}, {} bytes{}: {}", quote(figure(copy["value"])), figure(copy["bytes"]),
+    return fmt::format("{}, {} bytes{}: {}", quote(text_of(copy["value"])), text_of(copy["bytes"]),
                        copy["layout_change"].get<bool>() ? ", a change of layout" : "",
-                       figure(copy["reason"]));
+                       text_of(copy["reason"]));
   });
   if (!report["collectives"].empty()) {
     print_list("Collectives", report["collectives"], [](Key, const Json& collective) {
-      return fmt::format("step {}, {} of {} bytes: {}", figure(collective["step"]),
-                         figure(collective["kind"]), figure(collective["bytes"]),
-                         figure(collective["reason"]));
+      return fmt::format("step {}, {} of {} bytes: {}", text_of(collective["step"]),
+                         text_of(collective["kind"]), text_of(collective["bytes"]),
+                         text_of(collective["reason"]));
     });
   }
   fmt::print("Memory, in bytes\n");
   for (const auto& [label, key] : {std::pair{"arena", "arena_bytes"},
                                    {"lower bound", "lower_bound_bytes"},
                                    {"weights", "weight_bytes"}}) {
-    fmt::print("  {:<12}{}\n", label, figure(report["memory"][key]));
+    fmt::print("  {:<12}{}\n", label, text_of(report["memory"][key]));
+  }
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments) {
+  const Model model = open_model(arguments, Purpose::Describe);
+  if (!arguments.page.empty()) {
+    const std::string name = arguments.model.substr(arguments.model.rfind('/') + 1);
+    write_text(arguments, arguments.page, report_page(model, name));
+  } else if (arguments.as_json) {
+    fmt::print("{}\n", report_of(model).dump(2));
+  } else {
+    print_report(model);
   }
 }
 

@@ -1,12 +1,11 @@
 #include "cli/job.h"
 
-#include <nlohmann/json.hpp>
+#include "cli/report_json.h"
 
 namespace tenon {
 
 void Job::check(const Model& model) const {
-  if (world_ != nullptr && !nlohmann::json::parse(model.report()).contains("ranks"))
-    require_ranks(1, world_->size());
+  if (world_ != nullptr && !report_of(model).contains("ranks")) require_ranks(1, world_->size());
 }
 
 }  // namespace tenon

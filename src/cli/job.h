@@ -19,7 +19,7 @@ class Job {
   int share_of(int cpus) const { return world_ == nullptr ? cpus : world_->share_of(cpus); }
   /// For a choice that the ranks must make alike.
   bool as_first_decides(bool choice) const {
-    return world_ == nullptr ? choice : world_->first_ranks(choice);
+    return world_ == nullptr ? choice : world_->choice_of_first(choice);
   }
 
  private:

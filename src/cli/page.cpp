@@ -1,15 +1,13 @@
 #include "cli/page.h"
 
-#include <nlohmann/json.hpp>
-
-#include "cli/commands.h"
+#include "cli/report_json.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 
 namespace tenon {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
 constexpr std::string_view head = R"(<!DOCTYPE html>
@@ -38,12 +36,6 @@ std::string escaped(std::string_view text) {
                 : fmt::format("&#{};", static_cast<int>(letter));
   }
   return html;
-}
-
-std::string text_of(const Json& value) {
-  if (value.is_array()) return join(value, ", ", text_of);
-  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
-  return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
 /// Row `i` has the id `anchor` followed by `i`.
@@ -137,7 +129,7 @@ std::vector<Row> ports_of(const Model& model) {
 }  // namespace
 
 std::string report_page(const Model& model, std::string_view title) {
-  const Json report = Json::parse(model.report());
+  const Json report = report_of(model);
   const auto figure = [&](const char* key) { return escaped(text_of(report["memory"][key])); };
   return std::string(head) +
          fmt::format(

@@ -38,6 +38,14 @@ void for_each_plain_option(AnyOptions& options, Visit visit) {
   visit("plugins", plugins);
 }
 
+/// The library alone would round or wrap a number that does not fit.
+template <class T>
+bool read_exactly(const Json& given, T& option) try {
+  return Json(given.get_to(option)) == given;
+} catch (const Json::type_error&) {
+  return false;
+}
+
 }  // namespace
 
 Options options_from_json(std::string_view text) {
@@ -46,11 +54,8 @@ Options options_from_json(std::string_view text) {
   Options options;
   for_each_plain_option(options, [&](const char* name, auto& option) {
     if (!given.contains(name)) return;
-    try {
-      given[name].get_to(option);
-    } catch (const Json::type_error&) {
+    if (!read_exactly(given[name], option))
       fail("option {} cannot be {}", name, given[name].dump());
-    }
     given.erase(name);
   });
   if (!given.empty()) fail("unknown option {}", quote(given.begin().key()));

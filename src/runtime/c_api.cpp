@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/support/dtype.h"
@@ -45,7 +46,9 @@ tenon_error* guarded(Work work) {
       return nullptr;
     } catch (const std::runtime_error& error) {
       return new tenon_error{error.what()};
-    } catch (const std::logic_error& error) {
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception& error) {
       return new tenon_error{InternalError(error.what()).what()};
     }
   } catch (const std::bad_alloc&) {
@@ -59,14 +62,15 @@ T& required(T* pointer, std::string_view what) {
   return *pointer;
 }
 
+template <class T>
+std::span<const T> required_array(const T* items, std::size_t count, std::string_view what) {
+  return {count == 0 ? items : &required(items, what), count};
+}
+
 std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_model& owner) {
   std::vector<tenon_tensor> tensors;
   for (const TensorInfo& port : ports) {
-    std::vector<int64_t>& shape = owner.shapes.emplace_back();
-    for (const TensorInfo::Dimension& dimension : port.shape) {
-      const auto* fixed = std::get_if<int64_t>(&dimension);
-      shape.push_back(fixed != nullptr ? *fixed : -1);
-    }
+    const std::vector<int64_t>& shape = owner.shapes.emplace_back(sizes_of(port, -1));
     tensors.push_back(
         {port.name.c_str(), static_cast<int>(port.dtype), shape.size(), shape.data()});
   }
@@ -75,13 +79,14 @@ std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_m
 
 Views views_of(tenon_tensors tensors) {
   Views views;
-  for (const tenon_tensor& tensor : std::span(tensors.items, tensors.count)) {
+  for (const tenon_tensor& tensor :
+       required_array(tensors.items, tensors.count, "a list of tensors")) {
     const std::string name = required_text(tensor.name, "a tensor's name");
     const std::optional<DType> dtype = dtype_numbered(tensor.dtype);
     if (!dtype || dtype == DType::String || dtype == DType::StringId)
       fail("{}: {} is not the number of a numeric element type", quote(name), tensor.dtype);
-    const TensorView view{
-        *dtype, {tensor.shape, tensor.shape + tensor.rank}, tensor.data, {}, true};
+    const auto shape = required_array(tensor.shape, tensor.rank, "a tensor's shape");
+    const TensorView view{*dtype, {shape.begin(), shape.end()}, tensor.data, {}, true};
     if (!views.emplace(name, view).second) fail("{} is given twice", quote(name));
   }
   return views;
@@ -133,8 +138,9 @@ tenon_error* tenon_load(const char* path, int threads, tenon_model** model) {
 }
 
 tenon_error* tenon_load_bytes(const void* bytes, size_t count, int threads, tenon_model** model) {
-  const std::span file(static_cast<const std::byte*>(bytes), count);
-  return make_handle(model, [&] { return load(file, threads); });
+  return make_handle(model, [&] {
+    return load(required_array(static_cast<const std::byte*>(bytes), count, "the file"), threads);
+  });
 }
 
 tenon_error* tenon_save(const tenon_model* model, const char* path) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/item_row.h"
 #include "support/tensor_data.h"
@@ -18,20 +19,16 @@ const plan::CompoundT* find_port(const std::vector<std::unique_ptr<plan::Compoun
 
 DType held_as(DType dtype) { return dtype == DType::String ? DType::StringId : dtype; }
 
-void require_strides(const TensorView& view) {
-  if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
-    fail("it needs one stride for each axis");
-  }
+void check_views(const ValueView& value, std::string_view name) {
+  if (const auto* tensor = std::get_if<TensorView>(&value))
+    return check_view(*tensor, "input", name);
+  for (const TensorView& item : std::get<std::vector<TensorView>>(value))
+    check_view(item, "input", name);
 }
 
 /// Stands in for the tensor of an empty optional.
 Tensor filler_for(const TensorInfo& info) {
-  std::vector<int64_t> shape;
-  for (const TensorInfo::Dimension& dimension : info.shape) {
-    const auto* fixed = std::get_if<int64_t>(&dimension);
-    shape.push_back(fixed != nullptr ? *fixed : 0);
-  }
-  Tensor zeros(held_as(info.dtype), shape);
+  Tensor zeros(held_as(info.dtype), sizes_of(info, 0));
   std::fill_n(zeros.data(), zeros.bytes(), std::byte{});
   return zeros;
 }
@@ -47,6 +44,7 @@ Views Compounds::take_apart(const Views& inputs, const Views& out) {
   Views parts = inputs;
   for (const auto& port : program.compound_inputs) {
     const auto given = inputs.find(port->name);
+    if (given != inputs.end()) check_views(given->second, port->name);
     in_context("input " + quote(port->name),
                [&] { add_input(*port, given == inputs.end() ? nullptr : &given->second, parts); });
   }
@@ -76,7 +74,6 @@ void Compounds::add_input(const plan::CompoundT& port, const ValueView* given, V
 }
 
 TensorView Compounds::with_string_ids(const TensorView& view) {
-  require_strides(view);
   return view.dtype == DType::String ? keep(strings_.encode(view)) : view;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "runtime/states.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
@@ -68,43 +68,45 @@ Door::Door(const LoadedModel& model, const Shard& shard)
 void Door::open(const Views& inputs, const Views& out) {
   std::ranges::fill(given_inputs_, nullptr);
   std::ranges::fill(given_outputs_, nullptr);
-  for (const auto& [name, value] : inputs) {
-    const auto number = input_numbers_.find(name);
-    if (number == input_numbers_.end()) {
-      fail("there is no input {}; the model takes {}{}", quote(name), names_in(model_.inputs),
-           program_.limitation);
-    }
-    const plan::InputT& input = *program_.inputs[number->second];
-    const TensorView& view = tensor_in(value, "input", name);
-    check_declared(input, view);
-    if (input.is_overwritten && !view.writable)
-      fail("input {} is donated or aliased, but read-only", quote(name));
-    if (input.is_overwritten) require_distinct(view, "input", name);
-    given_inputs_[number->second] = &view;
-  }
+  for (const auto& [name, value] : inputs) admit_input(name, value);
   for (const TensorInfo& required : model_.inputs) {
     if (!inputs.contains(required.name)) fail("input {} is missing", quote(required.name));
   }
-  for (const auto& entry : out) {
-    const std::string& name = entry.first;
-    const TensorView& view = tensor_in(entry.second, "out", name);
-    const auto output = std::ranges::find_if(program_.outputs, [&](const auto& candidate) {
-      return candidate->name == entry.first && candidate->kind != plan::OutputKind::State;
-    });
-    if (output == program_.outputs.end()) {
-      fail("there is no output {}; the model gives {}", quote(name), names_in(model_.outputs));
-    }
-    const auto dtype = static_cast<DType>((*output)->dtype);
-    if (view.dtype != dtype)
-      fail("out {}: expected {}, got {}", quote(name), name_of(dtype), name_of(view.dtype));
-    if (!view.writable) fail("out {} is read-only", quote(name));
-    if (!view.strides.empty() && view.strides.size() != view.shape.size()) {
-      fail("out {}: it needs one stride for each axis", quote(name));
-    }
-    require_distinct(view, "out", name);
-    given_outputs_[output - program_.outputs.begin()] = &view;
-  }
+  for (const auto& [name, value] : out) admit_out(name, value);
   refuse_overlaps();
+}
+
+void Door::admit_input(const std::string& name, const ValueView& value) {
+  const auto number = input_numbers_.find(name);
+  if (number == input_numbers_.end()) {
+    fail("there is no input {}; the model takes {}{}", quote(name), names_in(model_.inputs),
+         program_.limitation);
+  }
+  const plan::InputT& input = *program_.inputs[number->second];
+  const TensorView& view = tensor_in(value, "input", name);
+  check_declared(input, view);
+  if (input.is_overwritten) {
+    if (!view.writable) fail("input {} is donated or aliased, but read-only", quote(name));
+    require_distinct(view, "input", name);
+  }
+  given_inputs_[number->second] = &view;
+}
+
+void Door::admit_out(const std::string& name, const ValueView& value) {
+  const TensorView& view = tensor_in(value, "out", name);
+  const auto output = std::ranges::find_if(program_.outputs, [&](const auto& candidate) {
+    return candidate->name == name && candidate->kind != plan::OutputKind::State;
+  });
+  if (output == program_.outputs.end()) {
+    fail("there is no output {}; the model gives {}", quote(name), names_in(model_.outputs));
+  }
+  const auto dtype = static_cast<DType>((*output)->dtype);
+  if (view.dtype != dtype)
+    fail("out {}: expected {}, got {}", quote(name), name_of(dtype), name_of(view.dtype));
+  if (!view.writable) fail("out {} is read-only", quote(name));
+  check_view(view, "out", name);
+  require_distinct(view, "out", name);
+  given_outputs_[output - program_.outputs.begin()] = &view;
 }
 
 void Door::refuse_overlaps() const {

@@ -26,6 +26,8 @@ class Door {
   void close();
 
  private:
+  void admit_input(const std::string& name, const ValueView& value);
+  void admit_out(const std::string& name, const ValueView& value);
   void refuse_overlaps() const;
 
   const LoadedModel& model_;

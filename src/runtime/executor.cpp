@@ -9,10 +9,6 @@
 
 namespace tenon {
 
-Executor::Turn::Turn(Executor& executor) : is_busy_(executor.is_busy_) {
-  if (is_busy_.exchange(true)) fail("a session serves one thread at a time");
-}
-
 Executor::Executor(const LoadedModel& model)
     : model_(model),
       world_(model.program->job ? &World::join() : nullptr),
@@ -76,10 +72,7 @@ void Executor::run_body() {
   if (profile_ != nullptr) started_ = std::chrono::steady_clock::now();
   const auto& blocks = variant_->body->blocks;
   run_steps(*blocks[0]);
-  for (const auto& block : std::span(blocks).subspan(1)) {
-    enter(*block);
-    run_steps(*block);
-  }
+  run_blocks(std::span(blocks).subspan(1));
 }
 
 void Executor::choose_variant() {
@@ -143,8 +136,7 @@ void Executor::bind_buffers() {
 }
 
 std::span<const int64_t> Executor::shape_of(const plan::ResultT& result) {
-  numbers_.clear();
-  for (const int slot : result.shape) numbers_.push_back(slots_[slot]);
+  read_slots(result.shape, numbers_);
   return numbers_;
 }
 

@@ -9,6 +9,7 @@
 #include "runtime/door.h"
 #include "runtime/states.h"
 #include "runtime/thread_pool.h"
+#include "runtime/turn.h"
 
 namespace tenon {
 
@@ -16,18 +17,7 @@ class Executor {
  public:
   explicit Executor(const LoadedModel& model);
 
-  /// Refuses a second thread while the first is using the executor.
-  class Turn {
-   public:
-    explicit Turn(Executor& executor);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn() { is_busy_.store(false); }
-
-   private:
-    std::atomic<bool>& is_busy_;
-  };
-
+  Turn take_turn() { return {is_busy_, "a session serves one thread at a time"}; }
   Outputs run(const Views& inputs, const Views& out, std::vector<StepTime>* profile = nullptr);
   States& states() { return states_; }
 
@@ -50,18 +40,21 @@ class Executor {
   void meet_ranks();
   std::string describe_inputs();
   void start_collective(const plan::CollectiveCallT& call);
-  void wait_for(const plan::WaitStepT& step);
   Collectives& collectives() { return collectives_[variant_number_]; }
 
   // The steps, in steps.cpp.
   void compute(const std::vector<plan::Instruction>& instructions);
   void assign(const std::vector<plan::Pair>& assignments);
+  void read_slots(const std::vector<int>& slots, std::vector<std::int64_t>& values) const;
   void enter(const plan::BlockT& block);
   void run_steps(const plan::BlockT& block);
+  void run_blocks(std::span<const std::unique_ptr<plan::BlockT>> blocks);
   void run_region(const plan::RegionT& region);
   void run_kernel(const plan::KernelStepT& step);
   void run_host_kernel(const plan::HostKernelCallT& call);
   void time_kernel(const plan::KernelStepT& step);
+  void wait_for(const plan::WaitStepT& step);
+  double seconds_into_run() const;
   void read_sizes(const plan::ReadSizesStepT& step);
   void make_room(const plan::GrowingT& value);
   void run_loop(const plan::LoopStepT& step);

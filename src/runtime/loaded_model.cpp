@@ -5,14 +5,13 @@
 #include "runtime/compounds.h"
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/host.h"
 #include "support/text.h"
 
 namespace tenon {
 namespace {
-
-constexpr int max_threads = 255;
 
 std::string incompatibility_of(const plan::ProgramT& program) {
   if (program.architecture != host_architecture()) {
@@ -37,27 +36,13 @@ const TargetSections& best_of(const std::vector<TargetSections>& targets) {
   });
 }
 
-template <class Port>
-TensorInfo info_of(const Port& port) {
-  return {port.name, static_cast<DType>(port.dtype), dimensions_of(port.shape)};
-}
-
 }  // namespace
-
-std::vector<TensorInfo::Dimension> dimensions_of(
-    const std::vector<std::unique_ptr<plan::DimensionT>>& shape) {
-  std::vector<TensorInfo::Dimension> dimensions;
-  for (const auto& dimension : shape) {
-    dimensions.emplace_back(dimension->size);
-    if (dimension->size < 0) dimensions.back() = dimension->name;
-  }
-  return dimensions;
-}
 
 LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads,
                          const std::vector<std::string>& plugins)
     : file(std::move(mapped)),
-      threads(std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_threads)),
+      threads(
+          std::min(requested_threads == 0 ? available_cpus() : requested_threads, Team::max_size)),
       has_default_threads(requested_threads == 0) {
   if (threads < 0) fail("threads must not be negative");
   const FileContents contents = read_file(file.bytes(), checksums);
@@ -102,14 +87,6 @@ void LoadedModel::verify_weights_of(const Shard& shard) const {
 
 LoadedModel::~LoadedModel() {
   for (const std::atomic<Executor*>& executor : idle) delete executor.load();
-}
-
-std::string declared_type(const plan::InputT& input) {
-  return fmt::format("{}[{}]", name_of(static_cast<DType>(input.dtype)),
-                     join(input.shape, ",", [](const auto& dimension) {
-                       return dimension->size < 0 ? dimension->name
-                                                  : std::to_string(dimension->size);
-                     }));
 }
 
 }  // namespace tenon

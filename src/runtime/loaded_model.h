@@ -54,10 +54,4 @@ struct LoadedModel {
   mutable std::array<std::atomic<Executor*>, 64> idle{};
 };
 
-std::vector<TensorInfo::Dimension> dimensions_of(
-    const std::vector<std::unique_ptr<plan::DimensionT>>& shape);
-
-/// "f32[batch,3]".
-std::string declared_type(const plan::InputT& input);
-
 }  // namespace tenon

@@ -100,34 +100,34 @@ Session::~Session() = default;
 const std::vector<TensorInfo>& Session::inputs() const { return model_->inputs; }
 
 Outputs Session::run(const Views& inputs, const Views& out) {
-  const Executor::Turn turn(*executor_);
+  const Turn turn = executor_->take_turn();
   return executor_->run(inputs, out);
 }
 
 std::vector<StepTime> Session::profile(const Views& inputs) {
-  const Executor::Turn turn(*executor_);
+  const Turn turn = executor_->take_turn();
   std::vector<StepTime> times;
   executor_->run(inputs, {}, &times);
   return times;
 }
 
 Tensor Session::state(std::string_view name) const {
-  const Executor::Turn turn(*executor_);
+  const Turn turn = executor_->take_turn();
   return executor_->states().read(name);
 }
 
 void Session::set_state(std::string_view name, const TensorView& value) {
-  const Executor::Turn turn(*executor_);
+  const Turn turn = executor_->take_turn();
   executor_->states().assign(name, value);
 }
 
 void Session::truncate(std::int64_t length) {
-  const Executor::Turn turn(*executor_);
+  const Turn turn = executor_->take_turn();
   executor_->states().truncate(length);
 }
 
 void Session::reset() {
-  const Executor::Turn turn(*executor_);
+  const Turn turn = executor_->take_turn();
   executor_->states().reset();
 }
 

@@ -8,7 +8,7 @@ namespace tenon {
 
 Outputs Executor::run_as_rank(const Views& inputs, const Views& out,
                               std::vector<StepTime>* profile) {
-  const World::Turn turn(*world_);
+  const Turn turn = world_->take_turn();
   has_met_ranks_ = false;
   try {
     require_ranks(model_.program->job->ranks, world_->size());
@@ -39,7 +39,7 @@ std::string Executor::describe_inputs() {
   return join(variant_->bindings, ", ", [&](const auto& binding) {
     const plan::InputT& input = *program_.inputs[binding->input];
     std::vector<int64_t> shape;
-    for (const int slot : binding->shape) shape.push_back(slots_[slot]);
+    read_slots(binding->shape, shape);
     return quote(input.name) + " " + type_text(static_cast<DType>(input.dtype), shape);
   });
 }
@@ -62,16 +62,6 @@ void Executor::start_collective(const plan::CollectiveCallT& call) {
                   [&] { return fmt::format("{} elements for {}", count, call.node); });
   }
   collectives().start(call, operands_[0], operands_[1], count);
-}
-
-void Executor::wait_for(const plan::WaitStepT& step) {
-  using Seconds = std::chrono::duration<double>;
-  const auto start = std::chrono::steady_clock::now();
-  collectives().wait(step.request);
-  if (profile_ == nullptr) return;
-  const Seconds length = std::chrono::steady_clock::now() - start;
-  profile_->push_back(
-      {"wait", step.nodes, Seconds(start - started_).count(), length.count(), 0, 0});
 }
 
 }  // namespace tenon

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
-#include "tenon/support/size.h"
 
 namespace tenon {
 namespace {
@@ -26,22 +26,6 @@ void set_first_shape(std::vector<int64_t>& shape, const plan::InputT& state,
 }
 
 }  // namespace
-
-void check_declared(const plan::InputT& input, const TensorView& value) {
-  const auto fits = [](const auto& declared, int64_t size) {
-    return size >= 0 && (declared->size < 0 || declared->size == size);
-  };
-  if (value.dtype != dtype_of(input) || !std::ranges::equal(input.shape, value.shape, fits)) {
-    fail("{} {}: expected {}, got {}", input.is_state ? "state" : "input", quote(input.name),
-         declared_type(input), type_text(value.dtype, value.shape));
-  }
-  if (std::ranges::any_of(value.shape, [](int64_t size) { return size > max_dimension; })) {
-    fail("input {}: a size is above the limit of {}", quote(input.name), max_dimension);
-  }
-  if (!value.strides.empty() && value.strides.size() != value.shape.size()) {
-    fail("input {}: it needs one stride for each axis", quote(input.name));
-  }
-}
 
 TensorView State::view(DType dtype) const {
   TensorView view{dtype, shape, current.data(), std::vector<int64_t>(shape.size()), true};

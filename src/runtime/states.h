@@ -48,7 +48,4 @@ class States {
   bool is_damaged_ = false;
 };
 
-/// Refuses a tensor whose type, rank or fixed sizes are not the input's.
-void check_declared(const plan::InputT& input, const TensorView& value);
-
 }  // namespace tenon

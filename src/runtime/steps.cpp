@@ -54,6 +54,11 @@ void Executor::assign(const std::vector<plan::Pair>& assignments) {
   for (std::size_t i = 0; i < assignments.size(); ++i) slots_[assignments[i].first()] = numbers_[i];
 }
 
+void Executor::read_slots(const std::vector<int>& slots, std::vector<int64_t>& values) const {
+  values.clear();
+  for (const int slot : slots) values.push_back(slots_[slot]);
+}
+
 void Executor::enter(const plan::BlockT& block) {
   compute(block.instructions);
   for (const auto& check : block.checks) {
@@ -104,11 +109,15 @@ void Executor::run_steps(const plan::BlockT& block) {
   }
 }
 
-void Executor::run_region(const plan::RegionT& region) {
-  for (const auto& block : region.blocks) {
+void Executor::run_blocks(std::span<const std::unique_ptr<plan::BlockT>> blocks) {
+  for (const auto& block : blocks) {
     enter(*block);
     run_steps(*block);
   }
+}
+
+void Executor::run_region(const plan::RegionT& region) {
+  run_blocks(region.blocks);
   assign(region.exit);
 }
 
@@ -134,8 +143,7 @@ void Executor::run_kernel(const plan::KernelStepT& step) {
   for (const plan::Operand& operand : step.operands) operands_.push_back(address(operand));
   if (step.host) return run_host_kernel(*step.host);
   if (step.collective) return start_collective(*step.collective);
-  numbers_.clear();
-  for (const int slot : step.sizes) numbers_.push_back(slots_[slot]);
+  read_slots(step.sizes, numbers_);
 
   // Two lines apart, so that neighbouring threads' scratch is never fetched as a pair.
   const int64_t scratch_bytes = round_up(slots_[step.scratch_bytes], 2 * buffer_alignment);
@@ -152,10 +160,6 @@ void Executor::run_kernel(const plan::KernelStepT& step) {
 }
 
 void Executor::run_host_kernel(const plan::HostKernelCallT& call) {
-  const auto read_slots = [&](const std::vector<int>& slots, std::vector<int64_t>& values) {
-    values.clear();
-    for (const int slot : slots) values.push_back(slots_[slot]);
-  };
   host_call_.inputs.resize(call.operands.size() - 1);
   std::vector<Tensor> realigned;
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
@@ -181,13 +185,23 @@ void Executor::run_host_kernel(const plan::HostKernelCallT& call) {
     copy_elements(result, {result.dtype, result.shape, operands_.back()});
 }
 
+double Executor::seconds_into_run() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - started_).count();
+}
+
 void Executor::time_kernel(const plan::KernelStepT& step) {
-  using Seconds = std::chrono::duration<double>;
-  const auto start = std::chrono::steady_clock::now();
+  const double start = seconds_into_run();
   run_kernel(step);
-  const Seconds length = std::chrono::steady_clock::now() - start;
-  profile_->push_back({step.kind, step.nodes, Seconds(start - started_).count(), length.count(),
-                       slots_[step.flops], slots_[step.bytes_moved]});
+  const double length = seconds_into_run() - start;
+  profile_->push_back(
+      {step.kind, step.nodes, start, length, slots_[step.flops], slots_[step.bytes_moved]});
+}
+
+void Executor::wait_for(const plan::WaitStepT& step) {
+  const double start = seconds_into_run();
+  collectives().wait(step.request);
+  const double length = seconds_into_run() - start;
+  if (profile_ != nullptr) profile_->push_back({"wait", step.nodes, start, length, 0, 0});
 }
 
 void Executor::read_sizes(const plan::ReadSizesStepT& step) {
@@ -222,10 +236,7 @@ void Executor::run_loop(const plan::LoopStepT& step) {
     InterruptCheck::poll();
     compute(step.instructions);
     for (const auto& growing : step.growing) make_room(*growing);
-    for (const auto& block : step.body->blocks) {
-      enter(*block);
-      run_steps(*block);
-    }
+    run_blocks(step.body->blocks);
     const bool proceeds = slots_[step.proceed] != 0;
     assign(step.body->exit);
     for (const plan::Pair& pair : step.swaps) {

@@ -36,7 +36,6 @@ void relax() { asm volatile("yield"); }
 constexpr std::chrono::microseconds spin_time{500};
 /// Each member's range is taken in pieces of at least one part in this many.
 constexpr int units_per_member = 16;
-constexpr int max_members = 255;
 
 /// Returns whether `is_done` came true in time. It yields, so a busy machine loses little to it.
 template <class Done>
@@ -196,7 +195,7 @@ class ThreadPool {
   std::atomic<int> sleepers_ = 0;
   Job job_{};
   alignas(64) std::atomic<int> unfinished_ = 0;
-  std::array<PaddedRange, max_members> ranges_{};
+  std::array<PaddedRange, Team::max_size> ranges_{};
 };
 
 Team::Team(int threads) {
@@ -205,7 +204,7 @@ Team::Team(int threads) {
       ThreadPool::borrowed() != nullptr ? *ThreadPool::borrowed() : ThreadPool::instance();
   if (!pool.try_acquire()) return;
   pool_ = &pool;
-  size_ = pool_->grow(std::min(threads, max_members));
+  size_ = pool_->grow(std::min(threads, max_size));
 }
 
 Team::~Team() {
@@ -220,7 +219,7 @@ void Team::share(int64_t tiles, Task task, void* context) const {
 
 void with_borrowed_threads(ForkJoin fork_join, int threads, const std::function<void()>& work) {
   if (threads < 2) return work();
-  ThreadPool pool(max_members);
+  ThreadPool pool(Team::max_size);
   std::atomic<int> guests = 0;
   std::exception_ptr failure;
   auto body = [&, caller = std::this_thread::get_id()] {

@@ -18,6 +18,8 @@ class Team {
   /// `member` is below `size()`, and 0 for the calling thread.
   using Task = void (*)(void* context, int member, std::int64_t begin, std::int64_t end);
 
+  static constexpr int max_size = 255;
+
   explicit Team(int threads);
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;

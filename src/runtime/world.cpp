@@ -87,9 +87,9 @@ void World::leave(int exit_status) const {
   if (owns_mpi_) mpi_->Finalize();
 }
 
-World::Turn::Turn(World& world) : is_busy_(world.is_busy_) {
-  if (!world.is_usable()) fail("MPI has been finalized, or this process is the child of a fork");
-  if (is_busy_.exchange(true)) fail("models that run over MPI serve one thread at a time");
+Turn World::take_turn() {
+  if (!is_usable()) fail("MPI has been finalized, or this process is the child of a fork");
+  return {is_busy_, "models that run over MPI serve one thread at a time"};
 }
 
 template <class T>
@@ -144,7 +144,7 @@ void World::agree(const Intent& intent, const std::function<std::string()>& desc
   }
 }
 
-bool World::first_ranks(bool choice) const { return gather(choice ? 1 : 0)[0] != 0; }
+bool World::choice_of_first(bool choice) const { return gather(choice ? 1 : 0)[0] != 0; }
 
 void World::abort(std::string_view message) const {
   fmt::print(stderr, "tenon: rank {}: {}\n", rank_, printable(message));

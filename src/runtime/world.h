@@ -12,6 +12,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/turn.h"
+
 namespace tenon {
 
 class Mpi;
@@ -46,22 +48,13 @@ class World {
   bool is_usable() const;
 
   /// Refuses a second thread, since two would not take their turns in one order on every rank.
-  class Turn {
-   public:
-    explicit Turn(World& world);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn() { is_busy_.store(false); }
-
-   private:
-    std::atomic<bool>& is_busy_;
-  };
+  Turn take_turn();
 
   /// Returns if all ranks are ready with the same intent, and otherwise raises one error on all.
   /// `describe` gives this rank's failure, or else its sizes.
   void agree(const Intent& intent, const std::function<std::string()>& describe);
-  /// Returns the choice of rank 0.
-  bool first_ranks(bool choice) const;
+  /// Every rank gives its own choice, and gets that of rank 0.
+  bool choice_of_first(bool choice) const;
   /// Prints the message, and ends every rank.
   [[noreturn]] void abort(std::string_view message) const;
 

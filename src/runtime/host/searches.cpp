@@ -201,8 +201,7 @@ void select_boxes(const HostCall& call) {
 
 void walk_trees(const HostCall& call) {
   const auto roots = elements<const int64_t>(call.inputs[1]);
-  const std::span branches(static_cast<const Branch*>(call.inputs[2].data),
-                           call.inputs[2].shape[0]);
+  const auto branches = records<Branch>(call.inputs[2]);
   const auto thresholds = elements<const double>(call.inputs[3]);
   auto leaf = elements<int64_t>(call.result).begin();
   for (int64_t i = 0; i < call.result.shape[0]; ++i) {
