@@ -61,8 +61,7 @@ CLI::Option* add_list(CLI::App& app, const std::string& flag, const std::string&
   return app.add_option(flag, list, help)->type_name("NAME")->allow_extra_args(false);
 }
 
-/// For `bench`, sizes also shape the generated inputs, so they suit a model that is compiled
-/// already.
+/// For `bench`, sizes also shape the generated inputs, so they suit a compiled model too.
 void add_compile_options(CLI::App& app, Arguments& arguments) {
   Options& options = arguments.options;
   std::vector<CLI::Option*> sizes{
@@ -111,71 +110,95 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
   }
 }
 
-void define_commands(CLI::App& app, Arguments& arguments) {
-  const auto bare_command = [&](const char* name, const char* help, const std::string& example,
-                                void (*run)(const Arguments&)) -> CLI::App& {
-    CLI::App& sub = *app.add_subcommand(name, help);
-    sub.footer("Example:\n  " + example);
-    sub.add_option("--threads", arguments.options.threads,
-                   "Default: the CPUs that this process may use")
-        ->check(CLI::Range(1, 1 << 16));
-    sub.callback([&arguments, run] { run(arguments); });
-    return sub;
-  };
-  const auto command = [&](auto... description) -> CLI::App& {
-    CLI::App& sub = bare_command(description...);
-    sub.add_option("MODEL", arguments.model, "The model's file")->required();
-    add_list(sub, "--plugin", "Load operators and rules from this shared library",
-             arguments.options.plugins)
-        ->type_name("FILE.so");
-    sub.add_flag("--no-cache", arguments.skips_cache, "Neither read nor write the compile cache");
-    add_compile_options(sub, arguments);
-    return sub;
-  };
-  const auto add_inputs = [&](CLI::App& sub) {
-    add_pairs(sub, "--input", "NAME=FILE.npy", "An input's value", arguments.input_files);
-  };
+struct Command {
+  const char* name;
+  const char* help;
+  const char* example;
+  void (*run)(const Arguments&);
+};
 
-  command("compile", "Compile an ONNX model to a .tenon file",
-          "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_command)
-      .add_option("-o", arguments.destination,
-                  "The file to write. Default: MODEL, ending in .tenon");
+CLI::App& add_bare_command(CLI::App& app, Arguments& arguments, const Command& command) {
+  CLI::App& sub = *app.add_subcommand(command.name, command.help);
+  sub.footer(fmt::format("Example:\n  {}", command.example));
+  sub.add_option("--threads", arguments.options.threads,
+                 "Default: the CPUs that this process may use")
+      ->check(CLI::Range(1, 1 << 16));
+  sub.callback([&arguments, run = command.run] { run(arguments); });
+  return sub;
+}
 
-  CLI::App& run = command("run", "Run a model on .npy files",
-                          "tenon run bert.tenon --input input_ids=ids.npy -o results", run_command);
-  add_inputs(run);
+/// One that takes a model.
+CLI::App& add_command(CLI::App& app, Arguments& arguments, const Command& command) {
+  CLI::App& sub = add_bare_command(app, arguments, command);
+  sub.add_option("MODEL", arguments.model, "The model's file")->required();
+  add_list(sub, "--plugin", "Load operators and rules from this shared library",
+           arguments.options.plugins)
+      ->type_name("FILE.so");
+  sub.add_flag("--no-cache", arguments.skips_cache, "Neither read nor write the compile cache");
+  add_compile_options(sub, arguments);
+  return sub;
+}
+
+void add_inputs(CLI::App& app, Arguments& arguments) {
+  add_pairs(app, "--input", "NAME=FILE.npy", "An input's value", arguments.input_files);
+}
+
+void define_compile_and_run(CLI::App& app, Arguments& arguments) {
+  CLI::App& compile =
+      add_command(app, arguments,
+                  {"compile", "Compile an ONNX model to a .tenon file",
+                   "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_command});
+  compile.add_option("-o", arguments.destination,
+                     "The file to write. Default: MODEL, ending in .tenon");
+
+  CLI::App& run =
+      add_command(app, arguments,
+                  {"run", "Run a model on .npy files",
+                   "tenon run bert.tenon --input input_ids=ids.npy -o results", run_command});
+  add_inputs(run, arguments);
   run.add_option("-o", arguments.destination, "The folder that gets NAME.npy for each output")
       ->required();
+}
 
-  CLI::App& bench = command("bench", "Time a model",
-                            "tenon bench bert.tenon --dim length=128 --threads 1", bench_command);
-  add_inputs(bench);
+void define_measurements(CLI::App& app, Arguments& arguments) {
+  CLI::App& bench =
+      add_command(app, arguments,
+                  {"bench", "Time a model", "tenon bench bert.tenon --dim length=128 --threads 1",
+                   bench_command});
+  add_inputs(bench, arguments);
   bench.add_option("--seconds", arguments.seconds, "How long to keep running")
       ->check(CLI::NonNegativeNumber);
   bench.add_flag("--profile", arguments.profiles, "Time each step");
   bench.add_option("--trace", arguments.trace, "Write each step's time for Perfetto")
       ->type_name("FILE.json");
 
-  bare_command("peaks", "Measure this machine's arithmetic and memory speed",
-               "tenon peaks --threads 1", peaks_command);
+  add_bare_command(app, arguments,
+                   {"peaks", "Measure this machine's arithmetic and memory speed",
+                    "tenon peaks --threads 1", peaks_command});
+}
 
-  CLI::App& inspect = command("inspect", "Show a model's steps, fusions, copies and memory",
-                              "tenon inspect bert.tenon --html bert.html", inspect_command);
+void define_diagnostics(CLI::App& app, Arguments& arguments) {
+  CLI::App& inspect = add_command(app, arguments,
+                                  {"inspect", "Show a model's steps, fusions, copies and memory",
+                                   "tenon inspect bert.tenon --html bert.html", inspect_command});
   CLI::Option* json = inspect.add_flag("--json", arguments.as_json, "Print the report as JSON");
   inspect.add_option("--html", arguments.page, "Write the report as one page")
       ->type_name("FILE")
       ->excludes(json);
 
-  CLI::App& verify = command("verify", "Check the optimised model against -O0",
-                             "tenon verify bert.onnx --input input_ids=ids.npy", verify_command);
-  add_inputs(verify);
+  CLI::App& verify =
+      add_command(app, arguments,
+                  {"verify", "Check the optimised model against -O0",
+                   "tenon verify bert.onnx --input input_ids=ids.npy", verify_command});
+  add_inputs(verify, arguments);
   verify
       .add_option("--tolerance", arguments.tolerance,
                   "As a share of the largest value. Default: 1e-4, or more for narrow types")
       ->check(CLI::NonNegativeNumber);
 
-  CLI::App& opt = command("opt", "Run passes on text IR or ONNX, and print text IR",
-                          "tenon opt model.onnx --passes simplify,cse --elide", opt_command);
+  CLI::App& opt = add_command(app, arguments,
+                              {"opt", "Run passes on text IR or ONNX, and print text IR",
+                               "tenon opt model.onnx --passes simplify,cse --elide", opt_command});
   add_list(opt, "--passes", "The passes to run, in order", arguments.passes)->delimiter(',');
   opt.add_flag("--elide", arguments.elides_constants, "Leave out the contents of large constants");
 }
@@ -185,7 +208,9 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "tenon " TENON_VERSION);
   app.require_subcommand(1);
   Arguments arguments;
-  define_commands(app, arguments);
+  define_compile_and_run(app, arguments);
+  define_measurements(app, arguments);
+  define_diagnostics(app, arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

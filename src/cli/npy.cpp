@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "ir/scanner.h"
 #include "support/error.h"
@@ -13,6 +14,9 @@ namespace tenon {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+
+/// NumPy's own limit.
+constexpr std::size_t max_npy_rank = 64;
 
 /// NumPy has no bf16 of its own, and saves ml_dtypes' as two bytes of no type.
 constexpr auto type_codes = std::to_array<std::pair<std::string_view, DType>>({
@@ -50,34 +54,39 @@ void parse_type(Scanner& in, Header& header) {
   header.is_big_endian = type.starts_with('>');
 }
 
+std::vector<int64_t> parse_shape(Scanner& in) {
+  std::vector<int64_t> shape;
+  for (in.expect("("); !in.accept(")"); in.accept(",")) {
+    if (shape.size() == max_npy_rank) fail("the shape has more than {} axes", max_npy_rank);
+    shape.push_back(in.integer());
+    in.accept("L");
+  }
+  return shape;
+}
+
 /// The header is a Python dict.
 Header parse_header(std::string text) {
   std::ranges::replace(text, '\'', '"');
   Scanner in(text);
   Header header;
-  int fields = 0;
+  std::set<std::string> missing{"descr", "fortran_order", "shape"};
   in.expect("{");
   for (; !in.accept("}"); in.accept(",")) {
     const std::string key = in.quoted();
+    missing.erase(key);
     in.expect(":");
     if (key == "descr") {
       parse_type(in, header);
-      fields |= 1;
     } else if (key == "fortran_order") {
       header.is_fortran_order = in.accept("True");
       if (!header.is_fortran_order) in.expect("False");
-      fields |= 2;
     } else if (key == "shape") {
-      for (in.expect("("); !in.accept(")"); in.accept(",")) {
-        header.shape.push_back(in.integer());
-        in.accept("L");
-      }
-      fields |= 4;
+      header.shape = parse_shape(in);
     } else {
       fail("unknown key {}", quote(key));
     }
   }
-  if (fields != 7) fail("it lacks the type, the order or the shape");
+  if (!missing.empty()) fail("it lacks the type, the order or the shape");
   return header;
 }
 

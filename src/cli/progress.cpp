@@ -5,20 +5,20 @@
 
 #include <algorithm>
 
-#include "compiler/pipeline.h"
+#include "compiler/compile.h"
 
 namespace tenon {
 
-Progress::Progress() {
+Progress::Progress() : stages_(all_stage_names()) {
   if (isatty(STDERR_FILENO) != 0) thread_ = std::jthread(std::bind_front(&Progress::show, this));
 }
 
 void Progress::finished(std::string_view stage) {
-  const std::vector<std::string> stages =
-      concatenated(concatenated({"import"}, Pipeline::stage_names()), {"generate_code"});
-  const auto done = std::ranges::find(stages, stage) - stages.begin() + 1;
+  const std::ptrdiff_t position = std::ranges::find(stages_, stage) - stages_.begin();
+  // A stage that runs again is no step back, but the next target starts from the first.
+  done_ = position == 0 ? 1 : std::max(done_, position + 1);
   const std::scoped_lock lock(mutex_);
-  stage_ = fmt::format("{} of {} stages done ({})", done, stages.size(), stage);
+  stage_ = fmt::format("{} of {} stages done ({})", done_, stages_.size(), stage);
 }
 
 void Progress::show(const std::stop_token& stop) {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <vector>
 
 namespace tenon {
 
@@ -21,6 +22,8 @@ class Progress {
  private:
   void show(const std::stop_token& stop);
 
+  std::vector<std::string> stages_;
+  std::ptrdiff_t done_ = 0;
   std::mutex mutex_;
   std::condition_variable_any timer_;
   std::string stage_ = "reading the model";

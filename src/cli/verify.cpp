@@ -1,8 +1,7 @@
 // `tenon verify`: the optimised model against -O0. On a mismatch it searches for where the two part
 // ways, and for the rule or stage that is to blame.
-#include <nlohmann/json.hpp>
-
 #include "cli/inputs.h"
+#include "cli/report_json.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
 #include "compiler/pipeline.h"
@@ -49,7 +48,7 @@ class Verification {
     require_arrays("output", plain.outputs());
     inputs_ = inputs_for(plain, arguments, Generated::ForChecking);
     expected_ = results_of(plain);
-    graph_.emplace(import_with(file_, definitions_.ops, options_, false).graph);
+    graph_.emplace(import_first_variant(file_, definitions_.ops, options_));
     tolerance_ = arguments.tolerance.value_or(tolerance_for(*graph_, options_));
     if (const auto unsteady = compare(results_of(plain), expected_)) {
       fail(
@@ -103,6 +102,7 @@ class Verification {
 
   std::optional<Mismatch> compare(const Tensors& got, const Tensors& expected) const {
     for (const auto& [name, wanted] : expected) {
+      if (!got.contains(name)) return Mismatch{name, "it is an empty optional"};
       if (const auto detail = find_mismatch(got.at(name), wanted, tolerance_))
         return Mismatch{name, *detail};
     }
@@ -159,7 +159,7 @@ class Verification {
   /// Rules come first, since disabling their whole stage would cure it too. Late ones come before
   /// those that only prepare for them.
   std::optional<std::string> find_culprit(const Model& model) const {
-    const nlohmann::json fired = nlohmann::json::parse(model.report())["fusions"];
+    const Json fired = report_of(model)["fusions"];
     std::vector<const RuleDefinition*> rules;
     for (const RuleDefinition& rule : definitions_.rules.all()) {
       if (rule.phase != Phase::Pack && fired.contains(rule.name)) rules.push_back(&rule);

@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+import tempfile
 
 import numpy as np
 import pytest
@@ -51,6 +52,15 @@ def test_bad_inputs_name_the_cause(compiled):
     assert "not a .npy file" in not_npy
 
 
+def test_an_npy_file_with_more_axes_than_numpy_allows_is_refused(compiled, tmp_path):
+    header = {"descr": "<f4", "fortran_order": True, "shape": (2, 2) + (1,) * 1_000_000}
+    with (tmp_path / "x.npy").open("wb") as file:
+        np.lib.format.write_array_header_2_0(file, header)
+        file.write(bytes(16))
+    line = ["run", compiled, "--input", f"x={tmp_path / 'x.npy'}", "-o", tmp_path / "out"]
+    assert "more than 64 axes" in command(*line, status=1)
+
+
 def test_an_output_name_cannot_leave_the_folder(tmp_path):
     model = model_from("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     model.graph.node[0].output[0] = model.graph.output[0].name = "../up/y"
@@ -66,6 +76,33 @@ def test_a_failed_compile_leaves_the_old_file_whole(source, compiled):
     assert subprocess.run(["bash", "-c", out_of_space], capture_output=True).returncode == 1
     assert compiled.read_bytes() == before
     assert sorted(compiled.parent.iterdir()) == [source, compiled]
+
+
+def test_a_link_is_followed_even_if_nothing_is_there_yet(source, compiled, tmp_path):
+    link, cycle = tmp_path / "link", tmp_path / "cycle"
+    link.symlink_to("new.tenon")
+    for _ in range(2):
+        command("compile", source, "-o", link)
+        assert link.is_symlink()
+        assert (tmp_path / "new.tenon").read_bytes() == compiled.read_bytes()
+    cycle.symlink_to("cycle")
+    assert "cannot write the file" in command("compile", source, "-o", cycle, status=1)
+
+
+def test_standard_output_may_be_a_file_without_a_name(source, compiled, tmp_path):
+    with tempfile.TemporaryFile(dir=tmp_path) as file:
+        subprocess.run(["tenon", "compile", source, "-o", "/dev/stdout"], stdout=file, check=True)
+        assert file.read() == compiled.read_bytes()
+
+
+def test_every_stage_that_is_timed_can_be_dumped(source):
+    def progress(*options):
+        line = ["tenon", "compile", source, *options]
+        return subprocess.run(line, capture_output=True, text=True, check=True).stderr.splitlines()
+
+    stages = [line.split()[0] for line in progress("--time")]
+    dumps = progress("--dump", ",".join(stages))
+    assert [line.split()[-1] for line in dumps if line.startswith("// after")] == stages
 
 
 def test_a_file_for_another_cpu_is_refused(source, compiled):

@@ -61,6 +61,20 @@ def test_verify_refuses_what_it_cannot_compare(tmp_path):
     assert "seed" in command("verify", tmp_path / "m.onnx", status=1)
 
 
+def test_verify_and_opt_take_a_model_that_has_only_one_of_its_variants(tmp_path):
+    fixed_by_default = "g (float[2,3] x, int64[n] shape) => (y) { y = Reshape(x, shape) }"
+    false_labels = """g (float[1,n] x, float[1,n] z) => (y) {
+        longer = Concat<axis=1>(x, one) y = Concat<axis=0>(longer, z) }"""
+    onnx.save(model_from(fixed_by_default, shape=[3, 2]), tmp_path / "expected.onnx")
+    onnx.save(model_from(false_labels, one=np.float32([[1]])), tmp_path / "general.onnx")
+    np.save(tmp_path / "z.npy", random(1, 3))
+    np.save(tmp_path / "x.npy", random(1, 2))
+    inputs = [f"--input={name}={tmp_path / name}.npy" for name in "xz"]
+    for model, given in (("expected.onnx", []), ("general.onnx", inputs)):
+        assert "agrees with -O0" in command("verify", tmp_path / model, *given)
+        assert 'output %y as "y"' in command("opt", tmp_path / model)
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
