@@ -93,44 +93,56 @@ void Aliases::add_outputs() {
 
 void Aliases::add_results(Node& node) {
   const Form form = node.op().form;
-  if (form == Form::View) {
-    put(node.output(), {plan_.place(node.input()).buffer,
-                        layout_of_view(node, plan_.place(node.input()).layout).value()});
-    contents_[node.output()] = &content(node.input());
-    ties_[node.input()].push_back(
-        {node.output(), std::bind_front(layout_of_view, std::cref(node))});
-    ties_[node.output()].push_back(
-        {node.input(), std::bind_front(layout_under_view, std::cref(node))});
-    return;
-  }
+  if (form == Form::View) return add_view(node);
   for (const Value* output : node.outputs()) {
     add_buffer(output, form == Form::Constant ? Kind::Constant : Kind::Arena);
   }
-  if (form == Form::Copy) plan_.copies[&node];
-  if (form == Form::Update) overwrite(node.input(), node.output(), node);
-  if (form == Form::Gathering) {
-    const std::vector<Index> origins = node.op().part_origins(node);
-    for (std::size_t i = 0; i < origins.size(); ++i) {
-      const auto inwards = [origin = origins[i], part = node.input(i)](const Layout& whole) {
-        return layout_of_part(whole, origin, part->shape());
-      };
-      attach(node.input(i), node.output(), inwards, {});
-      merge_contents(node.input(i), node.output());
+  switch (form) {
+    case Form::Copy: plan_.copies.try_emplace(&node); break;
+    case Form::Update: overwrite(node.input(), node.output(), node); break;
+    case Form::Gathering: attach_parts(node); break;
+    case Form::If: attach_branch_results(node); break;
+    case Form::Loop: attach_carried(node); break;
+    default: break;
+  }
+}
+
+void Aliases::add_view(const Node& view) {
+  const Place& source = plan_.place(view.input());
+  put(view.output(), {source.buffer, layout_of_view(view, source.layout).value()});
+  contents_[view.output()] = &content(view.input());
+  ties_[view.input()].push_back({view.output(), std::bind_front(layout_of_view, std::cref(view))});
+  ties_[view.output()].push_back(
+      {view.input(), std::bind_front(layout_under_view, std::cref(view))});
+}
+
+void Aliases::attach_parts(const Node& concat) {
+  const std::vector<Index> origins = concat.op().part_origins(concat);
+  for (std::size_t i = 0; i < origins.size(); ++i) {
+    const auto inwards = [origin = origins[i], part = concat.input(i)](const Layout& whole) {
+      return layout_of_part(whole, origin, part->shape());
+    };
+    attach(concat.input(i), concat.output(), inwards, {});
+    merge_contents(concat.input(i), concat.output());
+  }
+}
+
+void Aliases::attach_branch_results(const Node& branches) {
+  for (std::size_t i = 0; i < branches.output_count(); ++i) {
+    for (const auto& branch : branches.regions()) {
+      attach_resized(branch->results()[i], branches.output(i));
+      merge_contents(branch->results()[i], branches.output(i));
     }
   }
-  for (std::size_t i = 0; form == Form::If && i < node.output_count(); ++i) {
-    for (const auto& branch : node.regions()) {
-      attach_resized(branch->results()[i], node.output(i));
-      merge_contents(branch->results()[i], node.output(i));
-    }
-  }
-  const std::vector<Value*> parameters =
-      form == Form::Loop ? node.region().parameters() : std::vector<Value*>();
+}
+
+void Aliases::attach_carried(Node& loop) {
+  const std::vector<Value*> parameters = loop.region().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    attach_resized(node.output(i), parameters[i]);
-    attach_resized(node.input(i), parameters[i]);
-    content(node.input(i)).overwriters.push_back(&node);
-    content(node.output(i)).predecessor = node.input(i);
+    attach_resized(loop.output(i), parameters[i]);
+    attach_resized(loop.input(i), parameters[i]);
+    content(loop.input(i)).overwriters.push_back(&loop);
+    content(loop.output(i)).predecessor = loop.input(i);
   }
 }
 

@@ -56,8 +56,7 @@ class Aliases {
   /// Whether two elements of the value may share an address.
   bool may_repeat(const Value* value) const;
 
-  /// What it would take to put `value` at `target`: nothing if the rest of its buffer cannot
-  /// follow.
+  /// What it would take to put `value` at `target`, if the rest of its buffer can follow.
   std::optional<Relocation> plan_relocation(const Value* value, const Place& target) const;
   /// Every kernel must accept its new strides, and know them by the time it runs.
   Refusal check(const Relocation& relocation) const;
@@ -87,6 +86,10 @@ class Aliases {
   void put(const Value* value, Place place);
   void add_inputs();
   void add_results(Node& node);
+  void add_view(const Node& view);
+  void attach_parts(const Node& concat);
+  void attach_branch_results(const Node& branches);
+  void attach_carried(Node& loop);
   void add_outputs();
   /// Ties `inner` to `outer`, and moves it, with its buffer, to where that puts it.
   void attach(const Value* inner, const Value* outer, const LayoutMap& inwards, LayoutMap outwards);

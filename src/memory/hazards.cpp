@@ -9,13 +9,15 @@
 namespace tenon {
 namespace {
 
-/// The Loop that runs `node` again and again while one value of `region` stays the same.
-const Node* loop_between(const Region& region, const Node& node) {
-  for (const Region* inner = node.parent(); !inner->encloses(region);
+/// Refuses a writer that a Loop runs again and again while `content` must stay the same.
+Refusal is_read_again(const Content& content, const Node& writer) {
+  for (const Region* inner = writer.parent(); !inner->encloses(*content.region);
        inner = inner->surrounding()) {
-    if (inner->owner()->op().form == Form::Loop) return inner->owner();
+    if (inner->owner()->op().form != Form::Loop) continue;
+    return fmt::format("{} would overwrite a value that the next iteration of {} reads",
+                       writer.label(), inner->owner()->label());
   }
-  return nullptr;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -60,10 +62,7 @@ Refusal Hazards::share(const Node& copy) {
   Content& result = aliases_.content(copy.output());
   for (Node* writer : result.overwriters) {
     if (Refusal refusal = is_read_only(copy.input(), *writer)) return refusal;
-    if (const Node* loop = loop_between(*source.region, *writer)) {
-      return fmt::format("{} would overwrite a value that the next iteration of {} reads",
-                         writer->label(), loop->label());
-    }
+    if (Refusal refusal = is_read_again(source, *writer)) return refusal;
     for (Node* rival : source.overwriters) {
       if (are_exclusive(rival, writer)) continue;
       return fmt::format("{} and {} both write it, and the second keeps the original",
@@ -92,10 +91,7 @@ Refusal Hazards::overwrite(const std::vector<const Value*>& victims, Node& write
   const Node* exempt = reads_only_in_place(writer, moved) ? &writer : nullptr;
   for (const Value* victim : victims) {
     Content& content = aliases_.content(victim);
-    if (const Node* loop = loop_between(*content.region, writer)) {
-      return fmt::format("{} would overwrite a value that the next iteration of {} reads",
-                         writer.label(), loop->label());
-    }
+    if (Refusal refusal = is_read_again(content, writer)) return refusal;
     if (Refusal refusal = order_readers(content, writer, exempt)) return refusal;
     for (Node* earlier : content.overwriters) {
       // Any other overwriter fills another part of the same result as `writer`.

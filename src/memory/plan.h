@@ -49,8 +49,7 @@ struct Allocation {
   std::vector<int> above;
 };
 
-/// A run of a region's nodes during which no new symbol is bound. Its arena is laid out as it
-/// starts.
+/// A run of a region's nodes during which no new symbol is bound. It is laid out as it starts.
 struct Block {
   std::vector<Node*> nodes;
   /// The buffers of static regions, whose sizes are constants, and the others. Each list is an
@@ -90,7 +89,7 @@ enum class Copies : std::uint8_t { Keep, Eliminate };
 /// Gives each value its place, and adds the control edges that those places rely on.
 MemoryPlan assign_buffers(Graph& graph, Copies copies);
 
-enum class Ordering : std::uint8_t { AsWritten, LowestPeak, Random };
+enum class Ordering : std::uint8_t { LowestPeak, Random };
 /// Reorders each region, within what its data and control edges allow.
 void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed = 0);
 

@@ -150,7 +150,6 @@ class Scheduler {
 }  // namespace
 
 void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed) {
-  if (ordering == Ordering::AsWritten) return;
   const Precedence precedence(graph);
   const Liveness liveness(graph, plan);
   std::mt19937_64 generator(seed);

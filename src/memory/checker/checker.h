@@ -1,4 +1,4 @@
-// The two halves of the plan checker. They use the graph, the operators' declared forms and the
+// The three parts of the plan checker. They use the graph, the operators' declared forms and the
 // plan's conclusions, and none of the analysis that led to those conclusions.
 #pragma once
 
@@ -12,7 +12,8 @@ void check_contents(const Graph& graph, const MemoryPlan& plan);
 
 /// Proves that arena buffers which are in use at the same time do not overlap, whatever the sizes.
 void check_arenas(const Graph& graph, const MemoryPlan& plan);
-/// Nothing disturbs a collective that is under way, and a persistent one's addresses never move.
+
+/// Proves that nothing disturbs a collective under way, and that no persistent one's address moves.
 void check_collectives(const Graph& graph, const MemoryPlan& plan);
 
 [[noreturn]] void reject_plan(const Node& node, std::string_view fault);

@@ -92,8 +92,7 @@ Term Pieces::piece(const Term& whole, const Split& split) {
   const bool is_computed = explore(value, split.cut).gain != Gain::None &&
                            value->producer() != nullptr && constant_in(value) == nullptr;
   auto& made = made_[value];
-  // A computed piece stands beside its original, so it can serve all readers. A slice is made for
-  // each.
+  // A computed piece stands beside its original, so all readers share it. Each gets its own slice.
   const auto known = std::ranges::find(made, split, &std::pair<Split, Value*>::first);
   if (is_computed && known != made.end()) return whole.term(known->second);
   Value* result = is_computed ? computed(*value->producer(), split, whole.builder().graph())

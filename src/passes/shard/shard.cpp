@@ -184,8 +184,7 @@ class Sharder {
                                      {"rows", Size(rows->cut.period)}})));
   }
 
-  /// State that is read in pieces is kept in pieces, if its next value is computed in the same
-  /// ones.
+  /// State that is read in pieces is kept in pieces, if its next value is made of the same ones.
   std::vector<std::pair<Value*, Split>> split_next_states() {
     const std::vector<Value*> parameters = graph_.body().parameters();
     std::vector<std::pair<Value*, Split>> states;
