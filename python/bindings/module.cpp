@@ -2,11 +2,9 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <bit>
-#include <cstring>
 
 #include "arrays.h"
 #include "calls.h"
@@ -15,12 +13,16 @@
 namespace tenon {
 namespace {
 
-/// Names in a model are bytes, so a message may not be valid UTF-8.
+/// Names in a model are bytes, which may not be valid UTF-8.
+nb::object to_str(std::string_view text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal(decoded);
+}
+
 void translate_error(const std::exception_ptr& thrown, void* python_type) {
   const auto raise = [&](const char* message) {
-    const nb::object text = nb::steal(PyUnicode_DecodeUTF8(
-        message, static_cast<Py_ssize_t>(std::strlen(message)), "backslashreplace"));
-    PyErr_SetObject(static_cast<PyObject*>(python_type), text.ptr());
+    PyErr_SetObject(static_cast<PyObject*>(python_type), to_str(message).ptr());
   };
   try {
     std::rethrow_exception(thrown);
@@ -31,15 +33,30 @@ void translate_error(const std::exception_ptr& thrown, void* python_type) {
   }
 }
 
+nb::object shape_of(const TensorInfo& info) {
+  if (!info.has_rank) return nb::none();
+  nb::list shape;
+  for (const TensorInfo::Dimension& dimension : info.shape) {
+    const auto* name = std::get_if<std::string>(&dimension);
+    shape.append(name != nullptr ? to_str(*name) : nb::cast(std::get<std::int64_t>(dimension)));
+  }
+  return nb::tuple(shape);
+}
+
 nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list list;
   for (const TensorInfo& info : infos) {
-    const nb::object shape =
-        info.has_rank ? nb::object(nb::tuple(nb::cast(info.shape))) : nb::none();
     const char* kind = info.is_maps ? "maps" : info.is_sequence ? "sequence" : "tensor";
-    list.append(nb::make_tuple(info.name, numpy_dtype(info.dtype), shape, kind, info.is_optional));
+    list.append(nb::make_tuple(to_str(info.name), numpy_dtype(info.dtype), shape_of(info), kind,
+                               info.is_optional));
   }
   return list;
+}
+
+nb::dict metadata_of(const Model& model) {
+  nb::dict metadata;
+  for (const auto& [name, text] : model.metadata()) metadata[to_str(name)] = to_str(text);
+  return metadata;
 }
 
 /// A result that was left in the caller's memory comes back as the caller's own array.
@@ -51,7 +68,7 @@ nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
   const Outputs outputs = without_gil([&] { return runner.run(input_views, out_views); });
   nb::dict results;
   for (const Output& output : outputs) {
-    const nb::str name(output.name.data(), output.name.size());
+    const nb::object name = to_str(output.name);
     if (out_views.contains(output.name)) {
       results[name] = out[name];
     } else if (!output.alias_of.empty()) {
@@ -61,6 +78,18 @@ nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
     }
   }
   return results;
+}
+
+nb::list profile(Session& session, const nb::dict& inputs) {
+  Borrowed borrowed;
+  const Views views = borrowed.views(inputs, session.inputs());
+  nb::list steps;
+  for (const StepTime& step : without_gil([&] { return session.profile(views); })) {
+    nb::list nodes;
+    for (const std::string& node : step.nodes) nodes.append(to_str(node));
+    steps.append(nb::make_tuple(step.kind, nodes, step.seconds, step.flops, step.bytes));
+  }
+  return steps;
 }
 
 /// Every result goes to `out` or an alias. `fork_join` is the address of `GOMP_parallel`.
@@ -117,7 +146,7 @@ void bind_runtime(nb::module_& module) {
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })
       .def("states", [](const Model& model) { return describe(model.states()); })
-      .def("metadata", &Model::metadata)
+      .def("metadata", metadata_of)
       .def("report", &Model::report)
       .def("threads", &Model::threads)
       .def("run", run<const Model>)
@@ -129,19 +158,7 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Session>(module, "Session")
       .def("run", run<Session>)
-      .def("profile",
-           [](Session& session, const nb::dict& inputs) {
-             Borrowed borrowed;
-             nb::list steps;
-             for (const StepTime& step :
-                  without_gil([&, views = borrowed.views(inputs, session.inputs())] {
-                    return session.profile(views);
-                  })) {
-               steps.append(
-                   nb::make_tuple(step.kind, step.nodes, step.seconds, step.flops, step.bytes));
-             }
-             return steps;
-           })
+      .def("profile", profile)
       .def("state", [](const Session& session,
                        std::string_view name) { return to_numpy(session.state(name)); })
       .def("set_state",
