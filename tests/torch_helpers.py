@@ -15,9 +15,9 @@ def assert_close(got, expected, tolerance=1e-4):
     torch.testing.assert_close(got, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 
 
-def assert_like_eager(function, *inputs, **options):
+def assert_like_eager(function, *inputs, tolerance=1e-4, **options):
     with torch.no_grad():
-        assert_close(strictly(function, **options)(*inputs), function(*inputs))
+        assert_close(strictly(function, **options)(*inputs), function(*inputs), tolerance)
 
 
 def assert_gradients_like_eager(function, *inputs, **options):

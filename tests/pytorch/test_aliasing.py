@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 
+from tenon.pytorch import EagerFallbackWarning
 from torch_helpers import assert_close, strictly
 
 FIRST, COUNT = map(int, os.environ.get("TENON_SEEDS", "0,16").split(","))
@@ -80,6 +81,14 @@ def test_views_of_a_reshaped_copy_share_its_storage():
         return flat, flat[6:].fill_(1)
 
     assert sharing(strictly(function)(torch.zeros(4, 6))) == [0, 0]
+
+
+def test_a_lazily_negated_input_keeps_its_sign():
+    x = torch.tensor([1 + 2j, 3 - 4j])
+    compiled = torch.compile(lambda x: x[1:].exp().log() + x, backend="tenon")
+    assert_close(compiled(x.imag), torch.tensor([-2.0, -8.0]))
+    with pytest.warns(EagerFallbackWarning, match="negated"):
+        assert_close(compiled(x.conj().imag), torch.tensor([2.0, 8.0]))
 
 
 def test_a_cache_is_updated_where_it_lies():

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from torch.nn import functional as nn
+from torch.nn import functional as F  # noqa: N812
 
 from torch_helpers import assert_close, assert_gradients_like_eager, assert_like_eager, strictly
 
@@ -19,8 +19,13 @@ def test_unary_functions_at_the_edges():
     assert_like_eager(lambda x: [f(x) for f in functions], torch.tensor(EDGES))
 
 
+def test_fixed_powers_at_the_edges():
+    assert_like_eager(lambda x: [x**n for n in (0.5, -0.5, 0, -1, 2, 3)], torch.tensor(EDGES))
+
+
 def test_binary_functions_at_the_edges():
-    names = "add sub mul div pow maximum minimum fmax fmin fmod atan2 copysign lt le gt ge eq ne"
+    names = """add sub mul div floor_divide remainder fmod pow maximum minimum fmax fmin atan2
+    copysign lt le gt ge eq ne"""
     functions = [getattr(torch, name) for name in names.split()]
     edges = torch.tensor(EDGES)
     assert_like_eager(lambda x, y: [f(x, y) for f in functions], edges[:, None].clone(), edges)
@@ -41,6 +46,40 @@ def test_integers_booleans_and_promotion():
     assert_like_eager(function, i, j, small, i % 2 == 0, 3 * torch.randn(5))
 
 
+def test_floor_division_of_the_extreme_integers():
+    extremes = torch.tensor([[-(2**63)], [2**63 - 1]])
+    assert_like_eager(torch.floor_divide, extremes, torch.tensor([3, -3, 2]), tolerance=0)
+
+
+def test_a_float_wraps_into_a_narrow_integer():
+    x = torch.tensor([-300.5, -1, -0.5, 127.9, 255.9, 300.5, 70000])
+    types = torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32
+    got = strictly(lambda x: [x.to(dtype) for dtype in types])(x)
+    assert [y.tolist() for y in got] == [x.long().to(dtype).tolist() for dtype in types]
+    assert torch.equal(got[0], x.to(torch.uint8))
+
+
+def test_scalar_tensors_as_operands():
+    def function(x, position, row):
+        safe_softmax = torch.ops.aten._safe_softmax
+        return [row.take(position), torch.bucketize(x, row), safe_softmax(x, 0), x.cumsum(0)]
+
+    assert_like_eager(function, torch.tensor(1.5), torch.tensor(-2), torch.arange(4.0))
+
+
+def test_norms_in_f64_keep_all_of_epsilon():
+    def function(x, row):
+        return [
+            *torch.native_layer_norm(x, [4], row, row, 0.1),
+            F.layer_norm(x * 1e-30, [3, 4], eps=1e-60),
+            F.batch_norm(x, row, row.abs(), eps=0.1),
+        ]
+
+    assert_like_eager(
+        function, torch.randn(3, 4).double(), torch.randn(4).double(), tolerance=1e-13
+    )
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_shapes_and_indexing(dynamic):
     def function(x, rows, columns):
@@ -50,16 +89,10 @@ def test_shapes_and_indexing(dynamic):
         written = written.masked_scatter(x < 0, x * 2)
         places = columns.expand(x.shape[0], x.shape[1], -1)
         return [
-            *(
-                x[:, 1::2] + 1,
-                x[-1] + 1,
-                x.flip(0, 2),
-                x.repeat(2, 1, 1, 2),
-                x.roll(2, 1),
-                x.tril(),
-            ),
+            *(x[:, 1::2] + 1, x[-1] + 1, x.flip(0, 2), x.repeat(2, 1, 1, 2), x.roll(2, 1)),
+            *(x.tril(), x.take(rows), torch.bucketize(x, torch.tensor([-1, 0, 0.5]), right=True)),
             *(torch.cat(x.split([1, x.shape[2] - 1], 2)[::-1], 2), torch.stack([x, x], 1), written),
-            *(nn.pad(x, (1, -1, 2, 0), value=3), nn.pad(x, (2, 1), mode="reflect")),
+            *(F.pad(x, (1, -1, 2, 0), value=3), F.pad(x, (2, 1), mode="reflect")),
             *(x[rows], x[:, rows, columns], x[rows, :, columns], x[:, rows[:, None], -columns]),
             *(x.gather(2, places), x.scatter_add(2, places, x), x.index_select(1, rows)),
             *(x.diagonal(1, 2, 0) + 1, x.unfold(2, 3, 2) + 1, x.index_add(1, rows, x[:, :2])),
@@ -85,13 +118,13 @@ def test_reductions():
 
 def test_gradients_of_activations_norms_and_losses():
     def function(x, scale, labels):
-        activations = nn.relu, nn.gelu, nn.silu, nn.elu, nn.leaky_relu, nn.hardswish, nn.softplus
+        activations = F.relu, F.gelu, F.silu, F.elu, F.leaky_relu, F.hardswish, F.softplus
         return [
             *(f(x) for f in activations),
-            *(nn.gelu(x, approximate="tanh"), x.softmax(1), x[:, 1:4:2] * 2, x.amax(1)),
-            *(nn.layer_norm(x, [6], scale, scale), nn.rms_norm(x, [6], scale)),
-            *(nn.group_norm(x, 2, scale, scale), nn.embedding(labels, x)),
-            *(nn.cross_entropy(x, labels, ignore_index=1), nn.mse_loss(x, x.flip(0))),
+            *(F.gelu(x, approximate="tanh"), x.softmax(1), x[:, 1:4:2] * 2, x.amax(1)),
+            *(F.layer_norm(x, [6], scale, scale), F.rms_norm(x, [6], scale)),
+            *(F.group_norm(x, 2, scale, scale), F.embedding(labels, x)),
+            *(F.cross_entropy(x, labels, ignore_index=1), F.mse_loss(x, x.flip(0))),
         ]
 
     assert_gradients_like_eager(
@@ -110,11 +143,12 @@ def test_maximum_splits_the_gradient_of_a_tie():
 def test_gradients_of_convolutions():
     def function(x, weight, bias):
         return [
-            nn.conv2d(x, weight, bias, padding=1),
-            nn.conv2d(x, weight[:, :2], stride=(2, 3), padding=(0, 2), dilation=(2, 1), groups=2),
-            nn.conv2d(x, weight[:, :1], stride=2, groups=4),
-            nn.conv_transpose2d(x, weight, bias, stride=2, padding=1, output_padding=1),
-            nn.conv1d(x[:, :, 0], weight[:, :, 0], padding=3),
+            F.conv2d(x, weight, bias, padding=1),
+            F.conv2d(x, weight[:, :2], stride=(2, 3), padding=(0, 2), dilation=(2, 1), groups=2),
+            F.conv2d(x, weight[:, :1], stride=2, groups=4),
+            F.conv_transpose2d(x, weight, bias, stride=2, padding=1, output_padding=1),
+            F.conv1d(x[:, :, 0], weight[:, :, 0], padding=3),
+            F.conv2d(x[:0], weight, bias),
         ]
 
     assert_gradients_like_eager(
@@ -125,13 +159,13 @@ def test_gradients_of_convolutions():
 def test_gradients_of_pooling_and_resizing():
     def function(x):
         return [
-            nn.max_pool2d(x, 3, 2, 1),
-            nn.max_pool2d(x[0], 2, ceil_mode=True),
-            nn.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
-            nn.avg_pool2d(x, (2, 3), padding=1, count_include_pad=False),
-            nn.adaptive_avg_pool2d(x, (3, 4)),
-            nn.interpolate(x, scale_factor=2),
-            nn.interpolate(x, size=(5, 11), mode="bilinear"),
+            F.max_pool2d(x, 3, 2, 1),
+            F.max_pool2d(x[0], 2, ceil_mode=True),
+            F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
+            F.avg_pool2d(x, (2, 3), padding=1, count_include_pad=False),
+            F.adaptive_avg_pool2d(x, (3, 4)),
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, size=(5, 11), mode="bilinear"),
         ]
 
     assert_gradients_like_eager(function, torch.randn(2, 3, 8, 7))
@@ -139,14 +173,14 @@ def test_gradients_of_pooling_and_resizing():
 
 def test_gradients_whose_sizes_are_formulas():
     x = torch.randn(2, 3, 5, 6)
-    assert_gradients_like_eager(lambda x: [nn.unfold(x, (2, 3), padding=(1, 2))], x, dynamic=True)
+    assert_gradients_like_eager(lambda x: [F.unfold(x, (2, 3), padding=(1, 2))], x, dynamic=True)
 
 
 def test_gradients_of_attention():
     def function(q, k, v, mask):
         return [
-            nn.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
-            nn.scaled_dot_product_attention(q[:, :2], k, v, mask, scale=0.3),
+            F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
+            F.scaled_dot_product_attention(q[:, :2], k, v, mask, scale=0.3),
         ]
 
     mask = torch.rand(5, 6) < 0.7
@@ -156,7 +190,7 @@ def test_gradients_of_attention():
 
 
 def test_random_numbers_follow_the_seed_and_their_distribution():
-    function = strictly(lambda x: (nn.dropout(x, 0.25), nn.dropout(x, 0.25), torch.randn_like(x)))
+    function = strictly(lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25), torch.randn_like(x)))
     x = torch.ones(200, 500, requires_grad=True)
     torch.manual_seed(1)
     first, second, normal = function(x)

@@ -19,6 +19,7 @@ from tenon.pytorch.tensor_types import (
     TensorType,
     UnsupportedError,
     formula,
+    number_type,
     widened,
 )
 
@@ -47,6 +48,9 @@ _FORMULAS = {
     "CeilToInt": ("Ceil", torch.float64),
     "RoundToInt": ("Round", torch.float64),
 }
+
+# PyTorch casts a float to these through a wider integer, so it wraps where a Cast would saturate.
+_WRAPPING_TYPES = (torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32)
 
 
 def _binary(name: str, swapped: bool = False, dtype: DType = None) -> Callable[..., "Value"]:
@@ -96,6 +100,8 @@ class Value:
     def to(self, dtype: DType) -> "Value":
         if dtype == self.dtype:
             return self
+        if self.dtype.is_floating_point and dtype in _WRAPPING_TYPES:
+            return self.to(torch.int64).to(dtype)
         return replace(self.op("Cast", to=ELEMENT_TYPES[dtype], dtype=dtype), traced=self.traced)
 
     def typed(self, traced: TensorType) -> "Value":
@@ -225,7 +231,7 @@ class Builder:
     def _computed(self, expr: Any) -> Value:
         """Integer formulas leave no step: the importer turns them back into sizes."""
         kind = type(expr).__name__
-        dtype = torch.int64 if getattr(expr, "is_integer", False) else torch.float64
+        dtype = number_type(expr)
         if kind == "FloorDiv":
             top, bottom = (self.value(arg, dtype) for arg in expr.args)
             return (top if expr.args[0].is_nonnegative else top - top % bottom) / bottom

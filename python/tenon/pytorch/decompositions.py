@@ -1,5 +1,5 @@
-"""What tracing expands into the operators of the table: PyTorch's own decompositions, and a few
-gradients for which it has none."""
+"""What tracing expands into the operators of the table: PyTorch's own decompositions, and ours
+where it has none that will do."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ Tensor = Any
 _BEYOND_CORE_ATEN = """
     _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional
     _native_batch_norm_legit _native_batch_norm_legit_functional adaptive_max_pool2d addmv
-    batch_norm_backward bucketize dist elu grid_sampler_2d linalg_vector_norm
+    batch_norm_backward dist elu grid_sampler_2d linalg_vector_norm
     max_pool2d_with_indices_backward native_batch_norm native_dropout native_group_norm
     upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d _upsample_nearest_exact1d _upsample_nearest_exact2d
@@ -49,7 +49,9 @@ def _convolution_backward(
         to_input = _cropped(to_input, x)
     elif wanted[0]:
         to_input = _spread_back(gradient, weight, x, window, groups)
-    if wanted[1]:
+    if wanted[1] and x.shape[0] == 0:
+        to_weight = torch.zeros_like(weight)
+    elif wanted[1]:
         image, kernel = (gradient, x) if is_transposed else (x, gradient)
         to_weight = _cropped(_correlate_over_batch(image, kernel, window, groups), weight)
     if wanted[2]:
@@ -169,10 +171,16 @@ def _attention_backward(
     )
 
 
+def _bucketize(x: Tensor, boundaries: Tensor, **settings: bool) -> Tensor:
+    """PyTorch's own decomposition cannot be traced for a scalar."""
+    return torch._refs.bucketize(x.reshape(-1), boundaries, **settings).view(x.shape)
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(core_aten_decompositions()) | FUSED_LAYERS
     table |= get_decompositions([getattr(aten, name) for name in _BEYOND_CORE_ATEN.split()])
+    table[aten.bucketize.Tensor] = _bucketize
     table[aten.convolution_backward.default] = _convolution_backward
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
     for rank in (2, 3):

@@ -10,7 +10,6 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.utils._pytree import tree_leaves
 
 from tenon._compile import make_options
 from tenon._core import Error
@@ -18,7 +17,7 @@ from tenon.pytorch.decompositions import decompositions
 from tenon.pytorch.partition import Partition, lacking_operators
 from tenon.pytorch.region import Region
 from tenon.pytorch.runner import Runner, Settings
-from tenon.pytorch.translation import Node, traced
+from tenon.pytorch.translation import Node, require_cpu, traced
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 # These name a model's inputs, outputs or sizes, which are Dynamo's to choose.
@@ -51,12 +50,6 @@ def backend(
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return compiled
-
-
-def require_cpu(values: Iterable[Any]) -> None:
-    for value in values:
-        if isinstance(value, torch.Tensor) and value.device.type != "cpu":
-            raise Error(f'Tenon runs on the CPU, but a tensor is on the device "{value.device}"')
 
 
 def _settings(options: dict[str, Any]) -> Settings:
@@ -108,6 +101,6 @@ def _compile(module: Any, lacking: set[Node], settings: Settings) -> Any:
         constants = [i for i, node in enumerate(operands) if node.op == "get_attr"]
         return Runner(region, constants, settings).run
 
-    require_cpu(tree_leaves([traced(node) for node in module.graph.nodes]))
+    require_cpu(map(traced, module.graph.nodes))
     graph = Partition(module.graph, lacking).outer_graph(runner)
     return make_boxed_func(torch.fx.GraphModule(module, graph).forward)

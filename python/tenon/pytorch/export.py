@@ -7,16 +7,20 @@ import sympy
 import torch
 from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils._pytree import tree_leaves
 from torch.utils.dlpack import to_dlpack
 
 import tenon
 from tenon.pytorch.builder import Value
 from tenon.pytorch.decompositions import decompositions
-from tenon.pytorch.dynamo import require_cpu
 from tenon.pytorch.partition import is_bookkeeping, lacking_operators
-from tenon.pytorch.tensor_types import TensorType, UnsupportedError, formula, symbols_in
-from tenon.pytorch.translation import Node, Translation, traced
+from tenon.pytorch.tensor_types import (
+    TensorType,
+    UnsupportedError,
+    formula,
+    number_type,
+    symbols_in,
+)
+from tenon.pytorch.translation import Node, Translation, require_cpu, traced
 
 
 class _ProgramTranslation(Translation):
@@ -41,6 +45,7 @@ class _ProgramTranslation(Translation):
             if node.op == "call_function" and not is_bookkeeping(node):
                 self.translate(node)
         self._return(output_names, {node.name for node in placeholders})
+        self._write_back()
 
     def _declare(self, node: Node) -> None:
         """Each symbol is read from the first size that depends on it."""
@@ -90,22 +95,25 @@ class _ProgramTranslation(Translation):
         self.output(f"{name}.next", value)
         self.options[option][f"{name}.next"] = name
 
-    def _return(self, names: list[str], taken: set[str]) -> None:
+    def _results(self) -> list[tuple[Node, Any]]:
         specs = self._program.graph_signature.output_specs
-        pairs = list(zip(self._program.graph.output_node().args[0], specs, strict=True))
-        returned = [node for node, spec in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        return list(zip(self._program.graph.output_node().args[0], specs, strict=True))
+
+    def _return(self, names: list[str], taken: set[str]) -> None:
+        returned = [node for node, spec in self._results() if spec.kind == OutputKind.USER_OUTPUT]
         for position, (name, node) in enumerate(zip(names, returned, strict=True)):
             result = self._operand(node)
             if result is None:
                 continue
             if not isinstance(result, Value):
-                is_whole = isinstance(result, int) or getattr(result, "is_integer", None) is True
-                result = self.value(result, torch.int64 if is_whole else torch.float64)
+                result = self.value(result, number_type(result))
             unique = name if name and name not in taken else f"output_{position}"
             taken.add(unique)
             self.output(unique, result)
+
+    def _write_back(self) -> None:
         buffers = {target: node for node, target in self._weights.items()}
-        for node, spec in pairs:
+        for node, spec in self._results():
             if spec.kind == OutputKind.BUFFER_MUTATION:
                 dtype = self.read(buffers[spec.target]).dtype
                 self._keep(spec.target, self.read(node).to(dtype), "state")
@@ -133,7 +141,7 @@ def _decomposed(program: Any) -> Any:
 
 
 def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
-    require_cpu(tree_leaves([traced(node) for node in program.graph.nodes]))
+    require_cpu(map(traced, program.graph.nodes))
     specs = program.graph_signature.output_specs
     names = [spec.arg.name for spec in specs if spec.kind == OutputKind.USER_OUTPUT]
     program = _decomposed(program)

@@ -15,7 +15,7 @@ import torch
 from tenon._core import Error
 from tenon.pytorch.builder import Value
 from tenon.pytorch.region import Region, RegionTranslation
-from tenon.pytorch.tensor_types import SYMBOLIC, TensorType, UnsupportedError, formula
+from tenon.pytorch.tensor_types import SYMBOLIC, TensorType, UnsupportedError, formula, number_type
 from tenon.pytorch.translation import Node, Translation, is_number, is_write, traced
 
 _SIZE_QUERIES = {
@@ -39,7 +39,7 @@ class _Trial(Translation):
         return Value(self, node.name, traced(node).dtype, TensorType.of(traced(node)))
 
     def symbol(self, symbol: Any) -> Value:
-        return Value(self, symbol.name, torch.int64 if symbol.is_integer else torch.float64)
+        return Value(self, symbol.name, number_type(symbol))
 
     def random_key(self) -> Value:
         return self.value(0, torch.int64)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tenon.pytorch.builder import Value
-from tenon.pytorch.tensor_types import Size, TensorType, symbols_in
+from tenon.pytorch.tensor_types import Size, TensorType, number_type, symbols_in
 from tenon.pytorch.translation import Node, Translation, is_write, traced
 
 RANDOM_KEYS = "random_keys"
@@ -25,9 +25,9 @@ class Port:
     name: str
     type: TensorType
     order: list[int]
-    repeated: list[int]
+    repeated: list[int]  # the axes of a broadcast, which are stored once
     is_flat: bool
-    is_plain: bool
+    is_plain: bool  # the model takes the tensor as it is
 
     @staticmethod
     def of(node: Node, is_input: bool) -> "Port":
@@ -51,16 +51,13 @@ class Port:
         return tensor.reshape(-1) if self.is_flat else tensor
 
     def load(self, stored: Value) -> Value:
-        value = (stored.reshape(self.stored_shape()) if self.is_flat else stored).unpermute(
-            self.order
-        )
+        shaped = stored.reshape(self.stored_shape()) if self.is_flat else stored
+        value = shaped.unpermute(self.order)
         return (value.expand(self.type.shape) if self.repeated else value).typed(self.type)
 
     def store(self, value: Value) -> Value:
-        if self.repeated:
-            value = value.op(
-                "Slice", [0] * len(self.repeated), [1] * len(self.repeated), self.repeated
-            )
+        if count := len(self.repeated):
+            value = value.op("Slice", [0] * count, [1] * count, self.repeated)
         value = value.permute(self.order)
         return value.reshape([math.prod(self.stored_shape())]) if self.is_flat else value
 
@@ -107,7 +104,7 @@ class RegionTranslation(Translation):
         if is_size(symbol):
             carrier = self.input(symbol.name, torch.int64, [symbol.name, 0])
             return carrier.op("Shape", end=1).reshape([])
-        return self.input(symbol.name, torch.int64 if symbol.is_integer else torch.float64, [])
+        return self.input(symbol.name, number_type(symbol), [])
 
     def random_key(self) -> Value:
         self.region.random_key_count += 1

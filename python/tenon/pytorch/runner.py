@@ -16,6 +16,7 @@ from torch.utils.dlpack import to_dlpack
 
 import tenon
 from tenon.pytorch.region import RANDOM_KEYS, Region, is_size
+from tenon.pytorch.tensor_types import number_type
 
 Tensor = Any
 
@@ -53,6 +54,7 @@ class Runner:
         self._region = region
         self._constants = constants
         self._settings = settings
+        # The positions of the frozen inputs. None until the first run shows which are weights.
         self._weights: list[int] | None = None if settings.freeze else []
         # Dynamo gives all modules of one class the same graph, so a frozen model is kept for each
         # set of weights, for as long as they live.
@@ -70,9 +72,8 @@ class Runner:
             port = region.inputs[i]
             inputs[port.name] = to_dlpack(port.stored(stand_ins.get(i, tensors[i])))
         if region.random_key_count:
-            inputs[RANDOM_KEYS] = to_dlpack(
-                torch.randint(2**32, [region.random_key_count], device="cpu")
-            )
+            keys = torch.randint(2**32, [region.random_key_count], device="cpu")
+            inputs[RANDOM_KEYS] = to_dlpack(keys)
         results = [
             torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
             for shape, strides, dtype in layouts
@@ -101,19 +102,21 @@ class Runner:
                 stand_ins[i] = blank.copy_(tensors[i].detach())
         return stand_ins
 
+    def _weights_among(self, tensors: Sequence[Tensor]) -> list[int]:
+        return [
+            i
+            for i, tensor in enumerate(tensors)
+            if (isinstance(tensor, torch.nn.Parameter) or get_static_address_type(tensor))
+            and i not in self._region.writes.values()
+            and not self._region.inputs[i].is_flat
+        ]
+
     def _compiled_for(self, tensors: Sequence[Tensor]) -> _Compiled:
         if self._weights is None:
-            self._weights = [
-                i
-                for i, tensor in enumerate(tensors)
-                if (isinstance(tensor, torch.nn.Parameter) or get_static_address_type(tensor))
-                and i not in self._region.writes.values()
-                and not self._region.inputs[i].is_flat
-            ]
+            self._weights = self._weights_among(tensors)
         if self._weights and self._changes >= _MAX_WEIGHT_CHANGES:
-            warnings.warn(
-                "frozen weights keep changing, so they are now read on every call", stacklevel=1
-            )
+            message = "frozen weights keep changing, so they are now read on every call"
+            warnings.warn(message, stacklevel=1)
             self._weights, self._compiled = [], {}
         weights = [tensors[i] for i in self._weights]
         key, stamps = tuple(map(id, weights)), list(map(_stamp, weights))
@@ -152,9 +155,8 @@ def _bind(region: Region, numbers: tuple[Any, ...]) -> tuple[dict[str, Tensor], 
     """The inputs that carry the symbols, and each output's shape, strides and type."""
     inputs = {}
     for symbol, number in zip(region.symbols, numbers, strict=True):
-        dtype = torch.int64 if symbol.is_integer else torch.float64
         shape, fill = ([number, 0], 0) if is_size(symbol) else ([], number)
-        inputs[symbol.name] = torch.full(shape, fill, dtype=dtype, device="cpu")
+        inputs[symbol.name] = torch.full(shape, fill, dtype=number_type(symbol), device="cpu")
     values = dict(zip(region.symbols, map(sympy.sympify, numbers), strict=True))
 
     def evaluated(sizes: list[Any]) -> list[int]:

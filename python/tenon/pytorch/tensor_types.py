@@ -55,6 +55,13 @@ def formula(number: Any) -> Size:
     return bool(number)
 
 
+def number_type(number: Size) -> DType:
+    """The type that holds a plain number or a formula."""
+    if isinstance(number, sympy.Basic):
+        return torch.int64 if getattr(number, "is_integer", False) else torch.float64
+    return {bool: torch.bool, int: torch.int64}.get(type(number), torch.float64)
+
+
 def symbols_in(sizes: Iterable[Size]) -> list[Any]:
     found = {s for size in sizes if isinstance(size, sympy.Basic) for s in size.free_symbols}
     return sorted(found, key=str)
@@ -79,6 +86,8 @@ class TensorType:
             raise UnsupportedError(str(tensor.dtype))
         if tensor.layout != torch.strided:
             raise UnsupportedError(str(tensor.layout))
+        if tensor.is_neg():  # its memory holds the other sign, and DLPack cannot say so
+            raise UnsupportedError("a lazily negated view")
         shape, strides = ([formula(n) for n in sizes] for sizes in (tensor.shape, tensor.stride()))
         return TensorType(tensor.dtype, shape, strides, formula(tensor.storage_offset()))
 

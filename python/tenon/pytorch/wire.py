@@ -34,11 +34,15 @@ def _field(tag: int, *values: int | float | str | bytes) -> bytes:
 
 
 def _attribute(name: str, value: Attribute) -> bytes:
-    for python_type, tag, kind in ((float, 2, 1), (int, 3, 2), (str, 4, 3)):
-        if isinstance(value, int | float | str) and isinstance(value, python_type):
-            return _field(1, name) + _field(tag, value) + _field(20, kind)
-    assert isinstance(value, Sequence)
-    return _field(1, name) + _field(8, *value) + _field(20, 7)
+    if isinstance(value, float):
+        content, kind = _field(2, value), 1
+    elif isinstance(value, int):
+        content, kind = _field(3, value), 2
+    elif isinstance(value, str):
+        content, kind = _field(4, value), 3
+    else:
+        content, kind = _field(8, *value), 7
+    return _field(1, name) + content + _field(20, kind)
 
 
 def node(

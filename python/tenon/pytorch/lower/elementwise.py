@@ -32,6 +32,7 @@ def named(name: str, **attributes: Any) -> Callable[..., Value]:
 
 
 def rounding(compute: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    """Integers are whole already."""
     return lambda x: compute(x) if x.dtype.is_floating_point else x
 
 
@@ -46,10 +47,12 @@ def is_negative(x: Value) -> Value:
 
 def floor_divide(x: Value, y: Value) -> Value:
     """From the remainder, since x / y may round up to a whole number."""
-    quotient = (x - x % y) / y
+    remainder = x.op("Mod", y, fmod=1)
+    is_above_floor = ~remainder.equals(0) & (remainder < 0).op("Xor", y < 0)
     if not x.dtype.is_floating_point:
-        return quotient
-    return x.graph.where(y.equals(0), x / y, quotient.op("Round"))
+        return x / y - is_above_floor
+    quotient = ((x - remainder) / y - is_above_floor).op("Round")
+    return x.graph.where(y.equals(0), x / y, quotient)
 
 
 def power(x: Value, y: Value) -> Value:
@@ -83,7 +86,7 @@ binary("div.Tensor div.Scalar true_divide.Tensor", operator.truediv)
 binary("floor_divide floor_divide.Scalar", floor_divide)
 binary("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operator.mod)
 binary("fmod.Tensor fmod.Scalar", named("Mod", fmod=1))
-binary("pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar", power)
+binary("pow.Tensor_Tensor pow.Scalar", power)
 binary("maximum", named("Max"))
 binary("minimum", named("Min"))
 binary("fmax", lambda x, y: x.graph.where((x < y) | ~x.equals(x), y, x))
@@ -106,6 +109,15 @@ lowers("isinf")(lambda g, x: x.to(torch.float64).op("IsInf", dtype=torch.bool))
 lowers("signbit")(lambda g, x: is_negative(x.wide()))
 
 
+@lowers("pow.Tensor_Scalar")
+def fixed_power(g: Builder, x: Value, exponent: Operand) -> Value:
+    """Eager mode takes a root for these two exponents, which differs from Pow at -0 and -inf."""
+    if exponent not in (0.5, -0.5):
+        return power(*promoted(g, x, exponent))
+    root = promoted(g, x)[0].op("Sqrt")
+    return root if exponent > 0 else root.op("Reciprocal")
+
+
 @lowers("bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar")
 @lowers("__lshift__.Tensor __lshift__.Scalar")
 def shift_left(g: Builder, x: Operand, count: Operand) -> Value:
@@ -118,9 +130,8 @@ def shift_right(g: Builder, x: Operand, count: Operand) -> Value:
     """ONNX shifts only unsigned numbers, so a negative one is inverted before and after."""
     sign = 0 - (g.value(x, torch.int64) < 0).to(torch.uint64)
     bits = g.value(x, torch.uint64).op("BitwiseXor", sign)
-    return bits.op("BitShift", g.value(count, torch.uint64), direction="RIGHT").op(
-        "BitwiseXor", sign
-    )
+    shifted = bits.op("BitShift", g.value(count, torch.uint64), direction="RIGHT")
+    return shifted.op("BitwiseXor", sign)
 
 
 def common_type(x: Value, y: Operand) -> DType:

@@ -41,6 +41,11 @@ def index_select(g: Builder, x: Value, axis: int, index: Value) -> Value:
     return x.op("Gather", never_wrapping(index, shape[axis]), axis=axis).reshape(g.result.shape)
 
 
+@lowers("take")
+def take(g: Builder, x: Value, index: Value) -> Value:
+    return x.reshape([-1]).op("Gather", index)
+
+
 @lowers("gather")
 def gather(g: Builder, x: Value, axis: int, index: Value) -> Value:
     x, shape = with_an_axis(x)
@@ -56,17 +61,14 @@ def scattered(x: Value, axis: int, index: Value, source: Operand, reduction: str
     data, shape = with_an_axis(x.wide())
     places, count = with_an_axis(index)
     if isinstance(source, Value) and source.rank:
-        updates = (
-            source.wide().op("Slice", [0] * len(count), count)
-            if source.shape != count
-            else source.wide()
-        )
+        updates = source.wide()
+        if source.shape != count:
+            updates = updates.op("Slice", [0] * len(count), count)
     else:
         updates = x.graph.value(source, data.dtype).expand(count)
     places = never_wrapping(places, shape[axis])
-    return data.op("ScatterElements", places, updates, axis=axis, reduction=reduction).reshape(
-        x.shape
-    )
+    result = data.op("ScatterElements", places, updates, axis=axis, reduction=reduction)
+    return result.reshape(x.shape)
 
 
 lowers("scatter.src scatter.value")(lambda g, x, axis, at, y: scattered(x, axis, at, y, "none"))
@@ -103,6 +105,15 @@ def masked_scatter(g: Builder, x: Value, mask: Value, source: Value) -> Value:
     return g.where(mask, taken.reshape(g.result.shape), x)
 
 
+def broadcast_shape(shapes: list[Shape]) -> Shape:
+    result: Shape = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            if shape[axis] != 1:
+                result[axis] = shape[axis]
+    return result
+
+
 @dataclass
 class Selection:
     """NumPy's advanced indexing, as one index into one axis that merges the indexed ones."""
@@ -111,7 +122,7 @@ class Selection:
     axis: int
     merged_shape: Shape
     index: Value
-    index_rank: int
+    index_shape: Shape
 
     @staticmethod
     def of(x: Value, indices: list[Value | None]) -> "Selection":
@@ -130,8 +141,8 @@ class Selection:
             merged, *rest = (x.graph.positions(x.shape[a]).op("Gather", given[a]) for a in axes)
             for axis, index in zip(axes[1:], rest, strict=True):
                 merged = merged * x.shape[axis] + index
-        rank = max(index.rank for index in given.values())
-        return Selection(others[:first] + axes + others[first:], first, shape, merged, rank)
+        picks = broadcast_shape([index.shape for index in given.values()])
+        return Selection(others[:first] + axes + others[first:], first, shape, merged, picks)
 
     def merge(self, x: Value) -> Value:
         return x.permute(self.order).reshape(self.merged_shape)
@@ -161,27 +172,13 @@ def index_put(g: Builder, x: Value, indices: list[Value | None], value: Value, a
     if (result := masked_put(x, indices, value, adds)) is not None:
         return result
     selection = Selection.of(x, indices)
-    before, after = (
-        selection.merged_shape[: selection.axis],
-        selection.merged_shape[selection.axis + 1 :],
-    )
-    picks = [1] * selection.index_rank
-    for given in filter(None, indices):
-        for axis in range(-given.rank, 0):
-            picks[axis] = picks[axis] if given.shape[axis] == 1 else given.shape[axis]
-    full = [*before, *picks, *after]
+    axis = selection.axis
+    before, after = selection.merged_shape[:axis], selection.merged_shape[axis + 1 :]
+    picks = selection.index_shape
     shape = [*before, math.prod(picks), *after]
-    dtype = x.wide().dtype if adds else x.dtype
     places = selection.index.reshape([math.prod(picks)] + [1] * len(after)).expand(shape)
-    result = (
-        selection.merge(x)
-        .to(dtype)
-        .op(
-            "ScatterElements",
-            places,
-            value.to(dtype).expand(full).reshape(shape),
-            axis=selection.axis,
-            reduction="add" if adds else "none",
-        )
-    )
-    return result.reshape([x.shape[axis] for axis in selection.order]).unpermute(selection.order)
+    data = selection.merge(x.wide() if adds else x)
+    updates = value.to(data.dtype).expand([*before, *picks, *after]).reshape(shape)
+    reduction = "add" if adds else "none"
+    result = data.op("ScatterElements", places, updates, axis=axis, reduction=reduction)
+    return result.reshape([x.shape[i] for i in selection.order]).unpermute(selection.order)

@@ -42,6 +42,12 @@ def layer_norm(
     g: Builder, x: Value, shape: Shape, scale: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
     dtype = x.wide().dtype
+    if dtype == torch.float64:  # an attribute would round epsilon to f32
+        axes = list(range(-len(shape), 0))
+        mean = x.op("ReduceMean", axes)
+        centred = x - mean
+        factor = 1 / ((centred * centred).op("ReduceMean", axes) + epsilon).op("Sqrt")
+        return [centred * factor * (scale or 1) + (bias or 0), mean, factor]
     return g.multiple(
         "LayerNormalization",
         [x.wide(), g.value(scale or 1, dtype), bias and bias.to(dtype)],
@@ -64,6 +70,8 @@ def batch_norm(
     epsilon: float,
 ) -> list[Value]:
     dtype = x.wide().dtype
+    if dtype == torch.float64:  # an attribute would round epsilon to f32
+        variance, epsilon = variance + epsilon, 0.0
     given = (scale or 1, bias or 0, mean, variance)
     channels = (g.value(operand, dtype).expand([x.shape[1]]) for operand in given)
     nothing = g.value(0, dtype).expand([0])

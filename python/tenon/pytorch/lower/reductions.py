@@ -82,7 +82,9 @@ def var_mean(g: Builder, x: Value, axes: Axes, correction: Operand) -> list[Valu
     return [variance.reshape(g.result.shape), mean.reshape(g.result.shape)]
 
 
-lowers("var.correction prims::var")(lambda g, x, axes, bias: var_mean(g, x, axes, bias)[0])
+@lowers("var.correction prims::var")
+def var(g: Builder, x: Value, axes: Axes, correction: Operand) -> Value:
+    return var_mean(g, x, axes, correction)[0]
 
 
 def along_axis(name: str, operator: str) -> None:
@@ -105,9 +107,9 @@ along_axis("_log_softmax", "LogSoftmax")
 @lowers("_safe_softmax")
 def safe_softmax(g: Builder, x: Value, axis: int) -> Value:
     """A row in which everything is masked out gives zeros."""
-    scores = x.to(g.result.dtype).wide()
+    scores = x.to(g.result.dtype).wide().reshape(x.shape or [1])
     is_hidden = scores.op("ReduceMax", [axis]).equals(-math.inf)
-    return g.where(is_hidden, 0, scores.op("Softmax", axis=axis))
+    return g.where(is_hidden, 0, scores.op("Softmax", axis=axis)).reshape(x.shape)
 
 
 @lowers("topk")
