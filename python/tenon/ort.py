@@ -20,9 +20,9 @@ import tenon
 __version__ = "1.32.0"
 
 # Clients catch these, from the module that `install` also stands in for.
-Fail = InvalidArgument = InvalidGraph = InvalidProtobuf = NoSuchFile = RuntimeException = (
-    tenon.Error
-)
+DeviceReset = EPFail = EngineError = Fail = InvalidArgument = InvalidGraph = tenon.Error
+InvalidProtobuf = ModelLoadCanceled = ModelLoaded = ModelRequiresCompilation = tenon.Error
+NoModel = NoSuchFile = NotFound = NotImplemented = RuntimeException = tenon.Error
 capi = onnxruntime_pybind11_state = sys.modules[__name__]
 
 _CPU = "CPUExecutionProvider"
@@ -48,7 +48,12 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass
+class _Entries(dict[str, str]):
+    def __missing__(self, key: str) -> str:
+        raise tenon.Error(f'there is no config entry "{key}"')
+
+
+@dataclass(eq=False)
 class SessionOptions:
     """The thread count and the sizes count. The rest tunes ONNX Runtime, and changes no result."""
 
@@ -68,7 +73,7 @@ class SessionOptions:
     logid: str = ""
     optimized_model_filepath: str = ""
     profile_file_prefix: str = "onnxruntime_profile_"
-    _entries: dict[str, str] = field(default_factory=dict)
+    _entries: _Entries = field(default_factory=_Entries)
     _sizes: dict[str, int] = field(default_factory=dict)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
@@ -81,13 +86,16 @@ class SessionOptions:
         self._sizes[name] = size
 
 
-@dataclass
+@dataclass(eq=False)
 class RunOptions:
+    """None of these has an effect."""
+
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
-    _entries: dict[str, str] = field(default_factory=dict)
+    terminate: bool = False
+    _entries: _Entries = field(default_factory=_Entries)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -125,6 +133,15 @@ class OrtValue:
     def numpy(self) -> np.ndarray[Any, Any]:
         return self._array
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self._array, dtype) if copy else np.asarray(self._array, dtype)
+
+    def is_tensor(self) -> bool:
+        return isinstance(self._array, np.ndarray)
+
+    def data_type(self) -> str:
+        return _tensor_type(self._array.dtype)
+
     def shape(self) -> list[int]:
         return list(self._array.shape)
 
@@ -132,12 +149,31 @@ class OrtValue:
         return "cpu"
 
 
+def _tensor_type(dtype: np.dtype[Any]) -> str:
+    return f"tensor({_TYPE_NAMES.get(dtype.name, dtype.name.replace('_', ''))})"
+
+
 def _node_arg(port: tenon.TensorInfo) -> NodeArg:
-    kind = f"tensor({_TYPE_NAMES.get(port.dtype.name, port.dtype.name.replace('_', ''))})"
+    kind = _tensor_type(port.dtype)
     shape: list[int | str | None] = list(port.shape or ())
     if port.kind != "tensor":
         kind, shape = f"seq({'map' if port.kind == 'maps' else kind})", []
     return NodeArg(port.name, f"optional({kind})" if port.optional else kind, shape)
+
+
+def _compile(source: str | os.PathLike[str] | bytes, options: SessionOptions) -> tenon.Model:
+    def with_sizes(sizes: dict[str, int]) -> tenon.Model:
+        threads = max(options.intra_op_num_threads, 0)
+        return tenon.compile(source, threads=threads, dims=sizes, cache=True)
+
+    try:
+        return with_sizes(options._sizes)
+    except tenon.Error:
+        if not options._sizes:
+            raise
+    # Clients share their options between models, so a size that this one lacks is no error.
+    names = {size for port in with_sizes({}).inputs for size in port.shape or ()}
+    return with_sizes({name: size for name, size in options._sizes.items() if name in names})
 
 
 class InferenceSession:
@@ -151,12 +187,7 @@ class InferenceSession:
     ) -> None:
         self.set_providers(providers, provider_options)
         self._options = sess_options or SessionOptions()
-        self._model = tenon.compile(
-            path_or_bytes,
-            threads=self._options.intra_op_num_threads,
-            dims=self._options._sizes,
-            cache=True,
-        )
+        self._model = _compile(path_or_bytes, self._options)
         self._inputs = {port.name: port for port in self._model.inputs}
 
     def run(
@@ -165,6 +196,8 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
+        if not hasattr(input_feed, "items"):
+            raise tenon.Error(f"expected a dict of arrays by name, not {type(input_feed).__name__}")
         results = self._model.run({name: self._array(name, x) for name, x in input_feed.items()})
         for name in output_names or ():
             if name not in results:
@@ -184,9 +217,12 @@ class InferenceSession:
         if isinstance(value, OrtValue):
             return value.numpy()
         port = self._inputs.get(name)
-        if isinstance(value, list) and port is not None and port.kind == "tensor":
+        if not isinstance(value, list) or port is None or port.kind != "tensor":
+            return value
+        try:
             return np.array(value, port.dtype)
-        return value
+        except (ValueError, TypeError, OverflowError) as error:
+            raise tenon.Error(f'"{name}" is not an array of {port.dtype}: {error}') from error
 
     def get_inputs(self) -> list[NodeArg]:
         return list(map(_node_arg, self._model.inputs))
@@ -211,9 +247,14 @@ class InferenceSession:
         providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
+        providers = [providers] if isinstance(providers, str) else providers
         names = [entry if isinstance(entry, str) else entry[0] for entry in providers or [_CPU]]
         if _CPU not in names:
             raise tenon.Error(f"Tenon has only the {_CPU}, and the providers are {names}")
+
+    def end_profiling(self) -> str:
+        """The path of the profile, which is empty since none is written."""
+        return ""
 
     def disable_fallback(self) -> None:
         """There is no other provider to fall back to."""

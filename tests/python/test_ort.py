@@ -35,18 +35,54 @@ def test_a_session_describes_and_runs_as_the_real_one_does(path):
     for names in (None, [], ["signs"], ["signs", "y"]):
         for got, expected in zip(ours.run(names, feed), theirs.run(names, feed), strict=True):
             assert_close(got, expected)
-    with pytest.raises(tenon.Error, match='no output "z"'):
-        ours.run(["z"], feed)
+    assert ours.end_profiling() == theirs.end_profiling()
 
 
-def test_it_has_the_real_enums_and_options():
+@pytest.mark.parametrize(
+    ("action", "cause"),
+    [
+        (lambda s: s.run(["z"], {"x": random(1, 3), "at": [0, 0]}), 'no output "z"'),
+        (lambda s: s.run(None, {"x": [[1], [2, 3]]}), '"x" is not an array of float32'),
+        (lambda s: s.run(None, {"at": [2**70, 0]}), '"at" is not an array of int64'),
+        (lambda s: s.run(None, [random(1, 3)]), "expected a dict"),
+        (lambda s: s.get_session_options().get_session_config_entry("k"), 'no config entry "k"'),
+    ],
+)
+def test_every_failure_is_a_tenon_error(path, action, cause):
+    with pytest.raises(tenon.Error, match=cause):
+        action(tenon.ort.InferenceSession(path))
+
+
+@pytest.mark.parametrize("module", [tenon.ort, onnxruntime])
+def test_it_forgives_what_the_real_one_forgives(path, module):
+    options = module.SessionOptions()
+    options.intra_op_num_threads = -1
+    options.add_free_dimension_override_by_name("batch", 7)
+    options.add_free_dimension_override_by_name("of_another_model", 2)
+    sessions = {options: module.InferenceSession(path, options)}
+    assert sessions[options].get_inputs()[0].shape == [7, 3]
+
+
+@pytest.mark.parametrize("module", [tenon.ort, onnxruntime])
+def test_ort_values(path, module):
+    feed = {"x": random(5, 3), "at": np.array([3, 0])}
+    values = {name: module.OrtValue.ortvalue_from_numpy(x) for name, x in feed.items()}
+    (y,) = module.InferenceSession(path).run_with_ort_values(["y"], values)
+    assert (y.is_tensor(), y.data_type(), y.shape()) == (True, "tensor(float)", [5, 4])
+    assert_close(np.asarray(y), feed["x"] @ random(3, 4))
+
+
+def test_it_has_the_real_enums_options_and_errors():
     for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
         ours, theirs = (getattr(module, name).__members__ for module in (tenon.ort, onnxruntime))
         assert ours == {key: int(value) for key, value in theirs.items()}
-    properties = inspect.getmembers(onnxruntime.SessionOptions, inspect.isdatadescriptor)
-    assert {name for name, _ in properties if name[0] != "_"} <= set(
-        dir(tenon.ort.SessionOptions())
-    )
+    for kind in ("SessionOptions", "RunOptions"):
+        properties = inspect.getmembers(getattr(onnxruntime, kind), inspect.isdatadescriptor)
+        public = {name for name, _ in properties if not name.startswith("_")}
+        assert public <= set(dir(getattr(tenon.ort, kind)()))
+    for name, kind in vars(onnxruntime.capi.onnxruntime_pybind11_state).items():
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            assert getattr(tenon.ort, name) is tenon.Error
 
 
 def test_threads_sizes_and_providers(path):
@@ -60,6 +96,7 @@ def test_threads_sizes_and_providers(path):
     assert session.get_providers() == ["CPUExecutionProvider"]
     with pytest.raises(tenon.Error, match="CUDAExecutionProvider"):
         tenon.ort.InferenceSession(path, providers=providers[:1])
+    assert tenon.ort.InferenceSession(path, providers=providers[1]).get_providers() == providers[1:]
 
 
 def test_install(path):
