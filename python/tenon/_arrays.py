@@ -1,4 +1,4 @@
-"""The slow road for arrays that the extension cannot take as they are."""
+"""What the extension calls for values that the buffer protocol cannot carry, in or out."""
 
 from typing import Any
 

@@ -18,7 +18,7 @@ class ExportedProgram(Protocol):
     def run_decompositions(self) -> Any: ...
 
 
-def _is_pytorch(source: object) -> bool:
+def _is_exported_program(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source).endswith(".pt2")
     return hasattr(source, "run_decompositions")
@@ -63,8 +63,10 @@ def compile(
     from tenon import _compiler  # it loads LLVM
 
     settings = make_options(options)
-    if _is_pytorch(source):
+    if _is_exported_program(source):
         return _compile_pytorch(source, options)
+    if hasattr(source, "state_dict"):
+        raise Error("a PyTorch module must be exported first, with torch.export.export")
     if hasattr(source, "SerializeToString"):
         source = source.SerializeToString()
     if isinstance(source, bytes | bytearray | memoryview):

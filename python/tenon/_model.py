@@ -14,8 +14,6 @@ from tenon._core import Error
 # Arrays, but a list for a sequence, a list of dicts for maps, and None for an empty optional.
 Arrays = dict[str, Any]
 
-_NOTHING: dict[str, Any] = {}
-
 
 class _Tensor(NamedTuple):
     name: str
@@ -58,14 +56,16 @@ class StepTime(NamedTuple):
 
 
 def as_path(value: object) -> bytes:
-    if not isinstance(value, str | os.PathLike) or b"\0" in os.fsencode(value):
+    if not isinstance(value, str | os.PathLike):
+        raise Error(f"expected a path, not {type(value).__name__}")
+    if b"\0" in os.fsencode(value):
         raise Error(f"expected a path, not {value!r}")
     return os.fsencode(value)
 
 
 def _as_dict(arrays: Mapping[str, Any] | None) -> dict[str, Any]:
     if arrays is None:
-        return _NOTHING
+        return {}
     if type(arrays) is dict:
         return arrays
     if not isinstance(arrays, Mapping):
@@ -85,6 +85,10 @@ class State(Mapping[str, np.ndarray[Any, Any]]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._session.set_state(str(name), value)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        # Mapping's own would catch only a KeyError.
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

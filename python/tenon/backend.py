@@ -1,5 +1,7 @@
 """Tenon as an ONNX backend. Unlike the rest of the package, this module needs `onnx`.
 
+import tenon.backend
+
 outputs = tenon.backend.prepare(model).run([x])
 """
 

@@ -1,7 +1,5 @@
 """The Python package."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -10,7 +8,7 @@ import pytest
 
 import onnx
 import tenon
-from helpers import assert_close, model_from, random
+from helpers import assert_close, model_from, python, random
 
 W = random(6, 5)
 
@@ -96,6 +94,17 @@ def test_options_fix_sizes_values_and_outputs():
     assert_close(inner["p"], random(2, 6) @ W)
 
 
+def test_state_is_a_mapping():
+    model = model_from(
+        "g (float[2] x, float[2] sum) => (next, y) { next = Add(sum, x) y = Neg(x) }"
+    )
+    session = tenon.compile(model, state={"next": "sum"}).session()
+    session.run({"x": np.float32([1, 2])})
+    assert list(session.state) == ["sum"]
+    assert session.state.get("sum").tolist() == [1, 2]
+    assert session.state.get("other") is None
+
+
 def test_many_threads_share_a_model(model):
     def work(batch):
         x = random(batch * 100, 6)
@@ -118,7 +127,7 @@ def test_many_threads_share_a_model(model):
         (lambda m: m.run({0: random(1, 6)}), "names must be strings"),
         (lambda m: m.run({"x": random(1, 6)}, out={"y": random(2, 5)}), r"expected f32\[1,5\]"),
         (lambda m: m.save("/no/such/folder/model.tenon"), "No such file"),
-        (lambda _: tenon.compile(3), "expected a path"),
+        (lambda _: tenon.compile(3), "expected a path, not int"),
         (lambda _: tenon.compile(source(), thread=2), "unknown option thread"),
         (lambda _: tenon.compile(source(), dims=[1]), "option dims cannot be"),
         (lambda _: tenon.compile(source(), dims={"n": 1}), 'no dimension "n"; it has "batch"'),
@@ -137,8 +146,6 @@ def test_every_failure_is_a_tenon_error(model, action, cause):
 def test_running_a_model_does_not_load_llvm(model, tmp_path):
     model.save(tmp_path / "model.tenon")
     script = "import sys, tenon; tenon.load(sys.argv[1]); print(open('/proc/self/maps').read())"
-    maps = subprocess.check_output(
-        [sys.executable, "-c", script, tmp_path / "model.tenon"], text=True
-    )
+    maps = python(script, tmp_path / "model.tenon")
     assert "_core" in maps
     assert "LLVM" not in maps

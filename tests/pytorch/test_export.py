@@ -75,6 +75,18 @@ def test_options_apply():
     assert_close(only(model.run({"input": np.ones((5, 4), np.float32)})), module(torch.ones(5, 4)))
 
 
+class Numbers(nn.Module):
+    def forward(self, x):
+        return x.shape[0] * 2, 2.5, True
+
+
+def test_plain_numbers_keep_their_types():
+    sizes = [{0: torch.export.Dim("n")}]
+    model = tenon.compile(torch.export.export(Numbers(), (torch.ones(3),), dynamic_shapes=sizes))
+    results = [y.item() for y in model.run({"x": np.ones(4, np.float32)}).values()]
+    assert [(type(y), y) for y in results] == [(int, 8), (float, 2.5), (bool, True)]
+
+
 class Gamma(nn.Module):
     def forward(self, x):
         return x.lgamma()
@@ -85,6 +97,8 @@ def test_errors_name_their_cause(tmp_path):
         tenon.compile(torch.export.export(Gamma(), (torch.ones(3),)))
     with pytest.raises(tenon.Error, match=r"missing\.pt2.*No such file"):
         tenon.compile(tmp_path / "missing.pt2")
+    with pytest.raises(tenon.Error, match="must be exported first"):
+        tenon.compile(Gamma())
 
 
 def test_the_samples_in_the_manual_run(tmp_path, monkeypatch):
