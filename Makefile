@@ -120,6 +120,7 @@ $(TORCH_ENV)/.ready: scripts/install-pytorch.sh | $(VENV)/.ready
 	scripts/install-pytorch.sh $(TORCH_ENV) $(PYTHON)
 	@touch $@
 
+# For DETR's backbone.
 $(TORCH_ENV)/.timm: $(TORCH_ENV)/.ready
 	$(TORCH_ENV)/bin/python -m pip install --quiet --no-deps timm
 	@touch $@

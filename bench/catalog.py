@@ -4,6 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from engines import Array
+
 EXPORTERS = ("dynamo", "torchscript")
 # For the transformers only: TorchScript at an opset that has no LayerNormalization or Gelu.
 SPELLED_OUT = "opset14"
@@ -53,7 +57,7 @@ OTHER_MODELS = {
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tenon" / "models"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenon" / "models"
 
 
 def model_path(name: str, exporter: str) -> Path:
@@ -62,3 +66,9 @@ def model_path(name: str, exporter: str) -> Path:
 
 def sample_path(name: str, exporter: str) -> Path:
     return model_path(name, exporter).with_name("sample.npz")
+
+
+def load_sample(name: str, exporter: str) -> tuple[dict[str, Array], Array]:
+    """The inputs, and PyTorch's output for them."""
+    inputs = dict(np.load(sample_path(name, exporter)))
+    return inputs, inputs.pop("output")

@@ -12,16 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import tenon
-from catalog import EXPORTERS, MODELS, OTHER_MODELS, model_path, sample_path
+from catalog import EXPORTERS, MODELS, OTHER_MODELS, load_sample, model_path
 from engines import PEERS, Array, onnxruntime_runner, tenon_runner
 from measure import check, cpu_name, interleave, peaks, print_heading, print_row, speedup
 
 PRODUCTS = {"matmul", "conv", "attention"}
-
-
-def load_sample(name: str, exporter: str) -> tuple[dict[str, Array], Array]:
-    inputs = dict(np.load(sample_path(name, exporter)))
-    return inputs, inputs.pop("output")
 
 
 def run_command(compiled: Path, inputs: dict[str, Array]) -> Array:

@@ -12,11 +12,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from places import export_folder
-
 import tenon
 from catalog import model_path
 from measure import check, cpu_name, print_heading, print_row, speedup
+from places import export_folder
 
 MODELS: dict[str, tuple[Path, dict[str, Any]]] = {
     "bert": (model_path("bert", "dynamo"), {}),

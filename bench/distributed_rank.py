@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import tenon
-from catalog import sample_path
+from catalog import load_sample
 
 RANK = int(os.environ["PMI_RANK"])
 ROUNDS = 11
@@ -40,7 +40,7 @@ def memory_of(model: tenon.Model, file: Path) -> tuple[int, ...]:
 
 
 def bert_inputs(model: tenon.Model) -> dict[str, Any]:
-    sample = np.load(sample_path("bert", "dynamo"))
+    sample, _ = load_sample("bert", "dynamo")
     return {info.name: sample[info.name] for info in model.inputs}
 
 
@@ -112,7 +112,11 @@ def bindings(_: Path) -> dict[int, list[float]]:
     return results
 
 
+TASKS: dict[str, Callable[..., Any]] = {
+    task.__name__: task for task in (bert, gpt2, speed, bindings)
+}
+
 if __name__ == "__main__":
     task, folder, *arguments = sys.argv[1:]
-    result = globals()[task](Path(folder), *arguments)
+    result = TASKS[task](Path(folder), *arguments)
     (Path(folder) / f"rank{RANK}").write_bytes(pickle.dumps(result))

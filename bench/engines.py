@@ -10,23 +10,31 @@ Array = np.ndarray[Any, Any]
 Runner = Callable[[dict[str, Array]], Array]
 
 
+def first_output(model: Any) -> Runner:
+    """Takes a `tenon.Model`."""
+    name = model.outputs[0].name
+    return lambda inputs: model.run(inputs)[name]
+
+
 # Each engine is imported where it is used, so that a process can measure one alone.
 def tenon_runner(path: Path, threads: int) -> Runner:
     """Takes a .tenon file."""
     import tenon
 
-    model = tenon.load(path, threads=threads)
-    name = model.outputs[0].name
-    return lambda inputs: model.run(inputs)[name]
+    return first_output(tenon.load(path, threads=threads))
 
 
-def onnxruntime_runner(path: Path, threads: int) -> Runner:
+def onnxruntime_session(source: Path | bytes, threads: int) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime_runner(path: Path, threads: int) -> Runner:
+    session = onnxruntime_session(path, threads)
     return lambda inputs: session.run(None, inputs)[0]
 
 

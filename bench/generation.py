@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-import onnxruntime
 import openvino
 
 import onnx
 import tenon
-from engines import Array
-from measure import check, interleave, peaks, print_heading, print_row, speedup
+from engines import Array, onnxruntime_session
+from measure import ROUNDS, check, interleave, peaks, print_heading, print_row, speedup
 
 SHORT, LONG = 16, 900
 STATE = {"present.*": "past_key_values.*"}
@@ -85,9 +84,7 @@ def with_last_position(path: Path, folder: str) -> Path:
 
 
 def peers(path: Path, threads: int, states: list[tenon.TensorInfo]) -> dict[str, Decoder]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime_session(path, threads)
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
 
@@ -100,40 +97,38 @@ def peers(path: Path, threads: int, states: list[tenon.TensorInfo]) -> dict[str,
     }
 
 
+def race(decoders: dict[str, Decoder], method: str, length: int, read_seconds: float) -> None:
+    """`read_seconds` is the time that memory takes to deliver the weights once."""
+    work = f"{method.replace('_', ' ')}, {length} tokens"
+    if method == "next_token":
+        for decoder in decoders.values():
+            decoder.prompt(length)
+    jobs = {name: partial(getattr(decoder, method), length) for name, decoder in decoders.items()}
+    check(work, jobs["Tenon"](), jobs["ONNX Runtime"]())
+    ours, *others = interleave(jobs, 3 if method == "prompt" else ROUNDS).values()
+    seconds = statistics.median(ours)
+    ratios = (f"{speedup(ours, theirs):.2f}x" for theirs in others)
+    print_row(work, f"{seconds * 1e3:.1f}", *ratios, f"{read_seconds / seconds:.0%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
-    ours = TenonDecoder(arguments.model, arguments.threads)
+    threads = arguments.threads
+    ours = TenonDecoder(arguments.model, threads)
     with tempfile.TemporaryDirectory() as folder:
-        others = peers(
-            with_last_position(arguments.model, folder), arguments.threads, ours.model.states
-        )
-    decoders: dict[str, Decoder] = {"Tenon": ours, **others}
-    weight_bytes = sum(
-        step.bytes for step in ours.session.profile(token_inputs(1, 1)) if step.kind == "matmul"
-    )
-    _, bandwidth = peaks(arguments.threads)
+        others = peers(with_last_position(arguments.model, folder), threads, ours.model.states)
+    steps = ours.session.profile(token_inputs(1, 1))
+    weight_bytes = sum(step.bytes for step in steps if step.kind == "matmul")
+    _, bandwidth = peaks(threads)
 
-    title = (
-        f"Generation on {arguments.threads} thread(s), memory reads at {bandwidth / 1e9:.0f} GB/s"
-    )
-    print_heading(
-        title, "work", "ms", *(f"vs {peer}" for peer in others), "weights read, of that speed"
-    )
+    title = f"Generation on {threads} thread(s), memory reads at {bandwidth / 1e9:.0f} GB/s"
+    ratios = (f"vs {peer}" for peer in others)
+    print_heading(title, "work", "ms", *ratios, "weights read, of that speed")
     for method, length in (("next_token", SHORT), ("next_token", LONG), ("prompt", LONG)):
-        work = f"{method.replace('_', ' ')}, {length} tokens"
-        jobs = {name: partial(getattr(d, method), length) for name, d in decoders.items()}
-        for decoder in decoders.values() if method == "next_token" else ():
-            decoder.prompt(length)
-        check(work, jobs["Tenon"](), jobs["ONNX Runtime"]())
-        rounds = interleave(jobs, 3 if method == "prompt" else 7)
-        seconds = statistics.median(rounds["Tenon"])
-        ratios = (f"{speedup(rounds['Tenon'], rounds[peer]):.2f}x" for peer in others)
-        print_row(
-            work, f"{seconds * 1e3:.1f}", *ratios, f"{weight_bytes / seconds / bandwidth:.0%}"
-        )
+        race({"Tenon": ours, **others}, method, length, weight_bytes / bandwidth)
 
 
 if __name__ == "__main__":

@@ -42,8 +42,10 @@ def speedup(ours: Sequence[float], theirs: Sequence[float]) -> float:
 
 def check(what: str, got: Array, expected: Array) -> float:
     """Returns the error as a share of the largest expected value, and stops if it is too large."""
+    if got.shape != expected.shape:
+        raise SystemExit(f"{what}: the shape is {got.shape}, not {expected.shape}")
     error = float(np.abs(got - expected).max() / np.abs(expected).max())
-    if got.shape != expected.shape or not error <= TOLERANCE:
+    if not error <= TOLERANCE:
         raise SystemExit(f"{what}: the error is {error:.1e}, above {TOLERANCE}")
     return error
 

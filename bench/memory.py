@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 
 import tenon
-from catalog import EXPORTERS, MODELS, model_path, sample_path
-from engines import PEERS, Array
+from catalog import EXPORTERS, MODELS, load_sample, model_path, sample_path
+from engines import PEERS, Array, onnxruntime_session
 from measure import check, cpu_name, interleave, print_heading, print_row, speedup
 from memory_graphs import SHAPES, graph_text
 
@@ -38,19 +37,13 @@ def model_bytes(graph: str) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def peer_session(graph: str) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model_bytes(graph), options)
-
-
 def random(*shape: int) -> Array:
     return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
 
 
 def scatter_jobs(rows: int) -> tuple[Job, Job]:
     model = tenon.compile(model_bytes(SCATTER), alias={"updated": "cache"}, threads=1)
-    peer = peer_session(SCATTER)
+    peer = onnxruntime_session(model_bytes(SCATTER), 1)
     inputs = {"cache": random(rows, HEADS * WIDTH), "row": random(1, HEADS * WIDTH)}
     inputs["at"] = np.array([[rows // 2]])
     expected = peer.run(None, inputs)
@@ -61,7 +54,7 @@ def scatter_jobs(rows: int) -> tuple[Job, Job]:
 
 def append_jobs(entries: int) -> tuple[Job, Job]:
     session = tenon.compile(model_bytes(APPEND), state={"present": "past"}, threads=1).session()
-    peer = peer_session(APPEND)
+    peer = onnxruntime_session(model_bytes(APPEND), 1)
     inputs = {"entry": random(1, HEADS, 1, WIDTH)}
     with_past = inputs | {"past": random(1, HEADS, entries, WIDTH)}
     session.state["past"] = with_past["past"]
@@ -102,7 +95,8 @@ def peak_megabytes(engine: str, model: Path, sample: Path) -> str:
 def measure_model(name: str, exporter: str, compiled: Path) -> None:
     source, sample = model_path(name, exporter), sample_path(name, exporter)
     # The plan's figures are numbers only when the sizes are.
-    shapes = {key: array.shape for key, array in np.load(sample).items() if key != "output"}
+    inputs, _ = load_sample(name, exporter)
+    shapes = {key: array.shape for key, array in inputs.items()}
     report = tenon.compile(source, shapes=shapes).report()
     arena, bound = (report["memory"][key] for key in ("arena_bytes", "lower_bound_bytes"))
     layout_changes = sum(copy["layout_change"] for copy in report["copies"])

@@ -13,14 +13,14 @@ import onnx.parser
 
 import onnx
 import tenon
-from catalog import MODELS, model_path, sample_path
+from catalog import MODELS, load_sample, model_path
+from measure import print_row
 
 LATE_STAGES = ("plan_casts", "layout", "choose_algorithms", "pack")
 RULE_STAGES = ("simplify", "fuse_patterns", *LATE_STAGES)
 # Up to the last stage of rules, in the order of a compile.
-PASSES = "dead_code,cse,fold_constants,simplify,cse,fuse_patterns,decompose," + ",".join(
-    LATE_STAGES
-)
+EARLY_PASSES = "dead_code,cse,fold_constants,simplify,cse,fuse_patterns,decompose"
+PASSES = ",".join([EARLY_PASSES, *LATE_STAGES])
 FUSIONS = ("layer_norm", "gelu", "attention")
 # An encoder layer with every formula written out. Each @ becomes the layer's number.
 LAYER = """
@@ -64,12 +64,11 @@ def print_models(names: list[str], repeats: int) -> None:
         for export in MODELS[name].exports:
             path = model_path(name, export)
             model = tenon.compile(path)
-            sample = dict(np.load(sample_path(name, export)))
-            expected = sample.pop("output")
-            error = np.abs(model.run(sample)["output"] - expected).max() / np.abs(expected).max()
-            counts = " | ".join(str(model.report()["fusions"].get(rule, 0)) for rule in FUSIONS)
+            inputs, expected = load_sample(name, export)
+            error = np.abs(model.run(inputs)["output"] - expected).max() / np.abs(expected).max()
+            counts = (model.report()["fusions"].get(rule, 0) for rule in FUSIONS)
             time = rule_milliseconds(path, repeats)
-            print(f"| {name} | {export} | {counts} | {error:.0e} | {time:.1f} |", flush=True)
+            print_row(name, export, *counts, f"{error:.0e}", f"{time:.1f}")
 
 
 def print_growth(repeats: int) -> None:
@@ -80,7 +79,7 @@ def print_growth(repeats: int) -> None:
             model = encoder(layers)
             onnx.save(model, path)
             nodes, time = len(model.graph.node), rule_milliseconds(path, repeats)
-            print(f"| {layers} | {nodes} | {time:.1f} | {1e3 * time / nodes:.1f} |", flush=True)
+            print_row(layers, nodes, f"{time:.1f}", f"{1e3 * time / nodes:.1f}")
 
 
 def main() -> None:

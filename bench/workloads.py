@@ -8,21 +8,29 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import onnx.parser
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
-from places import packaged
-from samples import picture
 
 import onnx
 import tenon
-from catalog import MODELS, cache_folder, model_path
-from compare import load_sample
-from engines import PEERS, Array, Runner, onnxruntime_runner, openvino_runner, openvino_streams
+from catalog import MODELS, cache_folder, load_sample, model_path
+from engines import (
+    PEERS,
+    Array,
+    Runner,
+    first_output,
+    onnxruntime_runner,
+    openvino_runner,
+    openvino_streams,
+)
 from measure import check, interleave, print_heading, print_row, speedup
+from places import packaged
+from samples import picture
 
 MINILM = model_path("minilm", "dynamo")
 RESNET = model_path("resnet50", "dynamo")
@@ -32,15 +40,12 @@ ERROR_ALLOWANCE = 1.5
 
 
 def compiled(path: Path, threads: int, **options: Any) -> Runner:
-    model = tenon.compile(path, threads=threads, **options)
-    name = model.outputs[0].name
-    return lambda inputs: model.run(inputs)[name]
+    return first_output(tenon.compile(path, threads=threads, **options))
 
 
 def all_engines(path: Path, threads: int) -> dict[str, Runner]:
-    return {"Tenon": compiled(path, threads)} | {
-        peer: make(path, threads) for peer, make in PEERS.items()
-    }
+    makers = {"Tenon": compiled, **PEERS}
+    return {name: make(path, threads) for name, make in makers.items()}
 
 
 def race(work: str, jobs: Mapping[str, Callable[[], object]]) -> None:
@@ -132,8 +137,7 @@ def quantised() -> None:
     inputs, exact = load_sample("resnet50", "dynamo")
     resnet = cache_folder() / "resnet50-qdq.onnx"
     if not resnet.exists():
-        samples = iter([inputs])
-        reader = type("Reader", (), {"get_next": lambda _: next(samples, None)})()
+        reader = SimpleNamespace(get_next=partial(next, iter([inputs]), None))
         quantization.quantize_static(
             RESNET, resnet, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
         )
@@ -161,22 +165,24 @@ def small_calls() -> None:
 
 
 def starting() -> None:
+    def peers_first_result(name: str) -> Callable[[], Array]:
+        inputs, _ = load_sample(name, "dynamo")
+        return lambda: onnxruntime_runner(model_path(name, "dynamo"), 2)(inputs)
+
     with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "model.tenon")
         for name in ("bert", "resnet50"):
-            path = model_path(name, "dynamo")
-            inputs, _ = load_sample(name, "dynamo")
-
-            def peer(path: Path = path, inputs: dict[str, Array] = inputs) -> Array:
-                return onnxruntime_runner(path, 2)(inputs)
-
+            file = f"{folder}/{name}.tenon"
             # In a process of its own, so that no kernel is cached.
-            ours = partial(subprocess.run, ["tenon", "compile", path, "-o", file], check=True)
+            command = ["tenon", "compile", str(model_path(name, "dynamo")), "-o", file]
+            ours, peer = partial(subprocess.run, command, check=True), peers_first_result(name)
             race(f"compile {name}", {"Tenon": ours, "ONNX Runtime's first result": peer})
-        race(
-            "ResNet-50, load and first result",
-            {"Tenon": lambda: tenon.load(file, threads=2).run(inputs), "ONNX Runtime": peer},
-        )
+
+        inputs, _ = load_sample("resnet50", "dynamo")
+        jobs: dict[str, Callable[[], object]] = {
+            "Tenon": lambda: tenon.load(f"{folder}/resnet50.tenon", threads=2).run(inputs),
+            "ONNX Runtime": peers_first_result("resnet50"),
+        }
+        race("ResNet-50, load and first result", jobs)
 
 
 WORKLOADS = {

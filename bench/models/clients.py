@@ -63,6 +63,7 @@ def results_of(name: str, engine: str, folder: str) -> Any:
 
 def main() -> None:
     from PIL import Image
+
     from places import packaged
     from samples import speech
 

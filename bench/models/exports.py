@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 import transformers
-from merging import merge_decoders
-from places import export_folder
 
 import onnx
+from merging import merge_decoders
+from places import export_folder
 
 Axes = dict[str, dict[int, str]]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def export_folder(name: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tenon" / "real" / name
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tenon", "real", name)
 
 
 def packaged(path: str) -> Path:

@@ -6,10 +6,10 @@ import sys
 import time
 
 import numpy as np
-from samples import Array
-from trials import TRIALS, Job, Trial
 
 import tenon
+from samples import Array
+from trials import TRIALS, Job, Trial
 
 # As a share of the largest value.
 TOLERANCE = 1e-3
@@ -37,9 +37,8 @@ def judge(trial: Trial) -> tuple[bool, str]:
     ours, theirs = trial.ours(), trial.theirs()
     if trial.truth is None:
         error = largest_error(ours, theirs)
-        return error <= TOLERANCE, f"error {error:.1e} {trial.describe(ours)[:60]!r}".removesuffix(
-            " ''"
-        )
+        words = trial.describe(ours)[:60]
+        return error <= TOLERANCE, f"error {error:.1e}" + (f" {words!r}" if words else "")
     mine, other = (np.sqrt(np.mean((y[0] - trial.truth[0]) ** 2)) for y in (ours, theirs))
     return mine <= ERROR_RATIO * other, f"RMS error {mine:.2e}; ONNX Runtime's {other:.2e}"
 
@@ -79,9 +78,8 @@ def main() -> None:
         try:
             trial = TRIALS[name](arguments.threads)
             is_right, result = judge(trial)
-            result = (
-                f"{'right' if is_right else 'WRONG'}: {result} | {timings(trial, arguments.rounds)}"
-            )
+            verdict = "right" if is_right else "WRONG"
+            result = f"{verdict}: {result} | {timings(trial, arguments.rounds)}"
         except tenon.Error as error:
             is_right, result = False, f"REFUSED: {error} | | |"
         print(f"| {name} | {result} |", flush=True)

@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from PIL import Image
+
 from places import packaged
 
 Array = np.ndarray[Any, Any]

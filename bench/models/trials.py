@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from facts import cache_copies, missed_fusions, repeated_weights
-from generate import CHAT, compile_decoder, greedy_tokens
 from huggingface_hub import hf_hub_download
-from places import export_folder, packaged
-from samples import Array, log_mel, picture, speech, voice_inputs, voice_path
 from tokenizers import Tokenizer
 
 import tenon
+from facts import cache_copies, missed_fusions, repeated_weights
+from generate import CHAT, compile_decoder, greedy_tokens
+from places import export_folder, packaged
+from samples import Array, log_mel, picture, speech, voice_inputs, voice_path
 
 Arrays = dict[str, Array]
 Run = Callable[[Arrays], Arrays]
@@ -51,15 +51,13 @@ def peer(path: Path, threads: int) -> Run:
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def both(threads: int, work: Callable[..., list[Array]], *paths: Path) -> Trial:
-    """`work` gets a function for each model."""
-    ours = [tenon.compile(path, threads=threads).run for path in paths]
-    theirs = [peer(path, threads) for path in paths]
-    return Trial(lambda: work(*ours), lambda: work(*theirs))
+def both(threads: int, path: Path, work: Callable[[Run], list[Array]]) -> Trial:
+    ours, theirs = tenon.compile(path, threads=threads).run, peer(path, threads)
+    return Trial(lambda: work(ours), lambda: work(theirs))
 
 
 def plain(threads: int, path: Path, *input_sets: Arrays) -> Trial:
-    return both(threads, lambda run: [y for x in input_sets for y in run(x).values()], path)
+    return both(threads, path, lambda run: [y for x in input_sets for y in run(x).values()])
 
 
 def tokenizer_of(repository: str) -> Any:
@@ -198,20 +196,18 @@ def converted_minilm(form: str) -> Path:
 def silero(threads: int, name: str, rate: int) -> Trial:
     """Streams the speech in chunks of 32 ms, each with 4 ms of the one before."""
     audio = speech()[:: 16000 // rate]
-    chunks = np.lib.stride_tricks.sliding_window_view(audio, rate * 36 // 1000)[
-        :: rate * 32 // 1000
-    ]
+    millisecond = rate // 1000
+    chunks = np.lib.stride_tricks.sliding_window_view(audio, 36 * millisecond)[:: 32 * millisecond]
 
     def work(run: Run) -> list[Array]:
         state, chances = np.zeros((2, 1, 128), np.float32), []
         for chunk in chunks:
-            chance, state = run(
-                {"input": chunk[None], "state": state, "sr": np.array(rate)}
-            ).values()
+            inputs = {"input": chunk[None], "state": state, "sr": np.array(rate)}
+            chance, state = run(inputs).values()
             chances.append(chance)
         return [np.array(chances), state]
 
-    return both(threads, work, packaged(f"silero_vad/data/{name}.onnx"))
+    return both(threads, packaged(f"silero_vad/data/{name}.onnx"), work)
 
 
 def ocr(threads: int, name: str, image: Array) -> Trial:
@@ -230,6 +226,7 @@ def wav2vec2(threads: int) -> Trial:
     return plain(threads, export_folder("wav2vec2") / "model.onnx", {"audio": audio[None]})
 
 
+# The box around the scanned page's first line of text.
 LINE = (0, 8, 300, 36)
 TRIALS: dict[str, Callable[[int], Trial]] = {
     "minilm-int8": lambda n: minilm(n, minilm_file("model_quantized")),
