@@ -33,6 +33,8 @@ static int read_all(tenon_tensors inputs) {
 
 int main(int argc, char** argv) {
   if (argc < 2) quit("usage: pipe MODEL.tenon [SIZE]");
+  const int64_t size = argc > 2 ? atoll(argv[2]) : 1;
+  if (size < 1) quit("SIZE must be a positive number");
   tenon_model* model = NULL;
   tenon_session* session = NULL;
   check(tenon_load(argv[1], 0, &model));
@@ -47,7 +49,7 @@ int main(int argc, char** argv) {
     inputs[i] = declared.items[i];
     for (size_t axis = 0; axis < inputs[i].rank; ++axis) {
       shapes[i][axis] = inputs[i].shape[axis];
-      if (shapes[i][axis] < 0) shapes[i][axis] = argc > 2 ? atoll(argv[2]) : 1;
+      if (shapes[i][axis] < 0) shapes[i][axis] = size;
     }
     inputs[i].shape = shapes[i];
     inputs[i].data = malloc(floats_in(&inputs[i]) * sizeof(float));

@@ -12,6 +12,7 @@ from helpers import model_from
 
 BUILD = Path(shutil.which("tenon")).parents[1]
 EXAMPLES = Path(__file__).parents[1] / "examples"
+BIAS = np.float32([1, 5, 2])
 
 
 def run(*command, **options):
@@ -22,37 +23,35 @@ def run(*command, **options):
 def prefix(tmp_path_factory):
     prefix = tmp_path_factory.mktemp("prefix")
     run("cmake", "--install", BUILD, "--prefix", prefix, "--strip")
-    run(
-        "cmake",
-        "-G",
-        "Ninja",
-        "-S",
-        EXAMPLES,
-        "-B",
-        prefix / "built",
-        f"-DCMAKE_PREFIX_PATH={prefix}",
-    )
+    run("cmake", "-GNinja", "-S", EXAMPLES, "-B", prefix / "built", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", prefix / "built")
     return prefix
 
 
-def test_the_examples_compile_and_run_a_model(prefix, tmp_path):
-    source, file = tmp_path / "m.onnx", tmp_path / "m.tenon"
-    onnx.save(
-        model_from("g (float[n,3] x) => (y) { y = Add(x, b) }", b=np.float32([1, 5, 2])), source
-    )
+@pytest.fixture
+def source(tmp_path):
+    onnx.save(model_from("g (float[n,3] x) => (y) { y = Add(x, b) }", b=BIAS), tmp_path / "m.onnx")
+    return tmp_path / "m.onnx"
+
+
+def test_the_examples_compile_and_run_a_model(prefix, source):
+    file = source.with_suffix(".tenon")
     run(prefix / "built/compile_model", source, file, '{"dims": {"n": 2}}')
     x = np.arange(12, dtype=np.float32).reshape(2, 2, 3)
-    assert (
-        run(prefix / "built/pipe", file, input=x.tobytes()) == (x + np.float32([1, 5, 2])).tobytes()
-    )
+    assert run(prefix / "built/pipe", file, input=x.tobytes()) == (x + BIAS).tobytes()
     assert run(prefix / "built/classify", file) == b"1\n"
 
-    for options, cause in (('{"dim": 1}', 'unknown option "dim"'), ('{"dims": 1}', "cannot be 1")):
-        refusal = subprocess.run(
-            [prefix / "built/compile_model", source, file, options], capture_output=True, text=True
-        )
-        assert (refusal.returncode, cause in refusal.stderr) == (1, True)
+
+def test_the_examples_name_what_is_wrong(prefix, source):
+    def refusal(program, *arguments):
+        result = subprocess.run([prefix / "built" / program, *arguments], capture_output=True)
+        assert result.returncode == 1
+        return result.stderr.decode()
+
+    file = source.with_suffix(".tenon")
+    assert 'unknown option "dim"' in refusal("compile_model", source, file, '{"dim": 1}')
+    assert "cannot be 1" in refusal("compile_model", source, file, '{"dims": 1}')
+    assert "SIZE must be" in refusal("pipe", file, "many")
 
 
 def test_the_runtime_is_small_and_needs_no_llvm(prefix):
