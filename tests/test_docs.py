@@ -14,8 +14,7 @@ from helpers import model_from, python, random
 
 ROOT = Path(__file__).parents[1]
 LIBRARIES = Path(shutil.which("tenon")).parents[1] / "lib"
-# Those of pytorch.md run with PyTorch's tests.
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {ROOT / "docs/pytorch.md"})]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PRELUDE = "import numpy as np, tenon\nx = np.load('x.npy')\n"
 MODELS = {
     "model": "g (float[batch,3] x) => (y) { y = MatMul(x, w) }",
@@ -27,9 +26,9 @@ MODELS = {
 
 
 def samples(language):
-    found = [
-        (page, re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)) for page in PAGES
-    ]
+    block = re.compile(rf"```{language}\n(.*?)```", re.S)
+    # Those of pytorch.md run with PyTorch's tests.
+    found = [(page, block.findall(page.read_text())) for page in PAGES if page.name != "pytorch.md"]
     return [pytest.param(blocks, id=page.name) for page, blocks in found if blocks]
 
 
@@ -70,7 +69,14 @@ def test_c_and_cpp(compiler, blocks):
         subprocess.run("./a.out", check=True)
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    paths = re.findall(r"[\w`/]\]\((?!https:)([^)#]+)", page.read_text())
-    assert [path for path in paths if not (page.parent / path).exists()] == []
+    for path, anchor in re.findall(r"[\w`/]\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
