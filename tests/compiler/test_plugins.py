@@ -1,12 +1,13 @@
 """The example plugin, built as a user builds one, in Python, the command and a bare runtime."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import assert_close, check, command, model_from, random, step_kinds
 from tenon.plugin_flags import plugin_flags
@@ -52,6 +53,14 @@ def test_a_rule_fires_only_in_the_compiles_that_load_it(plugin):
         assert "squared_relu" not in tenon.compile(model, **options).report()["fusions"]
     with pytest.raises(tenon.Error, match=r"unsupported operators: com\.example\.KthSmallest"):
         tenon.compile(MEDIAN)
+
+
+def test_a_plugin_that_was_rebuilt_under_the_process_is_refused(plugin, tmp_path):
+    path = shutil.copy2(plugin, tmp_path / "ops.so")
+    tenon.compile(MEDIAN, plugins=[path])
+    Path(shutil.copy(plugin, tmp_path / "new.so")).replace(path)
+    with pytest.raises(tenon.Error, match="has changed since this process loaded it"):
+        tenon.compile(MEDIAN, plugins=[path], cache=True)
 
 
 def test_a_host_kernel_runs_is_folded_and_can_fail(plugin):
