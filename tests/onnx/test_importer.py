@@ -1,9 +1,9 @@
 """Opsets, functions, symbolic sizes and external data."""
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import assert_close, check, model_from, onnx_runtime, random, step_kinds
 
@@ -127,3 +127,18 @@ def test_external_data_in_the_layout_of_the_hugging_face_cache(tmp_path):
         (snapshot / name).symlink_to((blobs / name).rename(blobs / blob))
     got = tenon.compile(snapshot / "model.onnx").run({"x": random(2, 8)})["y"]
     assert_close(got, random(2, 8) @ random(8, 70))
+
+
+def test_a_skip_connection_is_expected_to_fit_but_may_broadcast():
+    model = model_from(
+        """m (float[1,2,n] x) => (y) {
+            half = MaxPool<kernel_shape=[2], strides=[2]>(x)
+            quarter = MaxPool<kernel_shape=[2], strides=[2]>(half)
+            sixth = MaxPool<kernel_shape=[3], strides=[3]>(half)
+            y = Add(quarter, sixth) }"""
+    )
+    fitting, broadcasting = ({"x": random(1, 2, n)} for n in (6, 8))
+    compiled = check(model, fitting, broadcasting, oracle=onnx_runtime)
+    assert "broadcast" not in str(compiled.report()["memory"])
+    with pytest.raises(tenon.Error, match="cannot broadcast"):
+        compiled.run({"x": random(1, 2, 24)})

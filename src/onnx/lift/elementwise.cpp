@@ -1,4 +1,5 @@
 // Arithmetic, comparisons and logic.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -35,10 +36,35 @@ Term is_inf(Call& node) {
   return call("Or", {is("detect_positive", INFINITY), is("detect_negative", -INFINITY)});
 }
 
+bool is_strided(const Size& size) {
+  return std::ranges::any_of(size.terms(), [](const Size::Term& term) {
+    return term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::FloorDiv;
+  });
+}
+
+/// Where a skip connection meets a path that shrank and grew again, one size has two formulas. Were
+/// either allowed to be a 1 that broadcasts, the sum could not overwrite an operand.
+Term add(Call& node) {
+  Terms operands = node.inputs();
+  if (operands.size() != 2) return call("Add", operands);
+  const Shape shape = operands[0].shape();
+  const Shape other = operands[1].shape();
+  const auto may_be_equal = [](const Size& a, const Size& b) {
+    return a == b || (is_strided(a) && is_strided(b));
+  };
+  if (!std::ranges::equal(shape, other, may_be_equal)) return call("Add", operands);
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (node.assume(equals(shape[axis], other[axis])))
+      operands[1] = slice(operands[1], axis, 0, shape[axis]);
+  }
+  return call("Add", operands);
+}
+
 }  // namespace
 
 void add_elementwise_lifters(Lifters& lifters) {
-  lifters.add_unchanged({"Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Sign", "Reciprocal"});
+  lifters.add("Add", add);
+  lifters.add_unchanged({"Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Sign", "Reciprocal"});
   lifters.add_unchanged({"Less", "LessOrEqual", "Where", "And", "Or", "Xor", "Not"});
   lifters.add_unchanged({"BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"});
   lifters.add_unchanged({"Sqrt", "Floor", "Ceil", "Round", "Exp", "Log", "Log1p", "Expm1", "Erf"});
