@@ -57,7 +57,9 @@ class Narrowing {
       attributes_.set("causal_offset", attributes_.size("causal_offset") + cut_.start);
       return cut_operands(concatenated({0}, iota(3, std::ssize(operands_))));
     }
-    return node_.op().result_index ? cut_view() : std::nullopt;
+    // A Slice that is itself a cut must stay on top, to move on in its turn.
+    const bool is_passable = node_.op().result_index || (node_.is("Slice") && !cut_made_by(node_));
+    return is_passable ? cut_view() : std::nullopt;
   }
 
  private:
@@ -81,7 +83,7 @@ class Narrowing {
     return call(node_.op().name, operands_, attributes_);
   }
 
-  /// Through a Transpose or Reshape that leaves the axis whole.
+  /// Through a view that leaves the axis whole.
   std::optional<Term> cut_view() {
     Shape shape = node_.output()->shape();
     const Index index = index_over(shape);
@@ -135,6 +137,7 @@ void skip_unused_work(Graph& graph) {
         region->erase(*use.user);
       }
       readers.insert(builder.created().begin(), builder.created().end());
+      readers.erase(&node);
       region->erase(node);
     }
   }

@@ -31,6 +31,19 @@ TEST(SkipUnusedWork, ASliceMovesUpThroughRowWiseOperators) {
                        values_in(run(compile_text(layer, {.opt_level = 0}), inputs))));
 }
 
+TEST(SkipUnusedWork, ItPassesASliceThatReversesAnotherAxis) {
+  const std::string body = R"(input %x: f32[n,8] input %w: f32[8,8]
+    %q = MatMul(%x, %w)
+    %turned = Slice(%q) {starts = [0,7], steps = [1,-1], shape = [n,8]}
+    %y = Add(%q, %turned)
+    %last = Slice(%y) {starts = [n - 1,0], steps = [1,1], shape = [1,8]}
+    output %last)";
+  EXPECT_EQ(rows_computed(body), "11");
+  const std::vector inputs{random_tensor({7, 8}), random_tensor({8, 8})};
+  EXPECT_TRUE(is_close(run(compile_text(body), inputs),
+                       values_in(run(compile_text(body, {.opt_level = 0}), inputs))));
+}
+
 TEST(SkipUnusedWork, ItStopsAtAValueThatIsReadWhole) {
   EXPECT_EQ(rows_computed(std::string(layer) + "output %sum"), "nnn11");
 }
