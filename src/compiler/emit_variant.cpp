@@ -203,7 +203,7 @@ class VariantEmitter {
       bytes_moved += value->type.bytes();
     }
     KernelCall call = emit_call(node, std::move(layouts), step);
-    step.entry_point = static_cast<int64_t>(call.kernel);
+    step.entry_point = static_cast<int64_t>(call.kernel);  // an offset only once it is linked
     step.sizes = sizes_.slots(call.sizes);
     step.tiles = sizes_.slot(call.tiles);
     step.work = sizes_.slot(call.work);
@@ -253,7 +253,8 @@ class VariantEmitter {
   void note_write(const Node& node, plan::KernelStepT& step) {
     const Value* result = node.output();
     const Buffer& buffer = memory_.buffer(result);
-    step.overwrites_state = buffer.kind == Buffer::Kind::State && !lies_in_spare_room(result);
+    step.overwrites_state =
+        buffer.kind == Buffer::Kind::State && !memory_.lies_in_spare_room(result);
     const bool is_on_demand = buffer.kind == Buffer::Kind::Heap ||
                               buffer.kind == Buffer::Kind::Output ||
                               buffer.kind == Buffer::Kind::NextState;
@@ -268,21 +269,6 @@ class VariantEmitter {
         (memory_.place(result).layout.address(last) + 1) * bytes_of(result->dtype());
     step.reserve =
         sizes_.slot(buffer.kind == Buffer::Kind::Output && is_known(whole) ? whole : written);
-  }
-
-  /// Whether a value in a state's buffer lies past the old value's end on the growing axis.
-  bool lies_in_spare_room(const Value* value) const {
-    const Buffer& buffer = memory_.buffer(value);
-    const auto growth = memory_.growth.find(buffer.owner);
-    if (growth == memory_.growth.end()) return false;
-    const Layout& layout = memory_.place(value).layout;
-    // The axes before the growing one move by multiples of the capacity.
-    const Size start = substitute(layout.offset, [&](const Atom& atom) {
-      return atom.name == growth->second.capacity.str() ? std::optional(Size(0)) : std::nullopt;
-    });
-    return known_at_most(product(part(buffer.owner->shape(), growth->second.axis)), start) &&
-           std::ranges::all_of(layout.strides,
-                               [](const Size& stride) { return known_at_most(0, stride); });
   }
 
   void emit_read_sizes(const Node& node, plan::ReadSizesStepT& step) {

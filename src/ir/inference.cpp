@@ -1,7 +1,6 @@
 // Checking a node against its operator's signature, and the helpers that inference shares.
 #include <algorithm>
 
-#include "ir/verifier.h"
 #include "support/error.h"
 #include "tenon/ir/op.h"
 

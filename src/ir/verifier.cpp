@@ -118,10 +118,6 @@ class Verifier {
 
 }  // namespace
 
-void check_rank(int64_t rank) {
-  if (rank > max_rank) fail("rank {} is above the limit of {}", rank, max_rank);
-}
-
 void verify(const Graph& graph) { Verifier().run(graph); }
 
 }  // namespace tenon

@@ -5,9 +5,6 @@
 
 namespace tenon {
 
-/// Refuses a rank above `max_rank`. Whatever is done for each axis should come after this.
-void check_rank(int64_t rank);
-
 /// Fails unless every value, symbol and control edge is defined before its use, every use list is
 /// exact, and every node has the types that its operator infers.
 void verify(const Graph& graph);

@@ -76,6 +76,8 @@ struct MemoryPlan {
   const Buffer& buffer(const Value* value) const { return buffers[place(value).buffer]; }
   /// Whether the node is a step that writes its result.
   bool is_kernel(const Node& node) const;
+  /// Whether a value in a state's buffer lies past the old value's end on the growing axis.
+  bool lies_in_spare_room(const Value* value) const;
 };
 
 /// Whether nodes after this one may use symbols that it binds.

@@ -1,6 +1,5 @@
 #include "onnx/axes.h"
 
-#include "ir/verifier.h"
 #include "support/error.h"
 
 namespace tenon::onnx {

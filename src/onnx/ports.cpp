@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/verifier.h"
 #include "onnx/compounds.h"
 #include "support/error.h"
 #include "support/item_row.h"

@@ -27,6 +27,10 @@ std::pair<int64_t, int64_t> matching_runs(const Shape& from, int64_t i, const Sh
 
 }  // namespace
 
+void check_rank(int64_t rank) {
+  if (rank > max_rank) fail("rank {} is above the limit of {}", rank, max_rank);
+}
+
 Size product(std::span<const Size> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), Size(1), std::multiplies());
 }

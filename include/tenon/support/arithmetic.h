@@ -34,6 +34,8 @@ inline int64_t floor_div(int64_t a, int64_t b) {
 }
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return floor_div(checked_add(a, b - 1), b); }
-inline int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
+inline int64_t round_up(int64_t a, int64_t multiple) {
+  return checked_mul(ceil_div(a, multiple), multiple);
+}
 
 }  // namespace tenon

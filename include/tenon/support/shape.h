@@ -11,6 +11,8 @@ using Index = std::vector<Size>;
 using Ints = std::vector<int64_t>;
 
 inline constexpr int max_rank = 16;
+/// Refuses a rank above that. Whatever is done for each axis should come after this.
+void check_rank(int64_t rank);
 
 Size product(std::span<const Size> sizes);
 inline Shape shape_of(std::span<const int64_t> sizes) { return {sizes.begin(), sizes.end()}; }

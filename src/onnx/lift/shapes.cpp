@@ -1,7 +1,6 @@
 // Constants, shapes, and the operators that become views.
 #include <algorithm>
 
-#include "ir/verifier.h"
 #include "onnx/axes.h"
 #include "onnx/lifters.h"
 #include "onnx/terms.h"
