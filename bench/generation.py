@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import onnx
 import openvino
 
-import onnx
 import tenon
 from engines import Array, onnxruntime_session
-from measure import ROUNDS, check, interleave, peaks, print_heading, print_row, speedup
+from measure import check, interleave, peaks, print_heading, print_row, speedup
 
 SHORT, LONG = 16, 900
 STATE = {"present.*": "past_key_values.*"}
@@ -105,7 +105,7 @@ def race(decoders: dict[str, Decoder], method: str, length: int, read_seconds: f
             decoder.prompt(length)
     jobs = {name: partial(getattr(decoder, method), length) for name, decoder in decoders.items()}
     check(work, jobs["Tenon"](), jobs["ONNX Runtime"]())
-    ours, *others = interleave(jobs, 3 if method == "prompt" else ROUNDS).values()
+    ours, *others = interleave(jobs).values()
     seconds = statistics.median(ours)
     ratios = (f"{speedup(ours, theirs):.2f}x" for theirs in others)
     print_row(work, f"{seconds * 1e3:.1f}", *ratios, f"{read_seconds / seconds:.0%}")

@@ -5,11 +5,12 @@ import sys
 import textwrap
 
 import numpy as np
+import onnx
 import onnx.parser
 import onnxruntime
+from ml_dtypes import bfloat16
 from onnx.reference import ReferenceEvaluator
 
-import onnx
 import tenon
 
 
@@ -24,6 +25,10 @@ def model_from(text, opset=20, ir_version=10, **weights):
 
 def random(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def rounded_to_bf16(x):
+    return x.astype(bfloat16).astype(np.float32)
 
 
 def reference(model, inputs):

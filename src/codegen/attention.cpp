@@ -8,8 +8,11 @@
 // weights are sure to be exactly zero: the operands must be tame, and each query must see some key.
 #include <cmath>
 
+#include "codegen/axes.h"
+#include "codegen/math.h"
 #include "codegen/register_tile.h"
 #include "codegen/step.h"
+#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
@@ -189,8 +192,6 @@ class AttentionKernel {
     return shares;
   }
 
-  static Val any_lane(const Val& condition) { return fold_lanes(ExprKind::Or, condition); }
-
   /// Of `count` queries, keys or values, from `first`.
   Val is_tame(std::size_t input, const Scope& scope, const Val& first, const Val& count) const {
     const Size& inner = input == 2 ? feature_ : along_depth_;
@@ -284,6 +285,8 @@ class AttentionKernel {
           min(quotient(visible - key + (lanes_ - 1), b_.integer(lanes_)), tile_.vectors);
       const Size all_vectors =
           may_skip_keys().constant() != 0 ? Size::symbol("any") : ceil_div(keys_, lanes_);
+      const Scope queries_start = scope.with(query_, first);
+      prefetch_masks(queries_start.with(key_, key));
       dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
         const RegisterTile tile(b_, {tile_.rows, count, lanes_}, dtype_);
         const Ptr panel = packed(key);
@@ -294,6 +297,21 @@ class AttentionKernel {
         tile.store_to(scores() + key, row_stride);
       });
     });
+  }
+
+  /// A mask with a row for each query is too large for the cache, and the softmax would wait for
+  /// it.
+  void prefetch_masks(const Scope& corner) const {
+    for (std::size_t input = 3; input < node_.inputs().size(); ++input) {
+      if (stride(input, 0) == 0 || stride(input, 1) != 1) continue;
+      const Index at = broadcast_index({query_, key_}, {queries_, keys_}, matrix(input));
+      const Ptr start =
+          step_.pointer(node_.input(input)) + corner.scalar(address(input, at[0], at[1]));
+      for (int row = 0; row < tile_.rows; ++row) {
+        for (int64_t key = 0; key < tile_.width(); key += buffer_alignment / bytes_of(start.dtype))
+          prefetch(start + b_.size(stride(input, 0) * row + key), CacheLevel::L2);
+      }
+    }
   }
 
   bool is_causal() const { return node_.attributes.size("causal") != 0; }

@@ -1,7 +1,6 @@
-// Choosing and reshaping the loops of a nest.
-#include <algorithm>
+#include "codegen/axes.h"
 
-#include "codegen/scope.h"
+#include <algorithm>
 
 namespace tenon {
 
@@ -44,6 +43,12 @@ void for_each_position(const Shape& extents, const Val& begin, const Val& end,
                  remaining.set(remaining - count);
                  carry_from(carry_from, 0);
                });
+}
+
+Shape extents_of(const Index& axes) {
+  Shape extents;
+  for (const Size& axis : axes) extents.push_back(extent_of(axis));
+  return extents;
 }
 
 void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs) {

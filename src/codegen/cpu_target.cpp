@@ -119,6 +119,10 @@ std::string CpuTarget::description() const {
                      vector_registers, vector_bytes, l1_bytes, l2_bytes);
 }
 
+bool CpuTarget::has(std::string_view feature) const {
+  return std::ranges::count(features, feature) != 0;
+}
+
 int CpuTarget::lanes(DType dtype) const {
   return vector_bytes / static_cast<int>(std::max<int64_t>(bytes_of(dtype), 4));
 }
@@ -147,7 +151,6 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
 }
 
 int64_t CpuTarget::depth_group(DType left, DType right) const {
-  const auto has = [&](const char* feature) { return std::ranges::count(features, feature) != 0; };
   if (left == DType::U8 && right == DType::I8 && (has("avx512vnni") || has("avxvnni"))) return 4;
   return left == DType::BF16 && right == DType::BF16 && has("avx512bf16") ? 2 : 1;
 }

@@ -37,6 +37,7 @@ class CpuTarget final : public Target {
 
   /// All of the above, as text.
   std::string description() const;
+  bool has(std::string_view feature) const;
   int lanes(DType dtype = DType::F32) const;
   /// The tallest tile that is `width` columns wide.
   TileShape tile(DType dtype, int64_t width) const;

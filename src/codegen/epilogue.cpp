@@ -13,10 +13,12 @@ void emit_epilogue(const Step::Store& epilogue, const Size& column, const TileSh
     lanes.store(epilogue.target, lanes(epilogue.value));
   };
   const auto whole = [&](const Scope& row, const Ptr& sums) {
+    std::vector<Scope> vectors;
     for (int64_t offset = 0; offset < tile.width(); offset += tile.lanes) {
-      Scope lanes = row.with_lanes(column, first + offset, tile.lanes);
-      finish(lanes, sums + offset);
+      vectors.push_back(row.with_lanes(column, first + offset, tile.lanes));
+      vectors.back().set_accumulator(load(sums + offset, tile.lanes));
     }
+    store_together(vectors, epilogue.target, epilogue.value);
   };
   const auto partial = [&](const Scope& row, const Ptr& sums) {
     Scope single = row.inner();

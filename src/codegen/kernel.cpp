@@ -106,7 +106,8 @@ Code CodeGenerator::finish() {
   };
   const int64_t missing = std::ranges::count(kernels_, nullptr, &Pending::object);
   std::vector<std::future<void>> helpers;
-  for (int64_t i = 1; i < missing && i < available_cpus(); ++i) {
+  const int64_t threads = missing > 1 ? std::min<int64_t>(missing, available_cpus()) : 1;
+  for (int64_t i = 1; i < threads; ++i) {
     helpers.push_back(std::async(std::launch::async, compile_some));
   }
   try {

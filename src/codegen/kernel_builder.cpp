@@ -25,7 +25,7 @@ void add_attributes(LLVMValueRef function, LLVMContextRef context, const CpuTarg
   };
   std::string features =
       join(target.features, ",", [](const std::string& name) { return "+" + name; });
-  if (std::ranges::count(target.features, "avx512f") != 0) features += ",+evex512";
+  if (target.has("avx512f")) features += ",+evex512";
   add("target-features", features);
   add("tune-cpu", target.tuning);
   add("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
@@ -239,6 +239,12 @@ void KernelBuilder::if_else(const Val& condition, const std::function<void()>& t
     LLVMBuildBr(builder_, after);
   }
   LLVMPositionBuilderAtEnd(builder_, after);
+}
+
+void KernelBuilder::if_rarely(const Val& condition, const std::function<void()>& then) {
+  LLVMValueRef expected = intrinsic("llvm.expect", {type(DType::Bool, 1)},
+                                    {condition.ref, integer(0, DType::Bool).ref});
+  if_else({this, expected, DType::Bool}, then);
 }
 
 void KernelBuilder::return_if(const Val& condition, int status) {

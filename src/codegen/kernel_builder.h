@@ -94,11 +94,15 @@ class KernelBuilder {
   /// A constant condition emits only the branch that it picks.
   void if_else(const Val& condition, const std::function<void()>& then,
                const std::function<void()>& otherwise = {});
+  /// Keeps `then` out of the way of the usual path.
+  void if_rarely(const Val& condition, const std::function<void()>& then);
   void return_if(const Val& condition, int status);
 
   KernelModule finish();
 
-  // For the operations in kernel_values.cpp.
+  // For the operations below.
+  /// What each widened bf16 value came from, so that storing it does not round it again.
+  std::map<LLVMValueRef, Val> bf16_bits;
   LLVMBuilderRef llvm() const { return builder_; }
   LLVMTypeRef type(DType dtype, int lanes) const;
   LLVMTypeRef memory_type(DType dtype, int lanes) const;
@@ -161,6 +165,8 @@ inline Val operator!(const Val& x) { return binary_of(ExprKind::Xor, x, 1); }
 inline Val is_nan(const Val& x) { return !equal(x, x); }
 /// For a dividend that is not negative and a divisor that is positive.
 Val quotient(const Val& a, const Val& b);
+/// The same for a dividend below 2^61. It multiplies by a reciprocal that the runtime works out.
+Val quotient(const Val& a, const Size& b);
 /// `a * b + c`, rounded once.
 Val fma(const Val& a, const Val& b, const Val& c);
 /// Adds to each lane of `sums` the products of the elements that are packed into that lane of `a`
@@ -176,6 +182,8 @@ Ptr select(const Val& condition, const Ptr& then, const Ptr& otherwise);
 Val convert(const Val& x, DType dtype);
 /// Between register types of one size.
 Val reinterpret(const Val& x, DType dtype);
+/// Faster than one at a time. The values have equally many lanes, and stay in f32.
+std::vector<Val> round_to_bf16(std::vector<Val> values);
 /// The bits of the nearest 16-bit float, as a u16, and back.
 Val narrow(const Val& x, DType half);
 Val widen(const Val& bits, DType half);
@@ -185,6 +193,8 @@ Val lane(const Val& x, const Val& index);
 Val with_lane(const Val& x, const Val& index, const Val& value);
 /// Lanes of `a` followed by `b`, picked by number.
 Val pick_lanes(const Val& a, const Val& b, const std::vector<int>& picks);
+Val some_lanes(const Val& x, int first, int count);
+Val any_lane(const Val& condition);
 /// Folds the lanes into a scalar, in a fixed order.
 Val fold_lanes(const Val& x, const std::function<Val(const Val&, const Val&)>& combine);
 inline Val fold_lanes(ExprKind combine, const Val& x) {

@@ -28,6 +28,12 @@ LLVMValueRef lanes_in(const Mask& mask, const Val& like) {
 
 Ptr operator+(const Ptr& pointer, const Val& offset) {
   KernelBuilder& b = *pointer.builder;
+  // A constant goes on last, where it is part of the instruction and needs no register.
+  if (offset.lanes == 1 && offset.dtype == DType::I64 &&
+      LLVMGetInstructionOpcode(offset.ref) == LLVMAdd) {
+    const Val last{&b, LLVMGetOperand(offset.ref, 1)};
+    if (last.constant()) return pointer + Val{&b, LLVMGetOperand(offset.ref, 0)} + last;
+  }
   LLVMValueRef index = offset.ref;
   return {&b, LLVMBuildGEP2(b.llvm(), b.memory_type(pointer.dtype, 1), pointer.ref, &index, 1, ""),
           pointer.dtype};

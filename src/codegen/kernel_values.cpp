@@ -1,7 +1,6 @@
-// Arithmetic, conversions and lane operations on kernel values.
+// Arithmetic and lane operations on kernel values.
 #include <llvm-c/Core.h>
 
-#include <cmath>
 #include <numeric>
 
 #include "codegen/kernel_builder.h"
@@ -16,11 +15,6 @@ bool is_signed(DType dtype) { return signed_integers.contains(dtype); }
 
 Val instruction(LLVMOpcode opcode, const Val& a, const Val& b) {
   return {a.builder, LLVMBuildBinOp(a.builder->llvm(), opcode, a.ref, b.ref, ""), a.dtype, a.lanes};
-}
-
-Val cast_instruction(LLVMOpcode opcode, const Val& x, DType dtype) {
-  KernelBuilder& b = *x.builder;
-  return {&b, LLVMBuildCast(b.llvm(), opcode, x.ref, b.type(dtype, x.lanes), ""), dtype, x.lanes};
 }
 
 Val compare(ExprKind kind, const Val& a, const Val& b) {
@@ -62,32 +56,6 @@ Val shift(ExprKind kind, const Val& a, const Val& count) {
   if (kind == ShiftRight && is_signed(a.dtype))
     return instruction(LLVMAShr, a, select(fits, count, most));
   return select(fits, instruction(kind == ShiftLeft ? LLVMShl : LLVMLShr, a, count), a.like(0));
-}
-
-Val saturate_to_integer(const Val& x, DType dtype) {
-  const Range range = range_of(dtype);
-  if (bytes_of(dtype) < 4) {  // both bounds are floats, and i32 holds them
-    const Val number = is_signed(dtype) ? select(is_nan(x), x.like(0), x) : x;
-    const Val low = x.like(static_cast<double>(range.min));
-    return convert(
-        cast_instruction(LLVMFPToSI, min(select(low < number, number, low), range.max), DType::I32),
-        dtype);
-  }
-  const double limit =
-      std::ldexp(1.0, static_cast<int>(8 * bytes_of(dtype)) - (is_signed(dtype) ? 1 : 0));
-  const Val too_large = limit <= x;
-  const Val safe = select(too_large | is_nan(x), x.like(0), max(x, range.min));
-  return select(too_large, x.builder->integer(dtype == DType::U64 ? -1 : range.max, dtype),
-                cast_instruction(is_signed(dtype) ? LLVMFPToSI : LLVMFPToUI, safe, dtype));
-}
-
-/// Rounds f64 to f32 towards an odd last bit, after which rounding to fewer bits is still correct.
-Val round_to_odd(const Val& x) {
-  const Val nearest = convert(x, DType::F32);
-  const Val back = native_function(MathFunction::Abs, convert(nearest, DType::F64));
-  const Val magnitude = native_function(MathFunction::Abs, x);
-  const Val truncated = reinterpret(nearest, DType::U32) - convert(magnitude < back, DType::U32);
-  return reinterpret(truncated | convert(!equal(back, magnitude), DType::U32), DType::F32);
 }
 
 /// For two rows whose numbers differ in `bit`: swaps that bit of the row number with the same bit
@@ -148,6 +116,23 @@ Val quotient(const Val& a, const Val& b) {
   return instruction(LLVMUDiv, splat(a, b.lanes), splat(b, a.lanes));
 }
 
+Val quotient(const Val& a, const Size& b) {
+  KernelBuilder& builder = *a.builder;
+  const Size divisor = max(b, 1);
+  if (divisor.is_constant() || a.lanes != 1) return quotient(a, builder.size(divisor));
+  constexpr int fraction_bits = 62;
+  const Val reciprocal = builder.size(floor_div(Size(int64_t{1} << fraction_bits), divisor));
+  LLVMBuilderRef llvm = builder.llvm();
+  LLVMTypeRef wide = LLVMInt128TypeInContext(LLVMGetTypeContext(LLVMTypeOf(a.ref)));
+  const auto widened = [&](const Val& x) { return LLVMBuildZExt(llvm, x.ref, wide, ""); };
+  LLVMValueRef whole =
+      LLVMBuildMul(llvm, widened(a << (64 - fraction_bits)), widened(reciprocal), "");
+  LLVMValueRef high = LLVMBuildLShr(llvm, whole, LLVMConstInt(wide, 64, 0), "");
+  // It is right, or one too low.
+  const Val guess{&builder, LLVMBuildTrunc(llvm, high, LLVMTypeOf(a.ref), "")};
+  return guess + convert((guess + 1) * builder.size(divisor) <= a, DType::I64);
+}
+
 Val fma(const Val& a, const Val& b, const Val& c) {
   if (!is_float(a.dtype)) return a * b + c;
   const int lanes = std::max({a.lanes, b.lanes, c.lanes});
@@ -195,41 +180,6 @@ Ptr select(const Val& condition, const Ptr& then, const Ptr& otherwise) {
           then.dtype};
 }
 
-Val convert(const Val& x, DType dtype) {
-  if (x.dtype == dtype) return x;
-  if (half_floats.contains(dtype)) {
-    const bool needs_care = x.dtype == DType::F64 && dtype == DType::F16;
-    return widen(narrow(needs_care ? round_to_odd(x) : convert(x, DType::F32), dtype), dtype);
-  }
-  if (dtype == DType::Bool) return !equal(x, 0);
-  if (is_float(x.dtype)) {
-    if (!is_float(dtype)) return saturate_to_integer(x, dtype);
-    return cast_instruction(dtype == DType::F64 ? LLVMFPExt : LLVMFPTrunc, x, dtype);
-  }
-  if (is_float(dtype))
-    return cast_instruction(is_signed(x.dtype) ? LLVMSIToFP : LLVMUIToFP, x, dtype);
-  KernelBuilder& b = *x.builder;
-  return {
-      &b,
-      LLVMBuildIntCast2(b.llvm(), x.ref, b.type(dtype, x.lanes), is_signed(x.dtype) ? 1 : 0, ""),
-      dtype, x.lanes};
-}
-
-Val reinterpret(const Val& x, DType dtype) { return cast_instruction(LLVMBitCast, x, dtype); }
-
-// For bf16, LLVM's own cast calls a helper that not every libgcc has, or flushes denormals.
-Val narrow(const Val& x, DType half) {
-  if (half == DType::F16) return reinterpret(cast_instruction(LLVMFPTrunc, x, half), DType::U16);
-  const Val bits = reinterpret(x, DType::U32);
-  const Val rounded = bits + 0x7fff + ((bits >> 16) & 1);
-  return convert(select(is_nan(x), bits | 0x400000, rounded) >> 16, DType::U16);
-}
-
-Val widen(const Val& bits, DType half) {
-  if (half == DType::F16) return cast_instruction(LLVMFPExt, reinterpret(bits, half), DType::F32);
-  return reinterpret(convert(bits, DType::U32) << 16, DType::F32);
-}
-
 Val splat(const Val& x, int lanes) {
   if (x.lanes >= lanes) return x;
   KernelBuilder& b = *x.builder;
@@ -257,13 +207,23 @@ Val pick_lanes(const Val& a, const Val& b, const std::vector<int>& picks) {
   return {a.builder, result, a.dtype, static_cast<int>(picks.size())};
 }
 
+Val some_lanes(const Val& x, int first, int count) {
+  std::vector<int> picks(count);
+  std::iota(picks.begin(), picks.end(), first);
+  return pick_lanes(x, x, picks);
+}
+
+Val any_lane(const Val& condition) {
+  if (condition.lanes == 1) return condition;
+  KernelBuilder& b = *condition.builder;
+  return {&b, b.intrinsic("llvm.vector.reduce.or", {LLVMTypeOf(condition.ref)}, {condition.ref}),
+          DType::Bool};
+}
+
 Val fold_lanes(const Val& x, const std::function<Val(const Val&, const Val&)>& combine) {
   if (x.lanes == 1) return x;
   const auto half = [&](int start) {
-    if (x.lanes == 2) return lane(x, x.builder->integer(start));
-    std::vector<int> picks(x.lanes / 2);
-    std::iota(picks.begin(), picks.end(), start);
-    return pick_lanes(x, x, picks);
+    return x.lanes == 2 ? lane(x, x.builder->integer(start)) : some_lanes(x, start, x.lanes / 2);
   };
   const Val low = half(0);
   return fold_lanes(combine(low, half(x.lanes / 2)), combine);

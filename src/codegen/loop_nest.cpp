@@ -3,6 +3,7 @@
 // long one.
 #include <algorithm>
 
+#include "codegen/axes.h"
 #include "codegen/stencil.h"
 #include "codegen/transposing.h"
 
@@ -51,9 +52,7 @@ class LoopNest {
     store_ = {exprs[0], exprs[1]};
 
     step.call.kind = is_update_ ? "scatter" : cost.reduces ? "reduction" : "elementwise";
-    Size count = 1;
-    for (const Size& axis : axes_) count *= extent_of(axis);
-    step.call.work = cost.operations + count;
+    step.call.work = cost.operations + product(extents_of(axes_));
     step.call.flops = cost.operations;
 
     if (!axes_.empty() && vectorises(axes_.back())) {
@@ -112,31 +111,17 @@ class LoopNest {
     });
   }
 
-  /// A tile is a line of blocks. What is left over at an edge goes a pixel at a time.
+  /// A tile is a line of blocks.
   void emit_blocks(const Stencil& stencil) {
     const Ints& block = stencil.block();
-    const std::size_t last = axes_.size() - 1;
     Shape tiling;
-    for (std::size_t i = 0; i < last; ++i)
+    for (std::size_t i = 0; i + 1 < axes_.size(); ++i)
       tiling.push_back(ceil_div(extent_of(axes_[i]), block[i]));
-    step_.call.tiles = product(tiling) * min(extent_of(axes_[last]) * extent_of(inner_), 1);
+    step_.call.tiles = product(tiling) * min(extent_of(axes_.back()) * extent_of(inner_), 1);
     for_each_position(tiling, b_.begin(), b_.end(), [&](const std::vector<Val>& position) {
-      b_.for_range(
-          b_.integer(0), b_.size(extent_of(axes_[last])), block[last], [&](const Val& column) {
-            Scope corner(b_);
-            std::vector<Val> ends;
-            Val is_whole = b_.integer(1, DType::Bool);
-            for (std::size_t i = 0; i <= last; ++i) {
-              const Val start = i == last ? column : position[i] * block[i];
-              corner.bind(axes_[i], start);
-              const Size& extent = extent_of(axes_[i]);
-              ends.push_back(min(start + block[i], b_.size(extent)));
-              if (floor_mod(extent, block[i]) != 0)
-                is_whole = is_whole & (start + block[i] <= b_.size(extent));
-            }
-            b_.if_else(
-                is_whole, [&] { stencil.emit(corner); }, [&] { emit_each_pixel(corner, ends, 0); });
-          });
+      Scope line(b_);
+      for (std::size_t i = 0; i < tiling.size(); ++i) line.bind(axes_[i], position[i] * block[i]);
+      stencil.emit_line(line);
     });
   }
 
@@ -147,14 +132,6 @@ class LoopNest {
     b_.for_range(b_.size(extent_of(axes_[level])), [&](const Val& i) {
       Scope inner = scope.with(axes_[level], i);
       emit_whole(inner, level + 1);
-    });
-  }
-
-  void emit_each_pixel(Scope& scope, const std::vector<Val>& ends, std::size_t level) const {
-    if (level == axes_.size()) return emit_row(scope, b_.integer(0), b_.size(extent_of(inner_)));
-    b_.for_range(scope.scalar(axes_[level]), ends[level], 1, [&](const Val& i) {
-      Scope inner = scope.with(axes_[level], i);
-      emit_each_pixel(inner, ends, level + 1);
     });
   }
 

@@ -1,10 +1,8 @@
-// Elementary functions as inline vector code. The coefficients are minimax fits of the stated
-// forms; tests/codegen/math_test.cpp holds each function to its error bound.
+#include "codegen/math.h"
+
 #include <cfloat>
 #include <cmath>
 #include <numbers>
-
-#include "codegen/scope.h"
 
 namespace tenon {
 namespace {

@@ -24,7 +24,7 @@ void emit_matmul(Step& step) {
   const Shape rows = part(shape, group_rank, -1);
   const Size& group = node.attributes.size("group");
   const Index axes = step.new_axes(
-      {product(groups), product(rows), shape.back(), floor_div(a.shape().back(), group)});
+      {product(groups), product(rows), shape.back(), ceil_div(a.shape().back(), group)});
 
   const Index outer = concatenated(unflatten(axes[0], groups), unflatten(axes[1], rows));
   const Index in_batch = part(outer, 0, -1);
@@ -35,6 +35,7 @@ void emit_matmul(Step& step) {
                       .row = axes[1],
                       .column = axes[2],
                       .depth = {axes[3]},
+                      .last_group = floor_mod(a.shape().back(), group).constant(),
                       .left = step.load(a, as_exprs(left), Expr::integer(DType::Bool, 1)),
                       .right_batch = broadcast_index(in_batch, batch, right_batch),
                       .result = concatenated(outer, {axes[2]})});
@@ -51,7 +52,7 @@ void emit_conv(Step& step) {
   const Shape pixels = part(node.output()->shape(), 0, -1);
 
   const Size& group = node.attributes.size("group");
-  const Index axes = step.new_axes({groups, product(pixels), columns, floor_div(channels, group)});
+  const Index axes = step.new_axes({groups, product(pixels), columns, ceil_div(channels, group)});
   const Index taps = step.new_axes(window.kernel);
   const Index pixel = unflatten(axes[1], pixels);
   const Index position = window.source(part(pixel, 1), taps);
@@ -62,6 +63,7 @@ void emit_conv(Step& step) {
        .row = axes[1],
        .column = axes[2],
        .depth = concatenated(taps, {axes[3]}),
+       .last_group = floor_mod(channels, group).constant(),
        .left = step.load(x, as_exprs(source), window.is_inside(position, spatial(x.shape()))),
        .line_length = pixels.back(),
        .line_stride = window.kernel.empty()

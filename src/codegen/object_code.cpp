@@ -18,7 +18,7 @@ namespace {
 
 // Kernels arrive vectorised, unrolled and hoisted, so they need only tidying up.
 constexpr const char* passes =
-    "function(sroa,early-cse,instsimplify,simplifycfg,loop-mssa(licm),early-cse,dce)";
+    "function(lower-expect,sroa,early-cse,instsimplify,simplifycfg,loop-mssa(licm),early-cse,dce)";
 
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;

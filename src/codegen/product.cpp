@@ -3,8 +3,7 @@
 //   group
 //     block of rows      its part of the left operand stays in cache for all panels
 //       panel            a tile's width of columns
-//         slab of depth  this part of the panel stays in L2 for the whole block; the next is
-//         prefetched
+//         slab of depth  this part of the panel stays in L2, while the next is prefetched
 //           tile         sums in registers, parked in scratch between slabs, then the epilogue
 //
 // The kernel's tiles are numbered in that order, so a thread's range is a few long runs. Each sum
@@ -40,6 +39,17 @@ Size even_part(const Size& total, const Size& limit) {
   return max(ceil_div(total, max(ceil_div(total, limit), 1)), 1);
 }
 
+/// The 32 bits that a dot product takes, of which only the first `count` elements are read.
+Val load_group(const Ptr& from, int64_t count) {
+  const int64_t bytes = bytes_of(from.dtype);
+  if (count * bytes == bytes_of(DType::U32)) return load(from.as(DType::U32));
+  const Ptr bits = from.as(bytes == 1 ? DType::U8 : DType::U16);
+  Val group = convert(load(bits), DType::U32);
+  for (int64_t i = 1; i < count; ++i)
+    group = group | (convert(load(bits + i), DType::U32) << (8 * bytes * i));
+  return group;
+}
+
 class ProductKernel {
  public:
   ProductKernel(Step& step, const Product& product)
@@ -67,13 +77,15 @@ class ProductKernel {
     slab_ = bundle() * even_part(floor_div(count_of(depth_[0]), bundle()),
                                  max(floor_div(slab_bytes, slice_bytes * bundle()), 1));
     panels_ = ceil_div(count_of(p_.column), tile_.width());
-    const bool is_cached = is_packed() && (slice_bytes * count_of(depth_[0]) * panels_).typical() <=
-                                              static_cast<double>(l2) / 2;
+    const double weight_bytes = (slice_bytes * count_of(depth_[0]) * panels_).typical();
+    const bool is_cached = is_packed() && weight_bytes <= static_cast<double>(l2) / 2;
     most_tiles_ =
         ceil_div(is_cached ? rows_for_cached_weights : rows_for_streamed_weights, tile_.rows);
     row_tiles_ = ceil_div(count_of(p_.row), tile_.rows);
-    prefetches_ =
-        !is_decoded() && (!is_cached || count_of(p_.row).range().min < rows_to_forget_a_miss);
+    const bool misses_little =
+        count_of(p_.row).range().min >= rows_to_forget_a_miss ||
+        (count_of(p_.group) == 1 && weight_bytes <= static_cast<double>(b_.target().l1_bytes));
+    prefetches_ = !is_decoded() && !(is_cached && misses_little);
   }
 
   void emit() {
@@ -259,7 +271,8 @@ class ProductKernel {
     };
     if (!row_stride && is_short() && height == tile_.rows && p_.line_length.range().max >= height) {
       const Val length = b_.size(p_.line_length);
-      const Val in_one_line = first_row - quotient(first_row, length) * length + height <= length;
+      const Val in_one_line =
+          first_row - quotient(first_row, p_.line_length) * length + height <= length;
       b_.if_else(
           in_one_line & is_interior({rows.front(), rows.back()}),
           [&] { run(p_.line_stride, false); }, [&] { run(row_stride, is_guarded()); });
@@ -309,22 +322,27 @@ class ProductKernel {
       left.push_back(swaps_pointers ? select(inside[row], sweep.rows[row] + offset, zeros())
                                     : sweep.rows[row] + offset);
     }
-    const Val stride = b_.size(inner_stride());
-    const bool is_tiny = count.constant() && *count.constant() <= depth_unrolling;
-    const int unrolling = is_tiny
-                              ? static_cast<int>(std::max<int64_t>(count.constant().value_or(1), 1))
-                              : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);
-    for_range_unrolled(count, unrolling, [&](const Val& k) {
+    const auto step = [&](const Val& k, int64_t elements) {
       if (prefetches_) sweep.slab.prefetch.step(sweep.ahead, steps + k);
       const auto element = [&](int row) {
-        const Ptr address = left[row] + k * stride;
+        const Ptr address = left[row] + k * b_.size(inner_stride());
         const Ptr source = swaps_pointers || !sweep.checks_padding
                                ? address
                                : select(inside[row], address, b_.zeros(address.dtype));
-        return load(group_ == 1 ? source : source.as(DType::U32));
+        return group_ == 1 ? load(source) : load_group(source, elements);
       };
       sweep.tile.accumulate(element, sweep.slab.right + (steps + k) * tile_.width());
-    });
+    };
+    Val has_rest = b_.integer(p_.last_group != 0 ? 1 : 0, DType::Bool);
+    if (p_.last_group != 0 && depth_.size() == 1)
+      has_rest = equal(sweep.slab.begin + count, b_.size(count_of(depth_[0])));
+    const Val whole = p_.last_group == 0 ? count : count - convert(has_rest, DType::I64);
+    const bool is_tiny = whole.constant() && *whole.constant() <= depth_unrolling;
+    const int unrolling = is_tiny
+                              ? static_cast<int>(std::max<int64_t>(whole.constant().value_or(1), 1))
+                              : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);
+    for_range_unrolled(whole, unrolling, [&](const Val& k) { step(k, group_); });
+    b_.if_else(has_rest, [&] { step(whole, p_.last_group); });
   }
 
   void finish_tile(const Scope& scope, const Val& first_row, const Val& rows, const Val& panel,

@@ -12,6 +12,8 @@ struct Product {
   Size column;
   /// The axes that are summed over, outermost first, in the order of the packed rows.
   Index depth;
+  /// Unless it is 0, the last step of the innermost takes only this many elements of its group.
+  int64_t last_group = 0;
   /// The left operand's element: a Load whose offset is linear in the depth axes. Its guard must
   /// hold everywhere if it holds at both ends of every depth axis.
   Expr left;

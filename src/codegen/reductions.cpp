@@ -1,8 +1,8 @@
-// The loops of a reduction. If its result is already a vector, each lane folds its own elements.
-// Otherwise the innermost reduced axis runs across the lanes, which are folded at the end.
+#include "codegen/reductions.h"
+
 #include <algorithm>
 
-#include "codegen/scope.h"
+#include "codegen/axes.h"
 
 namespace tenon {
 namespace {
@@ -28,8 +28,7 @@ class Reduction {
         std::ranges::max_element(axes_.rbegin(), axes_.rend(), {},
                                  [&](const Size& axis) { return contiguity(body_, axis); });
     if (!is_vector_) std::rotate(std::prev(best.base()), best.base(), axes_.end());
-    Shape extents;
-    for (const Size& axis : axes_) extents.push_back(extent_of(axis));
+    const Shape extents = extents_of(axes_);
     is_unrolled_ =
         is_vector_ && constants_in(extents) && product(extents).constant() <= max_unrolled_terms;
   }
@@ -41,15 +40,8 @@ class Reduction {
   }
 
  private:
-  /// `total` with one more element folded in.
   Val step(Scope& scope, const Val& total, const Mask& mask) const {
-    Val next;
-    if (combine_ == ExprKind::Add && body_->kind == ExprKind::Mul) {
-      const Val left = scope(body_->operands[0]);
-      next = fma(left, scope(body_->operands[1]), total);
-    } else {
-      next = binary(combine_, total, scope(body_));
-    }
+    const Val next = fold_term(scope, combine_, body_, total);
     return mask ? select(*mask, next, total) : next;
   }
 
@@ -125,6 +117,13 @@ class Reduction {
 };
 
 }  // namespace
+
+Val fold_term(Scope& scope, ExprKind combine, const Expr& term, const Val& total) {
+  if (combine != ExprKind::Add || term->kind != ExprKind::Mul)
+    return binary(combine, total, scope(term));
+  const Val left = scope(term->operands[0]);
+  return fma(left, scope(term->operands[1]), total);
+}
 
 Val emit_reduction(Scope& scope, const Expr& reduction) {
   scope.hoist(reduction->operands[0]);

@@ -6,8 +6,7 @@
 namespace tenon {
 
 enum class Terms : std::uint8_t {
-  Single,   // each lane of an operand holds one number, which is widened if it is narrower than the
-            // sums
+  Single,   // each lane of an operand holds one number, which may be narrower than the sums
   Grouped,  // each holds the 32 bits that `dot_product` takes
 };
 

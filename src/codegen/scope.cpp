@@ -3,6 +3,9 @@
 #include <bit>
 #include <unordered_set>
 
+#include "codegen/math.h"
+#include "codegen/quantising.h"
+#include "codegen/reductions.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -29,6 +32,14 @@ Val load_strided(const Ptr& first, int lanes, int stride) {
   return result.value();
 }
 
+/// Such a size is far from overflow in any run that ends.
+bool counts_iterations(const Size& size) {
+  const Atom* atom = size.as_atom();
+  return atom != nullptr &&
+         (atom->kind == Atom::Kind::Axis ||
+          (atom->kind == Atom::Kind::FloorDiv && counts_iterations(atom->operands[0])));
+}
+
 }  // namespace
 
 Scope Scope::inner() const {
@@ -52,8 +63,8 @@ void Scope::bind(const Size& axis, const Val& value) {
 
 void Scope::shift(const Size& axis, int64_t steps) { shifts_[axis.as_atom()->id] += steps; }
 
-void Scope::assume(const Expr& condition) {
-  emitted_.emplace(condition.get(), std::pair(condition, builder_.integer(1, DType::Bool)));
+void Scope::define(const Expr& expr, const Val& value) {
+  emitted_.emplace(expr.get(), std::pair(expr, value));
 }
 
 Scope Scope::with(const Size& axis, const Val& value) const {
@@ -93,7 +104,7 @@ const Val* Scope::find(const Expr& expr) const {
 Val Scope::operator()(const Expr& expr) {
   if (const Val* known = find(expr)) return *known;
   const Val value = emit(expr);
-  emitted_.emplace(expr.get(), std::pair(expr, value));
+  define(expr, value);
   return value;
 }
 
@@ -110,7 +121,18 @@ void Scope::hoist(const Expr& expr) {
   visit(visit, expr);
 }
 
+void store_together(std::span<Scope> scopes, const Expr& target, const Expr& value) {
+  const bool rounds = target.dtype() == DType::BF16;
+  const bool is_cast = value->kind == ExprKind::Cast && value->operands[0].dtype() == DType::F32;
+  const Expr& unrounded = rounds && is_cast ? value->operands[0] : value;
+  std::vector<Val> values;
+  for (Scope& scope : scopes) values.push_back(splat(scope(unrounded), scope.lanes()));
+  if (rounds) values = round_to_bf16(values);
+  for (std::size_t i = 0; i < scopes.size(); ++i) scopes[i].store(target, values[i]);
+}
+
 Val Scope::emit(const Expr& expr) {
+  if (const std::optional<Val> quantised = emit_quantising(*this, expr)) return *quantised;
   const auto operand = [&](std::size_t i) { return (*this)(expr->operands[i]); };
   switch (expr->kind) {
     case ExprKind::Number: return builder_.number(expr->number, expr.dtype());
@@ -195,7 +217,7 @@ Val Scope::emit_checked(const Expr& expr) {
   const Val index = select(given < 0, given + extent, given);
   Val is_outside = (index < 0) | (extent <= index);
   if (mask_ && is_outside.lanes > 1) is_outside = is_outside & *mask_;
-  builder_.return_if(fold_lanes(ExprKind::Or, is_outside), expr->slot + 1);
+  builder_.return_if(any_lane(is_outside), expr->slot + 1);
   return index;
 }
 
@@ -236,7 +258,11 @@ Val Scope::evaluate(const Size& size, bool across_lanes) const {
     sum = sum ? *sum + *product : *product;
   }
   if (!sum) return builder_.size(fixed);
-  return fixed == 0 ? *sum : *sum + builder_.size(fixed);
+  // The constant comes last, so that sizes which differ only in it share all the rest.
+  for (const Size& rest : {fixed - fixed.constant(), Size(fixed.constant())}) {
+    if (rest != 0) sum = *sum + builder_.size(rest);
+  }
+  return *sum;
 }
 
 Val Scope::position_of(const Atom& axis, bool across_lanes) const {
@@ -265,7 +291,9 @@ Val Scope::evaluate(const Atom& atom, bool across_lanes) const {
   const auto divisor = static_cast<std::uint64_t>(b.constant().value_or(0));
   if (std::has_single_bit(divisor) && divisor <= INT64_MAX) return a >> std::countr_zero(divisor);
   if (atom.operands[0].range().min >= 0 && atom.operands[1].range().min >= 0) {
-    return quotient(a, max(b, 1));
+    return counts_iterations(atom.operands[0]) && atom.operands[1].axes() == 0
+               ? quotient(a, atom.operands[1])
+               : quotient(a, max(b, 1));
   }
   const Val truncated = a / b;
   const Val is_too_high =

@@ -25,8 +25,8 @@ class Scope {
   /// that equal addresses become equal code. Nothing that depends on the axis may have been
   /// emitted.
   void shift(const Size& axis, int64_t steps);
-  /// Makes a condition true here and in inner scopes.
-  void assume(const Expr& condition);
+  /// Gives `expr` a value here and in inner scopes.
+  void define(const Expr& expr, const Val& value);
   void set_accumulator(const Val& value) { accumulator_ = value; }
 
   /// Each node is emitted once in a scope, and inner scopes reuse it.
@@ -71,21 +71,8 @@ class Scope {
   std::unordered_map<const ExprNode*, std::pair<Expr, Val>> emitted_;
 };
 
-/// Windows up to 5 x 5 are written out, which turns their offsets into constants.
-inline constexpr int64_t max_unrolled_terms = 25;
-Val emit_reduction(Scope& scope, const Expr& reduction);
-/// exp, log, tanh, erf and sigmoid of f32 are inline polynomials. Anything rarer is a call.
-Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& y = {});
-/// Faster than exp, for arguments that are not positive. Results below the normal range become 0.
-Val exp_of_non_positive(const Val& x);
-
-/// Calls `body` with each position in `extents` whose row-major number is from `begin` to `end`.
-/// Only the first is found by dividing.
-void for_each_position(const Shape& extents, const Val& begin, const Val& end,
-                       const std::function<void(const std::vector<Val>&)>& body);
-/// Joins neighbouring axes wherever every size in `exprs` treats them as one longer axis.
-void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs);
-/// How many of the loads in `expr` are contiguous along `axis`, less those that are strided.
-int contiguity(const Expr& expr, const Size& axis);
+/// Computes `value` in each scope before the first store. LLVM cannot tell that operands are apart,
+/// so it would move no load past one.
+void store_together(std::span<Scope> scopes, const Expr& target, const Expr& value);
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/axes.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
@@ -24,6 +25,45 @@ Mask mask_for(const Val& count, int lanes) {
   return count.constant() == lanes ? Mask() : first_lanes(count, lanes);
 }
 
+/// Whether the few elements along `inner`, such as an image's colours, are stored without a gap
+/// from one position of `across` to the next.
+bool interleaves(const Step::Store& store, const Size& across, const Size& inner) {
+  constexpr int64_t most_vectors = 4;
+  const Size& count = extent_of(inner);
+  return count.is_constant() && count.constant() <= most_vectors &&
+         stride_along(store.target->size, across) == count;
+}
+
+void emit_interleaving(const Step::Store& store, const Scope& corner, const Size& across,
+                       const Size& inner) {
+  KernelBuilder& b = corner.builder();
+  const int lanes = b.target().lanes();
+  const auto count = static_cast<int>(extent_of(inner).constant());
+  const Val first = corner.scalar(across);
+  const Val rows = count_along(across, first, lanes);
+  std::vector<Val> vectors;
+  for (int i = 0; i < count; ++i) {
+    const Scope position = corner.with(inner, b.integer(i));
+    vectors.push_back(splat(
+        position.with_lanes(across, first, lanes, mask_for(rows, lanes))(store.value), lanes));
+  }
+  for (int part = 0; part < count; ++part) {
+    Val mixed = vectors[0];
+    for (int i = 1; i < count; ++i) {
+      std::vector<int> picks(lanes);
+      for (int k = 0; k < lanes; ++k) {
+        const int element = part * lanes + k;
+        const int kept = i == 1 ? element / count : k;
+        picks[k] = element % count == i ? lanes + element / count : kept;
+      }
+      mixed = pick_lanes(mixed, vectors[i], picks);
+    }
+    const Val left = min(rows * count - part * lanes, lanes);
+    corner.with_lanes(inner, b.integer(int64_t{part} * lanes), lanes, mask_for(left, lanes))
+        .store(store.target, mixed);
+  }
+}
+
 }  // namespace
 
 Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size& inner, int lanes) {
@@ -39,6 +79,7 @@ int64_t transposing_scratch_bytes(int lanes) { return int64_t{lanes} * lanes * s
 
 void emit_transposing(const Step::Store& store, const Scope& corner, const Size& across,
                       const Size& inner, const Val& begin, const Val& end) {
+  if (interleaves(store, across, inner)) return emit_interleaving(store, corner, across, inner);
   KernelBuilder& b = corner.builder();
   const int lanes = b.target().lanes();
   const Ptr square = b.scratch(arithmetic_type(store.value.dtype()));

@@ -57,7 +57,7 @@ Vals interpolate(const Vals& m, const std::vector<double>& points) {
 /// Applies `transform` down the columns of a square, and then along its rows.
 void transform_square(int side, const std::function<Vals(const Vals&)>& transform,
                       const std::function<Val(int, int)>& read,
-                      const std::function<void(int, int, const Val&)>& write) {
+                      const std::function<void(int, Vals)>& write_row) {
   std::vector<Vals> rows;
   for (int x = 0; x < side; ++x) {
     Vals column;
@@ -66,10 +66,7 @@ void transform_square(int side, const std::function<Vals(const Vals&)>& transfor
     rows.resize(column.size());
     for (std::size_t y = 0; y < column.size(); ++y) rows[y].push_back(column[y]);
   }
-  for (int y = 0; y < std::ssize(rows); ++y) {
-    const Vals row = transform(rows[y]);
-    for (int x = 0; x < std::ssize(row); ++x) write(y, x, row[x]);
-  }
+  for (int y = 0; y < std::ssize(rows); ++y) write_row(y, transform(rows[y]));
 }
 
 class WinogradKernel {
@@ -81,7 +78,9 @@ class WinogradKernel {
         window_(Window::of(node_)),
         outputs_(static_cast<int>(node_.attributes.integer("tile"))),
         side_(outputs_ + 2),
-        tile_(b_.target().tile(DType::F32, node_.input(1)->shape().back().constant())),
+        transformed_(node_.input(1)->dtype()),
+        group_(element_bytes / bytes_of(transformed_)),
+        tile_(b_.target().tile(DType::F32, node_.input(1)->shape().back().constant() / group_)),
         channels_(node_.input()->shape().back().constant()),
         panels_(node_.input(1)->shape()[0].constant()),
         grid_{node_.output()->shape()[0], ceil_div(window_.output[0], outputs_),
@@ -91,7 +90,7 @@ class WinogradKernel {
     // Weights that stay in L2 need no long blocks. Those that stream need three tiles to hide
     // behind.
     const int64_t l2 = b_.target().l2_bytes;
-    const int64_t tile_bytes = points() * tile_.rows * (channels_ + tile_.width()) * element_bytes;
+    const int64_t tile_bytes = points() * tile_.rows * (steps() + tile_.width()) * element_bytes;
     is_cached_ = node_.input(1)->type.bytes().constant() <= l2 * 2 / 3;
     block_tiles_ = is_cached_ ? 2 : std::clamp<int64_t>(l2 / 2 / tile_bytes, 3, 8);
   }
@@ -125,9 +124,10 @@ class WinogradKernel {
   static constexpr int64_t element_bytes = sizeof(float);
 
   int64_t points() const { return int64_t{side_} * side_; }
+  int64_t steps() const { return channels_ / group_; }
   // Scratch: [point][patch][channel], [point][patch][filter], and the pixels of one patch. A line
   // between the points keeps them from sharing cache sets.
-  int64_t patch_stride() const { return round_up(channels_, tile_.lanes); }
+  int64_t patch_stride() const { return round_up(steps(), tile_.lanes); }
   int64_t point_stride(int64_t row) const {
     return block_tiles_ * tile_.rows * row + buffer_alignment / element_bytes;
   }
@@ -169,11 +169,14 @@ class WinogradKernel {
                               : source,
                           tile_.lanes, lanes.mask());
             };
-            const Ptr target = scratch() + (row * patch_stride() + c);
+            const Ptr target = (scratch() + row * patch_stride()).as(transformed_) + c;
             transform_square(
                 side_, [&](const Vals& d) { return evaluate(d, winograd_points(outputs_)); }, read,
-                [&](int i, int j, const Val& value) {
-                  store(target + (i * side_ + j) * point_stride(patch_stride()), value);
+                [&](int i, Vals line) {
+                  if (transformed_ == DType::BF16) line = round_to_bf16(line);
+                  for (int j = 0; j < side_; ++j)
+                    store(target + (i * side_ + j) * point_stride(patch_stride()) * group_,
+                          line[j]);
                 });
           });
     };
@@ -181,22 +184,25 @@ class WinogradKernel {
   }
 
   void multiply(const Val& panel, const Val& patches) const {
-    const int64_t slab = channels_ * tile_.width();
+    const int64_t slab = steps() * tile_.width();
+    const DType operands = group_ == 1 ? DType::F32 : DType::U32;
     const Val tiles = quotient(patches + (tile_.rows - 1), b_.integer(tile_.rows));
     const auto all_tiles = static_cast<int64_t>(ceil_div(product(grid_), tile_.rows).typical());
     const SlabPrefetch prefetch(tile_.width() * element_bytes, tiles,
                                 std::min(block_tiles_, all_tiles));
     b_.for_range(b_.integer(points()), [&](const Val& point) {
-      const Ptr right = step_.pointer(node_.input(1)) + (panel * points() + point) * slab;
+      const Ptr right =
+          step_.pointer(node_.input(1)).as(operands) + (panel * points() + point) * slab;
       b_.for_range(tiles, [&](const Val& i) {
         const Val first = i * tile_.rows;
-        const Ptr left =
-            scratch() + (point * point_stride(patch_stride()) + first * patch_stride());
-        const Ptr ahead = prefetch.share(right + slab, i, b_.integer(channels_));
+        const Ptr left = scratch().as(operands) +
+                         (point * point_stride(patch_stride()) + first * patch_stride());
+        const Ptr ahead = prefetch.share(right + slab, i, b_.integer(steps()));
         dispatch_count(
             min(patches - first, tile_.rows), product(grid_), tile_.rows, [&](int height) {
-              const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, DType::F32);
-              for_range_unrolled(b_.integer(channels_), 4, [&](const Val& k) {
+              const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, DType::F32,
+                                      group_ == 1 ? Terms::Single : Terms::Grouped);
+              for_range_unrolled(b_.integer(steps()), 4, [&](const Val& k) {
                 if (!is_cached_) prefetch.step(ahead, k);
                 tile.accumulate([&](int row) { return load(left + row * patch_stride() + k); },
                                 right + k * tile_.width());
@@ -218,8 +224,9 @@ class WinogradKernel {
           [&](int i, int j) {
             return load(products + (i * side_ + j) * point_stride(tile_.width()), tile_.lanes);
           },
-          [&](int i, int j, const Val& value) {
-            store(pixels + column + (i * outputs_ + j) * tile_.width(), value);
+          [&](int i, const Vals& line) {
+            for (int j = 0; j < outputs_; ++j)
+              store(pixels + column + (i * outputs_ + j) * tile_.width(), line[j]);
           });
     });
     const Vals position = position_of(patch);
@@ -245,6 +252,8 @@ class WinogradKernel {
   Window window_;
   int outputs_;
   int side_;
+  DType transformed_;
+  int64_t group_;  // how many of its elements one step of the product takes
   TileShape tile_;
   int64_t channels_;
   int64_t panels_;

@@ -117,7 +117,7 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline) {
 }
 
 Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {
-  const Pipeline pipeline(options, target, graph.ops(), rules_for(options.precision));
+  const Pipeline pipeline(options, target, graph.ops(), rules_for(options));
   std::vector<Variant> variants;
   variants.push_back({Compilation(std::move(graph)), {}});
   pipeline.run(variants[0].compilation);

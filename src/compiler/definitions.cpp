@@ -30,10 +30,11 @@ void add_plugin(const Plugin& plugin, Definitions& definitions) {
 
 }  // namespace
 
-RuleSet rules_for(const std::string& precision) {
+RuleSet rules_for(const Options& options) {
+  const std::string& precision = options.precision;
   RuleSet rules;
   if (precision == "bf16") {
-    add_bf16_rules(rules);
+    add_bf16_rules(rules, options.keep_dtype);
   } else if (precision != "model") {
     fail("precision {} is not supported; it can be: model, bf16", quote(precision));
   }
@@ -43,7 +44,7 @@ RuleSet rules_for(const std::string& precision) {
 }
 
 Definitions definitions_with(const Options& options) {
-  Definitions definitions{builtin_ops(), rules_for(options.precision)};
+  Definitions definitions{builtin_ops(), rules_for(options)};
   for (const Plugin* plugin : load_plugins(options.plugins)) {
     in_context("plugin " + quote(plugin->name), [&] { add_plugin(*plugin, definitions); });
   }

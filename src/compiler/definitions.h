@@ -12,7 +12,7 @@ struct Definitions {
 };
 
 /// Tenon's own. Refuses an unknown precision.
-RuleSet rules_for(const std::string& precision);
+RuleSet rules_for(const Options& options);
 
 /// Tenon's own, and after them those of the plugins.
 Definitions definitions_with(const Options& options);

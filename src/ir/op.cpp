@@ -145,6 +145,11 @@ Definition& Definition::packing() {
   return *this;
 }
 
+Definition& Definition::unpacking() {
+  op_.is_unpacking = true;
+  return *this;
+}
+
 Definition& Definition::repeating() {
   op_.repeats_elements = true;
   return *this;

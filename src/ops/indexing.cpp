@@ -1,6 +1,5 @@
 // Operators that move elements about: joining, padding, gathering and scattering.
 #include "ops/builtin.h"
-#include "ops/window.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -183,25 +182,6 @@ Update scatter_to(const Element& e, const std::vector<Expr>& position) {
   return {position, combine ? binary(*combine, e.load(0, position), value) : value};
 }
 
-void infer_max_pool_pixel(Inference& in) {
-  const Size channels = in.shape().empty() ? 0 : in.shape().back();
-  const Shape shape = Window::of(in.node).infer(in, channels);
-  if (shape != in.shape(1)) fail("{} is not the pool of {}", in.type(1).str(), in.type().str());
-  in.result(DType::I64, shape);
-}
-
-/// The first pixel of the window that holds its maximum, counted in row-major order.
-Expr max_pool_pixel(const Element& e) {
-  const Window window = Window::of(e.node);
-  const Shape image = spatial(e.shape());
-  const Index taps = e.axes(window.kernel);
-  const Index pixel = window.source(spatial(e.index), taps);
-  const Expr inside = window.is_inside(pixel, image);
-  const Expr value = e.load(0, as_exprs(channels_last(e.index[0], pixel, e.index.back())), inside);
-  const Expr found = inside & (equal(value, e.read(1, e.index)) | is_nan(value));
-  return reduce(ExprKind::Min, taps, select(found, flatten(pixel, image), product(image) - 1));
-}
-
 void define_gathers(Registry& ops) {
   const auto gather = [&](const char* name) {
     return ops.op(name).input("data", any_type).input("indices", index_types);
@@ -266,10 +246,6 @@ void define_indexing(Registry& ops) {
       .attribute("count", AttributeKind::Int)
       .infer([](Inference& in) { in.result(DType::I64, {in.attributes.size("count")}); })
       .element([](const Element& e) { return Expr(e.index[0]); });
-
-  Window::declare(ops.op("MaxPoolPixel").input("X", numeric).input("pooled", "X"))
-      .infer(infer_max_pool_pixel)
-      .element(max_pool_pixel);
 
   define_gathers(ops);
 }

@@ -183,6 +183,7 @@ void define_narrow_types(Registry& ops) {
       .infer(infer_pack_planes)
       .element(pack_planes)
       .packing();
+
   // Floats become f32, and integers i32.
   ops.op("Decode").input("X", narrow_types).elementwise(decode);
 

@@ -3,7 +3,8 @@
 // MatMul and Conv are what rules work on. The `pack` stage turns them into PackedMatMul and
 // PackedConv, whose right operand is [batch..., panels, depth, width]: its columns cut into panels
 // as wide as the register tile. For a dot-product instruction, `group` neighbours along the depth
-// lie side by side, so the last two sizes become depth / group and width * group.
+// lie side by side, so the last two sizes become depth / group and width * group. Zeros fill up the
+// last group, or in a convolution the last of each tap.
 //
 // Their operands may be narrower than `sums`, the type of the result.
 #include "ops/builtin.h"
@@ -25,8 +26,8 @@ void infer_product(Inference& in, const Type& right, DType sums) {
   in.result(sums, concatenated(batch, {in.shape()[in.type().rank() - 2], right.shape.back()}));
 }
 
-/// The matrix that input 1 was packed from.
-Type unpacked(Inference& in) {
+/// The matrices that input 1 was packed from, whose depth is `runs` runs of `length` elements.
+Type unpacked(Inference& in, const Size& runs, const Size& length) {
   const Shape& packed = in.shape(1);
   if (packed.size() < 3 || !packed.back().is_constant()) fail("{} is not packed", in.type(1).str());
   const Size& columns = in.attributes.size("columns");
@@ -40,16 +41,16 @@ Type unpacked(Inference& in) {
     fail("there is no dot product of {} such elements", group);
   in.require(equals(packed[packed.size() - 3], ceil_div(columns, floor_div(packed.back(), group))),
              "{} does not hold {} columns", in.type(1), columns);
-  return {in.dtype(1),
-          concatenated(part(packed, 0, -3), {packed[packed.size() - 2] * group, columns})};
+  in.require(equals(packed[packed.size() - 2], runs * ceil_div(length, group)),
+             "{} does not fit {}", in.type(1), in.type());
+  return {in.dtype(1), concatenated(part(packed, 0, -3), {runs * length, columns})};
 }
 
 void infer_pack(Inference& in) {
   const int64_t width = in.attributes.integer("width");
   const int64_t group = in.attributes.integer("group");
-  if (in.type().rank() < 2 || width < 1 || group < 1 || floor_mod(in.shape().end()[-2], group) != 0)
-    fail("cannot pack {}", in.type().str());
-  const Shape panels{ceil_div(in.shape().back(), width), floor_div(in.shape().end()[-2], group),
+  if (in.type().rank() < 2 || width < 1 || group < 1) fail("cannot pack {}", in.type().str());
+  const Shape panels{ceil_div(in.shape().back(), width), ceil_div(in.shape().end()[-2], group),
                      width * group};
   in.result(in.dtype(), concatenated(part(in.shape(), 0, -2), panels));
 }
@@ -59,8 +60,10 @@ Expr pack_element(const Element& e) {
   const Size& group = e.attributes().size("group");
   const Size column = inner[0] * e.attributes().size("width") + floor_div(inner[2], group);
   const Size row = inner[1] * group + floor_mod(inner[2], group);
-  return e.load(0, as_exprs(concatenated(part(e.index, 0, -3), {row, column})),
-                less(column, e.shape().back()));
+  const Size& rows = e.shape().end()[-2];
+  Expr inside = less(column, e.shape().back());
+  if (floor_mod(rows, group) != 0) inside = inside & less(row, rows);
+  return e.load(0, as_exprs(concatenated(part(e.index, 0, -3), {row, column})), inside);
 }
 
 void infer_from_panels(Inference& in) {
@@ -112,14 +115,22 @@ void infer_conv(Inference& in) {
              "{} output channels do not divide into {} groups", weights.back(), Size(groups));
 }
 
+void infer_packed_matmul(Inference& in) {
+  const Size depth = in.shape().empty() ? 0 : in.shape().back();
+  infer_product(in, unpacked(in, 1, depth), in.attributes.dtype("sums"));
+}
+
 /// The weights are packed from [groups, kernel taps * input channels, output channels] of a group.
 void infer_packed_conv(Inference& in) {
   const Window window = Window::of(in.node);
-  const Shape weights = unpacked(in).shape;
-  if (weights.size() != 3) fail("{} are not packed weights", in.type(1).str());
-  in.result(in.attributes.dtype("sums"), window.infer(in, weights[0] * weights[2]));
-  in.require(equals(in.shape().back() * product(window.kernel), weights[0] * weights[1]),
-             "weights {} do not fit the input {}", in.type(1), in.type());
+  if (in.type(1).rank() != 4 || in.type().rank() < 2)
+    fail("{} are not packed weights for {}", in.type(1).str(), in.type().str());
+  const Size& groups = in.shape(1)[0];
+  const Size& channels = in.shape().back();
+  const Type weights = unpacked(in, product(window.kernel), floor_div(channels, groups));
+  in.result(in.attributes.dtype("sums"), window.infer(in, groups * weights.shape.back()));
+  in.require(equals(floor_mod(channels, groups), 0), "weights {} do not fit the input {}",
+             in.type(1), in.type());
 }
 
 Size product_flops(const Node& node) {
@@ -158,14 +169,14 @@ void define_products(Registry& ops) {
       .element(pack_element)
       .packing();
 
-  // A matrix from a list of its panels, the last of which may be narrower. It is never folded, so
-  // that a kernel which decodes its weights reads the panels.
+  // A matrix from a list of its panels, the last of which may be narrower.
   ops.op("FromPanels")
       .input("X", numeric | narrow_types | boolean)
       .attribute("shape", Kind::Ints)
       .attribute("width", Kind::Int)
       .infer(infer_from_panels)
-      .element(from_panels_element);
+      .element(from_panels_element)
+      .unpacking();
 
   ops.op("BlockDiagonal")
       .input("X", numeric)
@@ -181,7 +192,7 @@ void define_products(Registry& ops) {
       .attribute("group", Size(1))
       .attribute("sums", Kind::DType)
       .attribute("columns", Kind::Int)
-      .infer([](Inference& in) { infer_product(in, unpacked(in), in.attributes.dtype("sums")); })
+      .infer(infer_packed_matmul)
       .family("matmul", product_flops);
 
   Window::declare(ops.op("PackedConv"))

@@ -64,6 +64,17 @@ void infer_expand(Inference& in) {
   in.result(in.dtype(), shape);
 }
 
+void infer_windows(Inference& in) {
+  if (in.type().rank() < 1) fail("a scalar has no windows");
+  const Size& count = in.attributes.size("count");
+  const Size& length = in.attributes.size("length");
+  const int64_t step = in.attributes.integer("step");
+  if (step < 0) fail("the step must not be negative");
+  in.require(either(equals(count, 0), at_most((count - 1) * step + length, in.shape().back())),
+             "{} windows of {} do not fit {}", count, length, in.type());
+  in.result(in.dtype(), concatenated(part(in.shape(), 0, -1), {count, length}));
+}
+
 }  // namespace
 
 void define_views(Registry& ops) {
@@ -99,6 +110,19 @@ void define_views(Registry& ops) {
       .attribute("shape", Kind::Ints)
       .infer(infer_slice)
       .view(slice_source);
+
+  // The last axis becomes two: `count` runs of `length` elements, which may overlap.
+  ops.op("Windows")
+      .input("X", any_type)
+      .attribute("count", Kind::Int)
+      .attribute("length", Kind::Int)
+      .attribute("step", Kind::Int)
+      .infer(infer_windows)
+      .repeating()
+      .view([](const Node& node, const Index& index) {
+        const Size position = index.end()[-2] * node.attributes.size("step") + index.back();
+        return concatenated(part(index, 0, -2), {position});
+      });
 
   ops.op("Expand")
       .input("X", any_type)

@@ -26,17 +26,19 @@ Expr filter_element(const Element& e) {
   return cast(sum(tap, weight * e.read(1, {e.index[0], tap[0]})), DType::F32);
 }
 
-/// The weights are packed from [points * channels, filters].
+/// The weights are packed from [points * channels, filters], in pairs if they are bf16.
 void infer_conv(Inference& in) {
   const Window window = Window::of(in.node);
   const Size& outputs = in.attributes.size("tile");
   const Size& filters = in.attributes.size("columns");
   const Shape& packed = in.shape(1);
+  const int64_t group = in.dtype(1) == DType::BF16 ? 2 : 1;
   in.result(DType::F32, window.infer(in, filters));
   if (window.kernel != Shape{3, 3} || window.strides != Shape{1, 1} ||
       window.dilations != Shape{1, 1} || (outputs != 2 && outputs != 4) || packed.size() != 3 ||
-      !constants_in(packed) || packed[0] != ceil_div(filters, packed[2]) ||
-      packed[1] != (outputs + 2) * (outputs + 2) * in.shape().back()) {
+      !constants_in(packed) || packed[0] != ceil_div(filters * group, packed[2]) ||
+      floor_mod(in.shape().back(), group) != 0 ||
+      packed[1] * group != (outputs + 2) * (outputs + 2) * in.shape().back()) {
     fail("weights {} and the window do not fit {}", in.type(1).str(), in.type().str());
   }
 }
@@ -75,7 +77,7 @@ void define_winograd(Registry& ops) {
   // It counts the arithmetic of the direct method, so that speeds can be compared.
   Window::declare(ops.op("WinogradConv"))
       .input("X", half_floats | DTypeSet{DType::F32}, Strides::UnitInner)
-      .input("W", DTypeSet{DType::F32}, Strides::Dense)
+      .input("W", DTypeSet{DType::F32, DType::BF16}, Strides::Dense)
       .attribute("columns", AttributeKind::Int)
       .attribute("tile", AttributeKind::Int)
       .infer(infer_conv)

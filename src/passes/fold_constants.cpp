@@ -29,8 +29,7 @@ double bytes_in(const Value* value) {
 
 bool can_fold(const Node& node) {
   // An operand that is packed for the target may not suit the machine that compiles.
-  // FromPanels would undo the packing that it is there to read.
-  return node.op().family.empty() && !node.is("FromPanels") && node.output_count() > 0 &&
+  return node.op().family.empty() && !node.op().is_unpacking && node.output_count() > 0 &&
          is_pure(node) && is_static(node);
 }
 
@@ -62,12 +61,12 @@ class Extraction {
       if (pending.size() == before) copy(*node);
     }
     graph_.add_output(std::to_string(graph_.outputs.size()), copies_.at(root));
-    bytes_ += bytes_in(root);
+    result_bytes_ += bytes_in(root);
     return true;
   }
 
   /// Of the constants that are read, and of the results.
-  double bytes() const { return bytes_; }
+  double bytes() const { return read_bytes_ + result_bytes_; }
 
   /// Whether running it takes no more memory than its constants justify.
   bool is_affordable() const {
@@ -76,9 +75,7 @@ class Extraction {
       for (const Value* output : node->outputs())
         made += node->op().form == Form::View ? 0 : bytes_in(output);
     }
-    double read = 0;
-    for (const Value* parameter : graph_.body().parameters()) read += bytes_in(parameter);
-    return bytes_ + made <= spare_bytes + max_passing_growth * max_passing_growth * read;
+    return bytes() + made <= spare_bytes + max_passing_growth * max_passing_growth * read_bytes_;
   }
 
   std::vector<Tensor> run(const Evaluator& evaluate) && {
@@ -91,7 +88,7 @@ class Extraction {
     if (tensor != nullptr && tensor->size() != 1) {
       copies_[node.output()] = graph_.add_input(std::to_string(inputs_.size()), type_of(*tensor));
       inputs_.push_back(*tensor);
-      bytes_ += bytes_in(node.output());
+      read_bytes_ += bytes_in(node.output());
       return;
     }
     std::vector<Value*> inputs;
@@ -103,7 +100,8 @@ class Extraction {
 
   Graph graph_;
   std::vector<Tensor> inputs_;
-  double bytes_ = 0;
+  double read_bytes_ = 0;
+  double result_bytes_ = 0;
   std::unordered_map<const Value*, Value*> copies_;
 };
 
@@ -114,9 +112,8 @@ struct Foldable {
 };
 
 std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*>& nodes,
-                                                         double free_bytes) {
+                                                         double all_constants, double free_bytes) {
   std::unordered_map<const Node*, Foldable> foldable;
-  const double all_constants = constant_bytes(nodes);
   for (const Node* node : nodes) {
     const auto folds = [&](const Value* input) { return foldable.contains(input->producer()); };
     if (!std::ranges::all_of(node->inputs(), folds) || !can_fold(*node)) continue;
@@ -171,12 +168,14 @@ std::span<Value* const> fold_batch(Graph& graph, std::span<Value* const> values,
 
 void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
+  const double all_constants = constant_bytes(nodes);
   // The first fold leaves even small quantised weights as they are, for the rules to find.
-  auto foldable = foldable_nodes(nodes, views == LargeViews::Keep ? small_bytes / 16 : small_bytes);
+  auto foldable = foldable_nodes(nodes, all_constants,
+                                 views == LargeViews::Keep ? small_bytes / 16 : small_bytes);
   const auto stays = [&](const Use& use) { return !foldable.contains(use.user); };
 
   std::vector<Value*> frontier;
-  double room = spare_bytes + max_passing_growth * constant_bytes(nodes);
+  double room = spare_bytes + max_passing_growth * all_constants;
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node* node = *next;
     if (!foldable.contains(node) || node->op().form == Form::Constant) continue;

@@ -94,7 +94,7 @@ class Epilogue {
     const auto can_inline = [&](const Node* node) {
       return node != nullptr && node->parent() == anchor.parent() &&
              node->output()->uses().size() == 1 &&
-             (node == pack || node->is("FromPanels") || node->op().is_elementwise ||
+             (node == pack || node->op().is_unpacking || node->op().is_elementwise ||
               node->op().form == Form::View);
     };
     for (std::vector<Node*> pending{pack}; !pending.empty();) {

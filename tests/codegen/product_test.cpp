@@ -195,6 +195,27 @@ TEST_P(Products, Convolution) {
   }
 }
 
+// Blocks of pixels count on the padding lying where it does for usual sizes, and must notice if
+// not.
+TEST_P(Products, WindowsOverImagesOfAnySize) {
+  for (const auto& [groups, kernel, stride] :
+       {std::array<int64_t, 3>{1, 3, 2}, {3, 3, 1}, {3, 3, 2}, {3, 5, 2}}) {
+    const Model model = compile(fmt::format(
+        R"(input %x: f32[2,s,s,3] input %w: f32[{0},{0},{1},3]
+           %y = Conv(%x, %w) {{groups = {2}, kernel = [{0},{0}], strides = [{3},{3}], dilations = [1,1],
+             padding = [{4},{4}], output = [floor_div(s - 1, {3}) + 1, floor_div(s - 1, {3}) + 1]}}
+           output %y)",
+        kernel, 3 / groups, groups, stride, kernel / 2));
+    for (int64_t size = 1; size < 26; ++size) {
+      const Tensor x = random_tensor({2, size, size, 3});
+      const Tensor w = random_tensor({kernel, kernel, 3 / groups, 3});
+      EXPECT_TRUE(is_close(run(model, {x, w}),
+                           plain_conv({size, 3, kernel, stride, kernel / 2}, groups, x, w)))
+          << "size " << size << ", kernel " << kernel << ", stride " << stride;
+    }
+  }
+}
+
 TEST_P(Products, Winograd) {
   for (const int64_t outputs : {2, 4}) {
     for (const auto& [g, filters] :

@@ -11,7 +11,8 @@ INSTANTIATE_TEST_SUITE_P(, StridedNests, StridedNests::targets());
 
 TEST_P(StridedNests, TransposeEveryTypeBesideAnOperandThatIsNotTransposed) {
   for (const DType dtype : {DType::F32, DType::F64, DType::F16, DType::I8}) {
-    for (const auto& [rows, columns] : {std::pair{3, 37}, {37, 3}, {16, 32}, {19, 21}}) {
+    for (const auto& [rows, columns] :
+         {std::pair{3, 37}, {2, 16}, {4, 49}, {37, 3}, {16, 32}, {19, 21}}) {
       const Model model = compile(fmt::format(
           R"(input %x: {0}[2,{1},{2}] input %z: {0}[2,{1},{2}] input %w: {0}[{1}]
              %m = Max(%x, %z) %t = Transpose(%m) {{perm = [0,2,1]}} %y = Min(%t, %w) output %y)",

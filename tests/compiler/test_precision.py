@@ -3,12 +3,20 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from ml_dtypes import bfloat16
 
-import onnx
 import tenon
-from helpers import assert_close, model_from, onnx_runtime, random, reference, step_kinds
+from helpers import (
+    assert_close,
+    model_from,
+    onnx_runtime,
+    random,
+    reference,
+    rounded_to_bf16,
+    step_kinds,
+)
 
 TYPES = [
     np.dtype(t) for t in (bool, np.int8, np.int32, np.float16, bfloat16, np.float32, np.float64)
@@ -127,22 +135,62 @@ def test_fusion_lowers_the_error_of_a_half_precision_model():
     assert fused < 0.75 * unfused
 
 
-def test_precision_bf16_rounds_the_operands_of_a_product():
-    x, w = random(5, 32), random(32, 24)
-    model = model_from("m (float[5,32] x) => (y) { y = MatMul(x, w) }", w=w)
-    low_x, low_w = (value.astype(bfloat16).astype(np.float32) for value in (x, w))
-    assert_close(tenon.compile(model, precision="bf16").run({"x": x})["y"], low_x @ low_w)
+@pytest.mark.parametrize("depth", [1, 32, 33, 4099])
+def test_precision_bf16_rounds_the_operands_of_a_product(depth):
+    x, w = random(7, depth), random(depth, 70)
+    x[1, 0] = np.nan  # which lies just after an odd row
+    model = model_from(f"m (float[7,{depth}] x) => (y) {{ y = MatMul(x, w) }}", w=w)
+    low = rounded_to_bf16(x) @ rounded_to_bf16(w)
+    assert_close(tenon.compile(model, precision="bf16").run({"x": x})["y"], low)
     assert_close(tenon.compile(model).run({"x": x})["y"], x @ w)
 
 
-@pytest.mark.parametrize("disable", [[], ["winograd"]])
-def test_precision_bf16_means_the_same_for_either_method_of_convolution(disable):
-    x, w = random(1, 64, 30, 30), random(48, 64, 3, 3)
-    text = "m (float[1,64,30,30] x) => (y) { y = Conv<pads=[1,1,1,1]>(x, w) }"
-    low_x, low_w = (value.astype(bfloat16).astype(np.float32) for value in (x, w))
-    model = tenon.compile(model_from(text, w=w), precision="bf16", disable=disable)
-    assert_close(model.run({"x": x})["y"], onnx_runtime(model_from(text, w=low_w), {"x": low_x})[0])
-    assert ("winograd" in model.report()["fusions"]) == (not disable)
+@pytest.mark.parametrize("kept", ["first", "Gemm"])
+def test_keep_dtype_exempts_a_product_from_precision_bf16(kept):
+    x, w = random(5, 32), random(32, 24)
+    model = model_from("m (float[5,32] x) => (y, z) { y = Gemm(x, w) z = MatMul(x, v) }", w=w, v=-w)
+    model.graph.node[0].name = "first"
+    results = tenon.compile(model, precision="bf16", keep_dtype=[kept]).run({"x": x})
+    assert_close(results["y"], x @ w)
+    assert_close(results["z"], rounded_to_bf16(x) @ rounded_to_bf16(-w))
+
+
+def padded_conv(x, w):
+    groups = x.shape[1] // w.shape[1]
+    node = f"Conv<pads=[1,1,1,1], group={groups}>(x, w)"
+    return model_from(f"m (float{list(x.shape)} x) => (y) {{ y = {node} }}", w=w)
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(64, (48, 64)), (7, (5, 7)), (37, (37, 1))])
+def test_precision_bf16_rounds_the_operands_of_a_convolution(channels, filters):
+    x, w = random(1, channels, 13, 13), random(*filters, 3, 3)
+    model = tenon.compile(padded_conv(x, w), precision="bf16", disable=["winograd"])
+    [expected] = onnx_runtime(padded_conv(x, rounded_to_bf16(w)), {"x": rounded_to_bf16(x)})
+    assert_close(model.run({"x": x})["y"], expected)
+
+
+@pytest.mark.parametrize(("channels", "side"), [(64, 56), (258, 13)])
+def test_winograds_method_in_bf16_has_little_more_than_twice_the_error(channels, side):
+    x, w = random(1, channels, side, side), random(channels + 5, channels, 3, 3)
+    [exact] = onnx_runtime(padded_conv(x, w), {"x": x})
+    fast, direct = (
+        tenon.compile(padded_conv(x, w), precision="bf16", disable=off)
+        for off in ([], ["winograd"])
+    )
+    errors = [np.linalg.norm(model.run({"x": x})["y"] - exact) for model in (fast, direct)]
+    assert "winograd" in fast.report()["fusions"]
+    assert errors[0] < 2.5 * errors[1]
+
+
+def test_a_model_that_rounds_its_own_operands_gets_no_further_rounding():
+    x, w = random(1, 256, 14, 14), random(256, 256, 3, 3)
+    model = model_from(
+        """m (float[1,256,14,14] x) => (y) { a = Cast<to=16>(x) b = Cast<to=1>(a)
+            c = Cast<to=16>(w) d = Cast<to=1>(c) y = Conv<pads=[1,1,1,1]>(b, d) }""",
+        w=w,
+    )
+    [expected] = onnx_runtime(padded_conv(x, rounded_to_bf16(w)), {"x": rounded_to_bf16(x)})
+    assert_close(tenon.compile(model).run({"x": x})["y"], expected)
 
 
 @pytest.mark.parametrize(

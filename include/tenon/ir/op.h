@@ -152,6 +152,8 @@ struct Op {
   bool is_commutative = false;
   /// It lays data out for a kernel, so it is worth folding however much padding that adds.
   bool is_packing = false;
+  /// It reads packed data for a kernel that it is fused into. Folding it would undo the packing.
+  bool is_unpacking = false;
   /// Each run of each node gives another result, so it is never folded or merged.
   bool is_random = false;
 
@@ -204,6 +206,7 @@ class Definition {
   Definition& infer(std::function<void(Inference&)> inference);
   Definition& commutative();
   Definition& packing();
+  Definition& unpacking();
   Definition& repeating();
   Definition& random();
   Definition& host(std::string kernel);

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "rewrite/builtin.h"
-#include "support/tensor_data.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
@@ -18,13 +18,8 @@ Pattern ordinary_scalar() {
 }
 
 /// Whether adding the mask changes nothing. The sign of a zero does not reach the softmax.
-bool is_all_zero(const Value* mask) {
-  const Tensor* tensor = constant_in(mask);
-  if (tensor == nullptr) return false;
-  for (int64_t i = 0; i < tensor->size(); ++i) {
-    if (number_at(*tensor, i) != 0) return false;
-  }
-  return true;
+bool is_all_zero(Value* mask) {
+  return each_element(mask, [](double n) { return n == 0; });
 }
 
 /// The parts of the formula, from the operands to the weights.

@@ -1,22 +1,10 @@
 // Folds a per-channel scale and shift into the convolution before it. An imported
 // BatchNormalization is `(x - mean) * scale + bias`, and so is one that a model writes out.
-#include <algorithm>
-
-#include "ir/editing.h"
 #include "rewrite/builtin.h"
-#include "support/tensor_data.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
-
-/// A constant that varies at most along the last axis.
-Pattern per_channel() {
-  const Pattern base = constant();
-  return any([base](const Value& value) {
-    return (value.rank() == 0 || value.type.count() == value.shape().back()) &&
-           base->accepts_value(value);
-  });
-}
 
 Term as_list(const Term& x) { return reshape(x, {x.type().count()}); }
 
@@ -26,28 +14,21 @@ bool is_foldable(const Match& m, const Pattern& conv) {
   return (dtype == DType::F32 || dtype == DType::F64) && m[conv].shape() == m.root().shape();
 }
 
-bool is_known(Value* value, bool (*holds)(double)) {
-  const Tensor* tensor = constant_in(viewed_source(value));
-  return tensor != nullptr && std::ranges::all_of(iota(0, tensor->size()), [&](int64_t i) {
-           return holds(number_at(*tensor, i));
-         });
-}
-
 Rule scale_into_weights() {
   const Pattern x = any();
   const Pattern weights = constant();
   const Pattern conv = op("Conv", {x, weights});
-  const Pattern bias = per_channel();
-  const Pattern mean = per_channel();
-  const Pattern scale = per_channel();
+  const Pattern bias = any(is_per_column);
+  const Pattern mean = any(is_per_column);
+  const Pattern scale = any(is_per_column);
   return Rule(op("Mul", {conv + maybe(bias) - maybe(mean), scale}))
       .when([=](const Match& m) { return is_foldable(m, conv); })
       .require("a result of zero, as in the padding, could lose its sign",
                [=](const Match& m) {
                  const auto has_no_zero = [&](const Pattern& part) {
-                   return m.has(part) && is_known(m[part], [](double n) { return n != 0; });
+                   return m.has(part) && each_element(m[part], [](double n) { return n != 0; });
                  };
-                 return is_known(m[scale], [](double n) { return n > 0; }) ||
+                 return each_element(m[scale], [](double n) { return n > 0; }) ||
                         (has_no_zero(scale) && (has_no_zero(bias) || has_no_zero(mean)));
                })
       .exclusive()
@@ -62,8 +43,8 @@ Rule scale_into_weights() {
 
 Rule merge_biases() {
   const Pattern conv = op("Conv");
-  const Pattern first = per_channel();
-  const Pattern second = per_channel();
+  const Pattern first = any(is_per_column);
+  const Pattern second = any(is_per_column);
   return Rule(op("Add", {op("Add", {conv, first}), second}))
       .when([=](const Match& m) { return is_foldable(m, conv); })
       .exclusive()

@@ -5,6 +5,7 @@
 
 #include "ir/editing.h"
 #include "rewrite/builtin.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
@@ -24,12 +25,6 @@ bool goes_to_cache(const Value* heads) {
   });
 }
 
-/// A scalar, or a bias or scale for each column.
-bool is_per_column(const Value* value) {
-  return is_constant_expression(value) &&
-         (value->rank() == 0 || value->type.count() == value->shape().back());
-}
-
 bool is_column_slice(const Node& node) {
   return node.is("Slice") && node.attributes.sizes("steps") == Shape(node.input()->rank(), 1) &&
          node.attributes.sizes("starts").back().is_constant() &&
@@ -46,7 +41,7 @@ Value* columns_into(const Node& node) {
   }
   if (!node.op().is_elementwise) return nullptr;
   std::vector<Value*> varying = node.inputs();
-  std::erase_if(varying, is_per_column);
+  std::erase_if(varying, [](const Value* operand) { return is_per_column(*operand); });
   return varying.size() == 1 && varying[0]->shape() == node.output()->shape() ? varying[0]
                                                                               : nullptr;
 }

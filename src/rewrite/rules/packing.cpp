@@ -3,6 +3,7 @@
 #include "ir/editing.h"
 #include "ops/window.h"
 #include "rewrite/builtin.h"
+#include "rewrite/rules/operands.h"
 #include "rewrite/rules/quantised_panels.h"
 
 namespace tenon {
@@ -17,13 +18,17 @@ Term packed_by_tap(const Term& matrices, const Attributes& packing) {
                  {groups, by_tap.size(2), by_tap.size(1) * by_tap.size(3), by_tap.size(4)});
 }
 
-/// `run` is how many elements of the depth lie side by side in `left`.
-Term packed_product(const Match& m, std::string_view op, const Term& left, const Term& matrices,
-                    const Size& run, Attributes attributes) {
+/// How many elements of a `run` that lies side by side in `left` one step of the kernel takes.
+Size group_for(const Match& m, const Term& left, const Term& right, const Size& run) {
   const DType sums = m.root().dtype();
-  const bool is_widened = left.dtype() != sums && matrices.dtype() != sums;
-  Size group = is_widened ? m.target().depth_group(left.dtype(), matrices.dtype()) : 1;
-  if (floor_mod(run, group) != 0) group = 1;
+  if (left.dtype() == sums || right.dtype() == sums) return 1;
+  const int64_t group = m.target().depth_group(left.dtype(), right.dtype());
+  return floor_mod(run, group).is_constant() ? group : 1;
+}
+
+Term packed_product(const Match& m, std::string_view op, const Term& left, const Term& matrices,
+                    const Size& group, Attributes attributes) {
+  const DType sums = m.root().dtype();
   const Size width = m.target().panel_width(sums, matrices.size(-1));
   attributes.set("columns", matrices.size(-1));
   attributes.set("group", group);
@@ -39,8 +44,10 @@ Rule pack_matmul() {
   const Pattern a = any();
   const Pattern b = any();
   return Rule(op("MatMul", {a, b})).replace([=](const Match& m) {
-    return packed_product(m, "PackedMatMul", before_widening(m[a]), before_widening(m[b]),
-                          m[b].size(-2), {});
+    const Term left = before_widening(m[a]);
+    const Term right = before_widening(m[b]);
+    return packed_product(m, "PackedMatMul", left, right, group_for(m, left, right, left.size(-1)),
+                          {});
   });
 }
 
@@ -55,27 +62,21 @@ Rule pack_conv() {
     Attributes attributes = window.attributes();
     if (groups != 1 && channels == 1) {
       attributes.set("multiplier", columns);
-      return call("DepthwiseConv", {m[x], squeeze(m[w], {-2})}, attributes);
+      return call("DepthwiseConv", {before_widening(m[x]), squeeze(m[w], {-2})}, attributes);
     }
     const Size taps = product(window.kernel);
-    const Shape depth =
-        taps == 1 || is_constant_expression(m[w]) ? Shape{taps * channels} : Shape{taps, channels};
-    const Term matrices = reshape(before_widening(m[w]), concatenated(depth, {groups, columns}));
-    return packed_product(m, "PackedConv", before_widening(m[x]), move_axis(matrices, -2, 0),
-                          channels, attributes);
+    const Term left = before_widening(m[x]);
+    const Term right = before_widening(m[w]);
+    const Size group = group_for(m, left, right, channels);
+    const bool is_one_matrix =
+        taps == 1 || (is_constant_expression(m[w]) && floor_mod(channels, group) == 0);
+    const Shape depth = is_one_matrix ? Shape{taps * channels} : Shape{taps, channels};
+    const Term matrices = reshape(right, concatenated(depth, {groups, columns}));
+    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
   });
 }
 
 }  // namespace
-
-Term before_widening(const Term& x) {
-  const Node* producer = x.value()->producer();
-  if (producer == nullptr || !producer->is("Cast")) return x;
-  const DType from = producer->input()->dtype();
-  const bool widens = (x.dtype() == DType::F32 && half_floats.contains(from)) ||
-                      (x.dtype() == DType::I32 && (from == DType::U8 || from == DType::I8));
-  return widens ? x.term(producer->input()) : x;
-}
 
 void add_packing_rules(RuleSet& rules) {
   rules.add(Phase::Pack, "pack_matmul", pack_matmul);

@@ -6,6 +6,7 @@
 
 #include "ops/window.h"
 #include "rewrite/builtin.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
@@ -16,9 +17,19 @@ constexpr double transform_cost = 12;
 /// A symbolic image size is taken to be this large.
 constexpr double unknown_side = 28;
 
-/// The time for one image with tiles of `outputs` x `outputs`, where 1 is the direct method.
-/// Winograd's weights are larger, so on a small image it waits for memory.
-double cost(const Match& m, int64_t outputs) {
+struct Method {
+  int64_t outputs;  // along the side of a tile; 1 is the direct method
+  DType transformed = DType::F32;
+
+  bool operator==(const Method&) const = default;
+};
+
+/// Only the smaller tile is accurate enough for its transforms to be rounded.
+constexpr Method rounded_method{2, DType::BF16};
+
+/// The time for one image. Winograd's weights are larger, so on a small image it waits for memory.
+double cost(const Match& m, const Method& method) {
+  const int64_t outputs = method.outputs;
   const Shape& shape = m.root().shape();
   const double channels = m.operands()[0].size(-1).typical();
   const double filters = shape.back().typical();
@@ -30,9 +41,10 @@ double cost(const Match& m, int64_t outputs) {
   if (shape[0].is_constant()) tiles *= shape[0].typical();
   const auto points = static_cast<double>((outputs + 2) * (outputs + 2));
   const double weights = points * channels * filters;
-  // Only the direct method can use a dot product of narrow operands.
-  const auto narrow_type = [&](int i) { return before_widening(m.operands()[i]).dtype(); };
-  const int64_t group = outputs == 1 ? m.target().depth_group(narrow_type(0), narrow_type(1)) : 1;
+  const auto type_of_operand = [&](int i) {
+    return outputs == 1 ? before_widening(m.operands()[i]).dtype() : method.transformed;
+  };
+  const int64_t group = m.target().depth_group(type_of_operand(0), type_of_operand(1));
   const double products = std::max(2 * tiles * weights,
                                    sizeof(float) * weights * m.target().flops_per_streamed_byte()) /
                           static_cast<double>(group);
@@ -43,9 +55,9 @@ double cost(const Match& m, int64_t outputs) {
                          : transform_cost * tiles * points * (padded(channels) + padded(filters)));
 }
 
-int64_t best_tile(const Match& m) {
-  const Ints choices{1, 2, 4};
-  return *std::ranges::min_element(choices, {}, [&](int64_t outputs) { return cost(m, outputs); });
+Method fastest(const Match& m, const std::vector<Method>& methods) {
+  return *std::ranges::min_element(methods, {},
+                                   [&](const Method& method) { return cost(m, method); });
 }
 
 /// Whether the weights are widened at run time, which their transform could not be folded through.
@@ -55,37 +67,61 @@ bool is_kept_narrow(const Value* weights) {
   return std::ranges::any_of(producer.inputs(), is_kept_narrow);
 }
 
-Rule winograd() {
+Rule suitable_conv() {
   const Pattern x = any();
   const Pattern w = constant();
-  return Rule(op("Conv", {x, w}))
-      .when([=](const Match& m) {
-        const Window window = Window::of(m.root_node());
-        return m.root().dtype() == DType::F32 && m.root_node().attributes.size("groups") == 1 &&
-               window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} &&
-               window.dilations == Shape{1, 1} && m[x].size(-1) == m[w].size(-2) &&
-               !is_kept_narrow(m[w]);
+  return Rule(op("Conv", {x, w})).when([=](const Match& m) {
+    const Window window = Window::of(m.root_node());
+    return m.root().dtype() == DType::F32 && m.root_node().attributes.size("groups") == 1 &&
+           window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} &&
+           window.dilations == Shape{1, 1} && m[x].size(-1) == m[w].size(-2) &&
+           !is_kept_narrow(m[w]);
+  });
+}
+
+Term winograd_conv(const Match& m, const Method& method) {
+  const Term w = m.operands()[1];
+  const Size channels = w.size(-2);
+  const Size filters = w.size(-1);
+  const Term matrix = w.term(w.builder().constant(winograd_filter_matrix(method.outputs)));
+  const Term filter = cast(call("WinogradFilter", {reshape(w, {9, channels, filters}), matrix}),
+                           method.transformed);
+  const Term packed =
+      call("Pack", {reshape(filter, {filter.size(0) * channels, filters})},
+           {{"width", Size(m.target().panel_width(DType::F32, filters))},
+            {"group", Size(m.target().depth_group(filter.dtype(), filter.dtype()))}});
+  Attributes attributes = Window::of(m.root_node()).attributes();
+  attributes.set("columns", filters);
+  attributes.set("tile", Size(method.outputs));
+  return call("WinogradConv", {before_widening(m.operands()[0]), packed}, attributes);
+}
+
+Rule winograd() {
+  const auto choice = [](const Match& m) { return fastest(m, {{1}, {2}, {4}}); };
+  return suitable_conv()
+      .require("the direct method is faster",
+               [=](const Match& m) { return choice(m).outputs != 1; })
+      .replace([=](const Match& m) { return winograd_conv(m, choice(m)); });
+}
+
+Rule rounded_winograd() {
+  return suitable_conv()
+      .when([](const Match& m) {
+        const Term x = before_widening(m.operands()[0]);
+        return x.dtype() == DType::BF16 && floor_mod(x.size(-1), 2) == 0 &&
+               fastest(m, {{1}, {2}, {4}, rounded_method}) == rounded_method;
       })
-      .require("the direct method is faster", [](const Match& m) { return best_tile(m) != 1; })
-      .replace([=](const Match& m) {
-        const int64_t outputs = best_tile(m);
-        const Size channels = m[w].size(-2);
-        const Size filters = m[w].size(-1);
-        const Term matrix = m[w].term(m[w].builder().constant(winograd_filter_matrix(outputs)));
-        const Term filter = call("WinogradFilter", {reshape(m[w], {9, channels, filters}), matrix});
-        const Term packed = call("Pack", {reshape(filter, {filter.size(0) * channels, filters})},
-                                 {{"width", Size(m.target().panel_width(DType::F32, filters))}});
-        Attributes attributes = Window::of(m.root_node()).attributes();
-        attributes.set("columns", filters);
-        attributes.set("tile", Size(outputs));
-        return call("WinogradConv", {before_widening(m[x]), packed}, attributes);
-      });
+      .replace([](const Match& m) { return winograd_conv(m, rounded_method); });
 }
 
 }  // namespace
 
 void add_winograd_rules(RuleSet& rules) {
   rules.add(Phase::Tune, "winograd", winograd).only_for("cpu");
+}
+
+void add_rounded_winograd_rules(RuleSet& rules) {
+  rules.add(Phase::Tune, "winograd", rounded_winograd).only_for("cpu");
 }
 
 }  // namespace tenon

@@ -1,12 +1,12 @@
-// Products of 8-bit and bf16 operands. The packing rules look through a widening Cast, so these
-// rules only have to bring each operand into the form that the dot-product instructions take.
+// Products of 8-bit operands. The packing rules look through a widening Cast, so these rules only
+// have to bring each operand into the form that the dot-product instructions take.
 #include <algorithm>
 #include <cmath>
 
 #include "ir/editing.h"
 #include "ops/window.h"
 #include "rewrite/builtin.h"
-#include "support/tensor_data.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
@@ -16,24 +16,25 @@ using enum DType;
 /// Above this, a sum of products of bytes could overflow 32 bits.
 constexpr int64_t max_integer_depth = INT32_MAX / (255 * 255);
 
-bool is_product(const Op& op) { return op.name == "MatMul" || op.name == "Conv"; }
+Pattern bytes() {
+  return any([](const Value& value) { return value.dtype() == U8 || value.dtype() == I8; });
+}
 
 /// `(codes - zero) * scale`, as an operand of a product shows it through any number of views.
 class Quantised {
  public:
   explicit Quantised(const Term& operand) : operand_(operand), inner_(viewed_source(operand)) {
-    const Pattern bytes =
-        any([](const Value& value) { return value.dtype() == U8 || value.dtype() == I8; });
+    const Pattern codes = bytes();
     const Pattern zero = any();
     const Pattern scale = any();
-    const Pattern wide = op("Cast", {bytes});
+    const Pattern wide = op("Cast", {codes});
     const Pattern centred = either({op("Sub", {wide, zero}), wide});
     Bindings found;
-    const auto has_the_shape = [&] { return found.find(bytes)->shape() == inner_->shape(); };
+    const auto has_the_shape = [&] { return found.find(codes)->shape() == inner_->shape(); };
     if (!match_pattern(either({op("Mul", {centred, scale}), centred}), inner_, found,
                        has_the_shape))
       return;
-    codes_ = found.find(bytes);
+    codes_ = found.find(codes);
     zero_ = found.find(zero);
     scale_ = found.find(scale);
   }
@@ -79,11 +80,7 @@ class Quantised {
     const Node* producer = viewed_source(zero_)->producer();
     if (producer != nullptr && producer->is("Cast"))
       return bytes_of(producer->input()->dtype()) == 1 && !is_float(producer->input()->dtype());
-    const Tensor* known = constant_in(viewed_source(zero_));
-    return known != nullptr && std::ranges::all_of(iota(0, known->size()), [&](int64_t i) {
-             const double zero = number_at(*known, i);
-             return zero == std::round(zero) && std::abs(zero) <= 255;
-           });
+    return each_element(zero_, [](double n) { return n == std::round(n) && std::abs(n) <= 255; });
   }
 
   Term viewed(const Term& inner, const Value* outer = nullptr) const {
@@ -105,29 +102,11 @@ class Quantised {
   Value* scale_ = nullptr;
 };
 
-/// Pads the pixels with the zero point, which is what the padding stands for, and the channels to
-/// whole groups for the dot product.
+/// The padding stands for the zero point, so it is written out.
 Term integer_conv(const Match& m, const Term& x, const Term& zero, const Term& w) {
   Window window = Window::of(m.root_node());
-  const Size spare_channels = floor_mod(-x.size(-1), m.target().depth_group(U8, I8));
-  const Shape last = window.source(window.output, window.kernel);
-  Shape after;
-  for (std::size_t axis = 0; axis < last.size(); ++axis) {
-    after.push_back(max(
-        last[axis] - window.strides[axis] - window.dilations[axis] + 1 - x.shape()[axis + 1], 0));
-  }
-  const auto padded = [](const Term& value, const Term& fill, const Shape& before,
-                         const Shape& behind) {
-    if (before == Shape(before.size(), 0) && behind == before) return value;
-    return call("Pad", {value, fill}, {{"before", before}, {"after", behind}});
-  };
-  const Term image = padded(x, cast(zero, U8), channels_last(0, window.padding, 0),
-                            channels_last(0, after, spare_channels));
-  const Shape none(w.rank(), 0);
-  const Term weights =
-      padded(w, w.scalar(0), none, concatenated(part(none, 2), {spare_channels, 0}));
-  window.padding = Shape(last.size(), 0);
-  return call("Conv", {cast(image, I32), cast(weights, I32)}, window.attributes());
+  const Term image = take_padding(window, x, cast(zero, U8));
+  return call("Conv", {cast(image, I32), cast(w, I32)}, window.attributes());
 }
 
 Rule integer_product() {
@@ -200,50 +179,42 @@ Rule requantise() {
       });
 }
 
-bool is_widened(const Value* value) {
-  const Node* producer = value->producer();
-  return producer != nullptr && producer->is("Cast") && producer->input()->dtype() == BF16;
+/// A window wholly in the padding gives the lowest number, which differs from type to type.
+bool always_meets_its_input(const Node& pool) {
+  const Window window = Window::of(pool);
+  return std::ranges::all_of(iota(0, std::ssize(window.kernel)), [&](int64_t axis) {
+    return window.dilations[axis] == 1 &&
+           known_at_most(window.padding[axis] + 1, window.kernel[axis]) &&
+           known_at_most(max(window.end(axis) - window.span(axis), 0) + 1,
+                         pool.input()->shape()[axis + 1]);
+  });
 }
 
-/// Rounding keeps the order of values, so a maximum that only products read may take rounded ones.
-bool commutes_with_rounding(const Node& node) {
-  const auto multiplies = [](const Use& use) { return is_product(use.user->op()); };
-  return node.op().result_index ||
-         (node.is("MaxPool") && std::ranges::all_of(node.output()->uses(), multiplies));
-}
-
-/// As early as can be, where a producer's epilogue can do it.
-Term to_bf16(const Term& x) {
-  const Node* producer = x.value()->producer();
-  if (producer == nullptr || !commutes_with_rounding(*producer)) return cast(x, BF16);
-  return call(producer->op().name, {to_bf16(x.term(producer->input()))}, producer->attributes);
-}
-
-/// A convolution of few channels, or one channel at a time, is not bound by its arithmetic.
-Rule bf16_product() {
-  const Pattern a = any();
-  const Pattern b = any();
-  return Rule(op(is_product, {a, b}))
+/// Dequantising keeps the order of values, so a maximum can be taken among the bytes.
+Rule pool_codes() {
+  const Pattern codes = bytes();
+  const Pattern zero = scalar();
+  const Pattern scale = scalar();
+  const Pattern centred = optional_op("Sub", op("Cast", {codes}), {zero});
+  return Rule(op("MaxPool", {op("Mul", {centred, scale})}))
       .when([=](const Match& m) {
-        return m.root().dtype() == F32 && !(is_widened(m[a]) && is_widened(m[b])) &&
-               (m.root_node().is("MatMul") || floor_mod(m[b].size(-2), 2) == 0);
+        return m.root().dtype() == F32 && m[codes].rank() == m.root().rank() &&
+               m.number(scale) > 0 && std::isfinite(m.number(scale)) &&
+               always_meets_its_input(m.root_node());
       })
+      .exclusive()
       .replace([=](const Match& m) {
-        const auto rounded = [](const Term& x) {
-          return is_widened(x) ? x : cast(to_bf16(x), F32);
-        };
-        return call(m.root_node().op().name, {rounded(m[a]), rounded(m[b])},
-                    m.root_node().attributes);
+        const Term largest = cast(call("MaxPool", {m[codes]}, m.root_node().attributes), F32);
+        return (m.has(zero) ? largest - m[zero] : largest) * m[scale];
       });
 }
 
 }  // namespace
 
-void add_narrow_product_rules(RuleSet& rules) {
+void add_integer_product_rules(RuleSet& rules) {
   rules.add(Phase::Tune, "integer_product", integer_product).only_for("cpu");
   rules.add(Phase::Tune, "requantise", requantise);
+  rules.add(Phase::Tune, "pool_codes", pool_codes);
 }
-
-void add_bf16_rules(RuleSet& rules) { rules.add(Phase::Tune, "bf16_product", bf16_product); }
 
 }  // namespace tenon

@@ -39,7 +39,7 @@ def integer_products(model):
 
 
 @pytest.mark.parametrize(("x_type", "w_type"), list(itertools.product(["uint8", "int8"], repeat=2)))
-@pytest.mark.parametrize(("depth", "w_zero"), [(68, 0), (68, 1), (67, 1)])
+@pytest.mark.parametrize(("depth", "w_zero"), [(68, 0), (68, 1), (67, 1), (66, 0), (4101, 0)])
 def test_matmul(x_type, w_type, depth, w_zero):
     source = dequantised("MatMul", x_type, f"n,{depth}", codes(w_type, depth, 71), 1, w_zero)
     model = check(source, *({"q": codes(x_type, rows, depth)} for rows in (1, 13)))
@@ -47,7 +47,7 @@ def test_matmul(x_type, w_type, depth, w_zero):
 
 
 @pytest.mark.parametrize("x_type", ["uint8", "int8"])
-@pytest.mark.parametrize("channels", [3, 8])
+@pytest.mark.parametrize("channels", [1, 3, 6, 8])
 def test_the_padding_of_a_convolution_is_the_zero_point(x_type, channels):
     conv = "Conv<pads=[2,1,1,3], strides=[2,1]>"
     source = dequantised(
@@ -99,3 +99,16 @@ def test_the_scale_of_the_result_joins_that_of_the_product(bias):
     assert steps_off.max() <= 1
     assert steps_off.mean() < 1e-3
     assert model.report()["fusions"].get("requantise", 0) == HAS_BYTE_PRODUCTS
+
+
+@pytest.mark.parametrize(("scale", "fires"), [(0.3, True), (-0.3, False)])
+@pytest.mark.parametrize("x_type", ["uint8", "int8"])
+def test_a_maximum_is_taken_among_the_codes_where_that_keeps_their_order(x_type, scale, fires):
+    text = f"""g ({x_type}[1,9,11,19] q) => (float[] y) {{
+        planes = Transpose<perm=[0,3,1,2]>(q)
+        x = DequantizeLinear(planes, scale, zero)
+        y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)
+    }}"""
+    source = model_from(text, scale=np.float32(scale), zero=np.dtype(x_type).type(37))
+    model = check(source, {"q": codes(x_type, 1, 9, 11, 19)}, tolerance=0)
+    assert ("pool_codes" in model.report()["fusions"]) == fires

@@ -1,0 +1,14 @@
+// Elementary functions as inline vector code. The coefficients are minimax fits of the stated
+// forms; tests/codegen/math_test.cpp holds each function to its error bound.
+#pragma once
+
+#include "codegen/kernel_builder.h"
+
+namespace tenon {
+
+/// exp, log, tanh, erf and sigmoid of f32 are inline polynomials. Anything rarer is a call.
+Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& y = {});
+/// Faster than exp, for arguments that are not positive. Results below the normal range become 0.
+Val exp_of_non_positive(const Val& x);
+
+}  // namespace tenon

@@ -1,0 +1,31 @@
+#include "rewrite/rules/operands.h"
+
+#include "ir/editing.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+
+Term before_widening(const Term& x) {
+  const Node* producer = x.value()->producer();
+  if (producer == nullptr || !producer->is("Cast")) return x;
+  const DType from = producer->input()->dtype();
+  const bool widens = (x.dtype() == DType::F32 && half_floats.contains(from)) ||
+                      (x.dtype() == DType::I32 && (from == DType::U8 || from == DType::I8));
+  return widens ? x.term(producer->input()) : x;
+}
+
+bool is_per_column(const Value& value) {
+  return (value.rank() == 0 || value.type.count() == value.shape().back()) &&
+         is_constant_expression(&value);
+}
+
+bool each_element(Value* value, const std::function<bool(double)>& holds) {
+  const Tensor* tensor = constant_in(viewed_source(value));
+  if (tensor == nullptr) return false;
+  for (int64_t i = 0; i < tensor->size(); ++i) {
+    if (!holds(number_at(*tensor, i))) return false;
+  }
+  return true;
+}
+
+}  // namespace tenon
