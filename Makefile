@@ -100,7 +100,7 @@ format: $(VENV)/.ready
 	$(VENV)/bin/ruff check --fix
 
 dev release asan tsan aarch64: $(VENV)/.ready
-	@test -f build/$@/build.ninja || cmake --preset $@
+	@test build/$@/build.ninja -nt CMakePresets.json || cmake --preset $@
 	cmake --build build/$@ --parallel $(shell nproc)
 
 packages:
