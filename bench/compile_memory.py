@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx.parser
 
-import onnx
 import tenon
 from measure import check, print_heading, print_row
 

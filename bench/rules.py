@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx.parser
 
-import onnx
 import tenon
 from catalog import MODELS, load_sample, model_path
 from measure import print_row

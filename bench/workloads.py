@@ -12,11 +12,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx.parser
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
 
-import onnx
 import tenon
 from catalog import MODELS, cache_folder, load_sample, model_path
 from engines import (

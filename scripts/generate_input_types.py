@@ -5,10 +5,9 @@ python scripts/generate_input_types.py > src/onnx/lift/input_types.inc
 
 from collections import defaultdict
 
+import onnx
 import onnx.defs
 from onnx.defs import OpSchema
-
-import onnx
 
 OLDEST_OPSET = 7
 CODES = {f"tensor({name.lower()})": code for name, code in onnx.TensorProto.DataType.items()}

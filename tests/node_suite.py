@@ -11,11 +11,11 @@ import re
 import warnings
 from pathlib import Path
 
+import onnx
 import onnxruntime
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
-import onnx
 import operators_page
 import tenon.backend
 

@@ -5,9 +5,9 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
+import onnx
 import onnxruntime
 
-import onnx
 from tenon import _compiler
 
 PATH = Path(__file__).parent.parent / "docs" / "operators.md"

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import model_from, python, random
 

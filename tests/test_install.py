@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 from helpers import model_from
 
 BUILD = Path(shutil.which("tenon")).parents[1]

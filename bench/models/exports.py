@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import onnx
 import torch
 import transformers
 
-import onnx
 from merging import merge_decoders
 from places import export_folder
 

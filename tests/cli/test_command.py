@@ -6,9 +6,9 @@ import subprocess
 import tempfile
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 from helpers import assert_close, command, model_from, random
 
 

@@ -7,9 +7,9 @@ from html.parser import HTMLParser
 from itertools import pairwise
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 from helpers import command, model_from, random
 from tenon.plugin_flags import plugin_flags
 

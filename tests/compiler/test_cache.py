@@ -4,9 +4,9 @@ import os
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import assert_close, command, model_from, random
 

@@ -1,9 +1,9 @@
 """The compiler frees weights as it goes. None that is still needed may be lost."""
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import assert_close, model_from, random
 

@@ -1,11 +1,11 @@
 """Each reason for which a copy stays, the removal beside it, and the traps."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-import onnx
 import tenon
 from helpers import assert_close, command, model_from, random
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from onnx.helper import make_tensor_value_info
 
 import tenon
 from helpers import check, model_from, onnx_runtime, random
-from onnx import TensorProto
 
 
 def copies(compiled):

@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import node_suite
-import onnx
 import operators_page
 import tenon.backend
 from helpers import model_from

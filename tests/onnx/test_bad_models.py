@@ -1,8 +1,8 @@
 """Each bad model gives one clear message: exit status 1 from the command, tenon.Error in Python."""
 
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import command, model_from, random
 

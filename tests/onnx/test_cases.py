@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 
 CASES = sorted(path.parent for path in Path(__file__).parent.glob("cases/*/model.onnx"))

@@ -2,13 +2,13 @@
 
 import re
 
+import onnx
 import onnx.defs
 import pytest
+from onnx import helper
 
-import onnx
 import tenon
 from helpers import model_from
-from onnx import helper
 
 TYPES = {"float": "f32", "float16": "f16", "uint8": "u8", "int32": "i32", "bool": "bool"}
 

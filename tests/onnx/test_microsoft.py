@@ -2,9 +2,9 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import check, onnx_runtime, random
 

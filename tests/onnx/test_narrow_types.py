@@ -1,9 +1,9 @@
 """Casts of the narrow types, bit for bit against ml_dtypes and `onnx.reference`."""
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import check, model_from, reference
 

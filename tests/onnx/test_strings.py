@@ -3,9 +3,9 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import assert_close, check, model_from, onnx_runtime, reference
 

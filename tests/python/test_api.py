@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import assert_close, model_from, python, random
 

@@ -4,10 +4,10 @@ import inspect
 import os
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
-import onnx
 import tenon
 import tenon.ort
 from helpers import assert_close, model_from, python, random

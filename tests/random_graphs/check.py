@@ -3,8 +3,8 @@
 import contextlib
 
 import numpy as np
-
 import onnx
+
 import tenon
 from random_graphs.graph import Graph, UnsuitableError
 from random_graphs.recipes import RECIPES

@@ -7,10 +7,9 @@ spread says how closely a right answer must agree, element by element.
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
-
-import onnx
 
 OPSET = 21
 SHADOWS = 3

@@ -9,9 +9,9 @@ import subprocess
 import sys
 import textwrap
 
+import onnx
 import pytest
 
-import onnx
 import tenon
 from helpers import command, model_from, python, random
 
