@@ -132,23 +132,31 @@ Val Stencil::is_whole(const Scope& corner) const {
 // The usual blocks have a loop of their own, so that they do not pay for the others' addresses.
 void Stencil::emit_line(const Scope& line) const {
   KernelBuilder& b = line.builder();
+  const Val length = b.size(extent_of(outer_.back()));
   const Var column(b.integer(0));
-  const auto corner = [&] { return line.with(outer_.back(), column); };
-  const auto has_more = [&] { return column < b.size(extent_of(outer_.back())); };
-  const auto whole_block = [&](bool is_usual) {
-    for_each_vector(corner(), [&](Scope& lanes) { emit_pixels(lanes, is_usual); });
+  const auto whole_block = [&](const Scope& corner, bool is_usual) {
+    for_each_vector(corner, [&](Scope& lanes) { emit_pixels(lanes, is_usual); });
   };
-  b.while_loop(has_more, [&] {
-    b.while_loop([&] { return has_more() & is_whole(corner()) & is_usual(corner()); },
-                 [&] {
-                   whole_block(true);
+  const auto next_is_usual = [&] {
+    const Scope corner = line.with(outer_.back(), column);
+    return (column < length) & is_whole(corner) & is_usual(corner);
+  };
+  b.while_loop([&] { return column < length; },
+               [&] {
+                 b.while_loop(next_is_usual, [&] {
+                   whole_block(line.with(outer_.back(), column), true);
                    column.set(column + block_.back());
                  });
-    b.if_else(has_more(), [&] {
-      b.if_else(is_whole(corner()), [&] { whole_block(false); }, [&] { emit_singly(corner(), 0); });
-      column.set(column + block_.back());
-    });
-  });
+                 // The minimum changes nothing, but without it LLVM steps this block's addresses in
+                 // that loop.
+                 const Scope corner = line.with(outer_.back(), min(column, length - 1));
+                 b.if_else(column < length, [&] {
+                   b.if_else(
+                       is_whole(corner), [&] { whole_block(corner, false); },
+                       [&] { emit_singly(corner, 0); });
+                   column.set(column + block_.back());
+                 });
+               });
 }
 
 void Stencil::for_each_vector(const Scope& pixel, const std::function<void(Scope&)>& body) const {
