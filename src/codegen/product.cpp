@@ -50,6 +50,14 @@ Val load_group(const Ptr& from, int64_t count) {
   return group;
 }
 
+/// Fills each run of lanes with its own element number `k`. That and `length` are constants.
+Val spread_runs(const Val& x, const Val& length, const Val& k) {
+  std::vector<int> picks(x.lanes);
+  for (int i = 0; i < x.lanes; ++i)
+    picks[i] = static_cast<int>(i - i % length.constant().value() + k.constant().value());
+  return pick_lanes(x, x, picks);
+}
+
 class ProductKernel {
  public:
   ProductKernel(Step& step, const Product& product)
@@ -325,6 +333,7 @@ class ProductKernel {
     const auto step = [&](const Val& k, int64_t elements) {
       if (prefetches_) sweep.slab.prefetch.step(sweep.ahead, steps + k);
       const auto element = [&](int row) {
+        if (p_.is_shuffled) return spread_runs(load(left[row], tile_.lanes), count, k);
         const Ptr address = left[row] + k * b_.size(inner_stride());
         const Ptr source = swaps_pointers || !sweep.checks_padding
                                ? address
@@ -337,7 +346,8 @@ class ProductKernel {
     if (p_.last_group != 0 && depth_.size() == 1)
       has_rest = equal(sweep.slab.begin + count, b_.size(count_of(depth_[0])));
     const Val whole = p_.last_group == 0 ? count : count - convert(has_rest, DType::I64);
-    const bool is_tiny = whole.constant() && *whole.constant() <= depth_unrolling;
+    const bool is_tiny =
+        whole.constant() && (*whole.constant() <= depth_unrolling || p_.is_shuffled);
     const int unrolling = is_tiny
                               ? static_cast<int>(std::max<int64_t>(whole.constant().value_or(1), 1))
                               : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);

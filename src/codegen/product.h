@@ -14,6 +14,9 @@ struct Product {
   Index depth;
   /// Unless it is 0, the last step of the innermost takes only this many elements of its group.
   int64_t last_group = 0;
+  /// Whether the columns are one vector, in which each run as long as the innermost depth axis
+  /// multiplies its own run of a vector of the left operand.
+  bool is_shuffled = false;
   /// The left operand's element: a Load whose offset is linear in the depth axes. Its guard must
   /// hold everywhere if it holds at both ends of every depth axis.
   Expr left;

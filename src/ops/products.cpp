@@ -127,7 +127,12 @@ void infer_packed_conv(Inference& in) {
     fail("{} are not packed weights for {}", in.type(1).str(), in.type().str());
   const Size& groups = in.shape(1)[0];
   const Size& channels = in.shape().back();
-  const Type weights = unpacked(in, product(window.kernel), floor_div(channels, groups));
+  const Size& shuffled = in.attributes.size("shuffled");
+  const Size run = floor_div(channels, groups);
+  const Type weights = unpacked(in, product(window.kernel), shuffled == 0 ? run : shuffled);
+  if (shuffled != 0 &&
+      (run != weights.shape.back() || floor_mod(run, shuffled) != 0 || run != in.shape(1).back()))
+    fail("{} cannot be shuffled in runs of {}", in.type().str(), shuffled.str());
   in.result(in.attributes.dtype("sums"), window.infer(in, groups * weights.shape.back()));
   in.require(equals(floor_mod(channels, groups), 0), "weights {} do not fit the input {}",
              in.type(1), in.type());
@@ -141,7 +146,8 @@ Size product_flops(const Node& node) {
 
 Strides conv_strides(const Node& node, std::size_t input) {
   if (input == 1) return Strides::Dense;
-  if (node.attributes.size("group") != 1) return Strides::UnitInner;
+  if (node.attributes.size("group") != 1 || node.attributes.size("shuffled") != 0)
+    return Strides::UnitInner;
   return known_at_most(node.input()->shape().back(), max_strided_channels) ? Strides::Any
                                                                            : Strides::UnitInner;
 }
@@ -201,6 +207,8 @@ void define_products(Registry& ops) {
       .attribute("group", Size(1))
       .attribute("sums", Kind::DType)
       .attribute("columns", Kind::Int)
+      // Unless it is 0, a group is one vector wide, and holds smaller ones of this many channels.
+      .attribute("shuffled", Size(0))
       .infer(infer_packed_conv)
       .strides(conv_strides)
       .family("conv", product_flops);

@@ -1,7 +1,9 @@
-// A group of fewer filters than a vector has lanes leaves the rest of each vector idle.
-// Neighbouring groups are joined into one whose weights are block diagonal, which fills the lanes
-// and shares the cost of each tile among more results.
+// A group of fewer filters than a vector has lanes leaves the rest of each vector idle, so
+// neighbouring groups are joined. Where their channels fill one vector too, each lane picks its own
+// group's channel from it. Otherwise the weights become block diagonal.
+#include "ops/window.h"
 #include "rewrite/builtin.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
@@ -13,6 +15,30 @@ int64_t groups_to_join(const Match& m) {
   int64_t count = m.target().panel_width(m.root().dtype(), 1) / std::max<int64_t>(filters, 1);
   while (count > 1 && groups % count != 0) --count;
   return count;
+}
+
+Rule shuffle_groups() {
+  const Pattern x = any();
+  const Pattern w = constant();
+  const auto lanes = [](const Match& m) { return m.target().panel_width(m.root().dtype(), 1); };
+  return Rule(op("Conv", {x, w}))
+      .when([=](const Match& m) {
+        const Size channels = m[w].size(-2);
+        return m.root().dtype() == DType::F32 && m[x].size(-1) == m[w].size(-1) &&
+               product(part(m[w].shape(), 0, -2)) != 1 && known_at_most(2, channels) &&
+               groups_to_join(m) > 1 && channels * groups_to_join(m) == lanes(m);
+      })
+      .replace([=](const Match& m) {
+        const Size width = lanes(m);
+        const Size joined = floor_div(m[w].size(-1), width);
+        const Term matrices = reshape(m[w], {product(part(m[w].shape(), 0, -1)), joined, width});
+        Attributes attributes = Window::of(m.root_node()).attributes();
+        attributes.set("columns", width);
+        attributes.set("sums", DType::F32);
+        attributes.set("shuffled", m[w].size(-2));
+        const Term packed = call("Pack", {move_axis(matrices, 1, 0)}, {{"width", width}});
+        return call("PackedConv", {before_widening(m[x]), packed}, attributes);
+      });
 }
 
 Rule join_groups() {
@@ -35,6 +61,7 @@ Rule join_groups() {
 }  // namespace
 
 void add_grouped_conv_rules(RuleSet& rules) {
+  rules.add(Phase::Tune, "shuffle_groups", shuffle_groups).only_for("cpu");
   rules.add(Phase::Tune, "join_groups", join_groups).only_for("cpu");
 }
 
