@@ -1,14 +1,13 @@
 #include "codegen/kernel.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <mutex>
 
 #include "codegen/object_code.h"
 #include "codegen/step.h"
 #include "support/error.h"
 #include "support/host.h"
+#include "support/parallel.h"
 #include "tenon/interrupt.h"
 
 namespace tenon {
@@ -92,31 +91,19 @@ KernelCall CodeGenerator::add(const Node& node, std::vector<Layout> layouts) {
 }
 
 Code CodeGenerator::finish() {
-  std::atomic<std::size_t> next = 0;
-  const auto compile_some = [&] {
-    for (std::size_t i = next++; i < kernels_.size(); i = next++) {
-      Pending& kernel = kernels_[i];
-      if (kernel.object) continue;
-      InterruptCheck::poll();
-      kernel.object =
-          std::make_shared<const ObjectFile>(compile_module(kernel.module, target_, kernel.symbol));
-      kernel.module = {};
-      ObjectCache::instance().add(kernel.object);
-    }
-  };
-  const int64_t missing = std::ranges::count(kernels_, nullptr, &Pending::object);
-  std::vector<std::future<void>> helpers;
-  const int64_t threads = missing > 1 ? std::min<int64_t>(missing, available_cpus()) : 1;
-  for (int64_t i = 1; i < threads; ++i) {
-    helpers.push_back(std::async(std::launch::async, compile_some));
+  std::vector<Pending*> missing;
+  for (Pending& kernel : kernels_) {
+    if (!kernel.object) missing.push_back(&kernel);
   }
-  try {
-    compile_some();
-  } catch (...) {
-    next = kernels_.size();  // so that the helpers stop too
-    throw;
-  }
-  for (std::future<void>& helper : helpers) helper.get();
+  for_each_in_parallel(missing.size(), missing.size() > 1 ? available_cpus() : 1,
+                       [&](std::size_t i) {
+                         InterruptCheck::poll();
+                         Pending& kernel = *missing[i];
+                         kernel.object = std::make_shared<const ObjectFile>(
+                             compile_module(kernel.module, target_, kernel.symbol));
+                         kernel.module = {};
+                         ObjectCache::instance().add(kernel.object);
+                       });
 
   std::vector<SharedObject> objects;
   objects.reserve(kernels_.size());

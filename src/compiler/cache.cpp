@@ -88,7 +88,8 @@ std::optional<Model> find(const fs::path& entry, const Options& options) try {
       Mapping::of_file(entry), Checksums::VerifyFile, options.threads, options.plugins);
   // Left to each rank's first run, the damage would show too late to compile again.
   if (loaded->has_unverified_weights) {
-    for (std::size_t i = 0; i < loaded->shards.size(); ++i) verify_shard(loaded->file.bytes(), i);
+    for (std::size_t i = 0; i < loaded->shards.size(); ++i)
+      verify_shard(loaded->file.bytes(), i, loaded->threads);
   }
   return Model(loaded);
 } catch (const Error&) {

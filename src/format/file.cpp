@@ -6,6 +6,8 @@
 
 #include "format/plan_generated.h"
 #include "support/error.h"
+#include "support/host.h"
+#include "support/parallel.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
@@ -41,16 +43,22 @@ std::uint64_t header_checksum(std::span<const std::byte> file) {
 
 /// A hash of the hashes of the section's pieces.
 std::uint64_t checksum_of(const Section& section, std::span<const std::byte> file,
-                          Checksums checksums) {
-  constexpr std::size_t piece_bytes = std::size_t{2} << 20;
-  const std::size_t end =
-      section.offset + round_up(static_cast<int64_t>(section.bytes), page_bytes);
-  std::vector<std::uint64_t> hashes;
-  for (std::size_t start = section.offset; start < end; start += piece_bytes) {
-    hashes.push_back(hash_bytes(file.subspan(start, std::min(piece_bytes, end - start))));
-    // The pages stay in the system's cache, and come back if a run reads them.
+                          Checksums checksums, int threads) {
+  constexpr int64_t piece_bytes = int64_t{2} << 20;
+  constexpr std::size_t pieces_per_drop = 4;
+  // The pages stay in the system's cache, and come back if a run reads them.
+  const auto let_go = [&] {
     if (checksums == Checksums::VerifyFile) drop_pages(file);
-  }
+  };
+  const int64_t bytes = round_up(static_cast<int64_t>(section.bytes), page_bytes);
+  std::vector<std::uint64_t> hashes(ceil_div(bytes, piece_bytes));
+  for_each_in_parallel(hashes.size(), threads, [&](std::size_t i) {
+    const int64_t start = static_cast<int64_t>(i) * piece_bytes;
+    const auto piece = file.subspan(section.offset + start, std::min(piece_bytes, bytes - start));
+    hashes[i] = hash_bytes(piece);
+    if (i % pieces_per_drop == 0) let_go();
+  });
+  let_go();
   return hash_bytes(std::as_bytes(std::span(hashes)));
 }
 
@@ -77,8 +85,9 @@ Header read_header(std::span<const std::byte> file) {
 }
 
 void verify(const Section& section, std::string_view name, std::span<const std::byte> file,
-            Checksums checksums) {
-  if (checksums != Checksums::Trust && section.checksum != checksum_of(section, file, checksums)) {
+            Checksums checksums, int threads) {
+  if (checksums != Checksums::Trust &&
+      section.checksum != checksum_of(section, file, checksums, threads)) {
     fail("the .tenon file is damaged: the checksum of its {} is wrong", name);
   }
 }
@@ -172,7 +181,7 @@ Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSection
     std::ranges::copy(targets[i].code, start(header.shard_count + 2 * i + 1));
   }
   for (Section& section : std::span(header.sections).first(header.section_count)) {
-    section.checksum = checksum_of(section, file.bytes(), Checksums::Verify);
+    section.checksum = checksum_of(section, file.bytes(), Checksums::Verify, available_cpus());
   }
   std::memcpy(file.data(), &header, sizeof header);
   header.checksum = header_checksum(file.bytes());
@@ -180,11 +189,11 @@ Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSection
   return file;
 }
 
-FileContents read_file(std::span<const std::byte> file, Checksums checksums) {
+FileContents read_file(std::span<const std::byte> file, Checksums checksums, int threads) {
   const Header header = read_header(file);
   const auto section = [&](std::size_t number, std::string_view name, Checksums check) {
     const Section& entry = header.sections.at(number);
-    verify(entry, name, file, check);
+    verify(entry, name, file, check, threads);
     return file.subspan(entry.offset, entry.bytes);
   };
   FileContents contents{.identity = header.checksum};
@@ -199,8 +208,8 @@ FileContents read_file(std::span<const std::byte> file, Checksums checksums) {
   return contents;
 }
 
-void verify_shard(std::span<const std::byte> file, std::size_t shard) {
-  verify(read_header(file).sections.at(shard), "weights", file, Checksums::VerifyFile);
+void verify_shard(std::span<const std::byte> file, std::size_t shard, int threads) {
+  verify(read_header(file).sections.at(shard), "weights", file, Checksums::VerifyFile, threads);
 }
 
 bool is_tenon_file(std::span<const std::byte> file) {

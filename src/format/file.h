@@ -73,10 +73,10 @@ enum class Checksums : std::uint8_t {
   Trust,
 };
 /// The spans point into `file`.
-FileContents read_file(std::span<const std::byte> file, Checksums checksums);
+FileContents read_file(std::span<const std::byte> file, Checksums checksums, int threads);
 
 /// Checks one shard's weights in a mapped file, and reads no others.
-void verify_shard(std::span<const std::byte> file, std::size_t shard);
+void verify_shard(std::span<const std::byte> file, std::size_t shard, int threads);
 
 /// Whether the bytes start as a .tenon file does.
 bool is_tenon_file(std::span<const std::byte> file);

@@ -45,7 +45,7 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
           std::min(requested_threads == 0 ? available_cpus() : requested_threads, Team::max_size)),
       has_default_threads(requested_threads == 0) {
   if (threads < 0) fail("threads must not be negative");
-  const FileContents contents = read_file(file.bytes(), checksums);
+  const FileContents contents = read_file(file.bytes(), checksums, threads);
   identity = contents.identity;
   const TargetSections& target = best_of(contents.targets);
   program = target.program;
@@ -81,7 +81,7 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
 
 void LoadedModel::verify_weights_of(const Shard& shard) const {
   if (!has_unverified_weights) return;
-  verify_shard(file.bytes(), &shard - shards.data());
+  verify_shard(file.bytes(), &shard - shards.data(), threads);
   has_unverified_weights = false;
 }
 
