@@ -26,6 +26,13 @@ constexpr double tame = 1e7;
 constexpr double hidden_mask = -1e38;
 constexpr double open_mask = -1e30;
 
+/// One shape serves both products. Any suits the keys, so it is the one that wastes least on the
+/// features of the values.
+TileShape tile_for(const CpuTarget& target, DType dtype, const Size& features) {
+  const int64_t widest = target.panel_width(dtype, Size::symbol("any"));
+  return target.tile(dtype, target.panel_width(dtype, max(features, widest)));
+}
+
 class AttentionKernel {
  public:
   explicit AttentionKernel(Step& step)
@@ -34,7 +41,7 @@ class AttentionKernel {
         node_(*step.anchor()),
         dtype_(arithmetic_type(node_.output()->dtype())),
         lanes_(b_.target().lanes(dtype_)),
-        tile_(b_.target().tile(dtype_, b_.target().panel_width(dtype_, Size::symbol("any")))),
+        tile_(tile_for(b_.target(), dtype_, matrix(2)[1])),
         batch_(part(node_.output()->shape(), 0, -2)),
         queries_(matrix(0)[0]),
         depth_(matrix(0)[1]),
@@ -78,6 +85,7 @@ class AttentionKernel {
             const Val offset = scope.scalar(address(1, 0, 0));
             b_.if_else(!equal(offset, packed_offset), [&] { pack_keys(scope); });
             packed_offset.set(offset);
+            prefetch_rows(top.with(head_, at[0] + 1), first);
             const Var visible(b_.size(keys_));
             b_.if_else(may_skip_keys(), [&] {
               b_.if_else(equal(tile, b_.begin()) | equal(first, 0), [&] {
@@ -311,6 +319,22 @@ class AttentionKernel {
         for (int64_t key = 0; key < tile_.width(); key += buffer_alignment / bytes_of(start.dtype))
           prefetch(start + b_.size(stride(input, 0) * row + key), CacheLevel::L2);
       }
+    }
+  }
+
+  /// A head's rows are short and lie far apart, which the CPU does not foresee. Each tile fetches
+  /// the next head's rows that have the numbers of its own queries.
+  void prefetch_rows(const Scope& next_head, const Val& first) const {
+    for (const std::size_t input : {0, 1, 2}) {
+      const int across = input == 1 ? 1 : 0;
+      const Size length = matrix(input)[1 - across];
+      if (stride(input, 1 - across) != 1 || stride(input, across) == length) continue;
+      const Ptr start = start_of(input, next_head) + first * b_.size(stride(input, across));
+      b_.for_range(b_.integer(0), b_.size(length), buffer_alignment / bytes_of(start.dtype),
+                   [&](const Val& i) {
+                     for (int row = 0; row < tile_.rows; ++row)
+                       prefetch(start + i + b_.size(stride(input, across) * row), CacheLevel::L2);
+                   });
     }
   }
 
