@@ -62,11 +62,17 @@ CpuTarget native() {
   return target;
 }
 
+/// Whether such sums take a multiplication and an addition, on weights that are widened first.
+bool sums_in_two_steps(const CpuTarget& target, DType sums) {
+  return sums == DType::I32 && target.depth_group(DType::U8, DType::I8) == 1;
+}
+
 /// Cycles for one step along the depth, on a core that starts two multiply-adds and two loads in a
 /// cycle, and whose multiply-add takes four. The loop's own instructions cost a little on top.
-double step_cycles(const TileShape& tile) {
+double step_cycles(const TileShape& tile, bool widens) {
   const double loads = tile.rows + tile.vectors;
-  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, 4.0}) + loads / 16;
+  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, 4.0}) + loads / 16 +
+         (widens ? tile.vectors / 4.0 : 0);
 }
 
 }  // namespace
@@ -132,8 +138,9 @@ TileShape CpuTarget::tile(DType dtype, int64_t width) const {
   if (width % lanes(dtype) != 0 || vectors < 1 || vectors > max_tile_vectors) {
     fail("panels of {} columns do not suit the target {}", width, name);
   }
-  // Beside the sums, one row of the panel and one broadcast element stay in registers.
-  const int rows = (vector_registers - vectors - 1) / vectors;
+  // Beside the sums, one row of the panel, one broadcast element and any product need registers.
+  const int products = sums_in_two_steps(*this, dtype) ? 1 : 0;
+  const int rows = (vector_registers - vectors - 1 - products) / vectors;
   return {std::min(rows, max_tile_rows), vectors, lanes(dtype)};
 }
 
@@ -144,7 +151,7 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
     const double panels = columns.is_constant()
                               ? static_cast<double>(ceil_div(columns.constant(), shape.width()))
                               : columns.typical() / width;
-    return panels * step_cycles(shape) / shape.rows;
+    return panels * step_cycles(shape, sums_in_two_steps(*this, dtype)) / shape.rows;
   };
   const Ints widest_first{4, 3, 2, 1};
   return *std::ranges::min_element(widest_first, {}, cost) * lanes(dtype);
@@ -152,6 +159,7 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
 
 int64_t CpuTarget::depth_group(DType left, DType right) const {
   if (left == DType::U8 && right == DType::I8 && (has("avx512vnni") || has("avxvnni"))) return 4;
+  if (left == DType::I16 && right == DType::I8 && has("avx2")) return 2;
   return left == DType::BF16 && right == DType::BF16 && has("avx512bf16") ? 2 : 1;
 }
 

@@ -170,9 +170,9 @@ Val quotient(const Val& a, const Size& b);
 /// `a * b + c`, rounded once.
 Val fma(const Val& a, const Val& b, const Val& c);
 /// Adds to each lane of `sums` the products of the elements that are packed into that lane of `a`
-/// and `b`: four u8 by four i8 for i32 sums, and two bf16 by two for f32. Only where
+/// and `b`: four u8 by four i8, two i16 by two i8, or two bf16 by two, as `left` says. Only where
 /// `Target::depth_group` offers it.
-Val dot_product(const Val& a, const Val& b, const Val& sums);
+Val dot_product(DType left, const Val& a, const Val& b, const Val& sums);
 /// Sqrt, Abs, Floor, Ceil or Round, which every CPU has an instruction for.
 Val native_function(MathFunction function, const Val& x);
 Val select(const Val& condition, const Val& then, const Val& otherwise);

@@ -142,20 +142,29 @@ Val fma(const Val& a, const Val& b, const Val& c) {
   return {a.builder, result, a.dtype, lanes};
 }
 
-Val dot_product(const Val& a, const Val& b, const Val& sums) {
+Val dot_product(DType left, const Val& a, const Val& b, const Val& sums) {
   KernelBuilder& builder = *sums.builder;
-  const bool is_bytes = sums.dtype == DType::I32;
-  LLVMTypeRef operands =
-      is_bytes ? LLVMTypeOf(sums.ref)
-               : LLVMVectorType(LLVMBFloatTypeInContext(LLVMGetTypeContext(LLVMTypeOf(sums.ref))),
-                                2 * sums.lanes);
-  const auto operand = [&](const Val& x) {
-    return LLVMBuildBitCast(builder.llvm(), x.ref, operands, "");
+  const auto as = [&](LLVMTypeRef type, const Val& x) {
+    return LLVMBuildBitCast(builder.llvm(), x.ref, type, "");
   };
-  const std::string name = fmt::format(
-      "llvm.x86.{}.{}", is_bytes ? "avx512.vpdpbusd" : "avx512bf16.dpbf16ps", 32 * sums.lanes);
-  return {&builder, builder.intrinsic(name, {}, {sums.ref, operand(a), operand(b)}), sums.dtype,
-          sums.lanes};
+  const auto result_of = [&](const std::string& name, std::vector<LLVMValueRef> arguments) {
+    return Val{&builder, builder.intrinsic("llvm.x86." + name, {}, std::move(arguments)),
+               sums.dtype, sums.lanes};
+  };
+  const int bits = 32 * sums.lanes;
+  if (left == DType::U8)
+    return result_of(fmt::format("avx512.vpdpbusd.{}", bits), {sums.ref, a.ref, b.ref});
+  if (left == DType::I16) {
+    LLVMTypeRef pairs = builder.type(DType::I16, 2 * sums.lanes);
+    LLVMValueRef weights =
+        LLVMBuildSExt(builder.llvm(), as(builder.type(DType::I8, 2 * sums.lanes), b), pairs, "");
+    return sums + result_of(bits == 512 ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd",
+                            {as(pairs, a), weights});
+  }
+  LLVMTypeRef pairs = LLVMVectorType(
+      LLVMBFloatTypeInContext(LLVMGetTypeContext(LLVMTypeOf(sums.ref))), 2 * sums.lanes);
+  return result_of(fmt::format("avx512bf16.dpbf16ps.{}", bits),
+                   {sums.ref, as(pairs, a), as(pairs, b)});
 }
 
 Val native_function(MathFunction function, const Val& x) {

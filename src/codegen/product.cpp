@@ -33,10 +33,18 @@ constexpr int64_t few_tiles = 2;
 /// Below this many steps for a tap, testing each tap against the padding costs as much as the sums.
 constexpr int64_t short_depth = 16;
 constexpr int depth_unrolling = 4;
+/// A core reads memory fastest from a few places at once, which its own prefetcher then follows.
+constexpr int64_t streams = 4;
 
 /// The size of each of the fewest equal parts of at most `limit`.
 Size even_part(const Size& total, const Size& limit) {
   return max(ceil_div(total, max(ceil_div(total, limit), 1)), 1);
+}
+
+/// A type as large as `count` neighbours.
+DType type_of_group(DType element, int64_t count) {
+  if (count == 1) return element;
+  return count * bytes_of(element) == bytes_of(DType::U16) ? DType::U16 : DType::U32;
 }
 
 /// The 32 bits that a dot product takes, of which only the first `count` elements are read.
@@ -67,7 +75,7 @@ class ProductKernel {
         right_(*step.anchor()->input(1)),
         dtype_(arithmetic_type(step.anchor()->output()->dtype())),
         group_(step.anchor()->attributes.integer("group")),
-        right_type_(group_ == 1 ? right_.dtype() : DType::U32),
+        right_type_(type_of_group(right_.dtype(), group_)),
         tile_(b_.target().tile(dtype_, right_.shape().back().constant() / group_)),
         guard_(product.left->operands[1]),
         epilogue_(step.epilogue_at(product.result)) {
@@ -94,6 +102,12 @@ class ProductKernel {
         count_of(p_.row).range().min >= rows_to_forget_a_miss ||
         (count_of(p_.group) == 1 && weight_bytes <= static_cast<double>(b_.target().l1_bytes));
     prefetches_ = !is_decoded() && !(is_cached && misses_little);
+
+    // A left operand that is too large for L2 comes in a tile ahead, if that is one stretch.
+    const Size row_length = count_of(depth_[0]) * group_;
+    prefetches_left_ =
+        depth_.size() == 1 && p_.row != 0 && stride_along(p_.left->size, p_.row) == row_length &&
+        !known_at_most(count_of(p_.row) * row_length * bytes_of(p_.left.dtype()), l2 / 2);
   }
 
   void emit() {
@@ -119,16 +133,22 @@ class ProductKernel {
           const Val height = min(block_tiles, b_.size(row_tiles_) - block_start);
           const Val panel = quotient(in_block, height);
           const Val first = in_block - panel * height;
-          const Val count = min(height - first, b_.end() - next);
           Scope top(b_);
           Scope scope = top.with(p_.group, group);
-          const bool may_be_single =
-              is_decoded() && depth_.size() == 1 && count_of(p_.row).range().contains(1);
           b_.if_else(
-              may_be_single ? equal(b_.size(count_of(p_.row)), 1) : b_.integer(0, DType::Bool),
-              [&] { emit_single_row(scope, panel); },
-              [&] { emit_run(scope, panel, block_start + first, count); });
-          next.set(next + count);
+              has_own_kernel_for_one_row() ? equal(b_.size(count_of(p_.row)), 1)
+                                           : b_.integer(0, DType::Bool),
+              [&] {
+                const Val most = min(b_.size(panels_) - panel, panels_for_one_row());
+                const Val count = min(most, b_.end() - next);
+                emit_single_row(scope, panel, count);
+                next.set(next + count);
+              },
+              [&] {
+                const Val count = min(height - first, b_.end() - next);
+                emit_run(scope, panel, block_start + first, count);
+                next.set(next + count);
+              });
         });
   }
 
@@ -153,6 +173,9 @@ class ProductKernel {
                : 1;
   }
   PanelDecoder decoder() const { return {step_, p_, *right_.producer()->input(), tile_, bundle()}; }
+  std::optional<DType> grouped_type() const {
+    return group_ == 1 ? std::nullopt : std::optional(p_.left.dtype());
+  }
   bool has_slabs() const { return slab_ != count_of(depth_[0]); }
   bool is_guarded() const { return guard_.as_size() == nullptr || guard_->size != 1; }
   Size inner_stride() const {
@@ -197,17 +220,51 @@ class ProductKernel {
     return slab;
   }
 
-  /// With one row, each weight is used once, straight from the register that it is decoded into.
-  void emit_single_row(const Scope& scope, const Val& panel) const {
-    const RegisterTile tile(b_, {1, tile_.vectors, tile_.lanes}, dtype_);
+  bool has_own_kernel_for_one_row() const {
+    return depth_.size() == 1 && count_of(p_.row).range().contains(1) &&
+           (is_decoded() ||
+            (is_packed() && !is_guarded() && !p_.is_shuffled && p_.last_group == 0));
+  }
+  int panels_for_one_row() const {
+    if (is_decoded()) return 1;
+    return static_cast<int>(std::min<int64_t>({streams, tile_.rows, panels_.range().max}));
+  }
+
+  /// With one row, each weight is used once, so it needs no slab and no prefetching.
+  void emit_single_row(const Scope& scope, const Val& panel, const Val& count) const {
+    const RegisterTile tile(b_, {1, panels_for_one_row() * tile_.vectors, tile_.lanes}, dtype_,
+                            grouped_type());
     const Scope only = scope.with(p_.row, b_.integer(0));
-    decoder().for_each_row(scope, panel, b_.integer(0), b_.size(count_of(depth_[0])),
-                           [&](const Val& k, const auto& row) {
-                             tile.accumulate([&](int) { return only.with(depth_[0], k)(p_.left); },
-                                             row);
-                           });
-    tile.store_to(b_.scratch(dtype_), b_.integer(tile_.width()));
-    finish_tile(scope, b_.integer(0), b_.integer(1), panel, b_.scratch(dtype_));
+    const Val steps = b_.size(count_of(depth_[0]));
+    const auto step = [&](const Val& k, const std::function<Val(int)>& right) {
+      Scope at = only.with(depth_[0], k);
+      const Ptr left = b_.operand(p_.left->slot, p_.left.dtype());
+      tile.accumulate(
+          [&](int) {
+            return group_ == 1 ? at(p_.left) : load_group(left + at.scalar(p_.left->size), group_);
+          },
+          right);
+    };
+    if (is_decoded()) {
+      decoder().for_each_row(scope, panel, b_.integer(0), steps, step);
+    } else {
+      std::vector<Ptr> panels;  // past `count`, the last repeats
+      panels.reserve(streams);
+      for (int i = 0; i < panels_for_one_row(); ++i)
+        panels.push_back(packed(scope) + (panel + min(count - 1, i)) * steps * tile_.width());
+      b_.for_range(steps, [&](const Val& k) {
+        step(k, [&](int i) {
+          return load(
+              panels[i / tile_.vectors] + (k * tile_.width() + i % tile_.vectors * tile_.lanes),
+              tile_.lanes);
+        });
+      });
+    }
+    tile.store_to(b_.scratch(dtype_), b_.integer(0));
+    b_.for_range(count, [&](const Val& i) {
+      finish_tile(scope, b_.integer(0), b_.integer(1), panel + i,
+                  b_.scratch(dtype_) + i * tile_.width());
+    });
   }
 
   void emit_run(Scope& scope, const Val& panel, const Val& first_tile, const Val& count) const {
@@ -257,8 +314,7 @@ class ProductKernel {
 
   void emit_tile(Scope& scope, const Slab& slab, const Val& first_row, int height, const Ptr& sums,
                  const Ptr& ahead) const {
-    const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, dtype_,
-                            group_ > 1 ? Terms::Grouped : Terms::Single);
+    const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, dtype_, grouped_type());
     const Val width = b_.integer(tile_.width());
     b_.if_else(0 < slab.begin, [&] { tile.load_from(sums, width); });
 
@@ -330,8 +386,11 @@ class ProductKernel {
       left.push_back(swaps_pointers ? select(inside[row], sweep.rows[row] + offset, zeros())
                                     : sweep.rows[row] + offset);
     }
+    const Ptr next_rows = sweep.rows[0] + b_.size(count_of(depth_[0]) * group_ * tile_.rows);
     const auto step = [&](const Val& k, int64_t elements) {
       if (prefetches_) sweep.slab.prefetch.step(sweep.ahead, steps + k);
+      if (prefetches_left_)
+        prefetch(next_rows + (offset + k * group_) * tile_.rows, CacheLevel::L2);
       const auto element = [&](int row) {
         if (p_.is_shuffled) return spread_runs(load(left[row], tile_.lanes), count, k);
         const Ptr address = left[row] + k * b_.size(inner_stride());
@@ -381,6 +440,7 @@ class ProductKernel {
   Size panels_;
   Size row_tiles_;
   bool prefetches_ = true;
+  bool prefetches_left_ = false;
   int64_t most_tiles_ = 0;  // in a block
 };
 

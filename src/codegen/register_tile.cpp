@@ -4,16 +4,16 @@
 
 namespace tenon {
 
-RegisterTile::RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype, Terms terms)
-    : shape_(shape), dtype_(dtype), terms_(terms) {
+RegisterTile::RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype,
+                           std::optional<DType> grouped)
+    : shape_(shape), dtype_(dtype), grouped_(grouped) {
   const Val zero = splat(builder.number(0, dtype), shape.lanes);
   for (int i = 0; i < shape.rows * shape.vectors; ++i) sums_.emplace_back(zero);
 }
 
 void RegisterTile::accumulate(const std::function<Val(int)>& left,
                               const std::function<Val(int)>& right) const {
-  const bool is_grouped = terms_ == Terms::Grouped;
-  const auto widened = [&](const Val& x) { return is_grouped ? x : convert(x, dtype_); };
+  const auto widened = [&](const Val& x) { return grouped_ ? x : convert(x, dtype_); };
   std::vector<Val> vectors;
   vectors.reserve(shape_.vectors);
   for (int vector = 0; vector < shape_.vectors; ++vector) vectors.push_back(widened(right(vector)));
@@ -21,8 +21,8 @@ void RegisterTile::accumulate(const std::function<Val(int)>& left,
     const Val element = splat(widened(left(row)), shape_.lanes);
     for (int vector = 0; vector < shape_.vectors; ++vector) {
       at(row, vector)
-          .set(is_grouped ? dot_product(element, vectors[vector], at(row, vector))
-                          : fma(element, vectors[vector], at(row, vector)));
+          .set(grouped_ ? dot_product(*grouped_, element, vectors[vector], at(row, vector))
+                        : fma(element, vectors[vector], at(row, vector)));
     }
   }
 }

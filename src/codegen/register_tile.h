@@ -5,15 +5,12 @@
 
 namespace tenon {
 
-enum class Terms : std::uint8_t {
-  Single,   // each lane of an operand holds one number, which may be narrower than the sums
-  Grouped,  // each holds the 32 bits that `dot_product` takes
-};
-
 class RegisterTile {
  public:
-  /// Starts at zero.
-  RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype, Terms terms = Terms::Single);
+  /// Starts at zero. Each lane of an operand holds one number, which may be narrower than the sums,
+  /// or else the group that `dot_product` takes, whose left elements are of the type `grouped`.
+  RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype,
+               std::optional<DType> grouped = {});
 
   const TileShape& shape() const { return shape_; }
   const Var& at(int row, int vector) const { return sums_[row * shape_.vectors + vector]; }
@@ -29,7 +26,7 @@ class RegisterTile {
  private:
   TileShape shape_;
   DType dtype_;
-  Terms terms_;
+  std::optional<DType> grouped_;
   std::vector<Var> sums_;
 };
 

@@ -201,7 +201,7 @@ class WinogradKernel {
         dispatch_count(
             min(patches - first, tile_.rows), product(grid_), tile_.rows, [&](int height) {
               const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, DType::F32,
-                                      group_ == 1 ? Terms::Single : Terms::Grouped);
+                                      group_ == 1 ? std::nullopt : std::optional(transformed_));
               for_range_unrolled(b_.integer(steps()), 4, [&](const Val& k) {
                 if (!is_cached_) prefetch.step(ahead, k);
                 tile.accumulate([&](int row) { return load(left + row * patch_stride() + k); },

@@ -34,7 +34,8 @@ Type unpacked(Inference& in, const Size& runs, const Size& length) {
   const int64_t group = in.attributes.integer("group");
   const DType sums = in.attributes.dtype("sums");
   const bool is_bytes =
-      group == 4 && in.dtype(0) == DType::U8 && in.dtype(1) == DType::I8 && sums == DType::I32;
+      in.dtype(1) == DType::I8 && sums == DType::I32 &&
+      ((group == 4 && in.dtype(0) == DType::U8) || (group == 2 && in.dtype(0) == DType::I16));
   const bool is_pairs =
       group == 2 && in.dtype(0) == DType::BF16 && in.dtype(1) == DType::BF16 && sums == DType::F32;
   if (group != 1 && !is_bytes && !is_pairs)

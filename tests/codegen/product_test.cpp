@@ -62,6 +62,20 @@ TEST_P(Products, MatMulWithFixedSizes) {
     expect_biased_product(compile(biased_product(s[0], s[1], s[2])), s[0], s[1], s[2]);
 }
 
+// One row has a kernel of its own, which takes several panels at once.
+TEST_P(Products, ARowGivesTheSameBitsAloneAndInABatch) {
+  const Model model =
+      compile("input %a: f32[m,67] input %b: f32[67,n] %y = MatMul(%a, %b) output %y");
+  const Tensor rows = random_tensor({3, 67});
+  const Tensor first(DType::F32, {1, 67}, rows.data(), nullptr);
+  for (int64_t n = 1; n < 600; n += 23) {
+    const Tensor b = random_tensor({67, n});
+    std::vector<double> in_a_batch = values_in(run(model, {rows, b}));
+    in_a_batch.resize(n);
+    EXPECT_EQ(values_in(run(model, {first, b})), in_a_batch) << n << " columns";
+  }
+}
+
 TEST_P(Products, LargeInputsArePackedInsideTheKernel) {
   for (const auto& [k, n] : {std::pair<int64_t, int64_t>{256, 192}, {9001, 67}}) {
     const std::string plain =

@@ -1,6 +1,7 @@
 """Quantised products against the same graph in floats."""
 
 import itertools
+import platform
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ import pytest
 import tenon
 from helpers import check, model_from, random, reference
 
-HAS_BYTE_PRODUCTS = (
-    "vnni" in tenon.compile(model_from("g (float x) => (float x) {}")).report()["target"]
+# The plainest x86 widens its bytes, and this CPU may not need to. AArch64 stays in floats.
+HAS_INTEGER_PRODUCTS = platform.machine() == "x86_64"
+each_target = pytest.mark.parametrize(
+    "target", ["native", "x86-64-v3"] if HAS_INTEGER_PRODUCTS else ["native"]
 )
 
 
@@ -40,21 +43,42 @@ def integer_products(model):
 
 @pytest.mark.parametrize(("x_type", "w_type"), list(itertools.product(["uint8", "int8"], repeat=2)))
 @pytest.mark.parametrize(("depth", "w_zero"), [(68, 0), (68, 1), (67, 1), (66, 0), (4101, 0)])
-def test_matmul(x_type, w_type, depth, w_zero):
+@each_target
+def test_matmul(x_type, w_type, depth, w_zero, target):
     source = dequantised("MatMul", x_type, f"n,{depth}", codes(w_type, depth, 71), 1, w_zero)
-    model = check(source, *({"q": codes(x_type, rows, depth)} for rows in (1, 13)))
-    assert integer_products(model) == HAS_BYTE_PRODUCTS
+    model = check(source, *({"q": codes(x_type, rows, depth)} for rows in (1, 13)), target=target)
+    assert integer_products(model) == HAS_INTEGER_PRODUCTS
 
 
 @pytest.mark.parametrize("x_type", ["uint8", "int8"])
 @pytest.mark.parametrize("channels", [1, 3, 6, 8])
-def test_the_padding_of_a_convolution_is_the_zero_point(x_type, channels):
+@each_target
+def test_the_padding_of_a_convolution_is_the_zero_point(x_type, channels, target):
     conv = "Conv<pads=[2,1,1,3], strides=[2,1]>"
     source = dequantised(
         conv, x_type, f"1,{channels},9,11", codes("int8", 67, channels, 5, 5), 0, 0
     )
-    model = check(source, {"q": codes(x_type, 1, channels, 9, 11)})
-    assert integer_products(model) == HAS_BYTE_PRODUCTS
+    model = check(source, {"q": codes(x_type, 1, channels, 9, 11)}, target=target)
+    assert integer_products(model) == HAS_INTEGER_PRODUCTS
+
+
+@each_target
+@pytest.mark.parametrize("weight", [-128, 127])
+def test_the_largest_codes_do_not_saturate(weight, target):
+    text = "g (uint8[7,64] a) => (int32[] y) { y = MatMulInteger(a, b) }"
+    model = tenon.compile(model_from(text, b=np.full((64, 33), weight, np.int8)), target=target)
+    assert (model.run({"a": np.full((7, 64), 255, np.uint8)})["y"] == 64 * 255 * weight).all()
+
+
+@each_target
+def test_wide_integers_times_bytes_wrap_as_in_numpy(target):
+    a, b = codes("int16", 7, 4099), codes("int8", 4099, 33)
+    a[0], b[:, 0] = -32768, -128
+    text = """g (int16[7,4099] a, int8[4099,33] b) => (int32[] y) {
+        x = Cast<to=6>(a)  w = Cast<to=6>(b)  y = MatMul(x, w)
+    }"""
+    got = tenon.compile(model_from(text), target=target).run({"a": a, "b": b})["y"]
+    np.testing.assert_array_equal(got, a.astype(np.int32) @ b.astype(np.int32))
 
 
 def test_a_scale_that_varies_along_the_sum_stays_in_floats():
@@ -98,7 +122,7 @@ def test_the_scale_of_the_result_joins_that_of_the_product(bias):
     # A sum that rounds differently moves a result that was within a rounding of a tie.
     assert steps_off.max() <= 1
     assert steps_off.mean() < 1e-3
-    assert model.report()["fusions"].get("requantise", 0) == HAS_BYTE_PRODUCTS
+    assert model.report()["fusions"].get("requantise", 0) == HAS_INTEGER_PRODUCTS
 
 
 @pytest.mark.parametrize(("scale", "fires"), [(0.3, True), (-0.3, False)])

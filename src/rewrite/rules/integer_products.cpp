@@ -61,6 +61,11 @@ class Quantised {
     const Term given = operand_.term(codes_);
     return viewed(given.dtype() == dtype ? given : cast(cast(given, I32) + offset(dtype), dtype));
   }
+  /// The codes less their zero point, in i16.
+  Term centred() const {
+    const Term wide = cast(operand_.term(codes_), I16);
+    return viewed(zero_ == nullptr ? wide : wide - cast(per_column(zero_), I16));
+  }
   /// Of `codes(dtype)`, in i32.
   Term zero(DType dtype) const {
     const Term shift = operand_.term(operand_.builder().scalar(I32, offset(dtype)));
@@ -102,10 +107,18 @@ class Quantised {
   Value* scale_ = nullptr;
 };
 
-/// The padding stands for the zero point, so it is written out.
-Term integer_conv(const Match& m, const Term& x, const Term& zero, const Term& w) {
+bool multiplies_bytes(const Target& target) { return target.depth_group(U8, I8) > 1; }
+
+/// Without an instruction for bytes, one for i16 does half as much. The instruction of x86 that
+/// adds the products of two bytes is no use, since it saturates.
+bool multiplies_integers(const Target& target) {
+  return multiplies_bytes(target) || target.depth_group(I16, I8) > 1;
+}
+
+/// If the padding stands for a zero point, it is written out.
+Term integer_conv(const Match& m, const Term& x, const std::optional<Term>& zero, const Term& w) {
   Window window = Window::of(m.root_node());
-  const Term image = take_padding(window, x, cast(zero, U8));
+  const Term image = zero ? take_padding(window, x, cast(*zero, U8)) : x;
   return call("Conv", {cast(image, I32), cast(w, I32)}, window.attributes());
 }
 
@@ -118,8 +131,9 @@ Rule integer_product() {
         const Quantised x(m[a]);
         const Quantised w(m[b]);
         const bool is_done = m.root().dtype() == I32 && x.is_found() && w.is_found() &&
-                             !x.is_signed() && w.is_signed() && !x.has_zero() && !w.has_zero();
-        return x.is_found() && w.is_found() && !is_done && m.target().depth_group(U8, I8) > 1 &&
+                             !x.is_signed() && w.is_signed() && !x.has_zero() && !w.has_zero() &&
+                             multiplies_bytes(m.target());
+        return x.is_found() && w.is_found() && !is_done && multiplies_integers(m.target()) &&
                (m.root().dtype() == I32 || m.root().dtype() == F32);
       })
       .require("a scale or zero point varies along the sum",
@@ -136,9 +150,12 @@ Rule integer_product() {
       .replace([=](const Match& m) {
         const Quantised x(m[a]);
         const Quantised w(m[b]);
-        const Term left = x.codes(U8);
+        const bool takes_bytes = multiplies_bytes(m.target());
+        const Term left = takes_bytes ? x.codes(U8) : x.centred();
+        std::optional<Term> zero;
+        if (takes_bytes && (x.has_zero() || x.is_signed())) zero = x.zero(U8);
         const Term right = w.codes(I8);
-        Term sums = m.root_node().is("Conv") ? integer_conv(m, left, x.zero(U8), right)
+        Term sums = m.root_node().is("Conv") ? integer_conv(m, left, zero, right)
                                              : matmul(cast(left, I32), cast(right, I32));
         // sum (a - za)(b - zb) = sum ab - za sum (b - zb) - zb sum a
         Term column_sums = reshape(reduce("ReduceSum", cast(right, I32), iota(0, right.rank() - 1)),
@@ -147,7 +164,7 @@ Rule integer_product() {
           column_sums = column_sums - w.zero(I8) * sums.scalar(depth(m));
           sums = sums - w.zero(I8) * reduce("ReduceSum", cast(left, I32), {-1});
         }
-        if (x.has_zero() || x.is_signed()) sums = sums - x.zero(U8) * column_sums;
+        if (zero) sums = sums - *zero * column_sums;
         const Term result = cast(sums, m.root().dtype());
         const Term factor = w.scaled(x.scaled(result.scalar(1)));
         return scalar_in(factor) == 1 ? result : result * factor;

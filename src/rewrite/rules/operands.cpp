@@ -9,8 +9,9 @@ Term before_widening(const Term& x) {
   const Node* producer = x.value()->producer();
   if (producer == nullptr || !producer->is("Cast")) return x;
   const DType from = producer->input()->dtype();
-  const bool widens = (x.dtype() == DType::F32 && half_floats.contains(from)) ||
-                      (x.dtype() == DType::I32 && (from == DType::U8 || from == DType::I8));
+  const bool widens =
+      (x.dtype() == DType::F32 && half_floats.contains(from)) ||
+      (x.dtype() == DType::I32 && integers.contains(from) && bytes_of(from) < bytes_of(DType::I32));
   return widens ? x.term(producer->input()) : x;
 }
 
