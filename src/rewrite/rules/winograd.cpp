@@ -81,8 +81,8 @@ Rule suitable_conv() {
 
 Term winograd_conv(const Match& m, const Method& method) {
   const Term w = m.operands()[1];
-  const Size channels = w.size(-2);
-  const Size filters = w.size(-1);
+  const Size& channels = w.size(-2);
+  const Size& filters = w.size(-1);
   const Term matrix = w.term(w.builder().constant(winograd_filter_matrix(method.outputs)));
   const Term filter = cast(call("WinogradFilter", {reshape(w, {9, channels, filters}), matrix}),
                            method.transformed);
