@@ -18,6 +18,9 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Designated initialisers leave fields at their defaults on purpose.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_BUILD_TYPE STREQUAL Release)
+  add_compile_options(-Wno-restrict)  # at -O3, GCC 12 sees overlaps inside std::string's operator+
+endif()
 
 include(cmake/Dependencies.cmake)
 add_subdirectory(src)
