@@ -95,15 +95,15 @@ Code CodeGenerator::finish() {
   for (Pending& kernel : kernels_) {
     if (!kernel.object) missing.push_back(&kernel);
   }
-  for_each_in_parallel(missing.size(), missing.size() > 1 ? available_cpus() : 1,
-                       [&](std::size_t i) {
-                         InterruptCheck::poll();
-                         Pending& kernel = *missing[i];
-                         kernel.object = std::make_shared<const ObjectFile>(
-                             compile_module(kernel.module, target_, kernel.symbol));
-                         kernel.module = {};
-                         ObjectCache::instance().add(kernel.object);
-                       });
+  const int threads = missing.size() > 1 ? available_cpus() : 1;
+  for_each_in_parallel(missing.size(), threads, [&](std::size_t i) {
+    InterruptCheck::poll();
+    Pending& kernel = *missing[i];
+    kernel.object =
+        std::make_shared<const ObjectFile>(compile_module(kernel.module, target_, kernel.symbol));
+    kernel.module = {};
+    ObjectCache::instance().add(kernel.object);
+  });
 
   std::vector<SharedObject> objects;
   objects.reserve(kernels_.size());

@@ -1,4 +1,4 @@
-// Sharing out work that is done once, such as compiling or loading. Runs have a ThreadPool.
+// Shares out work that is done once, such as compiling or loading. Runs have a pool of their own.
 #pragma once
 
 #include <cstddef>

@@ -115,10 +115,10 @@ bool multiplies_integers(const Target& target) {
   return multiplies_bytes(target) || target.depth_group(I16, I8) > 1;
 }
 
-/// If the padding stands for a zero point, it is written out.
-Term integer_conv(const Match& m, const Term& x, const std::optional<Term>& zero, const Term& w) {
+/// Among bytes the padding stands for the zero point, so it is written out.
+Term integer_conv(const Match& m, const Term& left, const Quantised& x, const Term& w) {
   Window window = Window::of(m.root_node());
-  const Term image = zero ? take_padding(window, x, cast(*zero, U8)) : x;
+  const Term image = left.dtype() == U8 ? take_padding(window, left, cast(x.zero(U8), U8)) : left;
   return call("Conv", {cast(image, I32), cast(w, I32)}, window.attributes());
 }
 
@@ -152,10 +152,8 @@ Rule integer_product() {
         const Quantised w(m[b]);
         const bool takes_bytes = multiplies_bytes(m.target());
         const Term left = takes_bytes ? x.codes(U8) : x.centred();
-        std::optional<Term> zero;
-        if (takes_bytes && (x.has_zero() || x.is_signed())) zero = x.zero(U8);
         const Term right = w.codes(I8);
-        Term sums = m.root_node().is("Conv") ? integer_conv(m, left, zero, right)
+        Term sums = m.root_node().is("Conv") ? integer_conv(m, left, x, right)
                                              : matmul(cast(left, I32), cast(right, I32));
         // sum (a - za)(b - zb) = sum ab - za sum (b - zb) - zb sum a
         Term column_sums = reshape(reduce("ReduceSum", cast(right, I32), iota(0, right.rank() - 1)),
@@ -164,7 +162,7 @@ Rule integer_product() {
           column_sums = column_sums - w.zero(I8) * sums.scalar(depth(m));
           sums = sums - w.zero(I8) * reduce("ReduceSum", cast(left, I32), {-1});
         }
-        if (zero) sums = sums - *zero * column_sums;
+        if (takes_bytes && (x.has_zero() || x.is_signed())) sums = sums - x.zero(U8) * column_sums;
         const Term result = cast(sums, m.root().dtype());
         const Term factor = w.scaled(x.scaled(result.scalar(1)));
         return scalar_in(factor) == 1 ? result : result * factor;
