@@ -81,7 +81,6 @@ def test_a_convolutional_network_with_symbolic_sizes(target):
     )
     images = [{"x": random(*shape)} for shape in [(1, 3, 64, 64), (2, 3, 37, 21), (1, 3, 1, 1)]]
     model = check(network, *images, oracle=onnx_runtime, target=target)
-    assert (
-        len(step_kinds(model)) == 7
-    )  # the first lays the image out and model.report()["copies"] == []
+    assert len(step_kinds(model)) == 7  # the first lays the image out
+    assert model.report()["copies"] == []
     assert model.report()["fusions"].items() >= {"fold_batch_norm": 1, "join_groups": 1}.items()
