@@ -6,7 +6,6 @@
 #include "codegen/object_code.h"
 #include "codegen/step.h"
 #include "support/error.h"
-#include "support/host.h"
 #include "support/parallel.h"
 #include "tenon/interrupt.h"
 
@@ -95,8 +94,7 @@ Code CodeGenerator::finish() {
   for (Pending& kernel : kernels_) {
     if (!kernel.object) missing.push_back(&kernel);
   }
-  const int threads = missing.size() > 1 ? available_cpus() : 1;
-  for_each_in_parallel(missing.size(), threads, [&](std::size_t i) {
+  for_each_in_parallel(missing.size(), /*threads=*/0, [&](std::size_t i) {
     InterruptCheck::poll();
     Pending& kernel = *missing[i];
     kernel.object =

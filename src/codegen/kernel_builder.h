@@ -124,6 +124,8 @@ class KernelBuilder {
   std::vector<Size> size_arguments_;
 };
 
+inline bool is_signed(DType dtype) { return signed_integers.contains(dtype); }
+
 /// The kinds from Add to ShiftRight, with the meaning that they have in an Expr.
 Val binary(ExprKind kind, const Val& a, const Val& b);
 

@@ -9,8 +9,6 @@
 namespace tenon {
 namespace {
 
-bool is_signed(DType dtype) { return signed_integers.contains(dtype); }
-
 Val cast_instruction(LLVMOpcode opcode, const Val& x, DType dtype) {
   KernelBuilder& b = *x.builder;
   return {&b, LLVMBuildCast(b.llvm(), opcode, x.ref, b.type(dtype, x.lanes), ""), dtype, x.lanes};

@@ -11,8 +11,6 @@ namespace {
 
 using enum ExprKind;
 
-bool is_signed(DType dtype) { return signed_integers.contains(dtype); }
-
 Val instruction(LLVMOpcode opcode, const Val& a, const Val& b) {
   return {a.builder, LLVMBuildBinOp(a.builder->llvm(), opcode, a.ref, b.ref, ""), a.dtype, a.lanes};
 }

@@ -6,7 +6,6 @@
 
 #include "format/plan_generated.h"
 #include "support/error.h"
-#include "support/host.h"
 #include "support/parallel.h"
 #include "support/tensor_data.h"
 
@@ -181,7 +180,7 @@ Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSection
     std::ranges::copy(targets[i].code, start(header.shard_count + 2 * i + 1));
   }
   for (Section& section : std::span(header.sections).first(header.section_count)) {
-    section.checksum = checksum_of(section, file.bytes(), Checksums::Verify, available_cpus());
+    section.checksum = checksum_of(section, file.bytes(), Checksums::Verify, /*threads=*/0);
   }
   std::memcpy(file.data(), &header, sizeof header);
   header.checksum = header_checksum(file.bytes());

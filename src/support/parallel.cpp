@@ -5,10 +5,13 @@
 #include <future>
 #include <vector>
 
+#include "support/host.h"
+
 namespace tenon {
 
 void for_each_in_parallel(std::size_t count, int threads,
                           const std::function<void(std::size_t)>& work) {
+  if (threads == 0 && count > 1) threads = available_cpus();  // which reads several files
   std::atomic<std::size_t> next = 0;
   const auto take_some = [&] {
     try {

@@ -213,8 +213,7 @@ Window regular_window(Call& node, const Shape& image, const Shape& kernel) {
                 part(pads, 0, rank)};
   for (int64_t axis = 0; axis < rank; ++axis) {
     if (window.strides[axis].constant() < 1) fail("strides must be positive");
-    const Size span = (kernel[axis] - 1) * window.dilations[axis] + 1;
-    const Size room = image[axis] + pads[axis] + pads[rank + axis] - span;
+    const Size room = image[axis] + pads[axis] + pads[rank + axis] - window.span(axis);
     window.output.push_back(floor_div(room, window.strides[axis]) + 1);
   }
   return window;

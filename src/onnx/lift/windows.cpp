@@ -33,7 +33,7 @@ PaddedWindow read_window(Call& node, const Shape& input, const Shape& kernel, bo
   for (std::size_t axis = 0; axis < rank; ++axis) {
     node.require(at_most(1, kernel[axis]), "the kernel {} is empty", kernel);
     const Size& stride = window.strides[axis];
-    const Size span = (kernel[axis] - 1) * window.dilations[axis] + 1;
+    const Size span = window.span(axis);
     Size before = auto_pad == "NOTSET" ? pads[axis] : 0;
     Size after = auto_pad == "NOTSET" ? pads[rank + axis] : 0;
     Size count = ceil_div(input[axis], stride);
@@ -98,8 +98,7 @@ Window read_transposed_window(Call& node, const Shape& input) {
   Window window{read_kernel(node), per_axis(node, "strides", rank, 1),
                 per_axis(node, "dilations", rank, 1)};
   for (std::size_t axis = 0; axis < rank; ++axis) {
-    const Size full = (input[axis] - 1) * window.strides[axis] +
-                      (window.kernel[axis] - 1) * window.dilations[axis] + 1 + extra[axis];
+    const Size full = (input[axis] - 1) * window.strides[axis] + window.span(axis) + extra[axis];
     if (!node.has("output_shape") && !auto_pad.starts_with("SAME")) {
       window.padding.push_back(pads[axis]);
       window.output.push_back(full - pads[axis] - pads[rank + axis]);
