@@ -136,3 +136,30 @@ def test_a_maximum_is_taken_among_the_codes_where_that_keeps_their_order(x_type,
     source = model_from(text, scale=np.float32(scale), zero=np.dtype(x_type).type(37))
     model = check(source, {"q": codes(x_type, 1, 9, 11, 19)}, tolerance=0)
     assert ("pool_codes" in model.report()["fusions"]) == fires
+
+
+@each_target
+@pytest.mark.parametrize(
+    ("x_type", "offset"), [("uint8", -1), ("uint8", -255), ("int8", 128), ("int8", -200)]
+)
+def test_the_padding_is_zero_where_no_code_stands_for_it(x_type, offset, target):
+    text = f"""g ({x_type}[1,16,8,8] q) => (float[] y) {{
+        wide = Cast<to=1>(q)  x = Sub(wide, offset)  w = DequantizeLinear(w_codes, scale)
+        y = Conv<pads=[1,1,1,1]>(x, w) }}"""
+    weights = {"w_codes": codes("int8", 16, 16, 3, 3), "scale": np.float32(0.01)}
+    source = model_from(text, offset=np.float32(offset), **weights)
+    model = check(source, {"q": codes(x_type, 1, 16, 8, 8)}, target=target)
+    assert integer_products(model) == HAS_INTEGER_PRODUCTS
+
+
+@each_target
+@pytest.mark.parametrize(("depth", "fits"), [(8_256, True), (8_260, False), (30_000, False)])
+def test_a_sum_that_could_overflow_stays_in_floats(depth, fits, target):
+    text = f"""g (uint8[3,{depth}] q) => (float[] y) {{
+        a = Cast<to=1>(q)  x = Sub(a, offset)  b = Cast<to=1>(w_codes)  w = Sub(b, offset)
+        y = MatMul(x, w) }}"""
+    source = model_from(text, offset=np.float32(-255), w_codes=np.full((depth, 5), 255, np.uint8))
+    model = tenon.compile(source, target=target)
+    y = model.run({"q": np.full((3, depth), 255, np.uint8)})["y"]
+    np.testing.assert_allclose(y, depth * 510.0**2, rtol=2e-5)
+    assert integer_products(model) == (fits and HAS_INTEGER_PRODUCTS)

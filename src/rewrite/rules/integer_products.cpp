@@ -13,9 +13,6 @@ namespace {
 
 using enum DType;
 
-/// Above this, a sum of products of bytes could overflow 32 bits.
-constexpr int64_t max_integer_depth = INT32_MAX / (255 * 255);
-
 Pattern bytes() {
   return any([](const Value& value) { return value.dtype() == U8 || value.dtype() == I8; });
 }
@@ -53,8 +50,16 @@ class Quantised {
       return per_column && product(shape) == operand_.size(-1) &&
              flatten(broadcast_index(inner, inner_->shape(), shape), shape) == index.back();
     };
-    return is_even(zero_) && is_even(scale_) && has_whole_zero();
+    return is_even(zero_) && is_even(scale_) && zero_range();
   }
+  /// Of a uniform operand: the most that a code can differ from its zero point.
+  int64_t largest() const {
+    const Range codes = range_of(codes_->dtype());
+    const Range zero = zero_range().value();
+    return std::max(codes.max - zero.min, zero.max - codes.min);
+  }
+  /// Of a uniform operand: whether some code stands for zero.
+  bool can_hold_zero() const { return range_of(codes_->dtype()).contains(zero_range().value()); }
 
   /// With the top bit flipped if that is what it takes to make them `dtype`.
   Term codes(DType dtype) const {
@@ -80,12 +85,21 @@ class Quantised {
     return codes_->dtype() == dtype ? 0 : (dtype == U8 ? 128 : -128);
   }
 
-  bool has_whole_zero() const {
-    if (zero_ == nullptr) return true;
+  /// Nothing unless the zero point is a whole number near the codes.
+  std::optional<Range> zero_range() const {
+    if (zero_ == nullptr) return Range{0, 0};
     const Node* producer = viewed_source(zero_)->producer();
-    if (producer != nullptr && producer->is("Cast"))
-      return bytes_of(producer->input()->dtype()) == 1 && !is_float(producer->input()->dtype());
-    return each_element(zero_, [](double n) { return n == std::round(n) && std::abs(n) <= 255; });
+    if (producer != nullptr && producer->is("Cast")) {
+      const DType from = producer->input()->dtype();
+      return from == U8 || from == I8 ? std::optional(range_of(from)) : std::nullopt;
+    }
+    Range range{0, 0};
+    const bool is_whole = each_element(zero_, [&](double n) {
+      if (n != std::round(n) || std::abs(n) > UINT8_MAX) return false;
+      range = {std::min(range.min, std::lround(n)), std::max(range.max, std::lround(n))};
+      return true;
+    });
+    return is_whole ? std::optional(range) : std::nullopt;
   }
 
   Term viewed(const Term& inner, const Value* outer = nullptr) const {
@@ -138,8 +152,13 @@ Rule integer_product() {
       })
       .require("a scale or zero point varies along the sum",
                [=](const Match& m) {
-                 return Quantised(m[a]).is_uniform(false) && Quantised(m[b]).is_uniform(true) &&
-                        depth(m) != 0 && known_at_most(depth(m), max_integer_depth);
+                 return Quantised(m[a]).is_uniform(false) && Quantised(m[b]).is_uniform(true);
+               })
+      // The sums on the way may wrap, since the corrections for zero points wrap them back.
+      .require("the sum may not fit 32 bits",
+               [=](const Match& m) {
+                 const int64_t largest = Quantised(m[a]).largest() * Quantised(m[b]).largest();
+                 return depth(m) != 0 && known_at_most(depth(m), INT32_MAX / largest);
                })
       .require("the weights are grouped, batched or, in a convolution, not centred on zero",
                [=](const Match& m) {
@@ -150,7 +169,7 @@ Rule integer_product() {
       .replace([=](const Match& m) {
         const Quantised x(m[a]);
         const Quantised w(m[b]);
-        const bool takes_bytes = multiplies_bytes(m.target());
+        const bool takes_bytes = multiplies_bytes(m.target()) && x.can_hold_zero();
         const Term left = takes_bytes ? x.codes(U8) : x.centred();
         const Term right = w.codes(I8);
         Term sums = m.root_node().is("Conv") ? integer_conv(m, left, x, right)
