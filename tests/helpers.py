@@ -63,6 +63,14 @@ def assert_close(got, expected, tolerance=1e-5):
     np.testing.assert_allclose(got.astype(np.float64), expected, rtol=0, atol=tolerance * scale)
 
 
+def assert_follows_terms(got, exact, terms, tolerance):
+    """Each element is within `tolerance` of the sum of the sizes of its own terms."""
+    is_finite = np.isfinite(exact)
+    np.testing.assert_array_equal(got[~is_finite], exact[~is_finite])
+    error = np.abs(got[is_finite] - exact[is_finite])
+    np.testing.assert_array_less(error, tolerance * terms[is_finite] + 1e-45)
+
+
 def check(model, *input_sets, oracle=reference, tolerance=1e-5, **options):
     """Compares the default compile and -O0 with the oracle, and returns the default one."""
     compiled = [tenon.compile(model, **options), tenon.compile(model, opt_level=0, **options)]

@@ -9,8 +9,8 @@
 #include <cmath>
 
 #include "codegen/axes.h"
+#include "codegen/long_sum.h"
 #include "codegen/math.h"
-#include "codegen/register_tile.h"
 #include "codegen/step.h"
 #include "support/tensor_data.h"
 
@@ -52,7 +52,9 @@ class AttentionKernel {
         key_(axis(keys_)),
         feature_(axis(features_)),
         along_depth_(axis(depth_)),
-        result_(step.epilogue_at(concatenated(unflatten(head_, batch_), {query_, feature_}))) {
+        result_(step.epilogue_at(concatenated(unflatten(head_, batch_), {query_, feature_}))),
+        over_depth_(dtype_, depth_, largest_tile()),
+        over_keys_(dtype_, keys_, largest_tile()) {
     const Size vectors = ceil_div(features_, lanes_);
     value_vectors_ = static_cast<int>(std::clamp<int64_t>(vectors.range().max, 1, tile_.vectors));
     // An odd number of vectors keeps the rows from sharing cache sets.
@@ -63,7 +65,8 @@ class AttentionKernel {
   void emit() {
     const Size row_tiles = ceil_div(queries_, tile_.rows);
     step_.call.tiles = product(batch_) * row_tiles * min(features_, 1);
-    step_.call.scratch_bytes = counts_start() * bytes_of(dtype_) + row_tiles * bytes_of(DType::I64);
+    step_.call.scratch_bytes =
+        totals_bytes() + counts_start() * bytes_of(dtype_) + row_tiles * bytes_of(DType::I64);
     if (step_.call.tiles == 0) return;
 
     const Var packed_offset(b_.integer(INT64_MIN));
@@ -128,26 +131,34 @@ class AttentionKernel {
   }
   bool has_contiguous_keys() const { return stride(1, 0) == 1 && stride(0, 1) == 1; }
 
-  // Scratch: a factor for each query, the weighted sums, the scores, the keys in panels of a
-  // tile's width, and how many keys each tile of the last head could see.
+  int64_t largest_tile() const {
+    return std::max(tile_.rows * tile_.width(), int64_t{lanes_} * lanes_);
+  }
+
+  // Scratch: the totals of a long sum, a factor for each query, the weighted sums, the scores, the
+  // keys in panels of a tile's width, and how many keys each tile of the last head could see.
+  int64_t totals_bytes() const {
+    return std::max(over_depth_.scratch_bytes(), over_keys_.scratch_bytes());
+  }
+  Ptr totals() const { return b_.scratch(DType::U8); }
   Size scores_start() const { return 2 * lanes_ * tile_.rows + tile_.rows * sums_stride_; }
   Size packed_start() const { return scores_start() + tile_.rows * row_stride_; }
   Size packed_depth() const { return ceil_div(depth_, lanes_) * lanes_; }
   Size counts_start() const {
     return packed_start() + packed_depth() * ceil_div(keys_, tile_.width()) * tile_.width();
   }
-  Ptr visible_counts() const {
-    return (b_.scratch(dtype_) + b_.size(counts_start())).as(DType::I64);
-  }
-  Ptr factors() const { return b_.scratch(dtype_); }
-  Ptr sums() const { return b_.scratch(dtype_) + int64_t{2} * lanes_ * tile_.rows; }
-  Ptr scores() const { return b_.scratch(dtype_) + b_.size(scores_start()); }
+  Ptr visible_counts() const { return (factors() + b_.size(counts_start())).as(DType::I64); }
+  Ptr factors() const { return (totals() + totals_bytes()).as(dtype_); }
+  Ptr sums() const { return factors() + int64_t{2} * lanes_ * tile_.rows; }
+  Ptr scores() const { return factors() + b_.size(scores_start()); }
   Ptr packed(const Val& key) const {
     const Val panel_start = quotient(key, b_.integer(tile_.width())) * tile_.width();
-    return b_.scratch(dtype_) +
-           (b_.size(packed_start()) + panel_start * b_.size(packed_depth() - 1) + key);
+    return factors() + (b_.size(packed_start()) + panel_start * b_.size(packed_depth() - 1) + key);
   }
 
+  Val vectors_in(const Val& count) const {
+    return quotient(count + (lanes_ - 1), b_.integer(lanes_));
+  }
   Mask lanes_below(const Size& extent, const Val& first, int64_t multiple) const {
     return floor_mod(extent, multiple) == 0 ? Mask() : first_lanes(b_.size(extent) - first, lanes_);
   }
@@ -252,7 +263,12 @@ class AttentionKernel {
     }
     b_.for_range(rows,
                  [&](const Val& row) { softmax(scope.with(query_, first + row), row, visible); });
-    weigh_values(scope, row_numbers, visible);
+    const Var is_pending(b_.integer(1, DType::Bool));
+    b_.while_loop([&] { return is_pending.get(); },
+                  [&] {
+                    weigh_values(scope, row_numbers, visible);
+                    is_pending.set(normalise_if_overflown(rows, visible));
+                  });
     b_.for_range(rows, [&](const Val& row) {
       const Val factor = load(factors() + row);
       scope.with(query_, first + row)
@@ -269,15 +285,16 @@ class AttentionKernel {
     const Ptr q = start_of(0, scope) + query * b_.size(stride(0, 0));
     const Ptr keys = start_of(1, scope);
     b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& first) {
-      std::vector<Var> products;
-      products.reserve(lanes_);
-      for (int i = 0; i < lanes_; ++i) products.emplace_back(splat(b_.number(0, dtype_), lanes_));
-      b_.for_range(b_.integer(0), b_.size(depth_), lanes_, [&](const Val& position) {
+      const RegisterTile products(b_, {lanes_, 1, lanes_}, dtype_);
+      over_depth_.add_all(products, totals(), vectors_in(b_.size(depth_)), 1, [&](const Val& k) {
+        const Val position = k * lanes_;
         const Val part = load(q + position, lanes_, lanes_below(depth_, position, lanes_));
         const std::vector<Val> vectors = load_keys(keys, first, position);
-        for (int i = 0; i < lanes_; ++i) products[i].set(fma(part, vectors[i], products[i]));
+        products.accumulate([&](int key) { return vectors[key]; }, [&](int) { return part; });
       });
-      store(scores() + first, sum_each({products.begin(), products.end()}));
+      std::vector<Val> sums(lanes_);
+      for (int key = 0; key < lanes_; ++key) sums[key] = products.at(key, 0);
+      store(scores() + first, sum_each(sums));
     });
   }
 
@@ -289,8 +306,7 @@ class AttentionKernel {
       queries.push_back(start_of(0, scope) + (first + row) * b_.size(stride(0, 0)));
     const Val row_stride = b_.size(row_stride_);
     b_.for_range(b_.integer(0), visible, tile_.width(), [&](const Val& key) {
-      const Val vectors =
-          min(quotient(visible - key + (lanes_ - 1), b_.integer(lanes_)), tile_.vectors);
+      const Val vectors = min(vectors_in(visible - key), tile_.vectors);
       const Size all_vectors =
           may_skip_keys().constant() != 0 ? Size::symbol("any") : ceil_div(keys_, lanes_);
       const Scope queries_start = scope.with(query_, first);
@@ -298,7 +314,7 @@ class AttentionKernel {
       dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
         const RegisterTile tile(b_, {tile_.rows, count, lanes_}, dtype_);
         const Ptr panel = packed(key);
-        for_range_unrolled(b_.size(depth_), 2, [&](const Val& k) {
+        over_depth_.add_all(tile, totals(), b_.size(depth_), 2, [&](const Val& k) {
           tile.accumulate([&](int row) { return load(queries[row] + k * b_.size(stride(0, 1))); },
                           panel + k * tile_.width());
         });
@@ -365,9 +381,6 @@ class AttentionKernel {
   void softmax(const Scope& scope, const Val& row, const Val& visible) const {
     const Ptr weights = scores() + row * b_.size(row_stride_);
     const Val zero = splat(b_.number(0, dtype_), lanes_);
-    const auto each_vector = [&](const std::function<void(const Ptr&)>& body) {
-      b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& key) { body(weights + key); });
-    };
     // The maximum may miss a NaN, since the NaN reaches the sum either way.
     const Var largest(zero - INFINITY);
     scope.for_lanes(key_, b_.integer(0), visible, lanes_, [&](Scope& lanes) {
@@ -378,21 +391,62 @@ class AttentionKernel {
     });
     const Val shift =
         fold_lanes(largest, [](const Val& x, const Val& y) { return select(x < y, y, x); });
-    const Var total(zero);
-    each_vector([&](const Ptr& place) {
+    const RegisterTile total(b_, {1, 1, lanes_}, dtype_);
+    over_keys_.add_all(total, totals(), vectors_in(visible), 1, [&](const Val& vector) {
+      const Ptr place = weights + vector * lanes_;
       const Val exponent = load(place, lanes_) - shift;
       const Val weight = dtype_ == DType::F32 ? exp_of_non_positive(exponent)
                                               : emit_function(MathFunction::Exp, exponent);
       store(place, weight);
-      total.set(total + weight);
+      total.at(0, 0).set(total.at(0, 0) + weight);
     });
-    const Val sum = fold_lanes(ExprKind::Add, total);
+    const Val sum = fold_lanes(ExprKind::Add, total.at(0, 0));
     store(factors() + row, select(equal(sum, 0), sum, 1 / sum));
-    if (node_.attributes.size("zero_nan_rows") == 0) return;
-    b_.if_else(is_nan(sum), [&] {
-      each_vector([&](const Ptr& place) { store(place, zero); });
-      store(factors() + row, sum.like(1));
+    const bool zeros_any_nan = node_.attributes.size("zero_nan_rows") != 0;
+    if (!zeros_any_nan && node_.attributes.size("zero_masked_rows") == 0) return;
+    b_.if_rarely(is_nan(sum), [&] {
+      b_.if_else(zeros_any_nan ? b_.integer(1, DType::Bool) : sees_no_key(scope),
+                 [&] { change_weights(row, visible, [&](const Val&) { return zero; }); });
     });
+  }
+
+  /// By the masks alone, whatever the scores are.
+  Val sees_no_key(const Scope& query) const {
+    const Var sees(splat(b_.integer(0, DType::Bool), lanes_));
+    query.for_lanes(key_, b_.integer(0), b_.size(keys_), lanes_, [&](Scope& lanes) {
+      const Val masks = masked_score(lanes, splat(b_.number(0, dtype_), lanes_));
+      sees.set(sees | !equal(masks, -INFINITY));
+    });
+    return !any_lane(sees);
+  }
+
+  /// Leaves the row's weights in their final form, which needs no factor.
+  void change_weights(const Val& row, const Val& visible,
+                      const std::function<Val(const Val&)>& change) const {
+    const Ptr weights = scores() + row * b_.size(row_stride_);
+    b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& key) {
+      store(weights + key, change(load(weights + key, lanes_)));
+    });
+    store(factors() + row, b_.number(1, dtype_));
+  }
+
+  /// The factor comes last, so the weighted sum of large values may overflow where their mean does
+  /// not. Such a row takes its factor first. Tells whether there is one.
+  Val normalise_if_overflown(const Val& rows, const Val& visible) const {
+    const Var is_any(b_.integer(0, DType::Bool));
+    b_.for_range(rows, [&](const Val& row) {
+      const Var total(splat(b_.number(0, dtype_), lanes_));
+      b_.for_range(b_.integer(0), b_.size(features_), lanes_, [&](const Val& feature) {
+        total.set(fma(load(sums() + (row * b_.size(sums_stride_) + feature), lanes_),
+                      b_.number(0, dtype_), total));
+      });
+      const Val factor = load(factors() + row);
+      b_.if_rarely(any_lane(is_nan(total)) & (factor < 1), [&] {
+        change_weights(row, visible, [&](const Val& weight) { return weight * factor; });
+        is_any.set(b_.integer(1, DType::Bool));
+      });
+    });
+    return is_any;
   }
 
   void weigh_values(const Scope& scope, const std::vector<Val>& rows, const Val& visible) const {
@@ -407,7 +461,7 @@ class AttentionKernel {
       for (int i = 0; i < shape.vectors; ++i)
         masks.push_back(lanes_below(features_, feature + i * lanes_, shape.width()));
       const RegisterTile tile(b_, shape, dtype_);
-      for_range_unrolled(visible, 2, [&](const Val& key) {
+      over_keys_.add_all(tile, totals(), visible, 2, [&](const Val& key) {
         tile.accumulate([&](int row) { return load(weights[row] + key); },
                         [&](int i) {
                           return load(values + (key * b_.size(stride(2, 0)) + i * lanes_), lanes_,
@@ -429,6 +483,8 @@ class AttentionKernel {
   Size queries_, depth_, keys_, features_;
   Size head_, query_, key_, feature_, along_depth_;
   Step::Store result_;
+  LongSum over_depth_;
+  LongSum over_keys_;
   int value_vectors_ = 0;
   Size row_stride_;
   Size sums_stride_;

@@ -52,8 +52,10 @@ void emit_conv(Step& step) {
   const Shape pixels = part(node.output()->shape(), 0, -1);
 
   const Size& group = node.attributes.size("group");
-  const int64_t shuffled = node.attributes.integer("shuffled");
-  const Size steps = shuffled == 0 ? ceil_div(channels, group) : shuffled;
+  const int64_t joined = node.attributes.integer("joined");
+  // The weights know how many channels a narrow group has, even where the input's are symbolic.
+  const Size steps = joined == 1 ? ceil_div(channels, group)
+                                 : floor_div(packed.shape()[2], product(window.kernel));
   const Index axes = step.new_axes({groups, product(pixels), columns, steps});
   const Index taps = step.new_axes(window.kernel);
   const Index pixel = unflatten(axes[1], pixels);
@@ -66,7 +68,7 @@ void emit_conv(Step& step) {
        .column = axes[2],
        .depth = concatenated(taps, {axes[3]}),
        .last_group = floor_mod(channels, group).constant(),
-       .is_shuffled = shuffled != 0,
+       .joined = joined,
        .left = step.load(x, as_exprs(source), window.is_inside(position, spatial(x.shape()))),
        .line_length = pixels.back(),
        .line_stride = window.kernel.empty()

@@ -11,10 +11,13 @@
 #include "codegen/product.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "codegen/joined_groups.h"
+#include "codegen/long_sum.h"
 #include "codegen/panel_decoder.h"
 #include "codegen/panel_packer.h"
-#include "codegen/register_tile.h"
+#include "codegen/reductions.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
@@ -58,12 +61,10 @@ Val load_group(const Ptr& from, int64_t count) {
   return group;
 }
 
-/// Fills each run of lanes with its own element number `k`. That and `length` are constants.
-Val spread_runs(const Val& x, const Val& length, const Val& k) {
-  std::vector<int> picks(x.lanes);
-  for (int i = 0; i < x.lanes; ++i)
-    picks[i] = static_cast<int>(i - i % length.constant().value() + k.constant().value());
-  return pick_lanes(x, x, picks);
+Size steps_in(const Index& depth) {
+  Size steps = 1;
+  for (const Size& axis : depth) steps *= count_of(axis);
+  return steps;
 }
 
 class ProductKernel {
@@ -78,7 +79,8 @@ class ProductKernel {
         right_type_(type_of_group(right_.dtype(), group_)),
         tile_(b_.target().tile(dtype_, right_.shape().back().constant() / group_)),
         guard_(product.left->operands[1]),
-        epilogue_(step.epilogue_at(product.result)) {
+        epilogue_(step.epilogue_at(product.result)),
+        long_sum_(dtype_, steps_in(product.depth), tile_.rows * tile_.width()) {
     // Axes of one element are no loops, but the innermost is kept.
     std::copy_if(p_.depth.begin(), p_.depth.end() - 1, std::back_inserter(depth_),
                  [](const Size& axis) { return axis != 0; });
@@ -90,8 +92,13 @@ class ProductKernel {
     const int64_t l2 = b_.target().l2_bytes;
     const Size slice_bytes = steps_per_slice_ * tile_.width() * bytes_of(right_type_);
     const int64_t slab_bytes = is_decoded() ? b_.target().l1_bytes / 2 : l2 / 4;
-    slab_ = bundle() * even_part(floor_div(count_of(depth_[0]), bundle()),
-                                 max(floor_div(slab_bytes, slice_bytes * bundle()), 1));
+    const Size bundles = max(floor_div(slab_bytes, slice_bytes * bundle()), 1);
+    slab_ = bundle() * even_part(floor_div(count_of(depth_[0]), bundle()), bundles);
+    if (long_sum_.has_parts() && depth_.size() == 1) {
+      // Slabs end where parts do, so a row gives the same bits in a tile as alone.
+      const auto most = static_cast<std::uint64_t>(bundle() * bundles.constant());
+      slab_ = std::min(static_cast<int64_t>(std::bit_floor(most)), steps_in_a_part);
+    }
     panels_ = ceil_div(count_of(p_.column), tile_.width());
     const double weight_bytes = (slice_bytes * count_of(depth_[0]) * panels_).typical();
     const bool is_cached = is_packed() && weight_bytes <= static_cast<double>(l2) / 2;
@@ -113,10 +120,11 @@ class ProductKernel {
   void emit() {
     const Size group_tiles = row_tiles_ * panels_;
     step_.call.tiles = count_of(p_.group) * group_tiles;
-    step_.call.scratch_bytes = (sums_elements() + zero_elements()) * bytes_of(dtype_) +
-                               (is_packed() ? 0
-                                            : (slab_ * steps_per_slice_ + tile_.lanes) *
-                                                  tile_.width() * bytes_of(right_type_));
+    step_.call.scratch_bytes =
+        totals_bytes() + (sums_elements() + zero_elements()) * bytes_of(dtype_) +
+        (is_packed()
+             ? 0
+             : (slab_ * steps_per_slice_ + tile_.lanes) * tile_.width() * bytes_of(right_type_));
     if (step_.call.tiles == 0) return;
     clear_zeros();
 
@@ -182,17 +190,23 @@ class ProductKernel {
     return depth_.back() == 0 ? 0 : stride_along(p_.left->size, depth_.back()).value();
   }
   bool is_short() const { return known_at_most(count_of(depth_.back()), short_depth - 1); }
-  int64_t sums_elements() const {
-    return (has_slabs() ? most_tiles_ : 1) * tile_.rows * tile_.width();
+  /// How many tiles are under way at once.
+  int64_t open_tiles() const { return has_slabs() ? most_tiles_ : 1; }
+  int64_t totals_bytes() const { return open_tiles() * long_sum_.scratch_bytes(); }
+  int64_t sums_elements() const { return open_tiles() * tile_.rows * tile_.width(); }
+  Ptr totals(const Val& tile) const {
+    return b_.scratch(DType::U8) + tile * long_sum_.scratch_bytes();
   }
+  Ptr sums() const { return (b_.scratch(DType::U8) + totals_bytes()).as(dtype_); }
+  Ptr sums_of(const Val& tile) const { return sums() + tile * (tile_.rows * tile_.width()); }
 
   /// A tap in the padding reads its channels from a run of zeros in scratch.
   Size zero_elements() const {
     return is_guarded() && inner_stride() == group_
-               ? ceil_div(count_of(depth_.back()), tile_.lanes) * tile_.lanes
+               ? ceil_div(count_of(depth_.back()) * p_.joined, tile_.lanes) * tile_.lanes
                : 0;
   }
-  Ptr zeros() const { return (b_.scratch(dtype_) + sums_elements()).as(p_.left.dtype()); }
+  Ptr zeros() const { return (sums() + sums_elements()).as(p_.left.dtype()); }
   void clear_zeros() const {
     b_.for_range(b_.integer(0), b_.size(zero_elements()), tile_.lanes, [&](const Val& i) {
       store(zeros().as(dtype_) + i, splat(b_.number(0, dtype_), tile_.lanes));
@@ -205,8 +219,7 @@ class ProductKernel {
   }
 
   Ptr make_slab(const Scope& scope, const Val& panel, const Val& begin, const Val& length) const {
-    const Ptr slab =
-        (b_.scratch(dtype_) + b_.size(sums_elements() + zero_elements())).as(right_type_);
+    const Ptr slab = (sums() + b_.size(sums_elements() + zero_elements())).as(right_type_);
     const Val steps = b_.size(steps_per_slice_);
     if (packer_) {
       packer_->pack(scope, panel, begin * steps, length * steps, slab);
@@ -221,9 +234,8 @@ class ProductKernel {
   }
 
   bool has_own_kernel_for_one_row() const {
-    return depth_.size() == 1 && count_of(p_.row).range().contains(1) &&
-           (is_decoded() ||
-            (is_packed() && !is_guarded() && !p_.is_shuffled && p_.last_group == 0));
+    return depth_.size() == 1 && count_of(p_.row).range().contains(1) && p_.joined == 1 &&
+           (is_decoded() || (is_packed() && !is_guarded() && p_.last_group == 0));
   }
   int panels_for_one_row() const {
     if (is_decoded()) return 1;
@@ -246,13 +258,18 @@ class ProductKernel {
           right);
     };
     if (is_decoded()) {
-      decoder().for_each_row(scope, panel, b_.integer(0), steps, step);
+      long_sum_.add(tile, totals(b_.integer(0)), b_.integer(0), steps,
+                    [&](const Val& first, const Val& length) {
+                      decoder().for_each_row(
+                          scope, panel, first, length,
+                          [&](const Val& k, const auto& right) { step(first + k, right); });
+                    });
     } else {
       std::vector<Ptr> panels;  // past `count`, the last repeats
       panels.reserve(streams);
       for (int i = 0; i < panels_for_one_row(); ++i)
         panels.push_back(packed(scope) + (panel + min(count - 1, i)) * steps * tile_.width());
-      b_.for_range(steps, [&](const Val& k) {
+      long_sum_.add_all(tile, totals(b_.integer(0)), steps, 1, [&](const Val& k) {
         step(k, [&](int i) {
           return load(
               panels[i / tile_.vectors] + (k * tile_.width() + i % tile_.vectors * tile_.lanes),
@@ -260,10 +277,9 @@ class ProductKernel {
         });
       });
     }
-    tile.store_to(b_.scratch(dtype_), b_.integer(0));
+    tile.store_to(sums(), b_.integer(0));
     b_.for_range(count, [&](const Val& i) {
-      finish_tile(scope, b_.integer(0), b_.integer(1), panel + i,
-                  b_.scratch(dtype_) + i * tile_.width());
+      finish_tile(scope, b_.integer(0), b_.integer(1), panel + i, sums() + i * tile_.width());
     });
   }
 
@@ -292,13 +308,13 @@ class ProductKernel {
       b_.for_range(count, [&](const Val& i) {
         const Val first_row = (first_tile + i) * tile_.rows;
         const Val rows = min(b_.size(count_of(p_.row)) - first_row, tile_.rows);
-        const Ptr sums =
-            b_.scratch(dtype_) + (has_slabs() ? i : b_.integer(0)) * (tile_.rows * tile_.width());
+        const Val place = has_slabs() ? i : b_.integer(0);
         const Ptr ahead = prefetch.share(next, i, length * steps);
-        dispatch_count(rows, count_of(p_.row), tile_.rows,
-                       [&](int height) { emit_tile(scope, slab, first_row, height, sums, ahead); });
+        dispatch_count(rows, count_of(p_.row), tile_.rows, [&](int height) {
+          emit_tile(scope, slab, first_row, height, place, ahead);
+        });
         b_.if_else(equal(number + 1, b_.size(slabs)),
-                   [&] { finish_tile(scope, first_row, rows, panel, sums); });
+                   [&] { finish_tile(scope, first_row, rows, panel, sums_of(place)); });
       });
     });
   }
@@ -308,13 +324,15 @@ class ProductKernel {
     const RegisterTile& tile;
     const Slab& slab;
     Ptr ahead;
+    Ptr totals;
     std::vector<Ptr> rows;
     bool checks_padding;
   };
 
-  void emit_tile(Scope& scope, const Slab& slab, const Val& first_row, int height, const Ptr& sums,
+  void emit_tile(Scope& scope, const Slab& slab, const Val& first_row, int height, const Val& place,
                  const Ptr& ahead) const {
     const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, dtype_, grouped_type());
+    const Ptr sums = sums_of(place);
     const Val width = b_.integer(tile_.width());
     b_.if_else(0 < slab.begin, [&] { tile.load_from(sums, width); });
 
@@ -325,7 +343,7 @@ class ProductKernel {
     rows.reserve(height);
     for (int row = 0; row < height; ++row) rows.push_back(scope.with(p_.row, first_row + row));
     const auto run = [&](const std::optional<Size>& stride, bool checks_padding) {
-      Sweep sweep{tile, slab, ahead, {}, checks_padding};
+      Sweep sweep{tile, slab, ahead, totals(place), {}, checks_padding};
       const Ptr left = b_.operand(p_.left->slot, p_.left.dtype());
       for (int row = 0; row < height; ++row) {
         sweep.rows.push_back(row > 0 && stride ? sweep.rows[0] + b_.size(*stride * row)
@@ -387,12 +405,14 @@ class ProductKernel {
                                     : sweep.rows[row] + offset);
     }
     const Ptr next_rows = sweep.rows[0] + b_.size(count_of(depth_[0]) * group_ * tile_.rows);
+    const JoinedGroups joined{p_.joined, count_of(depth_.back()).constant(),
+                              floor_div(count_of(p_.column), p_.joined).constant(), tile_.lanes};
     const auto step = [&](const Val& k, int64_t elements) {
       if (prefetches_) sweep.slab.prefetch.step(sweep.ahead, steps + k);
       if (prefetches_left_)
         prefetch(next_rows + (offset + k * group_) * tile_.rows, CacheLevel::L2);
       const auto element = [&](int row) {
-        if (p_.is_shuffled) return spread_runs(load(left[row], tile_.lanes), count, k);
+        if (p_.joined > 1) return joined.channel(left[row], k);
         const Ptr address = left[row] + k * b_.size(inner_stride());
         const Ptr source = swaps_pointers || !sweep.checks_padding
                                ? address
@@ -401,17 +421,22 @@ class ProductKernel {
       };
       sweep.tile.accumulate(element, sweep.slab.right + (steps + k) * tile_.width());
     };
-    Val has_rest = b_.integer(p_.last_group != 0 ? 1 : 0, DType::Bool);
-    if (p_.last_group != 0 && depth_.size() == 1)
-      has_rest = equal(sweep.slab.begin + count, b_.size(count_of(depth_[0])));
-    const Val whole = p_.last_group == 0 ? count : count - convert(has_rest, DType::I64);
-    const bool is_tiny =
-        whole.constant() && (*whole.constant() <= depth_unrolling || p_.is_shuffled);
-    const int unrolling = is_tiny
-                              ? static_cast<int>(std::max<int64_t>(whole.constant().value_or(1), 1))
-                              : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);
-    for_range_unrolled(whole, unrolling, [&](const Val& k) { step(k, group_); });
-    b_.if_else(has_rest, [&] { step(whole, p_.last_group); });
+    const Val done = sweep.slab.begin * b_.size(steps_per_slice_) + steps;
+    long_sum_.add(sweep.tile, sweep.totals, done, count, [&](const Val& first, const Val& length) {
+      Val has_rest = b_.integer(0, DType::Bool);
+      if (p_.last_group != 0) {
+        const Val start = depth_.size() == 1 ? sweep.slab.begin + first : first;
+        has_rest = equal(start + length, b_.size(count_of(depth_.back())));
+      }
+      const Val whole = p_.last_group == 0 ? length : length - convert(has_rest, DType::I64);
+      const bool is_tiny = whole.constant() && (*whole.constant() <= depth_unrolling ||
+                                                (p_.joined > 1 && joined.is_shuffled()));
+      const int unrolling =
+          is_tiny ? static_cast<int>(std::max<int64_t>(whole.constant().value_or(1), 1))
+                  : (sweep.tile.shape().rows == tile_.rows ? depth_unrolling : 1);
+      for_range_unrolled(whole, unrolling, [&](const Val& k) { step(first + k, group_); });
+      b_.if_else(has_rest, [&] { step(first + whole, p_.last_group); });
+    });
   }
 
   void finish_tile(const Scope& scope, const Val& first_row, const Val& rows, const Val& panel,
@@ -433,6 +458,7 @@ class ProductKernel {
   TileShape tile_;
   Expr guard_;
   Step::Store epilogue_;
+  LongSum long_sum_;
   std::optional<PanelPacker> packer_;
   Index depth_;
   Size steps_per_slice_ = 1;  // a slice is one position on the outermost depth axis

@@ -14,9 +14,9 @@ struct Product {
   Index depth;
   /// Unless it is 0, the last step of the innermost takes only this many elements of its group.
   int64_t last_group = 0;
-  /// Whether the columns are one vector, in which each run as long as the innermost depth axis
-  /// multiplies its own run of a vector of the left operand.
-  bool is_shuffled = false;
+  /// Above 1, the columns are those of so many narrow groups of a convolution. The innermost depth
+  /// axis runs over the channels of one, and theirs lie side by side in the left operand.
+  int64_t joined = 1;
   /// The left operand's element: a Load whose offset is linear in the depth axes. Its guard must
   /// hold everywhere if it holds at both ends of every depth axis.
   Expr left;

@@ -9,9 +9,6 @@ namespace {
 
 /// Enough independent sums to hide the latency of an addition.
 constexpr int interleaved_sums = 4;
-/// A long sum is taken in blocks of this many steps, so that its error grows far slower than its
-/// length.
-constexpr int64_t block_steps = 1024;
 
 class Reduction {
  public:
@@ -62,8 +59,8 @@ class Reduction {
     const auto over_range = [&](const Val& from, const Val& to) {
       return across_lanes ? over_lanes(scope, from, to) : over_steps(scope, level, from, to);
     };
-    const int64_t block = block_steps * (across_lanes ? lanes_ : 1);
-    if (combine_ != ExprKind::Add || !is_float(body_.dtype()) || known_at_most(extent, 4 * block)) {
+    const int64_t block = steps_in_a_part * (across_lanes ? lanes_ : 1);
+    if (combine_ != ExprKind::Add || !is_long_sum(body_.dtype(), extent, block)) {
       return over_range(builder_.integer(0), end);
     }
     const Var total(identity_);

@@ -55,7 +55,9 @@ void define_attention(Registry& ops) {
       // With `causal`, query i sees only the keys up to i + `causal_offset`.
       .attribute("causal", Size(0))
       .attribute("causal_offset", Size(0))
-      // A row whose softmax is NaN, as when all its keys are masked out, weighs each key with 0.
+      // A row whose masks hide every key weighs each with 0, and not with NaN.
+      .attribute("zero_masked_rows", Size(0))
+      // So does a row whose softmax is NaN for any reason.
       .attribute("zero_nan_rows", Size(0))
       .infer(infer_attention)
       .family("attention", attention_flops);

@@ -83,23 +83,6 @@ Expr from_panels_element(const Element& e) {
   return e.load(0, as_exprs({first * shape[0] + e.index[0] * own_width + e.index[1] - first}));
 }
 
-void infer_block_diagonal(Inference& in) {
-  if (in.type().rank() < 2) fail("{} is no matrix", in.type().str());
-  Shape shape = in.shape();
-  shape.end()[-2] *= in.attributes.size("blocks");
-  in.result(in.dtype(), shape);
-}
-
-/// Each `width` columns go one block of rows further down, and start again after `blocks` blocks.
-Expr block_diagonal_element(const Element& e) {
-  const Size& rows = e.shape().end()[-2];
-  const Size block = floor_mod(floor_div(e.index.back(), e.attributes().size("width")),
-                               e.attributes().size("blocks"));
-  Index source = e.index;
-  source.end()[-2] = floor_mod(e.index.end()[-2], rows);
-  return select(equal(floor_div(e.index.end()[-2], rows), block), e.read(0, source), 0);
-}
-
 /// The weights are [kernel..., input channels of a group, output channels].
 void infer_conv(Inference& in) {
   const Window window = Window::of(in.node);
@@ -128,14 +111,13 @@ void infer_packed_conv(Inference& in) {
     fail("{} are not packed weights for {}", in.type(1).str(), in.type().str());
   const Size& groups = in.shape(1)[0];
   const Size& channels = in.shape().back();
-  const Size& shuffled = in.attributes.size("shuffled");
-  const Size run = floor_div(channels, groups);
-  const Type weights = unpacked(in, product(window.kernel), shuffled == 0 ? run : shuffled);
-  if (shuffled != 0 &&
-      (run != weights.shape.back() || floor_mod(run, shuffled) != 0 || run != in.shape(1).back()))
-    fail("{} cannot be shuffled in runs of {}", in.type().str(), shuffled.str());
+  const int64_t joined = in.attributes.integer("joined");
+  if (joined < 1) fail("cannot join {} groups", joined);
+  const Type weights = unpacked(in, product(window.kernel), floor_div(channels, groups * joined));
+  if (joined > 1 && (in.shape(1)[1] != 1 || floor_mod(weights.shape.back(), joined) != 0))
+    fail("{} is not one panel of {} groups", in.type(1).str(), joined);
   in.result(in.attributes.dtype("sums"), window.infer(in, groups * weights.shape.back()));
-  in.require(equals(floor_mod(channels, groups), 0), "weights {} do not fit the input {}",
+  in.require(equals(floor_mod(channels, groups * joined), 0), "weights {} do not fit the input {}",
              in.type(1), in.type());
 }
 
@@ -147,7 +129,7 @@ Size product_flops(const Node& node) {
 
 Strides conv_strides(const Node& node, std::size_t input) {
   if (input == 1) return Strides::Dense;
-  if (node.attributes.size("group") != 1 || node.attributes.size("shuffled") != 0)
+  if (node.attributes.size("group") != 1 || node.attributes.size("joined") != 1)
     return Strides::UnitInner;
   return known_at_most(node.input()->shape().back(), max_strided_channels) ? Strides::Any
                                                                            : Strides::UnitInner;
@@ -185,14 +167,6 @@ void define_products(Registry& ops) {
       .element(from_panels_element)
       .unpacking();
 
-  ops.op("BlockDiagonal")
-      .input("X", numeric)
-      .attribute("blocks", Kind::Int)
-      .attribute("width", Kind::Int)
-      .infer(infer_block_diagonal)
-      .element(block_diagonal_element)
-      .packing();
-
   ops.op("PackedMatMul")
       .input("A", numeric, Strides::UnitInner)
       .input("B", numeric, Strides::Dense)
@@ -208,8 +182,8 @@ void define_products(Registry& ops) {
       .attribute("group", Size(1))
       .attribute("sums", Kind::DType)
       .attribute("columns", Kind::Int)
-      // Unless it is 0, a group is one vector wide, and holds smaller ones of this many channels.
-      .attribute("shuffled", Size(0))
+      // Above 1, a group fits one vector, and is made of this many that keep to their own channels.
+      .attribute("joined", Size(1))
       .infer(infer_packed_conv)
       .strides(conv_strides)
       .family("conv", product_flops);

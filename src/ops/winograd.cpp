@@ -26,7 +26,8 @@ Expr filter_element(const Element& e) {
   return cast(sum(tap, weight * e.read(1, {e.index[0], tap[0]})), DType::F32);
 }
 
-/// The weights are packed from [points * channels, filters], in pairs if they are bf16.
+/// The transformed weights are packed from [points * channels, filters], in pairs if they are bf16,
+/// and the plain ones from [taps * channels, filters].
 void infer_conv(Inference& in) {
   const Window window = Window::of(in.node);
   const Size& outputs = in.attributes.size("tile");
@@ -38,7 +39,9 @@ void infer_conv(Inference& in) {
       window.dilations != Shape{1, 1} || (outputs != 2 && outputs != 4) || packed.size() != 3 ||
       !constants_in(packed) || packed[0] != ceil_div(filters * group, packed[2]) ||
       floor_mod(in.shape().back(), group) != 0 ||
-      packed[1] * group != (outputs + 2) * (outputs + 2) * in.shape().back()) {
+      packed[1] * group != (outputs + 2) * (outputs + 2) * in.shape().back() ||
+      in.shape(2) != Shape{packed[0], taps * in.shape().back(), floor_div(packed[2], group)} ||
+      in.shape(3) != Shape{in.shape().back()}) {
     fail("weights {} and the window do not fit {}", in.type(1).str(), in.type().str());
   }
 }
@@ -77,7 +80,10 @@ void define_winograd(Registry& ops) {
   // It counts the arithmetic of the direct method, so that speeds can be compared.
   Window::declare(ops.op("WinogradConv"))
       .input("X", half_floats | DTypeSet{DType::F32}, Strides::UnitInner)
+      .input("transformed", DTypeSet{DType::F32, DType::BF16}, Strides::Dense)
+      // For the patches that it computes directly, and to tell which those are.
       .input("W", DTypeSet{DType::F32, DType::BF16}, Strides::Dense)
+      .input("channel_importance", DTypeSet{DType::F32}, Strides::Dense)
       .attribute("columns", AttributeKind::Int)
       .attribute("tile", AttributeKind::Int)
       .infer(infer_conv)

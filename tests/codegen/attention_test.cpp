@@ -47,7 +47,7 @@ std::string graph_for(Extent queries, Extent keys, Extent depth, Extent features
       R"(input %q: f32[2,{0},{2}] input %k: f32[{1},{2}] input %v: f32[{1},{3}] input %mask: f32[{0},{1}]
     %view = Transpose(%k) {{perm = [1,0]}}
     %copy = TensorMove(%view) {{pinned = 1}}
-    %y = Attention(%q, %{5}, %v, %mask) {{scale = 0.5, causal = {4}, causal_offset = {1} - {0}, zero_nan_rows = 1}}
+    %y = Attention(%q, %{5}, %v, %mask) {{scale = 0.5, causal = {4}, causal_offset = {1} - {0}, zero_masked_rows = 1}}
     output %y)",
       queries, keys, depth, features, is_causal ? 1 : 0, copies_keys ? "copy" : "view");
 }

@@ -240,20 +240,31 @@ TEST_P(Products, Winograd) {
       const int64_t points = (outputs + 2) * (outputs + 2);
       const Model model = compile(fmt::format(
           R"(input %x: f32[n,{0},{0},{1}] input %w: f32[3,3,{1},{2}] input %matrix: f64[{3},9]
+             input %importance: f32[{1}]
              %taps = Reshape(%w) {{shape = [9,{1},{2}]}}
              %filter = WinogradFilter(%taps, %matrix)
              %rows = Reshape(%filter) {{shape = [{3}*{1},{2}]}}
              %packed = Pack(%rows) {{width = {4}}}
-             %y = WinogradConv(%x, %packed) {{{5}, columns = {2}, tile = {6}}}
+             %direct = Reshape(%w) {{shape = [9*{1},{2}]}}
+             %plain = Pack(%direct) {{width = {4}}}
+             %y = WinogradConv(%x, %packed, %plain, %importance) {{{5}, columns = {2}, tile = {6}}}
              output %y)",
           g.size, g.channels, filters, points,
           CpuTarget::named(GetParam()).panel_width(DType::F32, filters), g.attributes(), outputs));
       for (const int64_t batch : {0, 1, 3}) {
         const Tensor x = random_tensor({batch, g.size, g.size, g.channels});
         const Tensor w = random_tensor({3, 3, g.channels, filters});
-        EXPECT_TRUE(
-            is_close(run(model, {x, w, winograd_filter_matrix(outputs)}), plain_conv(g, 1, x, w)))
-            << g.attributes();
+        const Tensor importance =
+            tensor_of(DType::F32, {g.channels}, std::vector<double>(g.channels, 1));
+        const auto is_right = [&] {
+          return is_close(run(model, {x, w, winograd_filter_matrix(outputs), importance}),
+                          plain_conv(g, 1, x, w));
+        };
+        EXPECT_TRUE(is_right()) << g.attributes();
+        // These send their patches the direct way.
+        for (int64_t i = 0; i < x.size(); i += 41 * g.channels + 1)
+          x.values<float>()[i] = i % 2 == 0 ? INFINITY : NAN;
+        EXPECT_TRUE(is_right()) << g.attributes();
       }
     }
   }

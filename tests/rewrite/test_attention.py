@@ -128,3 +128,29 @@ def test_the_standard_operator_is_one_step_with_a_softcap():
     )
     values = {name: random(1, 2, 9, 8, seed=i) for i, name in enumerate("qkv")}
     assert step_kinds(check(model, values)) == ["attention"]
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("outputs", ["y", 'y, "", "", scores'], ids=["fused", "in stages"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_only_a_wholly_masked_row_gives_zeros(value, outputs, dtype, queries):
+    real = dtype.removesuffix("32")
+    model = model_from(
+        f"""g ({real}[2,1,s,8] q, {real}[2,1,t,8] k, {real}[2,1,t,8] v, bool[2,1,s,t] mask)
+            => ({outputs.replace('"", ', "")}) {{ {outputs} = Attention(q, k, v, mask) }}""",
+        opset=23,
+    )
+    values = {name: random(2, 1, 21, 8, dtype=dtype, seed=i) for i, name in enumerate("kv")}
+    values |= {"q": np.ones((2, 1, queries, 8), dtype), "mask": np.ones((2, 1, queries, 21), bool)}
+    values["k"][:, 0, 20, 3] = value
+    values["mask"][1, 0, 0] = False
+    y = check(model, values, tolerance=2e-3).run(values)["y"]
+    assert np.isnan(y[0]).all() and np.isnan(y[1, 0, 1:]).all() and not y[1, 0, 0].any()
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_the_mean_of_large_values_does_not_overflow(queries):
+    values = inputs(queries, 19) | {"k": random(2, 2, 19, 8) / 10}
+    values["v"][0, 1, :, 5] = 3e38
+    check(attention(SCALES["none"], MASKS["none"], SOFTMAXES["plain"]), values)

@@ -6,11 +6,11 @@ import pytest
 from helpers import check, model_from, onnx_runtime, random
 
 
-def grouped(channels, filters, groups, window):
+def grouped(channels, filters, groups, window, kernel=(3, 2)):
     node = f"Conv<group={groups}, {window}>(x, w)"
     return model_from(
         f"m (float[n,{channels * groups},h,v] x) => (y) {{ y = {node} }}",
-        w=random(filters * groups, channels, 3, 2),
+        w=random(filters * groups, channels, *kernel),
     )
 
 
@@ -31,7 +31,27 @@ def test_groups_share_a_vector(channels, filters, groups, rule, window, target):
     assert rule in check(source, *images, oracle=onnx_runtime, target=target).report()["fusions"]
 
 
-def test_a_nan_stays_in_its_group_where_they_are_shuffled():
-    x = random(1, 32, 5, 5)
-    x[0, 5, 2, 2] = np.nan
-    check(grouped(4, 4, 8, "pads=[1,1,1,1]"), {"x": x}, oracle=onnx_runtime)
+@pytest.mark.parametrize("target", ["native", "x86-64-v3"])
+@pytest.mark.parametrize("kernel", [(1, 1), (3, 2)])
+@pytest.mark.parametrize(
+    ("channels", "filters", "groups"),
+    [(4, 4, 8), (4, 1, 16), (3, 3, 10), (2, 3, 2), (7, 2, 4), (9, 4, 4), (37, 2, 6)],
+)
+def test_a_nan_or_an_infinity_stays_in_its_group(channels, filters, groups, kernel, target):
+    x = random(1, channels * groups, 5, 5)
+    x[0, channels + 1, 2, 2], x[0, -1, 0, 4] = np.nan, np.inf
+    source = grouped(channels, filters, groups, "pads=[0,1,0,0]", kernel)
+    fusions = check(source, {"x": x}, oracle=onnx_runtime, target=target).report()["fusions"]
+    assert {"shuffle_groups", "join_groups"} & set(fusions)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 2e-3), ("float64", 1e-12)])
+def test_groups_of_other_types_and_a_symbolic_width(dtype, tolerance):
+    name = dtype.replace("float64", "double")
+    text = f"m ({name}[1,c,5,5] x) => (y) {{ y = Conv<group=8, pads=[1,1,1,1]>(x, w) }}"
+    x = random(1, 24, 5, 5, dtype=dtype)
+    x[0, 4, 2, 2] = np.nan
+    model = check(
+        model_from(text, w=random(16, 3, 3, 3, dtype=dtype)), {"x": x}, tolerance=tolerance
+    )
+    assert "join_groups" in model.report()["fusions"]

@@ -31,14 +31,17 @@ Term shared_product(const Term& own, const Term& shared, const Size& group) {
   return ungrouped(matmul(grouped(own, group), unsqueeze(shared, {2})));
 }
 
-/// Each step is rounded to `dtype`. A row that is all minus infinity gives zeros.
-Term softmax_of_visible(const Term& x, DType dtype) {
+/// Each step is rounded to `dtype`. A row whose bias is all minus infinity gives zeros.
+Term softmax_of_visible(const Term& x, const std::optional<Term>& bias, DType dtype) {
   const auto rounded = [&](const Term& step) { return widened(cast(step, dtype)); };
   const Term scores = rounded(x);
   const Term highest = reduce("ReduceMax", scores, {3});
   const Term powers = rounded(call("Exp", rounded(scores - highest)));
   const Term shares = rounded(powers / rounded(reduce("ReduceSum", powers, {3})));
-  return where(equal(highest, scores.scalar(-INFINITY)), scores.scalar(0), shares);
+  if (!bias) return shares;
+  const Term most_open = reduce("ReduceMax", with_rank(*bias, 4), {3});
+  const Term is_masked = equal(most_open, most_open.scalar(-INFINITY));
+  return reshape(where(is_masked, shares.scalar(0), shares), shares.shape());
 }
 
 }  // namespace
@@ -94,7 +97,7 @@ Attention::Stages Attention::stages(DType softmax_type) const {
   const Term capped = softcap > 0 ? rounded(call("Tanh", products / softcap) * softcap) : products;
   const Term biased =
       masked.bias ? reshape(rounded(capped + widened(*masked.bias)), capped.shape()) : capped;
-  const Term weights = rounded(softmax_of_visible(biased, softmax_type));
+  const Term weights = rounded(softmax_of_visible(biased, masked.bias, softmax_type));
   const Term result = shared_product(weights, cast(values, weights.dtype()), group);
   return {cast(products, dtype), cast(capped, dtype), cast(biased, dtype), cast(weights, dtype),
           cast(result, dtype)};
@@ -119,7 +122,7 @@ Term Attention::result() const {
                             {"softcap", std::max(softcap, 0.0)},
                             {"causal", Size(causal_offset ? 1 : 0)},
                             {"causal_offset", causal_offset.value_or(0)},
-                            {"zero_nan_rows", Size(bias ? 1 : 0)}});
+                            {"zero_masked_rows", Size(bias || causal_offset ? 1 : 0)}});
   return reshape(result, concatenated(part(queries.shape(), 0, 3), {values.size(3)}));
 }
 

@@ -1,5 +1,7 @@
 // Folds a per-channel scale and shift into the convolution before it. An imported
 // BatchNormalization is `(x - mean) * scale + bias`, and so is one that a model writes out.
+#include <cmath>
+
 #include "rewrite/builtin.h"
 #include "rewrite/rules/operands.h"
 
@@ -23,6 +25,12 @@ Rule scale_into_weights() {
   const Pattern scale = any(is_per_column);
   return Rule(op("Mul", {conv + maybe(bias) - maybe(mean), scale}))
       .when([=](const Match& m) { return is_foldable(m, conv); })
+      .require("a scaled weight could overflow, or vanish",
+               [=](const Match& m) {
+                 return each_element(m[scale], [](double n) {
+                   return n == 0 || (std::abs(n) >= 0x1p-64 && std::abs(n) <= 0x1p32);
+                 });
+               })
       .require("a result of zero, as in the padding, could lose its sign",
                [=](const Match& m) {
                  const auto has_no_zero = [&](const Pattern& part) {

@@ -6,6 +6,7 @@
 
 #include "ops/window.h"
 #include "rewrite/builtin.h"
+#include "rewrite/rules/filters.h"
 #include "rewrite/rules/operands.h"
 
 namespace tenon {
@@ -86,21 +87,34 @@ Term winograd_conv(const Match& m, const Method& method) {
   const Term matrix = w.term(w.builder().constant(winograd_filter_matrix(method.outputs)));
   const Term filter = cast(call("WinogradFilter", {reshape(w, {9, channels, filters}), matrix}),
                            method.transformed);
-  const Term packed =
-      call("Pack", {reshape(filter, {filter.size(0) * channels, filters})},
-           {{"width", Size(m.target().panel_width(DType::F32, filters))},
-            {"group", Size(m.target().depth_group(filter.dtype(), filter.dtype()))}});
+  const Size width = m.target().panel_width(DType::F32, filters);
+  const Term transformed = call(
+      "Pack", {reshape(filter, {filter.size(0) * channels, filters})},
+      {{"width", width}, {"group", Size(m.target().depth_group(filter.dtype(), filter.dtype()))}});
+  const Term plain =
+      call("Pack", {reshape(before_widening(w), {9 * channels, filters})}, {{"width", width}});
+  const Term importance = w.term(w.builder().constant(Filters::of(w).value().channel_importance()));
   Attributes attributes = Window::of(m.root_node()).attributes();
   attributes.set("columns", filters);
   attributes.set("tile", Size(method.outputs));
-  return call("WinogradConv", {before_widening(m.operands()[0]), packed}, attributes);
+  return call("WinogradConv", {before_widening(m.operands()[0]), transformed, plain, importance},
+              attributes);
 }
+
+/// The kernel compares whole windows, which says little about a filter that skips much of its own.
+bool has_ordinary_filters(const Match& m) {
+  const std::optional<Filters> filters = Filters::of(m.operands()[1]);
+  return filters && !filters->has_one_that_counts() && !filters->has_one_with_holes();
+}
+
+constexpr const char* odd_filters = "a filter holds whole numbers, many zeros or an infinity";
 
 Rule winograd() {
   const auto choice = [](const Match& m) { return fastest(m, {{1}, {2}, {4}}); };
   return suitable_conv()
       .require("the direct method is faster",
                [=](const Match& m) { return choice(m).outputs != 1; })
+      .require(odd_filters, has_ordinary_filters)
       .replace([=](const Match& m) { return winograd_conv(m, choice(m)); });
 }
 
@@ -111,6 +125,7 @@ Rule rounded_winograd() {
         return x.dtype() == DType::BF16 && floor_mod(x.size(-1), 2) == 0 &&
                fastest(m, {{1}, {2}, {4}, rounded_method}) == rounded_method;
       })
+      .require(odd_filters, has_ordinary_filters)
       .replace([](const Match& m) { return winograd_conv(m, rounded_method); });
 }
 

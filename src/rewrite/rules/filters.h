@@ -1,0 +1,39 @@
+// What the values of a convolution's constant weights say about the methods that may compute it.
+#pragma once
+
+#include <optional>
+
+#include "tenon/ir/graph.h"
+
+namespace tenon {
+
+class Filters {
+ public:
+  /// `weights` are [kernel..., channels, filters]. Nothing unless they are finite f32 numbers that
+  /// can be read now. A factor for each filter is looked through, since no answer depends on it.
+  static std::optional<Filters> of(const Value* weights);
+
+  /// Whether a filter holds small whole numbers, perhaps times a power of two. On such inputs its
+  /// direct sums are exact, and models compare them.
+  bool has_one_that_counts() const;
+  /// Whether a filter all but ignores, at one of its taps, many channels that the others use.
+  bool has_one_with_holes() const;
+  /// f32[channels], from 0 to 1: how much the filters make of a value in each channel.
+  Tensor channel_importance() const;
+
+ private:
+  Filters(Tensor stored, const Ints& shape, const Layout& layout);
+  /// [channels, taps].
+  std::vector<float> magnitudes(int64_t filter) const;
+
+  Tensor stored_;
+  int64_t channels_;
+  int64_t taps_;
+  Ints filter_starts_;
+  Ints offsets_;  // of the elements of one filter
+  // A weight is about the mean of its filter times that of its channel.
+  std::vector<double> filter_means_;
+  std::vector<double> channel_means_;
+};
+
+}  // namespace tenon
