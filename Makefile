@@ -66,6 +66,9 @@ endif
 models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready
 	$(TORCH_ENV)/bin/python bench/models/exports.py $(MODELS)
 	$(call in_build,release,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py $(MODELS) $(OPTIONS)
+ifndef MODELS
+	$(call in_build,release) $(PYTHON) bench/models/winograd.py
+endif
 
 # Those that need no PyTorch and little time.
 small-models: dev $(SAMPLES)/.ready

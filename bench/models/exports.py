@@ -176,6 +176,12 @@ def detr(folder: Path) -> None:
     export(module, folder / "model.onnx", inputs, ["logits", "boxes"], IMAGE_AXES)
 
 
+def resnet50(folder: Path) -> None:
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    inputs = {"image": torch.randn(1, 3, 224, 224)}
+    export(Wrapper(model, lambda x: model(x)[0]), folder / "model.onnx", inputs, ["logits"], {})
+
+
 def yolo(folder: Path) -> None:
     from detector import Detector
 
@@ -195,6 +201,7 @@ EXPORTS: dict[str, Callable[[Path], None]] = {
     "whisper": whisper,
     "wav2vec2": wav2vec2,
     "detr": detr,
+    "resnet50": resnet50,
     "yolo": yolo,
 }
 
