@@ -24,6 +24,15 @@ def test_the_comparison_notices_small_faults():
     assert difference(np.float32([-1, -2, 0, 0]), exact)
 
 
+def test_each_element_is_judged_by_its_own_terms():
+    g = Graph(0)
+    rows = g.constant([[1e6, -1e6, 1], [1, 1, 1], [0, 0, 0]], np.float32)
+    sums = g.op("MatMul", rows, g.constant(np.ones(3), np.float32))
+    assert difference(np.float32([1.5, 3, 0]), sums) is None
+    assert difference(np.float32([1, 3.001, 0]), sums)
+    assert difference(np.float32([1, 3, 1e-20]), sums)
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (3,)])
 def test_the_oracle_takes_no_square_root_for_a_power(shape):
     g = Graph(0)
@@ -56,3 +65,11 @@ def test_a_scale_of_zero_keeps_the_sign_of_the_sum():
     inputs = {"x": random(1, 2, 3, 3)}
     got, expected = check(model).run(inputs)["y"], reference(model, inputs)[0]
     assert got.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("scale", [np.inf, 1e38, 1e-38])
+def test_an_extreme_scale_stays_out_of_the_weights(scale):
+    text = "g (float[1,2,3,3] x) => (y) { c = Conv(x, w) y = Mul(c, scale) }"
+    size = np.float32(1e-10 if scale < 1 else 1e10)
+    model = model_from(text, w=random(4, 2, 1, 1) * size, scale=np.float32(scale))
+    check(model, {"x": random(1, 2, 3, 3) / size**2})

@@ -11,22 +11,12 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-OPSET = 21
-SHADOWS = 3
-NOISE = 4e-7
+from helpers import onnx_runtime
+from random_graphs.rounding import SUMS, blurred
 
-# These only move or pick elements.
-EXACT = {
-    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"),
-    *("Concat", "Expand", "Tile", "Pad", "Gather", "ScatterND", "Where"),
-    *("Neg", "Abs", "Floor", "Ceil", "Round", "Cast"),
-}
-# These are exact too, but may give either zero.
-PICKING = {"Min", "Max", "Relu", "Clip", "ReduceMin", "ReduceMax", "MaxPool", "Sign"}
-# These are exact on small multiples of a power of two.
-RING = {"Add", "Sub", "Mul"}
-# The error of these is relative to each element. For all others it is relative to the largest.
-POINTWISE = RING | {"Div", "Sqrt", "Exp", "Reciprocal", "Pow", "LeakyRelu"}
+OPSET = 21
+SHADOWS = 4
+MOST_ELEMENTS = 40_000
 
 
 class MatMul(OpRun):
@@ -45,6 +35,41 @@ class Pow(OpRun):
 
 class UnsuitableError(Exception):
     """The graph has no operands for this recipe."""
+
+
+def model_of(nodes, inputs, outputs, constants=()):
+    outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in outputs]
+    graph = onnx.helper.make_graph(nodes, "random", inputs, outputs, constants)
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def resized(node, x, scales):
+    """Which pixels an inexact scale picks is for ONNX Runtime to say."""
+    feeds = {node.input[0]: x.astype(np.float32), node.input[2]: scales}
+    inputs = [
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in feeds
+    ]
+    return onnx_runtime(model_of([node], inputs, node.output), feeds)[0].astype(x.dtype)
+
+
+def evaluator_of(node):
+    """A function from the node's operands to its results."""
+    if node.op_type == "Resize":
+        return lambda arrays: [resized(node, *arrays)]
+    reference = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[MatMul, Pow])
+
+    def evaluate(arrays):
+        dtype = arrays[0].dtype
+        is_wide = node.op_type in SUMS and dtype.kind == "f"
+        wide = [x.astype(float) if is_wide and x.dtype == dtype else x for x in arrays]
+        try:
+            results = reference.run(None, dict(zip(node.input, wide, strict=True)))
+        except Exception as error:  # the reference lacks some cases, mostly of empty tensors
+            raise UnsuitableError from error
+        return [np.array(y, dtype if is_wide else None) for y in results]
+
+    return evaluate
 
 
 @dataclass(eq=False)
@@ -70,11 +95,6 @@ class Value:
         """Whether rounding cannot have changed it, so that it may feed a step function."""
         return all(np.array_equal(s, self.array, equal_nan=True) for s in self.shadows)
 
-    @property
-    def is_tame(self):
-        """Whether it is finite, and its squares are too."""
-        return all((np.abs(x) < 1e6).all() for x in (self.array, *self.shadows))
-
 
 class Graph:
     def __init__(self, seed):
@@ -84,6 +104,7 @@ class Graph:
         self.count = 0
         self.is_symbolic = self.chance(0.5)
         self.has_specials = self.chance(0.4)
+        self.is_rough = self.chance(0.5)
 
     def chance(self, probability):
         return self.rng.random() < probability
@@ -104,6 +125,23 @@ class Graph:
     def size(self):
         return 0 if self.chance(0.02) else self.choice(1, 1, 2, 2, 3, 3, 4, 5, 8, 17)
 
+    def roughened(self, array):
+        """Real data is badly scaled, and has holes and outliers."""
+        if not self.is_rough or array.dtype.kind != "f" or array.size == 0:
+            return array
+        rough = self.rng.standard_normal(array.shape) if self.chance(0.7) else array.astype(float)
+        rough = np.array(rough)
+        if self.chance(0.4):  # as a whole, or along some axes
+            scales = [self.choice(size, 1, 1) for size in array.shape]
+            rough *= 10 ** self.rng.uniform(-6, 6, scales)
+        if self.chance(0.4):
+            ends = [sorted(self.rng.integers(0, size + 1, 2)) for size in array.shape]
+            rough[tuple(self.choice(slice(*end), slice(None)) for end in ends)] = 0
+        for _ in range(self.choice(0, 0, 1, 3)):
+            outlier = self.choice(1, -1) * 10 ** self.rng.uniform(1, 12)
+            rough.flat[self.rng.integers(array.size)] = outlier
+        return np.where(np.isfinite(array), rough, array).astype(array.dtype)
+
     def numbers(self, shape, dtype, specials=False):
         array = np.array(self.rng.integers(-12, 13, shape))
         if dtype == np.bool_:
@@ -122,12 +160,17 @@ class Graph:
         return Value(f"v{self.count}", array, shadows or [array] * SHADOWS)
 
     def input(self, shape, dtype=np.float32, specials=True):
-        value = self.new_value(self.numbers(shape, dtype, specials and self.has_specials))
-        dims = [f"n{size}" if self.is_symbolic and self.chance(0.5) else size for size in shape]
+        array = self.roughened(self.numbers(shape, dtype, specials and self.has_specials))
+        self.values.append(self.given(array))
+        return self.values[-1]
+
+    def given(self, array):
+        """An input that no other recipe picks."""
+        value = self.new_value(array)
+        dims = [f"n{n}" if self.is_symbolic and self.chance(0.5) else n for n in array.shape]
         element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
         self.inputs.append(onnx.helper.make_tensor_value_info(value.name, element, dims))
         self.feeds[value.name] = value.array
-        self.values.append(value)
         return value
 
     def constant(self, array, dtype=None):
@@ -139,7 +182,9 @@ class Graph:
         """Mostly a constant."""
         if self.chance(0.2):
             return self.input(shape, dtype, specials=False)
-        return self.constant(self.numbers(shape, dtype))
+        if self.is_rough and np.dtype(dtype).kind == "f" and self.chance(0.5):
+            return self.constant(self.rng.standard_normal(shape), dtype)
+        return self.constant(self.roughened(self.numbers(shape, dtype)))
 
     def pick(self, kinds="fib", rank=0, where=lambda value: True):
         """Mostly the newest value that suits, which makes chains."""
@@ -157,38 +202,24 @@ class Graph:
         ]
         names = [f"v{self.count + 1 + i}" for i in range(outputs)]
         node = onnx.helper.make_node(op, [x.name for x in operands], names, **attributes)
-        evaluator = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[MatMul, Pow])
-        runs = [{x.name: x.array for x in operands}]
-        runs += [{x.name: x.shadows[i] for x in operands} for i in range(SHADOWS)]
-        try:
-            with np.errstate(all="ignore"):
-                results = [[np.array(y) for y in evaluator.run(None, feeds)] for feeds in runs]
-        except Exception as error:  # the reference lacks some cases, mostly of empty tensors
-            raise UnsuitableError from error
-        if results[0][0].size > 20_000 or results[0][0].ndim > 6:
-            raise UnsuitableError
-        self.nodes.append(node)
-        for array, *shadows in zip(*results, strict=True):
-            blurred = [self.blur(op, shadow, i) for i, shadow in enumerate(shadows)]
-            self.values.append(self.new_value(array, blurred))
-        return self.values[-1]
-
-    def blur(self, op, x, turn):
-        if x.dtype.kind != "f" or op in EXACT:
-            return x
-        if op not in RING and op not in ("Div", "Reciprocal"):
-            x = np.where(x == 0, x.dtype.type(-0.0 if turn % 2 else 0.0), x)
-        if op in PICKING:
-            return x
+        if op == "Resize":
+            node.input.insert(1, "")  # its region of interest
+        runs = [[x.array for x in operands]]
+        runs += [[x.shadows[i] for x in operands] for i in range(SHADOWS)]
+        evaluate = evaluator_of(node)
         with np.errstate(all="ignore"):
-            size = np.where(np.isfinite(x), np.abs(x), 0)
-            if op not in POINTWISE:
-                size = size + max(size.max(initial=0), 1)
-            if op in RING:
-                size = np.where((size < 256) & (x * 256 % 1 == 0), 0, size)
-            direction = (1, -1, self.rng.choice([1, -1], x.shape))[turn]
-            direction = direction * self.rng.uniform(0.5, 2, x.shape)
-            return np.where(size == 0, x, x + direction * NOISE * size).astype(x.dtype)
+            results = [evaluate(runs[0])]
+            if results[0][0].size > MOST_ELEMENTS or results[0][0].ndim > 6:
+                raise UnsuitableError
+            results += [evaluate(arrays) for arrays in runs[1:]]
+            for array, *shadows in zip(*results, strict=True):
+                shadows = [
+                    blurred(op, runs[i + 1], x, lambda xs: evaluate(xs)[0], i, self.rng)
+                    for i, x in enumerate(shadows)
+                ]
+                self.values.append(self.new_value(array, shadows))
+        self.nodes.append(node)
+        return self.values[-1]
 
     def model(self, outputs):
         """Only the nodes that the outputs need."""
@@ -198,12 +229,9 @@ class Graph:
             if needed.intersection(node.output):
                 nodes.insert(0, node)
                 needed.update(node.input)
-        graph = onnx.helper.make_graph(
+        return model_of(
             nodes,
-            "random",
             [value for value in self.inputs if value.name in needed],
-            [onnx.helper.make_empty_tensor_value_info(value.name) for value in outputs],
+            [value.name for value in outputs],
             [tensor for tensor in self.constants if tensor.name in needed],
         )
-        opsets = [onnx.helper.make_opsetid("", OPSET)]
-        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)

@@ -24,10 +24,6 @@ def filled(value):
     return value.array.size > 0
 
 
-def tame(value):
-    return filled(value) and value.is_tame
-
-
 def partner(g, x):
     """Something of the type of `x` that broadcasts with it."""
     alike = [v for v in g.values if (v.shape, v.dtype) == (x.shape, x.dtype)]
@@ -279,12 +275,18 @@ def attention(g):
     g.op("MatMul", weights, g.input((*shared, count, g.choice(depth, 7)), queries.dtype))
 
 
-def image(g):
-    """Finite, because a rewritten convolution may spread what is not."""
-    if g.chance(0.7) and any(v.rank == 4 and v.dtype == np.float32 and tame(v) for v in g.values):
-        return g.pick("f", 4, lambda v: v.rank == 4 and v.dtype == np.float32 and tame(v))
-    shape = (g.between(1, 2), g.choice(1, 3, 4, 18), g.between(3, 9), g.between(3, 9))
-    return g.input(shape, specials=False)
+def image(g, where=filled):
+    def suits(value):
+        return value.rank == 4 and value.dtype == np.float32 and where(value)
+
+    if not (g.chance(0.7) and any(map(suits, g.values))):
+        g.input((g.between(1, 2), g.choice(1, 3, 4, 18), g.between(3, 9), g.between(3, 9)))
+    return g.pick("f", 4, suits)
+
+
+def finite(value):
+    """The reference's pools take a NaN for padding."""
+    return filled(value) and all(np.isfinite(x).all() for x in (value.array, *value.shadows))
 
 
 @recipe(3)
@@ -293,7 +295,7 @@ def convolution(g):
     if g.chance(0.2):
         x = g.op("Pad", x, [0, g.choice(0, 0, 1), 1, 0, 0, 0, 1, 2], g.choice(0, 0, 1))
     channels = x.shape[1]
-    groups = g.choice(1, 1, channels)
+    groups = g.choice(1, 1, channels, g.choice(*(n for n in (1, 2, 3, 6) if channels % n == 0)))
     kernel = [min(g.choice(1, 2, 3, 3), size) for size in x.shape[2:]]
     count = groups * g.choice(1, 2, 5) if groups > 1 else g.choice(1, 4, 19)
     weights = g.weights((count, channels // groups, *kernel), x.dtype)
@@ -311,9 +313,73 @@ def convolution(g):
 
 @recipe()
 def pool(g):
-    x = image(g)
+    x = image(g, finite)
     if g.chance(0.3):
         x = g.op("Pad", x, [0, 0, 1, 1, 0, 0, 1, 1])
     kernel = [min(g.between(2, 3), size) for size in x.shape[2:]]
     op = g.choice("MaxPool", "AveragePool")
     g.op(op, x, kernel_shape=kernel, strides=[g.between(1, 2), 2])
+
+
+@recipe(2)
+def wide_convolution(g):
+    """Large enough for Winograd's method."""
+    channels, count = g.choice(16, 19, 32), g.choice(16, 21, 32)
+    x = g.input((1, channels, g.choice(2, 11, 16, 21), g.between(12, 30)))
+    pads = [g.choice(1, 1, 1, 2), g.between(0, 1), 1, g.between(0, 2)]
+    shape = (count, channels, 3, 3)
+    weights = g.choice(g.constant(g.rng.standard_normal(shape), x.dtype), g.weights(shape, x.dtype))
+    g.op("Conv", x, weights, pads=pads)
+
+
+@recipe()
+def convolution_of_bytes(g):
+    dtype = g.choice(np.uint8, np.int8)
+    codes = g.given(g.rng.integers(0, 256, (1, g.choice(3, 8), 5, 6)).astype(dtype))
+    x = g.op("Sub", g.op("Cast", codes, to=onnx.TensorProto.FLOAT), g.between(-255, 255))
+    weights = g.constant(g.rng.integers(-128, 128, (37, x.shape[1], 3, 3)), np.int8)
+    scaled = g.op("Mul", g.op("Cast", weights, to=onnx.TensorProto.FLOAT), 0.01)
+    del g.values[-2:]  # another user would keep them from staying bytes
+    g.op("Conv", x, scaled, pads=[g.between(0, 2) for _ in range(4)])
+
+
+@recipe(2)
+def resize(g):
+    mode = g.choice("nearest", "nearest", "linear")
+    x = image(g, finite)
+    scales = [g.choice(0.2, 1 / 3, 0.6, 0.7, 1, 1.1, 5 / 3, 2, 2.2) for _ in range(2)]
+    if min(size * scale for size, scale in zip(x.shape[2:], scales, strict=True)) < 1.01:
+        return
+    g.op(
+        "Resize",
+        x,
+        g.constant([1, 1, *scales], np.float32),
+        mode=mode,
+        coordinate_transformation_mode=g.choice("asymmetric", "half_pixel", "pytorch_half_pixel"),
+        nearest_mode=g.choice("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
+    )
+
+
+@recipe()
+def long_sum(g):
+    """Terms of one sign, so that a drift is not hidden among them."""
+    if not g.chance(0.3):  # it takes as long as a whole graph
+        return
+    length = g.choice(1025, 4097, 30_011, 1_000_003)
+
+    def terms(*shape):
+        return g.given(g.rng.random(shape, np.float32))
+
+    rows = g.choice(1, 3)
+    match g.between(0, 3):
+        case 0:
+            g.op("MatMul", terms(rows, length), terms(length, 2))
+        case 1:
+            g.op(g.choice("ReduceSum", "ReduceMean"), terms(length, rows), [0])
+        case 2:
+            g.op("CumSum", terms(min(length, 30_011)), g.constant(0, np.int64))
+        case 3:
+            count = min(length, 13_001)
+            weights = g.op("Softmax", g.op("MatMul", terms(rows, 2), terms(2, count)))
+            del g.values[-2:]
+            g.op("MatMul", weights, terms(count, 2))
