@@ -1,5 +1,9 @@
 // Resize and Upsample, one axis at a time. Each is Gathers by a list and elementwise operators,
 // which transposes pass through, so that a network stays channels last across it.
+//
+// The standard gives sizes and coordinates in real numbers, but a scale arrives rounded to f32, and
+// in exact arithmetic 100 at 0.7 would give 69. PyTorch and ONNX Runtime, on which models are
+// trained and validated, give 70. So the formulas here round to f32 wherever ONNX Runtime's do.
 #include <algorithm>
 #include <cmath>
 
@@ -11,8 +15,11 @@
 namespace tenon::onnx {
 namespace {
 
-/// What happens to one axis. The scale is a fraction of f64 scalars, which keeps a coordinate
-/// exact where it should be whole.
+/// A coordinate this close to the middle of two pixels is a tie, as in ONNX Runtime.
+constexpr double tie_width = 1e-6F;
+
+/// What happens to one axis. The scale is a fraction of f64 scalars, which keeps a coordinate of a
+/// long axis exact where it should be whole.
 struct Stretch {
   int64_t axis;
   Size from;
@@ -27,16 +34,46 @@ struct Stretch {
 
 Term real(Call& node, const Size& size) { return node.scalar(DType::F64, 0).scalar(size); }
 
-/// `floor(size * scale)` as a formula, which is exact since a float is a binary fraction.
+/// Whether f32 holds the centre of every pixel of an axis. A longer one is worked in f64.
+Term is_short(const Term& length) { return less(length, length.scalar(0x1p23)); }
+
+/// The f64 `x`, rounded to f32 if `condition` holds. After one operation on f32 operands, that is
+/// the very result of f32 arithmetic.
+Term rounded_if(const Term& condition, const Term& x) {
+  return where(condition, cast(cast(x, DType::F32), DType::F64), x);
+}
+
+Term scaled_length(Call& node, const Size& from, const Term& scale) {
+  const Term length = real(node, from);
+  const Term rounds = is_short(max(length, length * scale));
+  return rounded_if(rounds, length * rounded_if(rounds, scale));
+}
+
+/// The floor of `scaled_length` as a formula, if the scale stands for a simple fraction. It does if
+/// it is so close that f32 rounds each product that should be whole to that whole number or above.
 std::optional<Size> scaled_size(const Size& size, double scale) {
   if (scale <= 0 || std::isnan(scale)) fail("a scale is {}; it must be positive", scale);
-  for (int64_t denominator = 1; denominator < INT64_MAX / 2 && scale < max_dimension;
-       denominator *= 2, scale *= 2) {
-    if (scale == std::floor(scale)) {
-      return floor_div(size * static_cast<int64_t>(scale), denominator);
+  constexpr int64_t max_denominator = 1024;
+  for (int64_t denominator = 1; denominator <= max_denominator; ++denominator) {
+    const double product = scale * static_cast<double>(denominator);
+    const double numerator = std::round(product);
+    const double error = product / numerator - 1;
+    if (numerator < max_dimension && -0x1p-25 <= error && error <= 0x1p-24) {
+      return floor_div(size * static_cast<int64_t>(numerator), denominator);
     }
   }
   return std::nullopt;
+}
+
+/// Where the scales are too close to 1 to change any size, PyTorch and ONNX Runtime move nothing.
+void ignore_idle_scales(Call& node, std::vector<Stretch>& stretches) {
+  Size changes = 0;
+  for (const Stretch& s : stretches) changes += if_zero(s.to - s.from, 0, 1);
+  if (!changes.range().contains(0)) return;
+  for (Stretch& s : stretches) {
+    s.numerator = where(is_zero(real(node, changes)), s.denominator, s.numerator);
+    if (changes == 0) s.is_unit = true;
+  }
 }
 
 std::vector<Stretch> by_scales(Call& node, const Term& given, const Ints& axes) {
@@ -44,17 +81,22 @@ std::vector<Stretch> by_scales(Call& node, const Term& given, const Ints& axes) 
   const std::optional<Tensor> known = node.known(scales);
   const Term one = node.scalar(DType::F64, 1);
   std::vector<Stretch> stretches;
+  bool may_be_idle = !known;
   for (int64_t i = 0; i < std::ssize(axes); ++i) {
     const Size from = node.input().size(axes[i]);
     const Term scale = known ? one.scalar(number_at(*known, i)) : cast(item(scales, i), DType::F64);
     std::optional<Size> to = known ? scaled_size(from, number_at(*known, i)) : std::nullopt;
     if (!to) {
-      const Term length = where(less(one.scalar(0), scale), scale * real(node, from), -one);
+      const Term length = where(less(one.scalar(0), scale), scaled_length(node, from, scale), -one);
       to = node.size(cast(length, DType::I64), {0, max_dimension});
     }
     stretches.push_back({axes[i], from, *to, scale, one});
-    if (known) stretches.back().is_unit = number_at(*known, i) == 1;
+    if (!known) continue;
+    stretches.back().is_unit = number_at(*known, i) == 1;
+    // Any other scale changes the size of every axis that has pixels to move between.
+    may_be_idle = may_be_idle || (1 < number_at(*known, i) && number_at(*known, i) < 1.5);
   }
+  if (may_be_idle) ignore_idle_scales(node, stretches);
   return stretches;
 }
 
@@ -73,10 +115,11 @@ std::vector<Stretch> by_sizes(Call& node, const Term& given, const Ints& axes, T
 
   const Term scale = fold(policy == "not_larger" ? "Min" : "Max", scales);
   for (Stretch& stretch : stretches) {
-    const Term length = cast(scale * real(node, stretch.from) + 0.5, DType::I64);
+    const Term length = cast(scaled_length(node, stretch.from, scale) + 0.5, DType::I64);
     stretch = {stretch.axis, stretch.from, node.size(length, {0, max_dimension}), scale,
                scale.scalar(1)};
   }
+  ignore_idle_scales(node, stretches);
   return stretches;
 }
 
@@ -140,36 +183,54 @@ class Resizer {
   }
 
  private:
+  /// Whether coordinates are rounded to f32. As in PyTorch, f64 data is interpolated in f64.
+  Term is_coarse(const Stretch& s) const {
+    const bool is_f64 = node_.input().dtype() == DType::F64 && mode_ != "nearest";
+    return is_f64 ? node_.scalar(DType::Bool, 0) : is_short(real(node_, max(s.from, s.to)));
+  }
+
   /// Where each output position lies in the input.
   Term source_coordinates(const Stretch& s, int64_t listed) const {
+    const Term coarse = is_coarse(s);
+    const auto rounded = [&](const Term& x) { return rounded_if(coarse, x); };
+    const Term scale = rounded(s.scale());
+    const auto unscaled = [&](const Term& length) {
+      return length * where(coarse, scale.scalar(1), s.denominator) /
+             where(coarse, scale, s.numerator);
+    };
     const Term at = cast(positions(node_, s.to), DType::F64);
-    const auto unscaled = [&](const Term& length) { return length * s.denominator / s.numerator; };
     const Term last = real(node_, s.from - 1);
-    const Term gaps = real(node_, max(s.to - 1, 1));
-    const Term is_single = real(node_, if_zero(s.to - 1, 1, 0));
+    const auto spread = [&](const Term& steps) {
+      return rounded(rounded(steps * last) / real(node_, max(s.to - 1, 1)));
+    };
+    const Term is_single = is_zero(real(node_, s.to - 1));
     if (region_) {
       const Term bounds = item(*region_, listed, 1);
       const Term start = item(bounds, 0);
-      return (at + is_single * 0.5) * (item(bounds, 1) - start) * last / gaps + start * last;
+      const Term end = item(bounds, 1);
+      return rounded(where(is_single, rounded(start + end) * 0.5 * last,
+                           rounded(start * last) + spread(rounded(at * rounded(end - start)))));
     }
-    if (mapping_ == "align_corners") return at * last / gaps;
-    if (mapping_ == "asymmetric") return unscaled(at);
-    if (mapping_ == "tf_half_pixel_for_nn") {
-      // Alone of these, its formula would move an axis that turns out to stay as it is.
-      return where(equal(s.numerator, s.denominator), at, unscaled(at + 0.5));
+    if (mapping_ == "align_corners") return spread(at);
+    if (mapping_ == "asymmetric") return rounded(unscaled(at));
+    if (mapping_ == "half_pixel_symmetric") {
+      const Term from = real(node_, s.from);
+      const Term filled = rounded(real(node_, s.to) / rounded(from * scale));
+      return rounded(rounded(from * 0.5 * (1 - filled)) + unscaled(at + 0.5) - 0.5);
     }
-    const Term centred = unscaled(at + 0.5) - 0.5;
-    if (mapping_ == "pytorch_half_pixel") return centred * (1 - is_single);
-    if (mapping_ == "half_pixel") return centred;
-    return centred + (real(node_, s.from) - unscaled(real(node_, s.to))) * 0.5;
+    const Term centre = rounded(unscaled(at + 0.5));
+    if (mapping_ == "half_pixel") return centre - 0.5;
+    if (mapping_ == "pytorch_half_pixel") return where(is_single, at, centre - 0.5);
+    // Alone of these, tf_half_pixel_for_nn would move an axis that turns out to stay as it is.
+    return where(equal(s.numerator, s.denominator), at, centre);
   }
 
   Term nearest(const Stretch& stretch, const Term& source) const {
     const auto rounded = [&] {
       if (rounding_ == "floor") return call("Floor", source);
       if (rounding_ == "ceil") return call("Ceil", source);
-      if (rounding_ == "round_prefer_floor") return call("Ceil", source - 0.5);
-      if (rounding_ == "round_prefer_ceil") return call("Floor", source + 0.5);
+      if (rounding_ == "round_prefer_floor") return call("Ceil", source - (0.5 + tie_width));
+      if (rounding_ == "round_prefer_ceil") return call("Floor", source + (0.5 + tie_width));
       return where(less(stretch.numerator, stretch.denominator), call("Ceil", source),
                    call("Floor", source));
     };
