@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import tenon
-from helpers import check, onnx_runtime, random
+from helpers import check, model_from, onnx_runtime, random
 
 F = np.float32
 
@@ -116,6 +116,9 @@ CLOSE = [
     case("MultiHeadAttention", X, Y, Z, QKV_BIAS, MASK, random(2, 1, 5, 5), num_heads=2),
     case("MultiHeadAttention", X, PAST_K, PAST_V, num_heads=2),
     case("MultiHeadAttention", X, Y, Z, *[None] * 3, PAST_K, PAST_V, unidirectional=1, **CACHED),
+    case("MultiHeadAttention", X[:, :1], Y, Z, unidirectional=1, num_heads=2),
+    case("MultiHeadAttention", X[:, :3], Y, Z, unidirectional=1, num_heads=2),
+    case("MultiHeadAttention", X, Y[:, :3], Z[:, :3], unidirectional=1, num_heads=2),
     grouped(5, 0),
     grouped(1, 3, do_rotary=1),
     grouped(4, 3, do_rotary=1, rotary_interleaved=1, packed=True),
@@ -184,6 +187,58 @@ def test_quantised_results_differ_only_by_rounding_near_ties(model, x):
     assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
     assert np.abs(got.astype(int) - expected).max() <= 1
     assert np.mean(got != expected) < 0.02
+
+
+def microsoft_model(text, **weights):
+    model = model_from(text, **weights)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+def test_unidirectional_attention_of_any_lengths():
+    model = microsoft_model("""g (float[2,s,32] q, float[2,l,32] k, float[2,2,p,16] past)
+        => (float[] y, float[] keys, float[] values) {
+        y, keys, values = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(
+            q, k, k, "", "", "", past, past) }""")
+    input_sets = [
+        {"q": X[:, :queries], "k": Y[:, :keys], "past": PAST_K[:, :, :past]}
+        for queries, keys, past in [(1, 5, 0), (1, 1, 3), (1, 3, 3), (5, 5, 0), (2, 4, 3)]
+    ]
+    check(model, *input_sets, oracle=onnx_runtime)
+
+
+def decoder(past, ids):
+    text = f"""g (float[b,s,32] x, float[b,2,{past},16] past, int32[b] last, int32 total,
+                  int64[b,s] ids) => (float[] y, float[] keys, float[] values) {{
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2,
+            do_rotary=1>(x, x, x, past, past, last, total, cos, sin, {ids}) }}"""
+    return microsoft_model(text, cos=COS, sin=SIN)
+
+
+def decoder_step(length, past, lengths):
+    batch = len(lengths)
+    return {
+        "x": X[:batch, :length],
+        "past": PAST_K[:batch, :, :past],
+        "last": np.int32(lengths) - 1,
+        "total": np.array(past + length, np.int32),
+        "ids": np.int64([[2, 0, 1, 7, 3], [5, 6, 0, 1, 2]])[:batch, :length],
+    }
+
+
+def test_a_first_prompt_counts_on_from_its_first_position_id():
+    prompts = [decoder_step(5, 0, [5, 5]), decoder_step(1, 0, [1, 1])]
+    check(decoder(0, "ids"), *prompts, oracle=onnx_runtime)
+    later = [decoder_step(1, 3, [4, 4]), decoder_step(4, 3, [7])]
+    check(decoder("p", "ids"), *prompts, *later, oracle=onnx_runtime)
+
+
+@pytest.mark.parametrize("ids", ["ids", '""'])
+def test_a_prompt_may_be_padded_on_the_right(ids):
+    prompts = [decoder_step(5, 0, [5, 2]), decoder_step(5, 0, [1, 5])]
+    model = check(decoder("p", ids), *prompts, oracle=onnx_runtime)
+    with pytest.raises(tenon.Error, match="different lengths cannot share a past"):
+        model.run(decoder_step(1, 3, [4, 2]))
 
 
 def test_four_bit_weights_stay_packed():

@@ -89,6 +89,19 @@ Terms quantised_attention(Call& node) {
   return attend_to_projection(node, projected, 5, 8, {});
 }
 
+/// MultiHeadAttention's causal mask. ONNX Runtime lets the last query see every key, which makes a
+/// difference where the new keys outnumber the queries.
+void hide_later_keys(Attention& attention, const Size& past_length) {
+  const Size length = attention.queries.size(2);
+  if (known_at_most(attention.keys.size(2), past_length + length)) {
+    attention.causal_offset = past_length;
+  } else if (length != 1) {
+    const Term query = unsqueeze(iota(attention.queries.builder(), length), {1});
+    const Term is_later = below_zero(attention.distances(query.scalar(past_length)));
+    attention.allow_only((!is_later) | equal(query, query.scalar(length - 1)));
+  }
+}
+
 Terms multi_head_attention(Call& node) {
   const int64_t count = positive(node, "num_heads");
   const std::optional<Term> bias = node.optional_input(3);
@@ -112,7 +125,7 @@ Terms multi_head_attention(Call& node) {
   read_scale(node, attention);
   apply_key_mask(node, attention, 4);
   if (const std::optional<Term> extra = node.optional_input(5)) attention.add_bias(*extra);
-  if (node.flag("unidirectional")) attention.causal_offset = past_length;
+  if (node.flag("unidirectional")) hide_later_keys(attention, past_length);
   return {merge_heads(attention.result()), attention.keys, attention.values};
 }
 
@@ -127,8 +140,22 @@ Attention grouped_operands(Call& node) {
   return {slice(all, 1, 0, own), slice(all, 1, own, shared), slice(all, 1, own + shared, shared)};
 }
 
+/// Of a first prompt's `ids`, only the very first counts: every batch entry goes on from it.
+Term rotary_positions(Call& node, const std::optional<Term>& ids, const Size& past_length,
+                      const Size& length) {
+  const Term steps = unsqueeze(positions(node, length), {0});
+  if (!ids) return steps + steps.scalar(past_length);
+  require_rank(*ids, 2);
+  const Term given = cast(*ids, I64);
+  Term first = given;
+  for (const int64_t axis : {0, 1}) first = slice(first, axis, 0, min(given.size(axis), 1));
+  const Term from_first = first + steps;
+  if (past_length == 0) return from_first;
+  return where(is_zero(steps.scalar(past_length)), from_first, given);
+}
+
 /// New keys go to the end of the cache. Where a batch entry is shorter, ONNX Runtime writes them
-/// into the middle, which is refused. The padding of a first prompt lies behind the causal mask.
+/// into the middle, which is refused. A first prompt may be padded on the right.
 Terms group_query_attention(Call& node) {
   refuse_flags(node, {"qk_output", "sliding_window_cache"});
   if (node.integer("smooth_softmax", 0) == 1 || !node.flag("causal", true)) {
@@ -149,8 +176,7 @@ Terms group_query_attention(Call& node) {
   const bool interleaved = node.flag("rotary_interleaved");
   const std::optional<Term> ids = node.optional_input(9);
   if (node.flag("do_rotary")) {
-    const Term positions =
-        ids.value_or(unsqueeze(iota(node.builder(), length) + last.scalar(past_length), {0}));
+    const Term positions = rotary_positions(node, ids, past_length, length);
     const Term cos = gather(node.input(7), positions);
     const Term sin = gather(node.input(8), positions);
     attention.queries = rotate(attention.queries, cos, sin, interleaved);
@@ -163,6 +189,9 @@ Terms group_query_attention(Call& node) {
   read_scale(node, attention);
   attention.softcap = node.number("softcap", 0);
   attention.causal_offset = past_length;
+  if (length != 1 && past_length.range().contains(0)) {
+    attention.allow_only(less_equal(attention.key_positions(), unsqueeze(last, {1, 2, 3})));
+  }
   if (const std::optional<Term> bias = node.optional_input(10)) attention.add_bias(*bias);
   if (const int64_t window = node.integer("local_window_size", -1); window >= 0) {
     attention.allow_only(
