@@ -23,19 +23,40 @@ void infer_reduction(Inference& in) {
   in.result(in.dtype(), shape);
 }
 
-Expr reduce_element(const Element& e, ExprKind combine) {
+/// Combines the elements that go into one result, each converted to `dtype`.
+Expr reduce_element(const Element& e, ExprKind combine, DType dtype) {
   const Ints axes = axes_of(e.node);
   const Index counters = e.axes(permuted(e.shape(), axes));
   Index source = e.index;
   for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = counters[i];
-  return reduce(combine, counters, e.read(0, source));
+  return reduce(combine, counters, cast(e.read(0, source), dtype));
 }
 
+Expr mean_in(const Element& e, const Size& count, DType dtype) {
+  return reduce_element(e, ExprKind::Add, dtype) / cast(count, dtype);
+}
+
+/// No type holds the sum of 64-bit integers. Their mean in f64 is close, though, so the sum exceeds
+/// `count` times that estimate by little, and arithmetic that wraps gives the excess exactly.
+Expr mean_of_64_bits(const Element& e, const Size& count) {
+  const DType dtype = e.result().dtype;
+  const Expr estimate = cast(mean_in(e, count, DType::F64), dtype);
+  const Expr excess =
+      cast(reduce_element(e, ExprKind::Add, dtype) - estimate * cast(count, dtype), DType::I64);
+  const Expr whole = estimate + cast(excess / count, dtype);
+  // The fraction that is left may point towards zero, which is the way that integers round.
+  const Expr rest = excess % count;
+  return select(less(0, whole) & less(rest, 0), whole - 1,
+                select(less(whole, 0) & less(0, rest), whole + 1, whole));
+}
+
+/// The mean always fits the type of the elements, so their sum is taken in a wider one.
 Expr mean_element(const Element& e) {
-  const Expr total = reduce_element(e, ExprKind::Add);
-  const DType wide = arithmetic_type(total.dtype());
+  const DType dtype = e.result().dtype;
   const Size count = product(permuted(e.shape(), axes_of(e.node)));
-  return cast(cast(total, wide) / cast(count, wide), total.dtype());
+  if (is_float(dtype)) return cast(mean_in(e, count, arithmetic_type(dtype)), dtype);
+  if (bits_of(dtype) == 64) return mean_of_64_bits(e, count);
+  return cast(mean_in(e, count, DType::I64), dtype);
 }
 
 /// The scale and the bias broadcast to the input, and never widen it.
@@ -100,7 +121,7 @@ void define_reductions(Registry& ops) {
   };
   const auto reduction = [&](const char* name, DTypeSet types, ExprKind combine) {
     over_axes(name, types).infer(infer_reduction).element([combine](const Element& e) {
-      return reduce_element(e, combine);
+      return reduce_element(e, combine, e.result().dtype);
     });
   };
   reduction("ReduceSum", numeric, ExprKind::Add);

@@ -60,6 +60,15 @@ Term add(Call& node) {
   return call("Add", operands);
 }
 
+/// The sum of all inputs over `divisor`. Partial sums of 16-bit floats are kept in f32, since they
+/// may overflow where the result does not.
+Term sum_over(Call& node, std::size_t divisor) {
+  Terms terms = node.inputs();
+  if (terms.size() <= 2 && divisor == 1) return fold("Add", terms);
+  std::ranges::transform(terms, terms.begin(), widened);
+  return cast(fold("Add", terms) / static_cast<double>(divisor), node.input().dtype());
+}
+
 }  // namespace
 
 void add_elementwise_lifters(Lifters& lifters) {
@@ -79,10 +88,8 @@ void add_elementwise_lifters(Lifters& lifters) {
               [](Call& node) { return less_equal(node.input(1), node.input(0)); });
   lifters.add("Min", [](Call& node) { return fold("Min", node.inputs()); });
   lifters.add("Max", [](Call& node) { return fold("Max", node.inputs()); });
-  lifters.add("Sum", [](Call& node) { return fold("Add", node.inputs()); });
-  lifters.add("Mean", [](Call& node) {
-    return fold("Add", node.inputs()) / static_cast<double>(node.inputs().size());
-  });
+  lifters.add("Sum", [](Call& node) { return sum_over(node, 1); });
+  lifters.add("Mean", [](Call& node) { return sum_over(node, node.input_count()); });
   lifters.add("Mod",
               [](Call& node) { return call(node.flag("fmod") ? "Rem" : "Mod", node.inputs()); });
   lifters.add("BitShift", [](Call& node) {

@@ -95,7 +95,7 @@ Term tree_ensemble(Call& node) {
   const Term leaves = call("WalkTrees", {cast(x, DType::F64), roots, branches, thresholds});
   const Term y = aggregate_votes(
       gather(list_of(node, node.integers("leaf_targetids")), leaves),
-      gather(widened(flat(node.constant(node.tensor("leaf_weights")))), leaves),
+      gather(cast(flat(node.constant(node.tensor("leaf_weights"))), DType::F64), leaves),
       positive(node, "n_targets"), roots.size(0), node.integer("aggregate_function", 1));
   return cast(post_transform(y, node.integer("post_transform", 0)), x.dtype());
 }

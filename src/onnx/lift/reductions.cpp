@@ -97,7 +97,10 @@ void add_reduction_lifters(Lifters& lifters) {
     add_reduction(lifters, name, [name](X x, Listed axes) { return reduce(name, x, axes); });
   }
   add_reduction(lifters, "ReduceL1", [](X x, Listed axes) { return total(call("Abs", x), axes); });
-  add_reduction(lifters, "ReduceSumSquare", [](X x, Listed axes) { return total(x * x, axes); });
+  add_reduction(lifters, "ReduceSumSquare", [](X x, Listed axes) {
+    const Term wide = widened(x);
+    return total(wide * wide, axes);
+  });
   add_reduction(lifters, "ReduceL2", [](X x, Listed axes) {
     const Term wide = as_float(x);
     return call("Sqrt", total(wide * wide, axes));
