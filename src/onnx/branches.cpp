@@ -200,12 +200,12 @@ class NodeImporter {
 
 }  // namespace
 
-Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph,
-                      const Terms& inputs) {
+Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph, const Terms& inputs,
+                      const std::optional<Size>& iteration) {
   if (graph.inputs.size() != inputs.size()) {
     fail("the subgraph takes {} inputs, not {}", graph.inputs.size(), inputs.size());
   }
-  Scope inner(scope, graph, builder.region());
+  Scope inner(scope, graph, builder.region(), iteration);
   for (std::size_t i = 0; i < inputs.size(); ++i) inner.define(graph.inputs[i].name, inputs[i]);
   return terms_of(builder, inner.run(output_names(graph)));
 }

@@ -7,8 +7,10 @@
 
 namespace tenon::onnx {
 
-/// Imports `graph` into the builder's region, where it sees the names of `scope`.
-Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph, const Terms& inputs);
+/// Imports `graph` into the builder's region, where it sees the names of `scope`. The body of a
+/// loop must be given its `iteration`, or its seeded random nodes would repeat.
+Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph, const Terms& inputs,
+                      const std::optional<Size>& iteration = {});
 
 /// Only for a node that `import_nodes` imports, which takes over if the ranks differ.
 Terms lift_if(Call& node);

@@ -21,6 +21,29 @@ void list_strings(Graph& graph, const StringPool& pool) {
   for (int64_t id = 0; id < pool.size(); ++id) graph.strings.emplace_back(pool.text(id));
 }
 
+/// Goes by the file, and not by the order of importing, which may visit a subgraph several times.
+void number_calls(Import& import) {
+  std::map<const FunctionProto*, int64_t> counts;
+  const std::function<void(const GraphProto&)> visit = [&](const GraphProto& graph) {
+    for (const NodeProto& node : graph.nodes) {
+      if (const FunctionProto* function = import.function_for(node)) {
+        import.call_numbers[&node] = counts[function]++;
+      }
+      for (const AttributeProto& attribute : node.attributes) {
+        if (attribute.graph) visit(*attribute.graph);
+      }
+    }
+  };
+  const ModelProto& model = import.file.proto();
+  visit(model.graph);
+  for (const FunctionProto& function : model.functions) {
+    visit(function.body);
+    for (const AttributeProto& fallback : function.defaults) {
+      if (fallback.graph) visit(*fallback.graph);
+    }
+  }
+}
+
 }  // namespace
 
 Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions& options) {
@@ -35,6 +58,7 @@ Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions&
   if (outputs.empty()) fail("the model has no outputs");
   import.nodes_left = node_allowance(import);
   refuse_unsupported(import, outputs);
+  number_calls(import);
 
   Scope scope(import);
   add_inputs(scope);

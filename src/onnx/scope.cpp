@@ -64,10 +64,13 @@ Scope::Scope(Import& import)
   opsets_ = import.file.proto().opsets;
 }
 
-Scope::Scope(Scope& outer, const GraphProto& graph, Region& region)
+Scope::Scope(Scope& outer, const GraphProto& graph, Region& region,
+             const std::optional<Size>& iteration)
     : Scope(outer.import_, graph, region, outer.depth_ + 1) {
   outer_ = &outer;
   opsets_ = outer.opsets_;
+  occurrence_ = outer.occurrence_;
+  if (iteration) occurrence_.push_back(*iteration);
   call_attributes_ = outer.call_attributes_;
   prefix_ = outer.prefix_;
 }
@@ -76,6 +79,7 @@ Scope::Scope(Scope& caller, const FunctionProto& function, const NodeProto& call
     : Scope(caller.import_, function.body, caller.region_, caller.depth_ + 1) {
   opsets_ = function.opsets;
   opsets_.insert(caller.opsets_.begin(), caller.opsets_.end());
+  occurrence_ = concatenated(caller.occurrence_, {import_.call_numbers.at(&call)});
   prefix_ = caller.prefix_ + origin_of(call).name + "/";
   for (const AttributeProto& fallback : function.defaults) {
     call_attributes_[fallback.name] = &fallback;

@@ -15,6 +15,8 @@ struct Import {
   /// Those of the inputs, which are all that an assumption may mention.
   std::set<std::string> input_symbols;
   std::map<std::tuple<Text, Text, Text>, const FunctionProto*> functions;
+  /// For each node that calls a function, how many before it in the file call the same one.
+  std::map<const NodeProto*, int64_t> call_numbers;
   /// How many more may be lifted. Negative once the model has been refused for that.
   int64_t nodes_left = 0;
 
@@ -26,12 +28,16 @@ class Scope {
  public:
   /// For the model's graph.
   explicit Scope(Import& import);
-  /// For a subgraph, which sees the names of `outer`.
-  Scope(Scope& outer, const GraphProto& graph, Region& region);
+  /// For a subgraph, which sees the names of `outer`. One that is repeated has an `iteration`.
+  Scope(Scope& outer, const GraphProto& graph, Region& region,
+        const std::optional<Size>& iteration = {});
 
   Import& import() const { return import_; }
   Region& region() const { return region_; }
   int64_t opset(Text domain) const;
+  /// Tells apart the times that one run goes through this graph. It has the iteration of each loop,
+  /// and the number of each function call, that lead here.
+  const Shape& occurrence() const { return occurrence_; }
   /// Follows a reference to the calling node's attribute. Null if the caller gave none.
   const AttributeProto* resolve(const AttributeProto& attribute) const;
 
@@ -59,6 +65,7 @@ class Scope {
   int depth_;
   Scope* outer_ = nullptr;
   Opsets opsets_;
+  Shape occurrence_;
   std::map<Text, const AttributeProto*> call_attributes_;
   /// The symbols that stand for long formulas.
   std::map<Size, Size> named_sizes_;

@@ -115,7 +115,7 @@ void define_numerics(Registry& ops) {
         }
         in.result(in.dtype(), ranked(in, 0, 3));
       })
-      .host("cumulate");
+      .host("running_totals");
 
   ops.op("Det")
       .input("X", f64)
@@ -137,13 +137,15 @@ void define_numerics(Registry& ops) {
       .host("fourier");
 
   // Uniform on [0, 1), or standard normal. A negative seed asks for new numbers in every run.
+  // With any other, `stream` chooses among unrelated sequences.
   ops.op("Random")
       .attribute("shape", Kind::Ints)
       .attribute("normal", Size(0))
       .attribute("seed", Size(-1))
+      .attribute("stream", Shape())
       .infer([](Inference& in) { in.result(DType::F64, in.attributes.sizes("shape")); })
       .random()
-      .host("random");
+      .host("random_stream");
 }
 
 }  // namespace

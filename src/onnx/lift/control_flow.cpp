@@ -8,26 +8,37 @@
 namespace tenon::onnx {
 namespace {
 
+/// The counter and the condition have one element, at the rank that the body declares for them.
+Shape shape_of_header(const GraphProto& body, std::size_t input, int64_t undeclared_rank) {
+  const bool is_declared = input < body.inputs.size() && body.inputs[input].shape;
+  return Shape(is_declared ? std::ssize(*body.inputs[input].shape) : undeclared_rank, 1);
+}
+
 Terms lift_loop(Call& node) {
   const GraphProto& graph = node.graph("body");
   const std::optional<Term> limit = node.optional_input(0);
   const std::optional<Term> condition = node.optional_input(1);
   Size trips = limit ? max(node.size(*limit), 0) : INT64_MAX;
   if (condition) trips = if_zero(node.size(cast(*condition, DType::Bool)), 0, trips);
+  // The standard ignores the body's condition if the Loop has none. Without a limit either, nothing
+  // else could end it.
+  const bool may_stop_early = condition || !limit;
+  const Shape counter_shape = shape_of_header(graph, 0, 0);
+  const Shape condition_shape = shape_of_header(graph, 1, condition ? condition->rank() : 0);
 
   Terms initial;
   for (std::size_t i = 2; i < node.input_count(); ++i) initial.push_back(node.any_input(i));
   return LoopBuilder(node.builder(), trips, initial)
       .run([&](Builder& inner, const Size& counter, const Terms& carried) {
         // While the body runs, the condition is true.
-        const Terms header =
-            terms_of(inner, {inner.sizes(DType::I64, {}, {counter}), inner.scalar(DType::Bool, 1)});
+        const Terms header{reshape({inner, inner.sizes(DType::I64, {}, {counter})}, counter_shape),
+                           reshape({inner, inner.scalar(DType::Bool, 1)}, condition_shape)};
         const Terms results =
-            import_subgraph(node.scope(), inner, graph, concatenated(header, carried));
+            import_subgraph(node.scope(), inner, graph, concatenated(header, carried), counter);
         if (results.empty()) fail("the body must return a condition");
         const int64_t end = 1 + std::ssize(initial);
         return Iteration{part(results, 1, end), part(results, end),
-                         condition ? read_sizes(node.scope(), reshape(results[0], {}))[0] : 1};
+                         may_stop_early ? read_sizes(node.scope(), reshape(results[0], {}))[0] : 1};
       });
 }
 
@@ -49,14 +60,17 @@ void require_one_length(Builder& builder, const Terms& sequences) {
 }
 
 /// Runs the node's body along the first axis of `sequences`, and stacks what it collects there.
-Terms scan(Call& node, Builder& builder, const Terms& states, const Terms& sequences) {
+/// Its iterations are numbered from `first`.
+Terms scan(Call& node, Builder& builder, const Terms& states, const Terms& sequences,
+           const Size& first = 0) {
   require_one_length(builder, sequences);
   const GraphProto& graph = node.graph("body");
   return LoopBuilder(builder, sequences[0].size(0), states)
       .run([&](Builder& inner, const Size& counter, Terms arguments) {
         for (const Term& sequence : sequences)
           arguments.push_back(item({inner, sequence}, counter));
-        const Terms outputs = import_subgraph(node.scope(), inner, graph, arguments);
+        const Terms outputs =
+            import_subgraph(node.scope(), inner, graph, arguments, first + counter);
         return Iteration{part(outputs, 0, std::ssize(states)), part(outputs, std::ssize(states))};
       });
 }
@@ -89,7 +103,7 @@ Terms lift_batched_scan(Call& node) {
           sequences[i] =
               reversed_if(entry(node, "directions", i) != 0, slice(sequences[i], 0, 0, length));
         }
-        Terms results = scan(node, inner, part(items, 0, state_count), sequences);
+        Terms results = scan(node, inner, part(items, 0, state_count), sequences, member * longest);
         for (int64_t i = state_count; lengths && i < std::ssize(results); ++i) {
           results[i] = pad_axis(results[i], 0, 0, longest - length);
         }

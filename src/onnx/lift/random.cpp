@@ -1,9 +1,14 @@
 // Random numbers. As in ONNX's reference, a node with a seed gives the same numbers in every run.
+// Within a run, it gives new ones each time that a loop or a function call reaches it.
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "onnx/lifters.h"
+#include "onnx/scope.h"
 #include "onnx/terms.h"
 #include "support/error.h"
+#include "support/tensor_data.h"
 
 namespace tenon::onnx {
 namespace {
@@ -16,6 +21,7 @@ Term draw(Call& node, const Shape& shape, std::optional<double> seed, bool norma
   if (seed && std::isfinite(*seed)) {
     const auto whole = static_cast<int64_t>(std::fmod(*seed, seed_count));
     attributes.set("seed", Size(static_cast<std::uint32_t>(whole)));
+    attributes.set("stream", node.scope().occurrence());
   }
   return {node.builder(), node.builder().add("Random", {}, attributes)};
 }
@@ -24,10 +30,37 @@ std::optional<double> seed_of(Call& node) {
   return node.has("seed") ? std::optional(node.number("seed")) : std::nullopt;
 }
 
+/// The first number of the float type `dtype` that is met on the way from `start` to `end`, which
+/// may be `start` itself.
+double first_number(DType dtype, double start, double end) {
+  if (dtype == DType::F64) return start;
+  const Tensor cell(dtype, {});
+  set_number(cell, 0, start);
+  const double nearest = number_at(cell, 0);
+  if (nearest == start || (nearest < start) == (end < start)) return nearest;
+  // Read as an integer, a float's bits count its steps away from zero.
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, cell.data(), cell.bytes());
+  bits += std::abs(nearest) < std::abs(start) ? 1 : -1;
+  std::memcpy(cell.data(), &bits, cell.bytes());
+  return number_at(cell, 0);
+}
+
+/// Rounding would take some draws to `high`, or past `low`, so all are first held between the
+/// outermost numbers of the type that the interval has.
 Term uniform(Call& node, const Type& type) {
+  const DType dtype = node.dtype("dtype", type.dtype);
   const double low = node.number("low", 0);
-  const Term values = draw(node, type.shape, seed_of(node)) * (node.number("high", 1) - low) + low;
-  return cast(values, node.dtype("dtype", type.dtype));
+  const double high = node.number("high", 1);
+  const Term values = draw(node, type.shape, seed_of(node)) * (high - low) + low;
+  if (!is_float(dtype)) return cast(values, dtype);
+  const double first = first_number(dtype, low, high);
+  const double last = first_number(dtype, std::nextafter(high, low), low);
+  const bool has_numbers = low < high ? first <= last : last <= first;
+  if (!has_numbers) return cast(values, dtype);
+  return cast(
+      clamp(values, values.scalar(std::min(first, last)), values.scalar(std::max(first, last))),
+      dtype);
 }
 
 Term normal(Call& node, const Type& type) {

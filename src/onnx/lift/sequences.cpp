@@ -165,7 +165,7 @@ std::optional<Terms> map_listed(Call& node, const GraphProto& body, const Terms&
       const std::optional<Terms> items = listed_items(input);
       arguments.push_back(items ? items->at(k) : input);
     }
-    const Terms results = import_subgraph(node.scope(), node.builder(), body, arguments);
+    const Terms results = import_subgraph(node.scope(), node.builder(), body, arguments, k);
     for (std::size_t i = 0; i < results.size(); ++i) columns[i].push_back(results[i]);
   }
   Terms sequences;
@@ -185,7 +185,7 @@ Terms map_packed(Call& node, const GraphProto& body, const Terms& inputs, const 
           packed.expect_rank(rank_in(&body.inputs[i]));
           arguments[i] = packed.at(node.scope(), counter);
         }
-        const Terms results = import_subgraph(node.scope(), inner, body, arguments);
+        const Terms results = import_subgraph(node.scope(), inner, body, arguments, counter);
         for (std::size_t i = 0; i < results.size(); ++i) {
           if (is_compound(results[i])) fail("the items of a sequence must be tensors");
           const PackedSequence packed(sequences[i]);

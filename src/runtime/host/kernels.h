@@ -13,10 +13,10 @@ void find_rows(const HostCall& call);
 void select_boxes(const HostCall& call);
 void walk_trees(const HostCall& call);
 
-void cumulate(const HostCall& call);
+void running_totals(const HostCall& call);
 void determinant(const HostCall& call);
 void fourier(const HostCall& call);
-void random(const HostCall& call);
+void random_stream(const HostCall& call);
 void rank_count(const HostCall& call);
 
 void split_items(const HostCall& call);
@@ -30,6 +30,12 @@ void match_strings(const HostCall& call);
 void rank_strings(const HostCall& call);
 void format_numbers(const HostCall& call);
 void parse_numbers(const HostCall& call);
+
+// Only files from earlier releases call these.
+/// `running_totals`, rounded to the type of the elements after every term.
+void cumulate(const HostCall& call);
+/// `random_stream`, with one stream for each seed.
+void random(const HostCall& call);
 
 template <class T>
 std::span<T> elements(const TensorView& view) {

@@ -1,49 +1,14 @@
-// Running totals, determinants, Fourier transforms and random numbers.
+// Determinants and Fourier transforms.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <complex>
 #include <numbers>
-#include <random>
 
 #include "runtime/host/kernels.h"
 
 namespace tenon::host {
 namespace {
-
-template <class T, class Combine>
-void cumulate_with(const HostCall& call, T identity, Combine combine) {
-  const int64_t length = call.result.shape[1];
-  const int64_t inner = call.result.shape[2];
-  const bool exclusive = integer(call, "exclusive") != 0;
-  const bool reverse = integer(call, "reverse") != 0;
-  const int64_t step = reverse ? -inner : inner;
-  for (int64_t outer = 0; outer < call.result.shape[0]; ++outer) {
-    const auto x = row(elements<const T>(call.inputs[0]), outer, length * inner);
-    const auto y = row(elements<T>(call.result), outer, length * inner);
-    const int64_t first = reverse ? (length - 1) * inner : 0;
-    for (int64_t i = first; i < first + inner; ++i) y[i] = exclusive ? identity : x[i];
-    for (int64_t position = 1; position < length; ++position) {
-      const int64_t start = first + position * step;
-      for (int64_t i = start; i < start + inner; ++i) {
-        y[i] = combine(y[i - step], x[exclusive ? i - step : i]);
-      }
-    }
-  }
-}
-
-template <class T>
-void cumulate_as(const HostCall& call) {
-  const std::string_view combine = call.attribute("combine").text;
-  if (combine == "sum") return cumulate_with<T>(call, 0, std::plus());
-  if (combine == "product") return cumulate_with<T>(call, 1, std::multiplies());
-  if constexpr (std::is_floating_point_v<T>) {
-    cumulate_with<T>(call, -INFINITY, [](T a, T b) {
-      // Equal infinities have no difference.
-      return std::max(a, b) + std::log1p(std::exp(a == b ? 0 : -std::abs(a - b)));
-    });
-  }
-}
 
 /// By elimination with partial pivoting, which destroys the matrix.
 double eliminate(std::span<double> matrix, int64_t n) {
@@ -125,23 +90,7 @@ class Fourier {
   std::vector<Complex> filter_;
 };
 
-/// 53 bits from two draws, as in the Mersenne Twister's reference code. A seed thus gives the
-/// numbers that it gives in ONNX's reference implementation.
-double uniform(std::mt19937& engine) {
-  const std::uint64_t high = engine() >> 5;
-  const std::uint64_t low = engine() >> 6;
-  return static_cast<double>(high << 26 | low) * 0x1p-53;
-}
-
 }  // namespace
-
-void cumulate(const HostCall& call) {
-  switch (call.result.dtype) {
-    case DType::F32: return cumulate_as<float>(call);
-    case DType::F64: return cumulate_as<double>(call);
-    default: return cumulate_as<std::uint64_t>(call);  // unsigned, so that it may wrap
-  }
-}
 
 void determinant(const HostCall& call) {
   const int64_t n = call.inputs[0].shape.back();
@@ -162,18 +111,6 @@ void fourier(const HostCall& call) {
     const std::span x(static_cast<Complex*>(call.result.data) + i * length, length);
     plan.transform(x);
     if (inverse) std::ranges::reverse(x.subspan(1));
-  }
-}
-
-void random(const HostCall& call) {
-  const int64_t seed = integer(call, "seed");
-  std::mt19937 engine(seed < 0 ? std::random_device()() : seed);
-  const auto values = elements<double>(call.result);
-  if (integer(call, "normal") == 0) {
-    std::ranges::generate(values, [&] { return uniform(engine); });
-  } else {
-    std::normal_distribution<double> normal;
-    std::ranges::generate(values, [&] { return normal(engine); });
   }
 }
 

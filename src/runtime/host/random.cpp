@@ -1,0 +1,46 @@
+// Random numbers, from the Mersenne Twister.
+#include <algorithm>
+#include <random>
+
+#include "runtime/host/kernels.h"
+
+namespace tenon::host {
+namespace {
+
+/// 53 bits from two draws, as in the Mersenne Twister's reference code. A seed thus gives the
+/// numbers that it gives in ONNX's reference implementation.
+double uniform(std::mt19937& engine) {
+  const std::uint64_t high = engine() >> 5;
+  const std::uint64_t low = engine() >> 6;
+  return static_cast<double>(high << 26 | low) * 0x1p-53;
+}
+
+/// A stream of zeros is the seed's own. Any other is mixed into the seed rather than added to it,
+/// so that it is not the stream of a neighbouring seed.
+std::mt19937 engine_for(int64_t seed, std::span<const int64_t> stream) {
+  if (seed < 0) return std::mt19937(std::random_device()());
+  if (std::ranges::count(stream, 0) == std::ssize(stream)) return std::mt19937(seed);
+  std::vector<int64_t> words{seed};  // seed_seq takes the low 32 bits of each
+  for (const int64_t number : stream) words.insert(words.end(), {number, number >> 32});
+  std::seed_seq mixed(words.begin(), words.end());
+  return std::mt19937(mixed);
+}
+
+void draw(const HostCall& call, std::span<const int64_t> stream) {
+  std::mt19937 engine = engine_for(integer(call, "seed"), stream);
+  const auto values = elements<double>(call.result);
+  if (integer(call, "normal") == 0) {
+    std::ranges::generate(values, [&] { return uniform(engine); });
+  } else {
+    std::normal_distribution<double> normal;
+    std::ranges::generate(values, [&] { return normal(engine); });
+  }
+}
+
+}  // namespace
+
+void random_stream(const HostCall& call) { draw(call, call.attribute("stream").integers); }
+
+void random(const HostCall& call) { draw(call, {}); }
+
+}  // namespace tenon::host
