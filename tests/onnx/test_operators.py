@@ -242,11 +242,72 @@ def test_random_numbers_are_fresh_for_each_node_and_run():
     )
     a, b, normal, coin, die = model.run({}).values()
     assert (a != b).any() and (a != model.run({})["a"]).any()
-    assert a.min() >= 2 and a.max() <= 4
+    assert a.min() >= 2 and a.max() < 4
     # Each bound is over eight standard errors.
     assert [normal.mean(), normal.std()] == pytest.approx([1, 3], abs=0.2)
     assert [a.mean(), coin.mean()] == pytest.approx([3, 0.2], abs=0.04)
     assert np.bincount(die[0]) / 20000 == pytest.approx([0.1, 0.3, 0.6], abs=0.03)
+
+
+@pytest.mark.parametrize("opset", [7, 9, 13])
+def test_old_batch_norm_trains_if_it_has_more_outputs(opset):
+    def model(outputs):
+        text = f"""g (float[n,3,h,w] x) => ({outputs}) {{
+            y, a, b, c, d = BatchNormalization<momentum=0.7>(x, scale, bias, mean, variance) }}"""
+        operands = {name: random(3, seed=i) for i, name in enumerate(["scale", "bias", "mean"])}
+        return model_from(text, opset, variance=np.float32([1, 2, 3]), **operands)
+
+    check(model("float[] y, float[] a, float[] b, float[] c"), *IMAGES, oracle=onnx_runtime)
+    check(model("float[] y"), *IMAGES, oracle=onnx_runtime)
+    check(model("d"), *IMAGES, oracle=lambda _, inputs: [inputs["x"].var((0, 2, 3))])
+
+
+@pytest.mark.parametrize(("counter", "condition"), [("[1]", "[1]"), ("[1]", ""), ("", "[1]")])
+def test_a_loop_has_the_counter_and_condition_that_its_body_declares(counter, condition):
+    text = f"""g (float[4,3] x, int64[1] n, bool{condition} go) => (float[] rows, bool[] flags) {{
+        rows, flags = Loop<body = b (int64{counter} i, bool{condition} c)
+            => (bool[] d, float[] row, bool[] flag) {{
+            d = Identity(c) row = Gather(x, i) flag = Identity(c) }}>(n, go) }}"""
+    inputs = {"x": random(4, 3), "n": np.int64([3]), "go": np.full([1] if condition else [], True)}
+    check(model_from(text), inputs, oracle=onnx_runtime)
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("n", [0, 1, 2, 3, 4]), ('""', [0, 1, 2])])
+def test_a_loop_without_a_condition_heeds_its_body_only_if_it_has_no_limit(limit, expected):
+    text = f"""g (int64 n, int64 last) => (y) {{
+        y = Loop<body = b (int64 i, bool c) => (go, i) {{ go = Less(i, last) }}>({limit}, "") }}"""
+    assert run(text, n=np.array(5), last=np.array(2))[0].tolist() == expected
+
+
+@pytest.mark.parametrize("end", [2**31 - 1, 2**63 - 1, -(2**31), -(2**63)])
+def test_a_backward_slice_clamps_its_end_as_numpy_does(end):
+    text = """g (float[n] x, int64[1] end) => (y, z) {
+        y = Slice(x, back, end, axes, back)
+        z = Slice(x, back, known, axes, back) }"""
+    model = model_from(text, back=[-1], axes=[0], known=[end])
+    x = random(5)
+    check(model, {"x": x, "end": np.int64([end])}, oracle=lambda *_: [x[-1:end:-1]] * 2)
+
+
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool", "LpPool"])
+def test_valid_pooling_takes_whole_windows_even_with_ceil_mode(op):
+    def model(ceil_mode):
+        return model_from(f"""g (float[n,3,h,w] x) => (float[] y) {{
+            y = {op}<kernel_shape=[2,3], strides=[2,3], auto_pad="VALID", ceil_mode={ceil_mode}>(x)
+        }}""")
+
+    check(model(1), *IMAGES, oracle=lambda _, inputs: onnx_runtime(model(0), inputs))
+
+
+@pytest.mark.parametrize("side", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_conv_transpose_multiplies_sizes_even_with_a_kernel_below_its_stride(side):
+    def model(padding):
+        text = f"""g (float[n,3,h,w] x) => (float[] y) {{
+            y = ConvTranspose<strides=[4,3], {padding}>(x, w, bias) }}"""
+        return model_from(text, w=random(3, 2, 1, 2), bias=random(2))
+
+    explicit = model("output_padding=[3,1]")
+    check(model(f'auto_pad="{side}"'), *IMAGES, oracle=lambda _, x: onnx_runtime(explicit, x))
 
 
 def test_old_clip_has_finite_bounds_by_default():

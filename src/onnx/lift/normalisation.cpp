@@ -1,4 +1,5 @@
 // Softmax and the normalisation layers.
+#include <algorithm>
 #include <cmath>
 
 #include "onnx/lifters.h"
@@ -62,6 +63,13 @@ Term per_channel(Call& node, std::size_t i, const Size& count, int64_t rank) {
   return reshape(values, concatenated({count}, Shape(std::max<int64_t>(rank - 2, 0), 1)));
 }
 
+/// Before opset 14, a node asks for training by naming more than one output.
+bool is_training(Call& node) {
+  const auto is_named = [](Text output) { return !output.empty(); };
+  return node.flag("training_mode") ||
+         (node.opset() < 14 && std::ranges::any_of(part(node.node().outputs, 1), is_named));
+}
+
 Terms batch_norm(Call& node) {
   if (!node.flag("spatial", true)) fail("spatial=0 is not supported");
   const DType dtype = node.input().dtype();
@@ -74,18 +82,22 @@ Terms batch_norm(Call& node) {
   Term variance = operand(4);
   const double momentum = node.number("momentum", 0.9F);
 
-  Terms running;
-  if (node.flag("training_mode")) {
+  Terms statistics;
+  if (is_training(node)) {
     const Ints axes = concatenated({0}, iota(2, x.rank()));
     mean = reduce("ReduceMean", x, axes);
     variance = reduce("ReduceMean", (x - mean) * (x - mean), axes);
     for (const auto& [i, batch] : {std::pair{3, mean}, {4, variance}}) {
       const Term blend = operand(i) * momentum + batch * (1 - momentum);
-      running.push_back(cast(reshape(blend, {channels}), node.input(i).dtype()));
+      statistics.push_back(cast(reshape(blend, {channels}), node.input(i).dtype()));
+    }
+    // The old form also returns the batch's own.
+    for (const Term& batch : node.opset() < 14 ? Terms{mean, variance} : Terms()) {
+      statistics.push_back(cast(reshape(batch, {channels}), dtype));
     }
   }
   const Term scale = operand(1) / call("Sqrt", variance + node.number("epsilon", default_epsilon));
-  return concatenated({cast((x - mean) * scale + operand(2), dtype)}, running);
+  return concatenated({cast((x - mean) * scale + operand(2), dtype)}, statistics);
 }
 
 Term instance_norm(Call& node) {
