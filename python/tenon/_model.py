@@ -127,7 +127,7 @@ class Session:
             raise Error(f"cannot truncate to {length!r}") from None
 
     def reset(self) -> None:
-        """Forgets the state."""
+        """Puts the state back to its initial value."""
         self._session.reset()
 
 

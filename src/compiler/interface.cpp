@@ -85,6 +85,12 @@ Value* fit(Graph& graph, Value* result, const Value& input, const GraphOutput& o
 
 }  // namespace
 
+bool is_state(const Graph& graph, int input) {
+  return std::ranges::any_of(graph.outputs, [&](const GraphOutput& output) {
+    return output.kind == Kind::State && output.input == input;
+  });
+}
+
 Interface::Interface(const onnx::GraphProto& model, const Options& options) {
   const Names inputs = names_of(model.inputs);
   const Names declared = names_of(model.outputs);
@@ -151,6 +157,10 @@ void Interface::apply(Graph& graph) const {
     output.input = number_of(outputs_[i].input);
     graph.body().yield().set_input(
         i, fit(graph, graph.body().results()[i], *graph.body().parameters()[output.input], output));
+  }
+  // The caller must give what the model overwrites. State keeps its default, as its initial value.
+  for (const std::string& name : written_inputs()) {
+    if (!is_state(graph, number_of(name))) graph.inputs[number_of(name)].fallback.reset();
   }
 }
 

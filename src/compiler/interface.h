@@ -30,4 +30,7 @@ class Interface {
   std::set<std::string> donated_;
 };
 
+/// Whether an output of the graph is fed to the input of this number.
+bool is_state(const Graph& graph, int input);
+
 }  // namespace tenon

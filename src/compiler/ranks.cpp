@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/interface.h"
 #include "ir/editing.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -29,8 +30,9 @@ int ranks_to_split_over(const Graph& graph, const Options& options) {
 }
 
 std::string refusal_to_split(const Graph& general) {
-  for (const GraphInput& input : general.inputs) {
-    if (input.fallback && input.fallback->shape().size() > 1) {
+  for (int i = 0; i < std::ssize(general.inputs); ++i) {
+    const GraphInput& input = general.inputs[i];
+    if (input.fallback && input.fallback->shape().size() > 1 && !is_state(general, i)) {
       return fmt::format("every rank would hold all of {}, so no default can be overridden",
                          quote(input.name));
     }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compiler/interface.h"
 #include "support/error.h"
+#include "support/tensor_data.h"
 #include "support/text.h"
 
 namespace tenon {
@@ -47,12 +49,6 @@ bool grows(const Size& next, const Size& current) {
   return next != current && symbols.contains(current.str());
 }
 
-bool is_state(const Graph& graph, int input) {
-  return std::ranges::any_of(graph.outputs, [&](const GraphOutput& output) {
-    return output.kind == GraphOutput::Kind::State && output.input == input;
-  });
-}
-
 /// A dimension of one of the caller's inputs that is the same as `size`, or that an operator needs
 /// to be.
 std::optional<plan::Pair> find_source(const Graph& graph, const Size& size,
@@ -82,9 +78,40 @@ std::optional<plan::Pair> find_source(const Graph& graph, const Size& size,
   return std::nullopt;
 }
 
+void set_default(plan::InputT& input, const Tensor& value, WeightPool& weights) {
+  input.default_offset = weights.add(value);
+  input.default_shape = value.shape();
+}
+
+/// Whether `initial` is the zeros that the state would start as without it. It then takes no room
+/// in the file, and leaves the first run free to choose sizes such as the batch.
+bool is_implied(const Tensor& initial, const plan::InputT& state) {
+  for (std::size_t axis = 0; axis < state.shape.size(); ++axis) {
+    const bool starts_empty = state.shape[axis]->size < 0 && state.first_sizes[axis].first() < 0;
+    if (starts_empty && initial.shape()[axis] != 0) return false;
+  }
+  return std::ranges::all_of(bytes_in(initial), [](std::byte byte) { return byte == std::byte{}; });
+}
+
+void describe_initial_value(const Tensor& initial, const Type& type, plan::InputT& state,
+                            WeightPool& weights) {
+  if (is_implied(initial, state)) return;
+  const auto fits = [](const Size& size, int64_t given) {
+    return !size.is_constant() || size.constant() == given;
+  };
+  if (!std::ranges::equal(type.shape, initial.shape(), fits)) {
+    fail("state {}: its initializer is {}, which does not fit {}", quote(state.name),
+         type_text(initial.dtype(), initial.shape()), type.str());
+  }
+  set_default(state, initial, weights);
+}
+
 void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT& program,
-                    plan::InputT& state) {
-  const Shape& current = graph.body().parameters()[graph.outputs[output].input]->shape();
+                    plan::InputT& state, WeightPool& weights) {
+  const int input = graph.outputs[output].input;
+  const std::optional<Tensor>& initial = graph.inputs[input].fallback;
+  const Type& type = graph.body().parameters()[input]->type;
+  const Shape& current = type.shape;
   const Shape& next = graph.body().results()[output]->shape();
   state.is_state = true;
   for (int axis = 0; axis < std::ssize(current); ++axis) {
@@ -93,13 +120,14 @@ void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT
       if (state.growing_axis < 0) state.growing_axis = axis;
     } else if (!current[axis].is_constant()) {
       source = find_source(graph, current[axis], program);
-      if (!source && next[axis] == current[axis]) {
+      if (!source && !initial && next[axis] == current[axis]) {
         fail("state {}: no input gives the size {}; fix it with the `dims` option (--dim)",
              quote(state.name), quote(state.shape[axis]->name));
       }
     }
     state.first_sizes.push_back(source.value_or(plan::Pair(-1, -1)));
   }
+  if (initial) describe_initial_value(*initial, type, state, weights);
 }
 
 void describe_inputs(const Graph& general, plan::ProgramT& program, WeightPool& weights) {
@@ -111,13 +139,13 @@ void describe_inputs(const Graph& general, plan::ProgramT& program, WeightPool& 
     input.dtype = static_cast<int>(parameters[i]->dtype());
     input.shape = describe(parameters[i]->shape(), given.labels);
     input.is_overwritten = given.donated;
-    if (!given.fallback) continue;
-    input.default_offset = weights.add(*given.fallback);
-    input.default_shape = given.fallback->shape();
+    if (given.fallback && !is_state(general, static_cast<int>(i)))
+      set_default(input, *given.fallback, weights);
   }
 }
 
-void describe_outputs(const Graph& usual, const Graph& general, plan::ProgramT& program) {
+void describe_outputs(const Graph& usual, const Graph& general, plan::ProgramT& program,
+                      WeightPool& weights) {
   for (std::size_t i = 0; i < usual.outputs.size(); ++i) {
     const Type& type = usual.body().results()[i]->type;
     plan::OutputT& output = *program.outputs.emplace_back(std::make_unique<plan::OutputT>());
@@ -130,7 +158,7 @@ void describe_outputs(const Graph& usual, const Graph& general, plan::ProgramT& 
       program.inputs[output.input]->is_overwritten = true;
     } else if (usual.outputs[i].kind == GraphOutput::Kind::State) {
       output.kind = plan::OutputKind::State;
-      describe_state(usual, i, program, *program.inputs[output.input]);
+      describe_state(usual, i, program, *program.inputs[output.input], weights);
     }
   }
 }
@@ -144,7 +172,7 @@ void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT
     fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");
   }
   describe_inputs(general, program, weights);
-  describe_outputs(usual, general, program);
+  describe_outputs(usual, general, program, weights);
   program.compound_inputs = describe(general.compound_inputs);
   program.compound_outputs = describe(general.compound_outputs);
   program.strings = general.strings;

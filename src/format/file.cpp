@@ -15,7 +15,7 @@ namespace {
 /// The line ending shows up a transfer in text mode.
 constexpr std::array<char, 8> magic{'T', 'E', 'N', 'O', 'N', '\0', '\r', '\n'};
 /// docs/file-format.md says what may change without raising it.
-constexpr std::uint32_t format_version = 1;
+constexpr std::uint32_t format_version = 2;
 constexpr int64_t page_bytes = 4096;
 
 struct Section {
@@ -35,6 +35,25 @@ struct Header {
   std::array<Section, max_shards + 40> sections;
 };
 static_assert(sizeof(Header) <= page_bytes);
+
+/// The oldest format whose runtime reads the plans rightly.
+std::uint32_t version_needed(std::span<const TargetSections> targets) {
+  const auto has_initial_value = [](const auto& input) {
+    return input->is_state && input->default_offset >= 0;
+  };
+  const auto starts_state = [&](const plan::ProgramT& program) {
+    return std::ranges::any_of(program.inputs, has_initial_value);
+  };
+  for (const TargetSections& target : targets) {
+    const plan::ProgramT& first = *target.program;
+    if (starts_state(first)) return 2;
+    if (!first.job) continue;
+    for (const auto& other : first.job->other_ranks) {
+      if (starts_state(*other)) return 2;
+    }
+  }
+  return 1;
+}
 
 std::uint64_t header_checksum(std::span<const std::byte> file) {
   return hash_bytes(file.first(page_bytes).subspan(offsetof(Header, version)));
@@ -156,7 +175,7 @@ std::int64_t WeightPool::take_bytes_used() {
 
 Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSections> targets,
                    const OnCopied& on_copied) {
-  Header header{.magic = magic, .version = format_version, .file_bytes = page_bytes};
+  Header header{.magic = magic, .version = version_needed(targets), .file_bytes = page_bytes};
   const auto add_section = [&](std::size_t bytes) {
     header.sections.at(header.section_count++) = {header.file_bytes, bytes};
     header.file_bytes += round_up(static_cast<int64_t>(bytes), page_bytes);

@@ -14,7 +14,7 @@ struct ImportOptions {
   std::map<std::string, Tensor> constants;
   /// The values to return; the model's own outputs if empty.
   std::vector<std::string> outputs;
-  /// Inputs whose default, if they have one, is never used.
+  /// Inputs that never become constants, even if they have a default.
   std::set<std::string> required_inputs;
   /// How many ranks run the model, or 0 if only a run can tell.
   int ranks = 0;

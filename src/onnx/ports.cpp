@@ -45,8 +45,12 @@ class InputBinder {
       in_context("input " + quote(name), [&] {
         if (const auto fixed = options_.constants.find(name); fixed != options_.constants.end()) {
           add_constant(input, fixed->second);
-        } else if (initializer == initializers.end() || options_.required_inputs.contains(name)) {
+        } else if (initializer == initializers.end()) {
           add_parameter(input);
+        } else if (options_.required_inputs.contains(name)) {
+          add_with_default(input, *initializer->second);
+        } else if (model.ir_version >= first_ir_with_defaults && options_.expected_case) {
+          import_.result.is_specialised = true;  // and the scope finds the initializer by its name
         } else if (model.ir_version >= first_ir_with_defaults) {
           add_with_default(input, *initializer->second);
         }
@@ -102,10 +106,6 @@ class InputBinder {
   }
 
   void add_with_default(ValueInfoProto input, const TensorProto& initializer) {
-    if (options_.expected_case) {
-      import_.result.is_specialised = true;  // and the scope finds the initializer by its name
-      return;
-    }
     const Tensor fallback = import_.file.tensor(initializer);
     if (input.is_sequence || input.is_optional) fail("only a tensor can have an initializer");
     check_fits(input, fallback.dtype(), fallback.shape());

@@ -16,7 +16,7 @@ Executor::Executor(const LoadedModel& model)
       shard_(model.shards[world_ != nullptr ? world_->rank() % model.shards.size() : 0]),
       program_(*shard_.program),
       door_(model, shard_),
-      states_(program_) {
+      states_(shard_) {
   for (const auto& variant : program_.variants) {
     arenas_.resize(std::max<std::size_t>(arenas_.size(), variant->arena_count));
     heaps_.resize(std::max<std::size_t>(heaps_.size(), variant->heap_count));

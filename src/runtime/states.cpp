@@ -25,6 +25,13 @@ void set_first_shape(std::vector<int64_t>& shape, const plan::InputT& state,
   }
 }
 
+State state_holding(const TensorView& value) {
+  State state{.shape = value.shape, .has_value = true};
+  state.current.reserve(byte_count(value.dtype, value.shape));
+  copy_elements(value, state.view(value.dtype));
+  return state;
+}
+
 }  // namespace
 
 TensorView State::view(DType dtype) const {
@@ -54,6 +61,11 @@ void State::make_room(DType dtype, int new_axis, int64_t needed) {
   current = std::move(roomy.current);
   axis = roomy.axis;
   capacity = roomy.capacity;
+}
+
+States::States(const Shard& shard)
+    : program_(*shard.program), weights_(shard.weights), states_(program_.inputs.size()) {
+  reset();
 }
 
 void States::require_whole() const {
@@ -100,10 +112,7 @@ void States::assign(std::string_view name, const TensorView& value) {
   require_whole();
   const std::size_t i = find(name);
   check_declared(*program_.inputs[i], value);
-  State state{.shape = value.shape, .has_value = true};
-  state.current.reserve(byte_count(value.dtype, value.shape));
-  copy_elements(value, state.view(value.dtype));
-  states_[i] = std::move(state);
+  states_[i] = state_holding(value);
 }
 
 void States::truncate(int64_t length) {
@@ -131,7 +140,14 @@ void States::truncate(int64_t length) {
 }
 
 void States::reset() {
-  for (State& state : states_) state = {};
+  is_damaged_ = true;  // until there has been memory for every copy
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    const plan::InputT& input = *program_.inputs[i];
+    states_[i] = {};
+    if (!input.is_state || input.default_offset < 0) continue;
+    auto* initial = const_cast<std::byte*>(weights_.data()) + input.default_offset;
+    states_[i] = state_holding({dtype_of(input), input.default_shape, initial});
+  }
   is_damaged_ = false;
 }
 

@@ -22,8 +22,7 @@ struct State {
 
 class States {
  public:
-  explicit States(const plan::ProgramT& program)
-      : program_(program), states_(program.inputs.size()) {}
+  explicit States(const Shard& shard);
 
   /// By the number of the input that it is fed to.
   State& operator[](std::size_t input) { return states_[input]; }
@@ -37,6 +36,7 @@ class States {
   Tensor read(std::string_view name) const;
   void assign(std::string_view name, const TensorView& value);
   void truncate(std::int64_t length);
+  /// Gives each state its initial value, or no value if the plan has none for it.
   void reset();
 
  private:
@@ -44,6 +44,7 @@ class States {
   void require_whole() const;
 
   const plan::ProgramT& program_;
+  std::span<const std::byte> weights_;
   std::vector<State> states_;
   bool is_damaged_ = false;
 };

@@ -1,7 +1,10 @@
 """`shards=N` against ONNX Runtime. Five heads divide evenly among neither two nor three ranks."""
 
+import copy
+
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 import tenon
 from helpers import assert_close, model_from, onnx_runtime, random
@@ -86,10 +89,17 @@ HALVES = pair("", "float16", w=random(64, 96, dtype=np.float16))
 NOISE = model_from("g (float[n,64] x) => (float[n,64] y) { y = RandomNormalLike(x) }")
 
 
+def with_initializers(model, arrays):
+    model = copy.deepcopy(model)
+    model.graph.initializer.extend(from_array(array, name) for name, array in arrays.items())
+    return model
+
+
 @pytest.fixture(scope="module", params=[2, 3])
 def job(request, tmp_path_factory):
     ranks = request.param
     cases = CASES | {name: (model, {"state": STATE}, PROMPTS) for name, model in DECODERS.items()}
+    cases["primed"] = (with_initializers(DECODERS["split"], PAST), {"state": STATE}, PROMPTS)
     cases["halves"] = (HALVES, {}, [{"x": random(3, 64, dtype=np.float16)}])
     cases["noise"] = (NOISE, {}, ROWS)
     compiled = {
@@ -120,13 +130,15 @@ def test_a_pair_of_products_needs_one_all_reduce(job, name):
     assert collectives_of(job[name][0]) == ["all_reduce"]
 
 
-@pytest.mark.parametrize("name", DECODERS)
-def test_the_cache_stays_split_by_heads(job, name):
+@pytest.mark.parametrize(
+    ("name", "style", "held"), [*((name, name, 0) for name in DECODERS), ("primed", "split", 3)]
+)
+def test_the_cache_stays_split_by_heads(job, name, style, held):
     ranks = job[name][1]
-    past = {key: value[:, :, :0] for key, value in PAST.items()}
+    past = {key: value[:, :, :held] for key, value in PAST.items()}
     order = [f"past_{kind}{layer}" for layer in range(LAYERS) for kind in "kv"]
     for number, prompt in enumerate(PROMPTS):
-        logits, *present = onnx_runtime(DECODERS[name], prompt | past)
+        logits, *present = onnx_runtime(DECODERS[style], prompt | past)
         past = dict(zip(order, present, strict=True))
         for outputs in ranks:
             assert_close(outputs[number]["logits"], logits)

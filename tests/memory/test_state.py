@@ -116,6 +116,44 @@ def test_truncate_assign_and_reset(opt_level):
     pair.step(2)
 
 
+def appending(past, **options):
+    model = model_from(
+        """g (float[batch,n] past, float[batch,1] x) => (float[] y, float[] present)
+           { present = Concat<axis=1>(past, x)  y = Neg(present) }""",
+        past=past,
+    )
+    return tenon.compile(model, state={"present": "past"}, **options)
+
+
+@pytest.mark.parametrize("past", [random(2, 3), np.zeros((2, 3), np.float32)])
+def test_state_starts_from_its_initializer_and_returns_to_it(past, tmp_path):
+    appending(past).save(tmp_path / "model.tenon")
+    session, x = tenon.load(tmp_path / "model.tenon").session(), random(2, 1)
+    for length in (3, 1):
+        assert_close(session.state["past"], past)
+        session.truncate(length)
+        assert_close(session.run({"x": x})["y"], -np.concatenate([past[:, :length], x], 1))
+        session.reset()
+
+
+def test_only_a_file_with_an_initial_value_needs_format_version_2(tmp_path):
+    for length, version in ((0, 1), (3, 2)):
+        appending(random(1, length)).save(tmp_path / "model.tenon")
+        assert (tmp_path / "model.tenon").read_bytes()[16] == version
+
+
+def test_an_empty_initializer_leaves_the_batch_open_and_any_other_must_fit():
+    assert appending(random(1, 0)).session().run({"x": random(4, 1)})["y"].shape == (4, 1)
+    with pytest.raises(tenon.Error, match=r"its initializer is f32\[1,3\], which does not fit"):
+        appending(random(1, 3), dims={"batch": 4})
+
+
+def test_an_aliased_input_is_needed_even_if_it_has_an_initializer():
+    model = model_from("g (float[2] x) => (float[2] y) { y = Neg(x) }", x=random(2))
+    with pytest.raises(tenon.Error, match='input "x" is missing'):
+        tenon.compile(model, alias={"y": "x"}).run({})
+
+
 def test_sessions_do_not_share_state():
     compiled = tenon.compile(decoder(), state=STATE)
     first, second = compiled.session(), compiled.session()

@@ -10,6 +10,7 @@
 #include "ops/collectives.h"
 #include "passes/passes.h"
 #include "passes/shard/pieces.h"
+#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
@@ -62,6 +63,18 @@ std::set<const Value*> states_of(const Graph& graph) {
     if (output.kind == GraphOutput::Kind::State) states.insert(parameters[output.input]);
   }
   return states;
+}
+
+/// A copy of `count` positions along an axis, from `first` on.
+Tensor slice_of(const Tensor& whole, int64_t axis, int64_t first, int64_t count) {
+  const Ints& shape = whole.shape();
+  TensorView view = whole.view();
+  view.strides.clear();
+  for (int64_t i = 0; i < std::ssize(shape); ++i)
+    view.strides.push_back(byte_count(whole.dtype(), part(shape, i + 1)));
+  view.shape[axis] = count;
+  if (whole.size() != 0) view.data = whole.data() + first * view.strides[axis];
+  return Tensor::copy_of(view);
 }
 
 class Sharder {
@@ -198,6 +211,11 @@ class Sharder {
       if (Cut::across(state, split.cut.axis) != split.cut) continue;
       const auto [gain, units] = pieces_.explore(next, split.cut);
       if (gain != Gain::Product || units % split.units != 0) continue;
+      if (std::optional<Tensor>& initial = graph_.inputs[graph_.outputs[i].input].fallback) {
+        if (initial->shape()[split.cut.axis] != split.cut.period) continue;
+        initial = slice_of(*initial, split.cut.axis, pieces_.start(split),
+                           pieces_.length(state->shape(), split).constant());
+      }
       graph_.body().yield().set_input(i, pieces_.piece({builder, next}, split));
       states.emplace_back(state, split);
     }
