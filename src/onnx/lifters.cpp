@@ -56,6 +56,7 @@ const Lifters& all_lifters() {
              add_normalisation_lifters,
              add_gradient_lifters,
              add_collective_lifters,
+             add_requirement_lifters,
              add_matmul_lifters,
              add_window_lifters,
              add_activation_lifters,

@@ -53,6 +53,7 @@ void add_reduction_lifters(Lifters& lifters);
 void add_normalisation_lifters(Lifters& lifters);
 void add_gradient_lifters(Lifters& lifters);
 void add_collective_lifters(Lifters& lifters);
+void add_requirement_lifters(Lifters& lifters);
 void add_matmul_lifters(Lifters& lifters);
 void add_window_lifters(Lifters& lifters);
 void add_activation_lifters(Lifters& lifters);

@@ -38,6 +38,7 @@ class InputBinder {
       if (!names.emplace(input.name).second) fail("two inputs are named {}", quote(input.name));
     }
     taken_ = names;
+    const bool has_defaults = model.ir_version >= first_ir_with_defaults;
 
     for (const ValueInfoProto& input : model.graph.inputs) {
       const std::string name(input.name);
@@ -47,12 +48,11 @@ class InputBinder {
           add_constant(input, fixed->second);
         } else if (initializer == initializers.end()) {
           add_parameter(input);
-        } else if (options_.required_inputs.contains(name)) {
+        } else if (options_.required_inputs.contains(name) ||
+                   (has_defaults && !options_.expected_case)) {
           add_with_default(input, *initializer->second);
-        } else if (model.ir_version >= first_ir_with_defaults && options_.expected_case) {
+        } else if (has_defaults) {
           import_.result.is_specialised = true;  // and the scope finds the initializer by its name
-        } else if (model.ir_version >= first_ir_with_defaults) {
-          add_with_default(input, *initializer->second);
         }
       });
     }
