@@ -19,6 +19,7 @@ from tenon.pytorch.tensor_types import (
     TensorType,
     UnsupportedError,
     formula,
+    lower_bound,
     number_type,
     widened,
 )
@@ -32,6 +33,9 @@ _FORMULAS = {
     "Max": ("Max", None),
     "Min": ("Min", None),
     "Abs": ("Abs", None),
+    "And": ("And", torch.bool),
+    "Or": ("Or", torch.bool),
+    "Not": ("Not", torch.bool),
     "Mod": ("Mod", None),
     "PythonMod": ("Mod", None),
     "CleanDiv": ("Div", None),
@@ -47,6 +51,16 @@ _FORMULAS = {
     "FloorToInt": ("Floor", torch.float64),
     "CeilToInt": ("Ceil", torch.float64),
     "RoundToInt": ("Round", torch.float64),
+}
+
+# Comparisons, by their SymPy class too, as methods of Value.
+_RELATIONS = {
+    "Equality": "equals",
+    "Unequality": "differs",
+    "StrictLessThan": "__lt__",
+    "LessThan": "__le__",
+    "StrictGreaterThan": "__gt__",
+    "GreaterThan": "__ge__",
 }
 
 # PyTorch casts a float to these through a wider integer, so it wraps where a Cast would saturate.
@@ -82,6 +96,9 @@ class Value:
     __ge__ = _binary("LessOrEqual", True, torch.bool)
     equals = _binary("Equal", False, torch.bool)
 
+    def differs(self, other: Operand) -> "Value":
+        return self.equals(other).op("Not")
+
     def __invert__(self) -> "Value":
         return self.op("Not")
 
@@ -103,6 +120,13 @@ class Value:
         if self.dtype.is_floating_point and dtype in _WRAPPING_TYPES:
             return self.to(torch.int64).to(dtype)
         return replace(self.op("Cast", to=ELEMENT_TYPES[dtype], dtype=dtype), traced=self.traced)
+
+    def bits_as(self, dtype: DType) -> "Value":
+        return self.op("BitCast", to=ELEMENT_TYPES[dtype], dtype=dtype)
+
+    def unless(self, violation: "Value", message: str, *numbers: "Value") -> "Value":
+        """The same value, but the run fails if `violation` is not 0. Each {} shows a number."""
+        return self.op("ai.tenon.Require", violation, *numbers, message=message)
 
     def typed(self, traced: TensorType) -> "Value":
         return Value(self.graph, self.name, self.dtype, traced, self.reshaped_from)
@@ -149,6 +173,9 @@ class Builder:
     def input(self, name: str, dtype: DType, shape: Sequence[int | str]) -> Value:
         self._inputs.append(wire.graph_input(name, ELEMENT_TYPES[dtype], shape))
         return Value(self, name, dtype)
+
+    def default(self, input_: Value, shape: Sequence[int], data: bytes) -> None:
+        self._tensors.append(wire.tensor(input_.name, ELEMENT_TYPES[input_.dtype], shape, data))
 
     def output(self, name: str, value: Value) -> None:
         self._nodes.append(wire.node(name, "Identity", [value.name], [name], {}))
@@ -228,13 +255,26 @@ class Builder:
             self._formulas[expr] = self.symbol(expr) if expr.is_Symbol else self._computed(expr)
         return self._formulas[expr]
 
+    def _floor_quotient(self, dividend: Any, divisor: Any, dtype: DType) -> Value:
+        """Div truncates, and the importer takes it for a size only if it cannot be negative."""
+        top, bottom = self.value(dividend, dtype), self.value(divisor, dtype)
+        least = lower_bound(dividend)
+        if divisor.is_Integer and divisor > 0 and least is not None and least < 0:
+            lift = -(least // int(divisor))
+            return (top + lift * int(divisor)) / bottom - lift
+        return (top if dividend.is_nonnegative else top - top % bottom) / bottom
+
     def _computed(self, expr: Any) -> Value:
         """Integer formulas leave no step: the importer turns them back into sizes."""
         kind = type(expr).__name__
         dtype = number_type(expr)
+        if kind in _RELATIONS:
+            sides = torch.promote_types(*map(number_type, expr.args))
+            left, right = (self.value(arg, sides) for arg in expr.args)
+            holds: Value = getattr(left, _RELATIONS[kind])(right)
+            return holds
         if kind == "FloorDiv":
-            top, bottom = (self.value(arg, dtype) for arg in expr.args)
-            return (top if expr.args[0].is_nonnegative else top - top % bottom) / bottom
+            return self._floor_quotient(expr.args[0], expr.args[1], dtype)
         if kind == "Pow" and expr.exp.is_Integer and expr.exp > 0:
             return functools.reduce(Value.__mul__, [self.value(expr.base, dtype)] * int(expr.exp))
         if kind not in _FORMULAS:

@@ -1,30 +1,36 @@
 """What tracing expands into the operators of the table: PyTorch's own decompositions, and ours
 where it has none that will do."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp.decompositions import Reduction
 
 from tenon.pytorch.fused_layers import FUSED_LAYERS
 from tenon.pytorch.lower import LOWERINGS
 from tenon.pytorch.lower.windows import per_axis
+from tenon.pytorch.resizing import RESIZING
 
 aten = torch.ops.aten
 Tensor = Any
 
 _BEYOND_CORE_ATEN = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional
-    _native_batch_norm_legit _native_batch_norm_legit_functional adaptive_max_pool2d addmv
-    batch_norm_backward dist elu grid_sampler_2d linalg_vector_norm
-    max_pool2d_with_indices_backward native_batch_norm native_dropout native_group_norm
+    _adaptive_avg_pool2d _batch_norm_no_update adaptive_max_pool2d addmv batch_norm_backward dist
+    elu linalg_vector_norm max_pool2d_with_indices_backward
     upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d replication_pad1d_backward replication_pad2d_backward
     replication_pad3d_backward permute_copy view_copy unbind_copy narrow_copy
+"""
+_NORMALISATIONS = """
+    _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
+    native_batch_norm native_group_norm
 """
 
 
@@ -95,11 +101,17 @@ def _correlate_over_batch(
     return result.transpose(0, 1)
 
 
-def _share_out(gradient: Tensor, axis: int, size: int, starts: Tensor, ends: Tensor) -> Tensor:
-    """Adds each element along `axis` to all positions from its start to before its end."""
-    positions = torch.arange(size)
-    covers = (starts[:, None] <= positions) & (positions < ends[:, None])
-    return (gradient.movedim(axis, -1) @ covers.to(gradient.dtype)).movedim(-1, axis)
+def _share_out(gradient: Tensor, axis: int, firsts: Tensor, ends: Tensor, most: int) -> Tensor:
+    """Gives each position the sum along `axis` of the windows from its first to before its end.
+
+    It selects them, since a product with zeros would spread a NaN to every position.
+    """
+    behind = [1] * (-1 - axis)
+    windows = firsts + torch.arange(most)[:, None]
+    in_range = windows.clamp(max=gradient.shape[axis] - 1)
+    shares = gradient[(..., in_range, *[slice(None)] * len(behind))]
+    is_covering = (windows < ends).view(*windows.shape, *behind)
+    return torch.where(is_covering, shares, 0).sum(axis - 1)
 
 
 def _average_pool_backward(
@@ -120,18 +132,58 @@ def _average_pool_backward(
         counts = (starts + width).clamp(max=x.shape[axis] + margin) - starts.clamp(min=-margin)
         if divisor is None:
             gradient = gradient / counts.view(-1, *[1] * (-1 - axis))
-        gradient = _share_out(gradient, axis, x.shape[axis], starts, starts + width)
+        positions = torch.arange(x.shape[axis]) + pad
+        firsts = (positions - width + step).clamp(min=0) // step
+        ends = (positions // step + 1).clamp(max=gradient.shape[axis])
+        gradient = _share_out(gradient, axis, firsts, ends, (width + step - 1) // step)
     return _cropped(gradient / (divisor or 1), x)
+
+
+def _adaptive_windows(size: int, count: int) -> tuple[Tensor, Tensor]:
+    """Where each of `count` windows over `size` positions starts and ends."""
+    numbers = torch.arange(count)
+    return numbers * size // count, ((numbers + 1) * size + count - 1) // count
 
 
 def _adaptive_average_pool_backward(rank: int, gradient: Tensor, x: Tensor) -> Tensor:
     for axis in range(-rank, 0):
         size, count = x.shape[axis], gradient.shape[axis]
-        starts = torch.arange(count) * size // count
-        ends = (torch.arange(1, count + 1) * size + count - 1) // count
+        starts, ends = _adaptive_windows(size, count)
         gradient = gradient / (ends - starts).view(-1, *[1] * (-1 - axis))
-        gradient = _share_out(gradient, axis, size, starts, ends)
+        # The windows that cover a position follow from the same formula, with the roles swapped.
+        covering = _adaptive_windows(count, size)
+        gradient = _share_out(gradient, axis, *covering, (count + size - 1) // size + 1)
     return _cropped(gradient, x)
+
+
+def _dropout(x: Tensor, share: float, is_training: bool | None) -> Any:
+    """PyTorch's own draws in the type of `x`, and 16 bits are too coarse for a small share."""
+    if is_training is False or share == 0:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    is_kept = torch.rand_like(x, dtype=torch.promote_types(x.dtype, torch.float32)) >= share
+    return is_kept * x * (0.0 if share == 1 else 1 / (1 - share)), is_kept
+
+
+def _likelihood_loss_backward(
+    gradient: Tensor,
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor,
+    reduction: int,
+    ignored: int,
+    total_weight: Tensor,
+) -> Tensor:
+    """PyTorch's own multiplies by a one-hot tensor, which spreads a NaN to the other classes."""
+    axis = min(x.dim() - 1, 1)
+    along_classes = [-1, *[1] * (x.dim() - 1 - axis)]
+    target = target.unsqueeze(axis) if x.dim() > 1 else target
+    share = gradient.unsqueeze(axis) if gradient.dim() > 0 and x.dim() > 1 else gradient
+    if reduction == Reduction.MEAN.value:
+        share = share / total_weight
+    if weight is not None:
+        share = share * weight.view(along_classes)
+    is_target = (torch.arange(x.shape[axis]).view(along_classes) == target) & (target != ignored)
+    return torch.where(is_target, -share, 0).contiguous()
 
 
 def _attention_backward(
@@ -171,16 +223,77 @@ def _attention_backward(
     )
 
 
+class _NarrowMoments(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """`torch.var_mean` works in f64, at half the speed. The normalisation layers have no use for
+    that range, since eager mode holds their sums of squares in f32."""
+
+    def __torch_function__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        run = self._biased_moments if function is torch.var_mean else function
+        return run(*args, **kwargs or {})
+
+    @staticmethod
+    def _biased_moments(x: Tensor, dim: list[int], **_settings: Any) -> tuple[Tensor, Tensor]:
+        mean = x.mean(dim, keepdim=True)
+        centred = x - mean
+        return (centred * centred).mean(dim, keepdim=True), mean
+
+    @classmethod
+    def around(cls, expand: Callable[..., Any]) -> Callable[..., Any]:
+        def narrowed(*args: Any, **kwargs: Any) -> Any:
+            with cls():
+                return expand(*args, **kwargs)
+
+        return narrowed
+
+
 def _bucketize(x: Tensor, boundaries: Tensor, **settings: bool) -> Tensor:
     """PyTorch's own decomposition cannot be traced for a scalar."""
     return torch._refs.bucketize(x.reshape(-1), boundaries, **settings).view(x.shape)
+
+
+def _softshrink(x: Tensor, width: float = 0.5) -> Tensor:
+    """Inside the width, a product with 0 keeps a NaN. PyTorch's own does so to the gradient too."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    shrunk = wide - wide.sign() * width
+    return torch.where(wide.abs() > width, shrunk, wide.detach() * 0).to(x.dtype)
+
+
+# AOTAutograd expands these above autograd, before it reads a backend's table.
+_EARLY = RESIZING | {aten.softshrink.default: _softshrink}
+
+
+def _set_kernels(operator: Any, kernels: dict[Any, Any]) -> None:
+    operator.py_kernels = kernels
+    operator._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
+def early_decompositions() -> Iterator[None]:
+    """Puts ours in the place of PyTorch's, in the dispatcher that only tracing uses."""
+    saved = {operator: operator.py_kernels for operator in _EARLY}
+    try:
+        for operator, kernels in saved.items():
+            keys = kernels.keys() & {DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd}
+            _set_kernels(operator, kernels | dict.fromkeys(keys, _EARLY[operator]))
+        yield
+    finally:
+        for operator, kernels in saved.items():
+            _set_kernels(operator, kernels)
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(core_aten_decompositions()) | FUSED_LAYERS
     table |= get_decompositions([getattr(aten, name) for name in _BEYOND_CORE_ATEN.split()])
+    table |= _EARLY
+    layers = get_decompositions([getattr(aten, name) for name in _NORMALISATIONS.split()])
+    table |= {operator: _NarrowMoments.around(expand) for operator, expand in layers.items()}
     table[aten.bucketize.Tensor] = _bucketize
+    table[aten.native_dropout.default] = _dropout
+    table[aten.nll_loss_backward.default] = _likelihood_loss_backward
+    table[aten.nll_loss2d_backward.default] = _likelihood_loss_backward
     table[aten.convolution_backward.default] = _convolution_backward
     table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
     for rank in (2, 3):

@@ -6,6 +6,8 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.numbers import int_oo
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 Size = Any  # an int or a SymPy formula
 Shape = list[Size]
@@ -45,6 +47,12 @@ def widened(dtype: DType) -> DType:
     return torch.uint8 if dtype == torch.bool else dtype
 
 
+def bytes_of(tensor: Any) -> Any:
+    """A NumPy array that holds a copy of the elements, in row-major order."""
+    copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+    return copy.view(-1).view(torch.uint8).numpy()
+
+
 def formula(number: Any) -> Size:
     """A plain number if it is known."""
     number = number.node.expr if isinstance(number, SYMBOLIC) else number
@@ -57,14 +65,23 @@ def formula(number: Any) -> Size:
 
 def number_type(number: Size) -> DType:
     """The type that holds a plain number or a formula."""
+    if isinstance(number, sympy.Expr):
+        return torch.int64 if number.is_integer else torch.float64
     if isinstance(number, sympy.Basic):
-        return torch.int64 if getattr(number, "is_integer", False) else torch.float64
+        return torch.bool
     return {bool: torch.bool, int: torch.int64}.get(type(number), torch.float64)
 
 
 def symbols_in(sizes: Iterable[Size]) -> list[Any]:
     found = {s for size in sizes if isinstance(size, sympy.Basic) for s in size.free_symbols}
     return sorted(found, key=str)
+
+
+def lower_bound(size: Any) -> int | None:
+    """Of an integer formula, given only that no size is negative."""
+    sizes = [symbol for symbol in size.free_symbols if symbol.is_integer and symbol.is_nonnegative]
+    least = bound_sympy(size, dict.fromkeys(sizes, ValueRanges(0, int_oo))).lower
+    return int(least) if least.is_Integer else None
 
 
 def typical(size: Size) -> int:

@@ -10,6 +10,8 @@ from tenon.pytorch.tensor_types import Shape, UnsupportedError
 
 lowers = Table()
 
+_PRECISION = 24  # the bits of an f32's significand
+
 
 @lowers("full full_like fill.Scalar fill.Tensor")
 def full(g: Builder, _shape: Shape | Value, fill: Operand) -> Value:
@@ -40,38 +42,50 @@ def scrambled(bits: Value) -> Value:
     return bits
 
 
-def random_fraction(g: Builder, precision: int) -> Value:
-    """Uniform on the multiples of 2^-precision below 1.
+def random_fraction(g: Builder) -> Value:
+    """Uniform on the multiples of 2^-24 below 1.
 
     It is a hash of the position and two keys, so it fuses, and no thread depends on another.
     """
     bits = g.flat_positions(g.result.shape).to(torch.uint32)
     for _ in range(2):
         bits = scrambled(bits + g.random_key())
-    whole = bits.op("BitShift", 32 - precision, direction="RIGHT").to(torch.int32)
-    return whole.to(torch.float32) * 2.0**-precision
+    whole = bits.op("BitShift", 32 - _PRECISION, direction="RIGHT").to(torch.int32)
+    return whole.to(torch.float32) * 2.0**-_PRECISION
+
+
+def fine_fraction(g: Builder) -> Value:
+    """In the type that arithmetic on the result is done in."""
+    if g.result.dtype == torch.float64:
+        return random_fraction(g).to(torch.float64) + random_fraction(g) * 2.0**-_PRECISION
+    return random_fraction(g)
+
+
+def wrapped(numbers: Value, low: Operand, high: Operand) -> Value:
+    """As in eager mode, a number that rounds up to the open end of the range becomes its start."""
+    g = numbers.graph
+    rounded = numbers.to(g.result.dtype)
+    return g.where(rounded.equals(high), low, rounded)
 
 
 @lowers("rand rand_like")
 def rand(g: Builder) -> Value:
-    if g.result.dtype == torch.float64:
-        return random_fraction(g, 24).to(torch.float64) + random_fraction(g, 24) * 2.0**-24
-    return random_fraction(g, 1 - round(math.log2(torch.finfo(g.result.dtype).eps)))
+    fraction = fine_fraction(g)
+    return fraction if fraction.dtype == g.result.dtype else wrapped(fraction, 0, 1)
 
 
 @lowers("randn randn_like")
 def randn(g: Builder) -> Value:
     """By the Box-Muller transform."""
-    radius = ((1 - random_fraction(g, 24)).op("Log") * -2).op("Sqrt")
-    return radius * (random_fraction(g, 24) * math.tau).op("Cos")
+    radius = ((1 - random_fraction(g)).op("Log") * -2).op("Sqrt")
+    return radius * (random_fraction(g) * math.tau).op("Cos")
 
 
 @lowers("uniform")
 def uniform(g: Builder, _like: Value, low: Operand, high: Operand, generator: object) -> Value:
     if generator is not None:
         raise UnsupportedError("a generator")
-    fraction = rand(g)
-    return fraction * g.value(high - low, fraction.dtype) + g.value(low, fraction.dtype)
+    return wrapped(fine_fraction(g) * (high - low) + low, low, high)
 
 
 @lowers("normal_functional")

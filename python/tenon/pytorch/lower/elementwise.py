@@ -5,10 +5,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import sympy
 import torch
 import torch._inductor.inductor_prims  # defines prims::fma, which optimisers are traced to
 
 from tenon.pytorch.builder import Builder, Operand, Value
+from tenon.pytorch.lower.logarithms import logarithm
 from tenon.pytorch.lower.table import Table
 from tenon.pytorch.tensor_types import DType, widened
 
@@ -16,7 +18,30 @@ lowers = Table()
 
 
 def promoted(g: Builder, *operands: Operand) -> list[Value]:
-    return [g.value(operand, widened(g.result.dtype)) for operand in operands]
+    """As in eager mode, each is rounded to the result's type before it is widened."""
+    return [g.value(operand, g.result.dtype).wide() for operand in operands]
+
+
+def is_scalar(operand: Operand) -> bool:
+    return not isinstance(operand, Value) or all(size == 1 for size in operand.shape)
+
+
+def scaled(g: Builder, x: Operand, factor: Operand) -> list[Value]:
+    """The exception: eager mode does not round a scalar that it multiplies or divides by."""
+    if is_scalar(factor):
+        return [*promoted(g, x), g.value(factor, widened(g.result.dtype))]
+    return promoted(g, x, factor)
+
+
+def checked(quotient: Value, divisor: Operand) -> Value:
+    """Eager mode refuses to divide an integer by zero, where Tenon's operators give 0."""
+    g = quotient.graph
+    is_safe = not isinstance(divisor, Value) and sympy.sympify(divisor).is_nonzero
+    if quotient.dtype.is_floating_point or is_safe:
+        return quotient
+    zeros = g.value(divisor, quotient.dtype).equals(0).to(torch.int64).op("ReduceSum", keepdims=0)
+    violation = zeros.op("Min", math.prod(g.result.shape))
+    return quotient.unless(violation, f"{g.origin}: an integer is divided by zero")
 
 
 def unary(names: str, compute: Callable[[Value], Value]) -> None:
@@ -25,6 +50,14 @@ def unary(names: str, compute: Callable[[Value], Value]) -> None:
 
 def binary(names: str, compute: Callable[[Value, Value], Value]) -> None:
     lowers(names)(lambda g, x, y: compute(*promoted(g, x, y)))
+
+
+def division(
+    names: str,
+    compute: Callable[[Value, Value], Value],
+    prepare: Callable[[Builder, Operand, Operand], list[Value]],
+) -> None:
+    lowers(names)(lambda g, x, y: checked(compute(*prepare(g, x, y)), y))
 
 
 def named(name: str, **attributes: Any) -> Callable[..., Value]:
@@ -76,16 +109,16 @@ unary("trunc", rounding(truncated))
 unary("neg", lambda x: x.op("Neg") if x.dtype.is_signed else 0 - x)
 unary("sign", lambda x: (x > 0).to(x.dtype) - (x < 0))
 unary("rsqrt", lambda x: x.op("Sqrt").op("Reciprocal"))
-unary("log2", lambda x: x.op("Log") / math.log(2))
-unary("log10", lambda x: x.op("Log") / math.log(10))
+unary("log2", lambda x: logarithm(x, 2))
+unary("log10", lambda x: logarithm(x, 10))
 unary("exp2", lambda x: x.graph.value(2, x.dtype).op("Pow", x))
 unary("silu", lambda x: x * x.op("Sigmoid"))
 
-binary("mul.Tensor mul.Scalar", operator.mul)
-binary("div.Tensor div.Scalar true_divide.Tensor", operator.truediv)
-binary("floor_divide floor_divide.Scalar", floor_divide)
-binary("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operator.mod)
-binary("fmod.Tensor fmod.Scalar", named("Mod", fmod=1))
+lowers("mul.Tensor mul.Scalar")(lambda g, x, y: operator.mul(*scaled(g, x, y)))
+division("div.Tensor div.Scalar true_divide.Tensor", operator.truediv, scaled)
+division("floor_divide floor_divide.Scalar", floor_divide, scaled)
+division("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", operator.mod, promoted)
+division("fmod.Tensor fmod.Scalar", named("Mod", fmod=1), promoted)
 binary("pow.Tensor_Tensor pow.Scalar", power)
 binary("maximum", named("Max"))
 binary("minimum", named("Min"))
@@ -155,32 +188,35 @@ def comparison(name: str, compare: Callable[[Value, Value], Value]) -> None:
 for _name in ("lt", "le", "gt", "ge"):
     comparison(_name, getattr(operator, _name))
 comparison("eq", Value.equals)
-comparison("ne", lambda x, y: ~x.equals(y))
+comparison("ne", Value.differs)
 
 
 @lowers("add.Tensor add.Scalar")
 def add(g: Builder, x: Operand, y: Operand, alpha: Operand) -> Value:
     left, right = promoted(g, x, y)
-    return left + (right if alpha == 1 else right * alpha)
+    return left + (right if alpha == 1 else right * promoted(g, alpha)[0])
 
 
 @lowers("sub.Tensor sub.Scalar")
 def sub(g: Builder, x: Operand, y: Operand, alpha: Operand) -> Value:
     left, right = promoted(g, x, y)
-    return left - (right if alpha == 1 else right * alpha)
+    return left - (right if alpha == 1 else right * promoted(g, alpha)[0])
 
 
 @lowers("div.Tensor_mode div.Scalar_mode")
 def divide(g: Builder, x: Operand, y: Operand, mode: str | None) -> Value:
-    top, bottom = promoted(g, x, y)
+    top, bottom = scaled(g, x, y)
     if mode == "floor":
-        return floor_divide(top, bottom)
-    return rounding(truncated)(top / bottom) if mode == "trunc" else top / bottom
+        return checked(floor_divide(top, bottom), y)
+    quotient = checked(top / bottom, y)
+    if mode != "trunc":
+        return quotient
+    return rounding(truncated)(quotient if is_scalar(y) else promoted(g, quotient)[0])
 
 
 @lowers("prims::fma")
 def multiply_add(g: Builder, x: Operand, y: Operand, z: Operand) -> Value:
-    left, right, addend = promoted(g, x, y, z)
+    left, right, addend = (g.value(each, widened(g.result.dtype)) for each in (x, y, z))
     return left * right + addend
 
 

@@ -71,20 +71,26 @@ extreme("Max")
 extreme("Min")
 
 
-@lowers("var_mean.correction")
-def var_mean(g: Builder, x: Value, axes: Axes, correction: Operand) -> list[Value]:
-    over = listed(x, axes)
-    mean = reduced("ReduceMean", x.wide(), over)
-    centred = x.wide() - mean
+def moments(x: Value, axes: Axes, correction: Operand) -> list[Value]:
+    """The variance and the mean, in f64 as in eager mode. The square of an f32 may not be one."""
+    g, over, terms = x.graph, listed(x, axes), x.to(torch.float64)
+    mean = reduced("ReduceMean", terms, over)
+    centred = terms - mean
     count = g.value(math.prod(x.shape[axis] for axis in over), mean.dtype)
     freedom = (count - (1 if correction is None else correction)).op("Max", 0)
     variance = reduced("ReduceSum", centred * centred, over) / freedom
     return [variance.reshape(g.result.shape), mean.reshape(g.result.shape)]
 
 
-@lowers("var.correction prims::var")
-def var(g: Builder, x: Value, axes: Axes, correction: Operand) -> Value:
-    return var_mean(g, x, axes, correction)[0]
+@lowers("std_mean.correction")
+def std_mean(g: Builder, x: Value, axes: Axes, correction: Operand) -> list[Value]:
+    variance, mean = moments(x, axes, correction)
+    return [variance.op("Sqrt"), mean]
+
+
+lowers("std.correction")(lambda g, x, axes, correction: std_mean(g, x, axes, correction)[0])
+lowers("var_mean.correction")(lambda g, x, axes, correction: moments(x, axes, correction))
+lowers("var.correction prims::var")(lambda g, x, axes, correction: moments(x, axes, correction)[0])
 
 
 def along_axis(name: str, operator: str) -> None:

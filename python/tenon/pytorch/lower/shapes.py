@@ -7,8 +7,9 @@ import sympy
 import torch
 
 from tenon.pytorch.builder import Builder, Operand, Value
+from tenon.pytorch.lower.indexing import never_wrapping
 from tenon.pytorch.lower.table import Table
-from tenon.pytorch.tensor_types import ELEMENT_TYPES, Shape, Size, UnsupportedError, formula
+from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError, formula
 
 lowers = Table()
 
@@ -31,7 +32,7 @@ def reinterpret(g: Builder, x: Value) -> Value:
     dtype = g.result.dtype
     if dtype.itemsize != x.dtype.itemsize or torch.bool in (dtype, x.dtype):
         raise UnsupportedError("a change of width")
-    return x.op("BitCast", to=ELEMENT_TYPES[dtype], dtype=dtype)
+    return x.bits_as(dtype)
 
 
 @lowers("slice.Tensor")
@@ -168,7 +169,9 @@ def storage_places(x: Value, shape: Shape, strides: Shape, offset: Size) -> tupl
     margins = (sympy.sympify(margin) for margin in (start, math.prod(x.shape) - 1 - last))
     if has_gaps or any(margin.is_negative for margin in margins):
         raise UnsupportedError("a view that reaches outside its operand")
-    return order, addresses(x.graph, shape, strides, start)
+    places = addresses(x.graph, shape, strides, start)
+    is_inside = sympy.sympify(start).is_nonnegative
+    return order, places if is_inside else never_wrapping(places, math.prod(x.shape))
 
 
 @lowers("as_strided")

@@ -1,4 +1,4 @@
-"""Convolution and pooling."""
+"""Convolution, pooling and sampling."""
 
 import math
 from typing import Any
@@ -49,6 +49,20 @@ def convolution(
         return x.op("Conv", weight, bias, **settings)
     settings["output_padding"] = per_axis(output_padding, x.rank - 2)
     return x.wide().op("ConvTranspose", weight.wide(), bias and bias.wide(), **settings)
+
+
+@lowers("grid_sampler_2d")
+def grid_sample(
+    g: Builder, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool
+) -> Value:
+    """PyTorch's decomposition reads the first pixel for each tap outside, with a weight of 0."""
+    return x.wide().op(
+        "GridSample",
+        grid,
+        mode=("linear", "nearest", "cubic")[mode],
+        padding_mode=("zeros", "border", "reflection")[padding],
+        align_corners=aligns_corners,
+    )
 
 
 def as_batch(x: Value, rank: int) -> Value:
