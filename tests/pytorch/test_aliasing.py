@@ -124,3 +124,19 @@ def test_results_have_the_strides_of_eager_mode_and_inputs_are_not_copied():
     assert result.stride() == image.stride()
     assert sorted(info.shape for info in models[0].inputs) == [(1, 1, 1, 5), (2, 4, 5, 3)]
     assert len(models[0].report()["steps"]) == 1
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.filterwarnings("ignore::tenon.pytorch.EagerFallbackWarning")
+def test_the_offset_of_as_strided_counts_from_the_start_of_the_storage(dynamic):
+    def function(x):
+        return [
+            x.as_strided((2,), (1,), 2) + 0,
+            x.as_strided((2,), (2,)) + 0,
+            torch.as_strided(x[1:], (2,), (1,), storage_offset=4),
+            torch.as_strided_scatter(x, -x[:2], (2,), (1,), 3) + 0,
+        ]
+
+    compiled, base = strictly(function, dynamic, strict=False), torch.arange(10.0)
+    for start in (2, 0, 1, 3):
+        assert_close(compiled(base[start : start + 6]), function(base[start : start + 6]))

@@ -5,7 +5,9 @@ import math
 import pytest
 import torch
 from torch.nn import functional as F  # noqa: N812
+from torch.utils.checkpoint import checkpoint
 
+import tenon
 from torch_helpers import assert_close, assert_gradients_like_eager, assert_like_eager, strictly
 
 EDGES = [-math.inf, -7.5, -2.5, -1, -0.0, 0, 0.3, 0.5, 1, 1.5, 4, math.inf, math.nan]
@@ -49,6 +51,14 @@ def test_integers_booleans_and_promotion():
 def test_floor_division_of_the_extreme_integers():
     extremes = torch.tensor([[-(2**63)], [2**63 - 1]])
     assert_like_eager(torch.floor_divide, extremes, torch.tensor([3, -3, 2]), tolerance=0)
+
+
+@pytest.mark.parametrize("divide", [torch.floor_divide, torch.remainder, torch.fmod])
+def test_an_integer_divided_by_zero_is_an_error(divide):
+    compiled, x = strictly(lambda x, y: divide(x, y)), torch.tensor([7, -7])
+    assert_close(compiled(x, torch.tensor([2, 3])), divide(x, torch.tensor([2, 3])))
+    with pytest.raises(tenon.Error, match="divided by zero"):
+        compiled(x, torch.tensor([2, 0]))
 
 
 def test_a_float_wraps_into_a_narrow_integer():
@@ -205,3 +215,117 @@ def test_random_numbers_follow_the_seed_and_their_distribution():
     assert torch.std_mean(normal) == pytest.approx((1, 0), abs=0.02)
     first.sum().backward()
     assert_close(x.grad, first)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logarithms_are_exact_at_powers(dtype):
+    limits = torch.finfo(dtype)
+    twos = torch.arange(math.log2(limits.tiny * limits.eps), int(math.log2(limits.max / 1.5)) + 1)
+    tens = torch.arange(int(math.log10(limits.tiny)), int(math.log10(limits.max)) + 1)
+    x = twos.double().exp2().to(dtype)
+    y = torch.tensor([float(f"1e{n}") for n in tens.tolist()], dtype=dtype)
+    logarithms = strictly(lambda x, y: (x.log2(), y.log10()))
+    assert [each.tolist() for each in logarithms(x, y)] == [twos.tolist(), tens.tolist()]
+
+    above = logarithms(*(each.nextafter(each * 2) for each in (x, y)))
+    assert (above[0] >= twos).all()
+    assert (above[1] >= tens).all()
+    x, y = (each * (1 + torch.rand_like(each) / 2) for each in (x, y))
+    torch.testing.assert_close(logarithms(x, y), (x.log2(), y.log10()), rtol=4 * limits.eps, atol=0)
+
+
+def test_deviations_at_extreme_scales():
+    def function(x):
+        return [x.std(1), x.var(1), *torch.std_mean(x, 1), *torch.var_mean(x, 1, correction=0)]
+
+    x = torch.randn(5, 50) * torch.tensor([[1e22], [1e-25], [5e18], [1e37], [0]])
+    x[-1] = 3e37
+    torch.testing.assert_close(strictly(function)(x), function(x), rtol=1e-5, atol=1e-44)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_scalars_are_rounded_to_16_bits_where_eager_mode_rounds_them(dtype):
+    def function(x, scalar, counts):
+        return [
+            *(x % 0.3, 0.3 % x, 301 % x, x.fmod(0.3), x % scalar, counts % x, x - 0.3, scalar - x),
+            *(x.add(x.flip(0), alpha=0.3), x.abs() ** 7.3, 1.003 ** (x * 30), 30.3 // x),
+            *(x * 1e5, x / 1e5, x // 0.3, x.div(x.flip(0), rounding_mode="trunc")),
+        ]
+
+    inputs = (torch.arange(-40, 60) * 0.3).to(dtype), torch.tensor(0.3), torch.arange(2040, 2140)
+    got, expected = strictly(function)(*inputs), function(*inputs)
+    torch.testing.assert_close(got, expected, rtol=torch.finfo(dtype).eps, atol=0, equal_nan=True)
+
+
+def test_random_numbers_in_16_bits_are_drawn_in_f32():
+    def function(x):
+        return F.dropout(x, 0.001), torch.rand_like(x), torch.empty_like(x).uniform_(1, 2)
+
+    x = torch.ones(1_000_000, dtype=torch.bfloat16)
+    for got, expected in zip(strictly(function)(x), function(x), strict=True):
+        assert got.max() == expected.max()
+        shares = [(y == y.min()).double().mean().item() for y in (got, expected)]
+        assert shares[0] == pytest.approx(shares[1], rel=0.15)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("saving", ["budget", "checkpoint"])
+@pytest.mark.filterwarnings("ignore::tenon.pytorch.EagerFallbackWarning")
+def test_the_backward_pass_uses_the_forward_random_numbers(saving, dynamic):
+    def noisy(x):
+        scaled = F.dropout(x.exp(), 0.3) * torch.randn_like(x) * torch.randint_like(x, 9)
+        return F.rrelu(scaled, training=True)
+
+    def function(x):
+        return checkpoint(noisy, x, use_reentrant=False) if saving == "checkpoint" else noisy(x)
+
+    x = torch.randn(16, 64, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=float(saving != "budget")):
+        y = strictly(function, dynamic, strict=False)(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_equal_draws_stay_apart_in_training():
+    def function(x):
+        return [x + torch.randn_like(x) for _ in range(2)]
+
+    assert not torch.equal(*strictly(function)(torch.ones(9, requires_grad=True)))
+
+
+@pytest.mark.parametrize("poison", [math.nan, math.inf])
+def test_a_value_that_is_not_finite_reaches_only_what_reads_it(poison):
+    def function(images, grid, labels):
+        layers = [
+            lambda x: F.avg_pool2d(x, 3, 2, 1),
+            lambda x: F.avg_pool3d(x, (1, 2, 2), (1, 3, 1)),
+            lambda x: F.adaptive_avg_pool2d(x, (4, 9)),
+            lambda x: F.max_pool2d(x, 2),
+            lambda x: F.interpolate(x, size=(6, 9), mode="bilinear"),
+            lambda x: F.grid_sample(x.detach(), grid, align_corners=False) + x[..., :1, :1],
+            lambda x: F.nll_loss(x, labels, reduction="none", ignore_index=2),
+            lambda x: F.nll_loss(x[..., 1, 1], labels[:, 0, 0], grid[0, 0, :3, 0]),
+            F.softshrink,
+        ]
+        return [layer(x) for layer, x in zip(layers, images, strict=True)]
+
+    def poisoned(shape):
+        x = torch.randn(shape)
+        x.view(-1)[::37] = poison
+        return x
+
+    images = [poisoned((2, 3, 6, 7)).requires_grad_() for _ in range(9)]
+    inputs = images, torch.rand(2, 5, 5, 2) * 3 - 1.5, torch.randint(3, (2, 6, 7))
+    got, expected = strictly(function)(*inputs), function(*inputs)
+    assert_close(got, expected)
+    weights = [poisoned(y.shape) for y in expected]
+    assert_close(*(torch.autograd.grad(ys, images, weights) for ys in (got, expected)))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])
+def test_resizing_picks_the_pixels_of_eager_mode(mode):
+    def function(*images):
+        scales = 0.2, 1 / 3, 0.7, 1.05, 2.05
+        return [F.interpolate(x, scale_factor=scale, mode=mode) for x in images for scale in scales]
+
+    wide = torch.randn(1, 4, 10, 130)
+    assert_like_eager(function, wide, wide[..., :15].clone(memory_format=torch.channels_last))

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tenon._compile import make_options
 from tenon._core import Error
-from tenon.pytorch.decompositions import decompositions
+from tenon.pytorch.decompositions import decompositions, early_decompositions
+from tenon.pytorch.draws import split_passes
+from tenon.pytorch.offsets import guard_offsets
 from tenon.pytorch.partition import Partition, lacking_operators
 from tenon.pytorch.region import Region
 from tenon.pytorch.runner import Runner, Settings
@@ -40,15 +41,18 @@ def backend(
         raise Error(f"unknown mode {mode!r}; the modes are: {', '.join(_MODES)}")
     settings = _settings(dict(options or {}))
     require_cpu(example_inputs)
+    guard_offsets(module)
     compiler = _Compiler(settings)
-    compiled: Callable[..., Any] = aot_autograd(
+    trace = aot_autograd(
         inference_compiler=compiler.for_inference,
         fw_compiler=compiler.for_training,
         bw_compiler=compiler.for_training,
         partition_fn=compiler.split_training_graph,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    with early_decompositions():
+        compiled: Callable[..., Any] = trace(module, example_inputs)
     return compiled
 
 
@@ -76,7 +80,7 @@ class _Compiler:
 
     def split_training_graph(self, module: Any, *args: Any, **kwargs: Any) -> Any:
         """Sees both directions, so that one message covers them."""
-        graphs = min_cut_rematerialization_partition(module, *args, **kwargs)
+        graphs = split_passes(module, *args, **kwargs)
         self._report([name for each in graphs for name in lacking_operators(each.graph).values()])
         if self._settings.freeze:
             message = "freeze has no effect where gradients are needed; use torch.no_grad()"
