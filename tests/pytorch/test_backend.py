@@ -71,6 +71,17 @@ def test_a_second_compile_comes_from_the_cache(tmp_path, monkeypatch):
         assert len(list(tmp_path.glob("*.tenon"))) == 1
 
 
+@pytest.mark.parametrize("options", [{"freeze": True}, {}])
+@torch.no_grad()
+def test_weights_and_constants_go_to_disk_only_if_asked(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENON_CACHE_DIR", str(tmp_path))
+    function = nn.Linear(3, 3) if options else lambda x: x * torch.tensor([3.0, 1.0, 4.0])
+    strictly(function, **options)(torch.ones(3))
+    assert not list(tmp_path.iterdir())
+    strictly(function, cache=True, **options)(torch.ones(3))
+    assert len(list(tmp_path.iterdir())) == 1
+
+
 def test_python_numbers_may_change():
     compiled = strictly(lambda x, count, scale: x * scale + count, dynamic=True)
     for count, scale in [(3, 0.5), (-4, 1.5), (2**40, 2.5)]:
@@ -94,6 +105,60 @@ def test_new_weights_and_other_modules_of_the_class_are_seen(freeze):
     assert [len(model.inputs) for model in models] == ([1, 1] if freeze else [7])
     first.load_state_dict(second.state_dict())
     assert_close(strictly(first, **options)(x), second(x))
+
+
+def fused_step(module):
+    for weight in module.parameters():
+        weight.grad = torch.ones_like(weight)
+    torch.optim.AdamW(module.parameters(), lr=0.5, fused=True).step()
+
+
+def update_statistics(module):
+    module.train()(torch.randn(4, 8) + 5)
+    module.eval()
+
+
+def write_data(module):
+    module[0].weight.data.mul_(2)
+
+
+def write_array(module):
+    module[0].bias.detach().numpy()[0] = 9
+
+
+def made_for_inference():
+    with torch.inference_mode():
+        return small_model()
+
+
+@pytest.mark.parametrize(
+    ("make", "write"),
+    [
+        *((small_model, each) for each in (fused_step, update_statistics, write_data, write_array)),
+        (made_for_inference, torch.inference_mode()(lambda module: module[0].weight.mul_(2))),
+        (lambda: small_model().share_memory(), fused_step),
+    ],
+)
+@torch.no_grad()
+def test_every_frozen_model_sees_a_write_that_raises_no_version(make, write):
+    module, x = make(), torch.randn(4, 8)
+    first, second = strictly(module, freeze=True), strictly(lambda x: module(x) * 1, freeze=True)
+    for _ in range(3):
+        assert_close([first(x), second(x)], [module(x)] * 2)
+        write(module)
+
+
+@torch.no_grad()
+def test_reading_frozen_weights_costs_no_compile_and_a_call_reads_none(monkeypatch):
+    module, x, models = small_model(), torch.randn(4, 8), []
+    compiled = strictly(module, freeze=True, on_compile=models.append)
+    for _ in range(2):
+        module[0].weight.detach().numpy().sum()
+        compiled(x)
+    monkeypatch.delattr("tenon.pytorch.weights._digest")
+    assert_close(compiled(x), module(x))
+    assert_close(compiled(x), module(x))
+    assert len(models) == 1
 
 
 @torch.no_grad()

@@ -17,6 +17,7 @@ from torch.utils.dlpack import to_dlpack
 import tenon
 from tenon.pytorch.region import RANDOM_KEYS, Region, is_size
 from tenon.pytorch.tensor_types import number_type
+from tenon.pytorch.weights import Snapshot
 
 Tensor = Any
 
@@ -35,15 +36,15 @@ class Settings:
     compiler: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _stamp(tensor: Tensor) -> tuple[int, int]:
-    """Changes when the tensor is written or given other memory."""
-    return (0 if tensor.is_inference() else tensor._version), tensor.data_ptr()
+def _storage_address(tensor: Tensor) -> int:
+    """The storage's own `data_ptr` would count as a write to a frozen weight."""
+    return int(tensor.const_data_ptr() - tensor.storage_offset() * tensor.itemsize)
 
 
 @dataclass
 class _Compiled:
     model: tenon.Model
-    stamps: list[tuple[int, int]]  # of the frozen weights
+    snapshot: Snapshot  # of the frozen weights
     passed: list[int]  # the positions of the inputs that are not constants
 
 
@@ -89,7 +90,7 @@ class Runner:
 
     def _stand_ins(self, tensors: Sequence[Tensor]) -> dict[int, Tensor]:
         """Copies of the written inputs that share their storage, or cannot be flattened."""
-        storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+        storages = list(map(_storage_address, tensors))
         users = Counter(storages)
         stand_ins = {}
         for i in self._region.writes.values():
@@ -119,18 +120,19 @@ class Runner:
             warnings.warn(message, stacklevel=1)
             self._weights, self._compiled = [], {}
         weights = [tensors[i] for i in self._weights]
-        key, stamps = tuple(map(id, weights)), list(map(_stamp, weights))
+        key = tuple(map(id, weights))
         compiled = self._compiled.get(key)
         if compiled is None:
             for weight in weights:
                 weakref.finalize(weight, Runner._forget, weakref.ref(self), key)
-        elif compiled.stamps == stamps:
+        elif not weights or compiled.snapshot.matches(weights):
             return compiled
         else:
             self._changes += 1
         fixed = {*self._weights, *self._constants}
         passed = [i for i in range(len(tensors)) if i not in fixed]
-        self._compiled[key] = compiled = _Compiled(self._compile(tensors, fixed), stamps, passed)
+        model = self._compile(tensors, fixed)
+        self._compiled[key] = compiled = _Compiled(model, Snapshot(weights), passed)
         return compiled
 
     @staticmethod
@@ -140,11 +142,13 @@ class Runner:
 
     def _compile(self, tensors: Sequence[Tensor], fixed: set[int]) -> tenon.Model:
         ports = self._region.inputs
+        # An entry in the cache would hold the constants, and they go to disk only if asked.
+        defaults = {"threads": torch.get_num_threads(), "cache": not fixed}
         model = tenon.compile(
             self._region.model,
             constants={ports[i].name: to_dlpack(ports[i].stored(tensors[i])) for i in fixed},
             alias={name: ports[i].name for name, i in self._region.writes.items()},
-            **{"threads": torch.get_num_threads(), "cache": True, **self._settings.compiler},
+            **{**defaults, **self._settings.compiler},
         )
         if self._settings.on_compile is not None:
             self._settings.on_compile(model)
