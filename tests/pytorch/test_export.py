@@ -116,3 +116,156 @@ def test_the_example_learns(tmp_path, monkeypatch, capsys):
     example = ROOT / "examples" / "train_and_export.py"
     runpy.run_path(str(example), run_name="__main__")
     assert float(re.search(r"([\d.]+)%", capsys.readouterr().out)[1]) > 95
+
+
+def test_state_starts_at_the_buffer_and_can_be_assigned(tmp_path):
+    tenon.compile(torch.export.export(Accumulator(), (torch.ones(3),))).save(tmp_path / "a.tenon")
+    session = tenon.load(tmp_path / "a.tenon").session()
+    for start in (100, 1):
+        assert {name: value.sum() for name, value in session.state.items()} == {
+            "total": 3,
+            "calls": 0,
+        }
+        session.state["total"] = np.full(3, start, np.float32)
+        result, _ = session.run({"x": np.ones(3, np.float32)}).values()
+        assert result.tolist() == [start + 2, start + 3, start + 4]
+        session.reset()
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, y):
+        return self.function(x, y)
+
+
+def checked_divisor(x, y):
+    torch._check(x.size(0) % y.size(0) == 0)
+    return x.sum() + y
+
+
+def pooled(x, y):
+    """Only its decomposition depends on the size."""
+    return nn.functional.adaptive_avg_pool1d(x[None], 2) + y.sum()
+
+
+def added(x, y):
+    return x.sum() + y
+
+
+AUTO = torch.export.Dim.AUTO
+HALF = torch.export.Dim("half", max=6)
+
+# Each is a function, the sizes of its inputs, and then sizes that it must take and refuse.
+GUARDED = {
+    "range": (
+        added,
+        (torch.export.Dim("n", min=3, max=9), AUTO),
+        [(3, 1), (9, 7)],
+        [(2, 4), (10, 4)],
+    ),
+    "equal": (lambda x, y: x + y[0], (HALF, HALF), [(1, 1)], [(3, 4), (3, 1), (7, 7)]),
+    "derived": (added, (2 * HALF, HALF), [(12, 6)], [(7, 3), (8, 3), (14, 7)]),
+    "branch": (lambda x, y: x * 2 if x.size(0) > 4 else -x, (AUTO, AUTO), [(5, 2)], [(4, 2)]),
+    "hole": (
+        lambda x, y: x * 2 if x.size(0) != 5 else -x,
+        (AUTO, AUTO),
+        [(4, 2), (6, 2)],
+        [(5, 2)],
+    ),
+    "ratio": (
+        lambda x, y: x if x.size(0) / y.size(0) > 1.5 else y,
+        (AUTO, AUTO),
+        [(7, 4)],
+        [(6, 4)],
+    ),
+    "divisor": (checked_divisor, (AUTO, AUTO), [(9, 3)], [(9, 4)]),
+    "pooled": (pooled, (AUTO, AUTO), [(8, 1)], [(7, 4)]),
+    "product": (lambda x, y: x + y.repeat(2), (AUTO, AUTO), [(6, 3)], [(1, 3)]),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in GUARDED),
+        ("hole", {"strict": True}),
+        ("divisor", {"prefer_deferred_runtime_asserts_over_guards": True}),
+    ],
+)
+def test_a_run_outside_the_guards_is_refused(name, settings, tmp_path):
+    function, sizes, taken, refused = GUARDED[name]
+    example = {"equal": (4, 4)}.get(name, (8, 4))
+    program = torch.export.export(
+        Function(function),
+        tuple(map(torch.ones, example)),
+        dynamic_shapes=[{0: size} for size in sizes],
+        **settings,
+    )
+    torch.export.save(program, tmp_path / "program.pt2")
+    for source in (program, tmp_path / "program.pt2"):
+        tenon.compile(source).save(tmp_path / "model.tenon")
+        model = tenon.load(tmp_path / "model.tenon")
+        for x, y in (map(torch.randn, pair) for pair in taken):
+            assert_close(only(model.run({"x": x.numpy(), "y": y.numpy()})), function(x, y))
+        for x, y in (map(torch.randn, pair) for pair in refused):
+            with pytest.raises(tenon.Error, match=r"exported for .*, but [xy]\.shape\[0\] is \d"):
+                model.run({"x": x.numpy(), "y": y.numpy()})
+
+
+class Nested(nn.Module):
+    def forward(self, parts, *rest, count):
+        sizes = parts["a"][0].size(0), rest[0].size(0), count
+        return torch.ones(1) * all(size != 3 for size in sizes)
+
+
+def test_guards_find_inputs_however_they_are_passed():
+    names = ["parts_a_0", "rest_0"]
+    a, b = (torch.ones(4) for _ in names)
+    program = torch.export.export(
+        Nested(),
+        ({"a": [a]}, b),
+        {"count": 5},
+        dynamic_shapes={"parts": {"a": [{0: AUTO}]}, "rest": ({0: AUTO},), "count": AUTO},
+    )
+    model = tenon.compile(program)
+    inputs = {name: np.ones(2, np.float32) for name in names} | {"count": np.array(2)}
+    assert only(model.run(inputs)) == 1
+    for name in inputs:
+        with pytest.raises(tenon.Error, match=rf"exported for {name}\S* != 3, but {name}\S* is 3"):
+            model.run(inputs | {name: np.array(3) if name == "count" else np.ones(3, np.float32)})
+
+
+def test_a_guard_on_sizes_leaves_no_step_and_is_met_by_fixed_ones():
+    sizes = [{0: AUTO}, {0: AUTO}]
+    program = torch.export.export(
+        Function(lambda x, y: x * 2 if (x.size(0) - 3) // 2 != 1 else -x),
+        (torch.ones(8), torch.ones(4)),
+        dynamic_shapes=sizes,
+    )
+    assert len(tenon.compile(program).report()["steps"]) == 1
+    with pytest.raises(tenon.Error, match=r"x\.shape\[0\] is 5"):
+        tenon.compile(program, shapes={"x": (5,)})
+
+
+def test_a_loaded_program_resizes_as_eager_mode_does_at_any_size(tmp_path):
+    module, sizes = nn.Upsample(scale_factor=1.05), {0: torch.export.Dim("n"), 2: AUTO, 3: AUTO}
+    program = torch.export.export(module, (torch.ones(2, 3, 30, 40),), dynamic_shapes=[sizes])
+    torch.export.save(program, tmp_path / "program.pt2")
+    model = tenon.compile(tmp_path / "program.pt2")
+    for x in (torch.randn(1, 3, 10, 15), torch.randn(2, 3, 100, 70)):
+        assert_close(only(model.run({"input": x.numpy()})), module(x))
+
+
+def test_an_assertion_about_data_is_checked():
+    def function(x, y):
+        torch._assert_async((x > 0).all(), "x must be positive")
+        return x + y
+
+    model = tenon.compile(torch.export.export(Function(function), (torch.ones(2), torch.ones(2))))
+    x = np.ones(2, np.float32)
+    assert only(model.run({"x": x, "y": x})).tolist() == [2, 2]
+    with pytest.raises(tenon.Error, match="x must be positive"):
+        model.run({"x": -x, "y": x})

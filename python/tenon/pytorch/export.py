@@ -3,36 +3,39 @@
 from pathlib import Path
 from typing import Any
 
-import sympy
 import torch
-from torch._guards import detect_fake_mode
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils.dlpack import to_dlpack
 
 import tenon
+from tenon.pytorch import guards
 from tenon.pytorch.builder import Value
-from tenon.pytorch.decompositions import decompositions
+from tenon.pytorch.decompositions import decompositions, early_decompositions
 from tenon.pytorch.partition import is_bookkeeping, lacking_operators
 from tenon.pytorch.tensor_types import (
     TensorType,
     UnsupportedError,
-    formula,
+    bytes_of,
     number_type,
     symbols_in,
 )
 from tenon.pytorch.translation import Node, Translation, require_cpu, traced
 
+_ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
+
 
 class _ProgramTranslation(Translation):
-    """Weights become `constants`, mutated buffers `state`, and mutated inputs an `alias`."""
+    """Weights become `constants`, mutated buffers `state`, and mutated inputs an `alias`.
 
-    def __init__(self, program: Any, output_names: list[str]) -> None:
+    `program` is what decomposing made of `exported`.
+    """
+
+    def __init__(self, exported: Any, program: Any) -> None:
         super().__init__()
         self.options: dict[str, dict[str, Any]] = {"constants": {}, "state": {}, "alias": {}}
         self._program = program
-        self._symbols: dict[Any, Value] = {}
+        self._sources: dict[Any, Value] = {}
         self._weights: dict[Node, str] = {}
-        self._has_run: Value | None = None
         signature = program.graph_signature
         self._mutated = set(signature.buffers_to_mutate.values())
         placeholders = program.graph.find_nodes(op="placeholder")
@@ -41,30 +44,60 @@ class _ProgramTranslation(Translation):
                 self._weights[node] = spec.target
             elif isinstance(traced(node), torch.Tensor | torch.SymInt):
                 self._declare(node)
+        self._solved = guards.solve_symbols(program)
+        self._checked = self.value(0, torch.int64)
+        for condition in guards.conditions(exported, program):
+            self._require_of_inputs(condition)
         for node in program.graph.nodes:
-            if node.op == "call_function" and not is_bookkeeping(node):
+            if node.target in _ASSERTIONS:
+                self._require_of_data(node)
+            elif node.op == "call_function" and not is_bookkeeping(node):
                 self.translate(node)
-        self._return(output_names, {node.name for node in placeholders})
+        specs = exported.graph_signature.output_specs
+        names = [spec.arg.name for spec in specs if spec.kind == OutputKind.USER_OUTPUT]
+        self._return(names, {node.name for node in placeholders})
         self._write_back()
 
     def _declare(self, node: Node) -> None:
-        """Each symbol is read from the first size that depends on it."""
+        self.origin = node.name
         if isinstance(traced(node), torch.SymInt):
-            self._symbols[formula(traced(node))] = self.input(node.name, torch.int64, [])
-            return
-        known = TensorType.of(traced(node))
-        labels = [size if isinstance(size, int) else str(size) for size in known.shape]
-        value = self.values[node] = self.input(node.name, known.dtype, labels).typed(known)
-        for axis, size in enumerate(known.shape):
-            for symbol in symbols_in([size]):
-                if symbol not in self._symbols:
-                    # Export allows only sizes of the form factor * symbol + offset.
-                    offset, factor = size.subs(symbol, 0), sympy.diff(size, symbol)
-                    actual = value.op("Shape", start=axis, end=axis + 1, dtype=torch.int64)
-                    self._symbols[symbol] = (actual.reshape([]) - offset) / factor
+            value = self.input(node.name, torch.int64, [])
+        else:
+            known = TensorType.of(traced(node))
+            labels = [size if isinstance(size, int) else str(size) for size in known.shape]
+            value = self.values[node] = self.input(node.name, known.dtype, labels).typed(known)
+        for source in guards.sources_of(node):
+            number = value
+            if source.axis is not None:
+                sizes = value.op("Shape", start=source.axis, end=source.axis + 1, dtype=torch.int64)
+                number = sizes.reshape([])
+            self._sources[source.symbol] = number
 
     def symbol(self, symbol: Any) -> Value:
-        return self._symbols[symbol]
+        if symbol in self._sources:
+            return self._sources[symbol]
+        if symbol not in self._solved:
+            raise UnsupportedError(f"a size that no input gives ({symbol})")
+        return self.value(self._solved[symbol], torch.int64)
+
+    def _require_of_inputs(self, condition: guards.Condition) -> None:
+        self.origin = "guard"
+        symbols = symbols_in([condition])
+        given = " and ".join(f"{symbol} is {{}}" for symbol in symbols)
+        message = f"the program was exported for {guards.text_of(condition)}, but {given}"
+        violation = guards.violation(self, condition)
+        self._checked = self._checked.unless(violation, message, *map(self.symbol, symbols))
+
+    def _require_of_data(self, assertion: Node) -> None:
+        self.origin = assertion.name
+        condition, *reason = assertion.args
+        message = ": ".join(["an assertion of the program failed", *reason])
+        violation = self.read(condition).equals(0).to(torch.int64)
+        self._checked = self._checked.unless(violation, message)
+
+    def output(self, name: str, value: Value) -> None:
+        """The importer skips what no output needs, so each output needs the checks."""
+        super().output(name, value.unless(self._checked, ""))
 
     def random_key(self) -> Value:
         draw = self.multiple("RandomUniform", [], [torch.float32], shape=[1])[0]
@@ -81,15 +114,10 @@ class _ProgramTranslation(Translation):
         if target not in self._mutated:
             return self._weight(node.name, tensor).typed(TensorType.of(tensor))
         value = self.input(target, tensor.dtype, list(tensor.shape))
-        if tensor.any():  # state starts as zeros
-            value = self.where(self._started(), value, self._weight(f"{target}.initial", tensor))
+        data = bytes_of(tensor)
+        if data.any():  # state starts as zeros otherwise
+            self.default(value, list(tensor.shape), data.tobytes())
         return value.typed(TensorType.of(tensor))
-
-    def _started(self) -> Value:
-        if self._has_run is None:
-            self._has_run = self.input("has_run", torch.bool, [])
-            self._keep("has_run", self.value(True, torch.bool), "state")
-        return self._has_run
 
     def _keep(self, name: str, value: Value, option: str) -> None:
         self.output(f"{name}.next", value)
@@ -133,22 +161,22 @@ def load_program(path: Path) -> Any:
 
 def _decomposed(program: Any) -> Any:
     # Loading a file gives formulas such as 2 * s0 a range, where decomposing expects only symbols.
-    mode = detect_fake_mode([traced(node) for node in program.graph.nodes])
-    ranges = mode.shape_env.var_to_range if mode and mode.shape_env else {}
+    environment = guards.shape_environment(program)
+    ranges = environment.var_to_range if environment else {}
     for size in [size for size in ranges if not size.is_Symbol]:
         del ranges[size]
-    return program.run_decompositions(dict(decompositions()))
+    with early_decompositions():
+        return program.run_decompositions(dict(decompositions()))
 
 
 def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
     require_cpu(map(traced, program.graph.nodes))
-    specs = program.graph_signature.output_specs
-    names = [spec.arg.name for spec in specs if spec.kind == OutputKind.USER_OUTPUT]
-    program = _decomposed(program)
-    if lacking := sorted(set(lacking_operators(program.graph).values())):
+    decomposed = _decomposed(program)
+    untranslated = lacking_operators(decomposed.graph).items()
+    if lacking := sorted({name for node, name in untranslated if node.target not in _ASSERTIONS}):
         raise tenon.Error(f"Tenon lacks these operators: {', '.join(lacking)}")
     try:
-        translation = _ProgramTranslation(program, names)
+        translation = _ProgramTranslation(program, decomposed)
     except UnsupportedError as reason:
         raise tenon.Error(f"the program uses {reason}, which is not supported") from None
     merged = {
