@@ -41,13 +41,44 @@ bool overlap(const TensorView* a, const TensorView* b) {
   return std::max(a_begin, b_begin) < std::min(a_end, b_end);
 }
 
-/// Refuses a view that is to be written, if a broadcast makes several of its elements one.
-void require_distinct(const TensorView& view, std::string_view role, std::string_view name) {
-  for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
-    if (view.strides[axis] != 0 || view.shape[axis] < 2 || byte_count(view.dtype, view.shape) == 0)
-      continue;
-    fail("{} {} is to be written, but its elements share an address", role, quote(name));
+/// Whether two elements of a view have a byte in common, as in a broadcast or a sliding window.
+bool overlaps_itself(const TensorView& view) {
+  if (view.is_dense() || byte_count(view.dtype, view.shape) == 0) return false;
+  struct Axis {
+    int64_t stride;
+    int64_t size;
+  };
+  std::vector<Axis> axes;
+  for (std::size_t i = 0; i < view.shape.size(); ++i) {
+    if (view.shape[i] > 1) axes.push_back({std::abs(view.strides[i]), view.shape[i]});
   }
+  std::ranges::sort(axes, {}, &Axis::stride);
+
+  // In any slice or transpose of a dense array, each axis steps over all of the finer ones.
+  const int64_t width = bytes_of(view.dtype);
+  int64_t extent = width;
+  bool is_nested = true;
+  for (const auto& [stride, size] : axes) {
+    is_nested = is_nested && stride >= extent;
+    extent = checked_add(extent, checked_mul(stride, size - 1));
+  }
+  if (is_nested) return false;
+  if (byte_count(view.dtype, view.shape) > extent) return true;
+
+  // Axes that interleave may or may not meet.
+  std::vector<int64_t> offsets{0};
+  for (const auto& [stride, size] : axes) {
+    const int64_t finer = std::ssize(offsets);
+    for (int64_t i = 0; i < finer * (size - 1); ++i) offsets.push_back(offsets[i] + stride);
+  }
+  std::ranges::sort(offsets);
+  const auto are_close = [&](int64_t a, int64_t b) { return b - a < width; };
+  return std::ranges::adjacent_find(offsets, are_close) != offsets.end();
+}
+
+void require_distinct(const TensorView& view, std::string_view role, std::string_view name) {
+  if (overlaps_itself(view))
+    fail("{} {} is to be written, but its elements share an address", role, quote(name));
 }
 
 }  // namespace

@@ -110,8 +110,19 @@ def test_an_array_that_is_given_away_must_be_writable(options):
         tenon.compile(CACHE, **options).run(inputs_for(cache))
 
 
-def test_an_array_whose_elements_overlap_cannot_be_written():
-    rows = np.lib.stride_tricks.as_strided(random(4), (5, 4), (0, 4))
+def strided(strides):
+    return np.lib.stride_tricks.as_strided(random(200)[100:], (5, 4), strides)
+
+
+def test_an_array_whose_axes_interleave_without_meeting_can_be_written():
+    model, inputs, out = tenon.compile(CACHE), inputs_for(random(5, 4)), strided((16, 20))
+    model.run(inputs, {"updated": out})
+    np.testing.assert_array_equal(out, model.run(inputs)["updated"])
+
+
+@pytest.mark.parametrize("strides", [(0, 4), (4, 4), (-12, 4), (16, 2), (60, 40), (14, 4)])
+def test_an_array_whose_elements_overlap_cannot_be_written(strides):
+    rows = strided(strides)
     with pytest.raises(tenon.Error, match=r'"cache" .* share an address'):
         tenon.compile(CACHE, alias={"updated": "cache"}).run(inputs_for(rows))
     with pytest.raises(tenon.Error, match=r'"updated" .* share an address'):
