@@ -1,12 +1,13 @@
 #include "runtime/collectives.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
 #include "runtime/mpi_library.h"
 #include "support/error.h"
-#include "tenon/tensor.h"
+#include "tenon/support/dtype.h"
 
 namespace tenon {
 namespace {
@@ -26,10 +27,40 @@ MPI_Datatype datatype_of(DType dtype) {
   }
 }
 
-MPI_Op operation_of(plan::Reduction reduction) {
+/// Max or min as IEEE 754 has them: a NaN wins, and -0 lies below +0. So the order in which MPI
+/// combines the ranks cannot show. The caller's buffers may be unaligned.
+template <class Float, bool is_max>
+void keep_extremes(const std::byte* others, std::byte* kept, MPI_Count count) {
+  for (MPI_Count i = 0; i < count; ++i, others += sizeof(Float), kept += sizeof(Float)) {
+    Float a;
+    Float b;
+    std::memcpy(&a, others, sizeof a);
+    std::memcpy(&b, kept, sizeof b);
+    const bool wins = a == b ? std::signbit(a) != is_max : (is_max ? a > b : a < b);
+    if (wins || std::isnan(a)) std::memcpy(kept, &a, sizeof a);
+  }
+}
+
+/// MPI does not say what its own max and min make of a NaN, and MPICH's drop some.
+template <bool is_max>
+MPI_Op extreme_of_floats(const Mpi& mpi) {
+  const auto combine = [](void* others, void* kept, MPI_Count* count, MPI_Datatype* type) {
+    const auto keep =
+        *type == MPI_FLOAT ? keep_extremes<float, is_max> : keep_extremes<double, is_max>;
+    keep(static_cast<const std::byte*>(others), static_cast<std::byte*>(kept), *count);
+  };
+  static const MPI_Op operation = [&] {
+    MPI_Op made = MPI_OP_NULL;
+    mpi.Op_create_c(combine, /*commute=*/1, &made);
+    return made;
+  }();
+  return operation;
+}
+
+MPI_Op operation_of(plan::Reduction reduction, DType dtype, const Mpi& mpi) {
   switch (reduction) {
-    case plan::Reduction::Max: return MPI_MAX;
-    case plan::Reduction::Min: return MPI_MIN;
+    case plan::Reduction::Max: return is_float(dtype) ? extreme_of_floats<true>(mpi) : MPI_MAX;
+    case plan::Reduction::Min: return is_float(dtype) ? extreme_of_floats<false>(mpi) : MPI_MIN;
     case plan::Reduction::Prod: return MPI_PROD;
     default: return MPI_SUM;
   }
@@ -50,8 +81,9 @@ void Collectives::make(Request& request, const plan::CollectiveCallT& call, cons
   };
   const Mpi& mpi = world_.mpi();
   const void* source = operand == result ? MPI_IN_PLACE : operand;
-  const MPI_Datatype type = datatype_of(static_cast<DType>(call.dtype));
-  const MPI_Op operation = operation_of(call.reduction);
+  const auto dtype = static_cast<DType>(call.dtype);
+  const MPI_Datatype type = datatype_of(dtype);
+  const MPI_Op operation = operation_of(call.reduction, dtype, mpi);
   switch (call.kind) {
     case plan::CollectiveKind::AllReduce:
       either(mpi.Iallreduce_c, mpi.Allreduce_init_c, source, result, count, type, operation);

@@ -30,6 +30,7 @@ class Mpi {
   TENON_MPI(Comm_rank);
   TENON_MPI(Comm_size);
   TENON_MPI(Comm_set_errhandler);
+  TENON_MPI(Op_create_c);
   TENON_MPI(Start);
   TENON_MPI(Test);
   TENON_MPI(Request_free);

@@ -41,6 +41,11 @@ OPERATORS = {
     "Broadcast<root=3>": lambda xs, rank: xs[3],
 }
 OPERANDS = random(2, RANKS, 4, 8)  # by run and rank
+EXTREMES = ['AllReduce<op="max">', 'AllReduce<op="min">', 'ReduceScatter<op="max">']
+# Zeros. In row r, rank r has a NaN, and is alone with the sign of two others.
+SPECIAL = np.zeros((1, RANKS, 4, 8), np.float32)
+SPECIAL[..., 2] = -0.0
+SPECIAL[0, range(RANKS), range(4), :3] = [np.nan, -0.0, 0.0]
 
 CONTROL_FLOW = """g (float[4,8] x, bool c) => (float[4,8] y) {
     y = Loop(trips, "", x) <body =
@@ -86,6 +91,10 @@ def job(tmp_path_factory):
     for name, dtype in TYPES.items():
         model = graph_of([f'AllReduce<op="{op}">' for op in REDUCTIONS], dtype=name)
         cases[name] = (tenon.compile(model), runs(typed_operands(dtype)))
+    for way in ("static", "dynamic"):
+        shape, options = WAYS[way]
+        model = tenon.compile(graph_of(EXTREMES, shape), **options)
+        cases[f"special {way}"] = (model, runs(SPECIAL))
     cases["empty"] = (cases["dynamic"][0], runs(OPERANDS[:, :, :0]))
     cases["overlapping"] = (tenon.compile(model_from(OVERLAPPING, w=random(8, 8))), runs(OPERANDS))
     looping = tenon.compile(model_from(CONTROL_FLOW, trips=2))
@@ -110,6 +119,15 @@ def test_each_reduction_of_each_type(job, name):
     for runs in job[name]:
         for got, reduction in zip(runs[0].values(), REDUCTIONS.values(), strict=True):
             np.testing.assert_array_equal(got, reduction(wide, 0).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("way", ["static", "dynamic"])
+def test_max_and_min_keep_a_nan_and_order_zeros_from_any_rank(job, way):
+    for (outputs,) in job[f"special {way}"]:
+        for got, is_negative in zip(outputs.values(), [False, True, False], strict=True):
+            assert np.isnan(got[:, 0]).all()
+            assert (got[:, 1:] == 0).all()
+            assert (np.signbit(got[:, 1:3]) == is_negative).all()
 
 
 def test_empty_tensors(job):
