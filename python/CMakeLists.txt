@@ -3,8 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/module.cpp)
-nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/compiler.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/module.cpp
+                    bindings/shutdown.cpp)
+nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/compiler.cpp
+                    bindings/shutdown.cpp)
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
 target_link_libraries(_core PRIVATE tenon_runtime)
 target_link_libraries(_compiler PRIVATE tenon_compiler)

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "shutdown.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/support/dtype.h"
@@ -13,7 +14,24 @@
 namespace tenon {
 namespace {
 
-nb::object helper(const char* name) { return nb::module_::import_("tenon._arrays").attr(name); }
+/// For a call that runs Python code, which gives up the GIL now and then and asks for it again.
+template <class Call>
+nb::object result_of(const Call& call) {
+  PyObject* result = or_sleep_at_exit(call);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+nb::object helper(const char* name) {
+  return result_of([] { return PyImport_ImportModule("tenon._arrays"); }).attr(name);
+}
+
+template <class... Arguments>
+nb::object call_helper(const char* name, const Arguments&... arguments) {
+  const nb::object function = helper(name);
+  const nb::tuple values = nb::make_tuple(arguments...);
+  return result_of([&] { return PyObject_CallObject(function.ptr(), values.ptr()); });
+}
 
 /// For a format of the `struct` module in this machine's byte order.
 std::optional<DType> dtype_of(std::string_view format, Py_ssize_t width) {
@@ -73,7 +91,7 @@ TensorView Borrowed::view(std::string_view name, nb::handle array) {
   if (PyCapsule_CheckExact(array.ptr())) return view_of_capsule(name, array);
   TensorView view;
   if (try_view(array, view)) return view;
-  const nb::object converted = helper("as_buffer")(name, array);
+  const nb::object converted = call_helper("as_buffer", name, array);
   const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(converted[1]));
   if (dtype == DType::String) return view_of_strings(converted[0]);
   if (!dtype || !try_view(converted[0], view)) fail("{} has no usable buffer", quote(name));
@@ -137,7 +155,7 @@ nb::object to_numpy(const Tensor& tensor) {
     for (const std::string_view string : tensor.values<std::string_view>()) {
       strings.append(nb::bytes(string.data(), string.size()));
     }
-    return helper("string_array")(strings, tensor.shape());
+    return call_helper("string_array", strings, tensor.shape());
   }
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
@@ -153,7 +171,7 @@ nb::object to_python(const Output& output) {
   if (!output.has_value()) return nb::none();
   if (const auto* tensor = std::get_if<Tensor>(&output.value)) return to_numpy(*tensor);
   if (const auto* maps = std::get_if<Maps>(&output.value)) {
-    return helper("as_dicts")(to_numpy(maps->keys), to_numpy(maps->values));
+    return call_helper("as_dicts", to_numpy(maps->keys), to_numpy(maps->values));
   }
   nb::list items;
   for (const Tensor& item : output.sequence()) items.append(to_numpy(item));

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "shutdown.h"
 #include "tenon/interrupt.h"
 
 namespace tenon {
@@ -29,8 +30,11 @@ inline void handle_signals() {
 
 template <class Work>
 auto without_gil(const Work& work) {
-  const InterruptCheck interruptible(handle_signals);
-  const nb::gil_scoped_release unlocked;
+  const InterruptCheck interruptible([] {
+    UnlockedWork::stop_if_exiting();
+    handle_signals();
+  });
+  const UnlockedWork unlocked;
   return work();
 }
 
