@@ -6,8 +6,9 @@
 
 namespace tenon {
 
-/// While one lives, a compile or a Loop on its thread calls `check` about ten times a second.
-/// Whatever `check` throws ends the work as any failure would, and reaches the caller.
+/// While one lives, a compile or a run on its thread calls `check` about ten times a second,
+/// between steps. Whatever `check` throws ends the work as any failure would, and reaches the
+/// caller.
 class InterruptCheck {
  public:
   explicit InterruptCheck(std::function<void()> check);

@@ -86,6 +86,11 @@ class Session {
   Outputs run(const Views& inputs, const Views& out = {});
   /// Runs once, and times each step.
   std::vector<StepTime> profile(const Views& inputs);
+  /// As `Model::refuse_run`.
+  [[noreturn]] void refuse_run(const std::string& reason) const;
+  /// For a caller that has lost the outputs of the run it has just made. The state is then as if
+  /// that run had failed: as it was before, or in need of `reset` if it was updated in place.
+  void undo_run();
 
   /// State goes by the name of the input that it is fed to. Both of these copy.
   Tensor state(std::string_view name) const;
@@ -115,6 +120,9 @@ class Model {
 
   /// An output named in `out` is written there. A model with state runs only through a session.
   Outputs run(const Views& inputs, const Views& out = {}) const;
+  /// Takes the place of a run for which the caller has no valid inputs, and fails with `reason`.
+  /// Over MPI, the run that the other ranks are making fails too, so they stay in step.
+  [[noreturn]] void refuse_run(const std::string& reason) const;
   Session session() const { return Session(loaded_); }
   /// The .tenon file. It lives as long as the model.
   std::span<const std::byte> bytes() const;

@@ -59,20 +59,47 @@ nb::dict metadata_of(const Model& model) {
   return metadata;
 }
 
+/// The arguments of one run, converted. Python makes it apart from the run, and so knows of any
+/// exception whether it came before the run, or after one that has succeeded.
+struct Request {
+  Request(nb::dict given, nb::dict given_out, const std::vector<TensorInfo>& ports)
+      : inputs(std::move(given)),
+        out(std::move(given_out)),
+        input_views(borrowed.views(inputs, ports)),
+        out_views(borrowed.views(out)) {}
+
+  nb::dict inputs;
+  nb::dict out;
+  Borrowed borrowed;
+  Views input_views;
+  Views out_views;
+  bool has_run = false;
+};
+
+template <class Runner>
+void make_request(Request* place, const Runner& runner, const nb::dict& inputs,
+                  const nb::dict& out) {
+  new (place) Request(inputs, out, runner.inputs());
+}
+
+template <class Runner>
+void refuse_run(const Runner& runner, const nb::bytes& reason) {
+  without_gil([&, text = text_in(reason)] { runner.refuse_run(text); });
+}
+
 /// A result that was left in the caller's memory comes back as the caller's own array.
 template <class Runner>
-nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
-  Borrowed borrowed;
-  const Views input_views = borrowed.views(inputs, runner.inputs());
-  const Views out_views = borrowed.views(out);
-  const Outputs outputs = without_gil([&] { return runner.run(input_views, out_views); });
+nb::dict run(Runner& runner, Request& request) {
+  const Outputs outputs =
+      without_gil([&] { return runner.run(request.input_views, request.out_views); });
+  request.has_run = true;
   nb::dict results;
   for (const Output& output : outputs) {
     const nb::object name = to_str(output.name);
-    if (out_views.contains(output.name)) {
-      results[name] = out[name];
+    if (request.out_views.contains(output.name)) {
+      results[name] = request.out[name];
     } else if (!output.alias_of.empty()) {
-      results[name] = inputs[nb::cast(output.alias_of)];
+      results[name] = request.inputs[nb::cast(output.alias_of)];
     } else {
       results[name] = to_python(output);
     }
@@ -80,11 +107,12 @@ nb::dict run(Runner& runner, const nb::dict& inputs, const nb::dict& out) {
   return results;
 }
 
-nb::list profile(Session& session, const nb::dict& inputs) {
-  Borrowed borrowed;
-  const Views views = borrowed.views(inputs, session.inputs());
+nb::list profile(Session& session, Request& request) {
+  const std::vector<StepTime> times =
+      without_gil([&] { return session.profile(request.input_views); });
+  request.has_run = true;
   nb::list steps;
-  for (const StepTime& step : without_gil([&] { return session.profile(views); })) {
+  for (const StepTime& step : times) {
     nb::list nodes;
     for (const std::string& node : step.nodes) nodes.append(to_str(node));
     steps.append(nb::make_tuple(step.kind, nodes, step.seconds, step.flops, step.bytes));
@@ -150,6 +178,7 @@ void bind_runtime(nb::module_& module) {
       .def("report", &Model::report)
       .def("threads", &Model::threads)
       .def("run", run<const Model>)
+      .def("refuse_run", refuse_run<Model>)
       .def("run_on_openmp", run_on_openmp)
       .def("session", &Model::session)
       .def("save", [](const Model& model, const nb::bytes& path) {
@@ -158,6 +187,8 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Session>(module, "Session")
       .def("run", run<Session>)
+      .def("refuse_run", refuse_run<Session>)
+      .def("undo_run", &Session::undo_run)
       .def("profile", profile)
       .def("state", [](const Session& session,
                        std::string_view name) { return to_numpy(session.state(name)); })
@@ -167,6 +198,11 @@ void bind_runtime(nb::module_& module) {
            })
       .def("truncate", &Session::truncate)
       .def("reset", &Session::reset);
+
+  nb::class_<Request>(module, "Request")
+      .def("__init__", make_request<Model>)
+      .def("__init__", make_request<Session>)
+      .def_ro("has_run", &Request::has_run);
 }
 
 }  // namespace

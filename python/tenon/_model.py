@@ -3,8 +3,8 @@
 import json
 import operator
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tenon._core import Error
 
 # Arrays, but a list for a sequence, a list of dicts for maps, and None for an empty optional.
 Arrays = dict[str, Any]
+_Result = TypeVar("_Result")
 
 
 class _Tensor(NamedTuple):
@@ -73,6 +74,29 @@ def _as_dict(arrays: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(arrays)
 
 
+def _refuse_run(runner: _core.Model | _core.Session, error: BaseException) -> NoReturn:
+    """Raises what kept a run from starting. Over MPI, the other ranks' run fails with it."""
+    is_ours = isinstance(error, Error)
+    reason = str(error) if is_ours else repr(error)
+    try:
+        runner.refuse_run(reason.encode(errors="backslashreplace"))
+    except Error as shared:
+        if is_ours:
+            raise shared from error.__cause__
+    raise error
+
+
+def _request(
+    runner: _core.Model | _core.Session,
+    inputs: Mapping[str, Any],
+    out: Mapping[str, Any] | None = None,
+) -> _core.Request:
+    try:
+        return _core.Request(runner, _as_dict(inputs), _as_dict(out))
+    except BaseException as error:
+        _refuse_run(runner, error)
+
+
 class State(Mapping[str, np.ndarray[Any, Any]]):
     """A session's state, by the name of the input that it is fed to. Reading and assigning copy."""
 
@@ -113,11 +137,23 @@ class Session:
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> Arrays:
         """As `Model.run`, and then keeps the new state."""
-        return self._session.run(_as_dict(inputs), _as_dict(out))
+        return self._advance(self._session.run, _request(self._session, inputs, out))
 
     def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
         """Runs once, and times each step."""
-        return [StepTime(*step) for step in self._session.profile(_as_dict(inputs))]
+        return self._advance(self._time_steps, _request(self._session, inputs))
+
+    def _time_steps(self, request: _core.Request) -> list[StepTime]:
+        return [StepTime(*step) for step in self._session.profile(request)]
+
+    def _advance(self, run: Callable[[_core.Request], _Result], request: _core.Request) -> _Result:
+        try:
+            return run(request)
+        except BaseException:
+            # A signal late in a run is handled as the run returns, and drops its result.
+            if request.has_run:
+                self._session.undo_run()
+            raise
 
     def truncate(self, length: int) -> None:
         """Cuts every growing axis of the state to `length`, without copying."""
@@ -166,7 +202,15 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> Arrays:
         """Returns the outputs by name, in the graph's order. Those in `out` are written there."""
-        return self._model.run(_as_dict(inputs), _as_dict(out))
+        return self._model.run(_request(self._model, inputs, out))
+
+    def _run_on(self, make_inputs: Callable[[], Mapping[str, Any]]) -> Arrays:
+        """For a layer that converts the inputs, whose failure the other ranks must hear of."""
+        try:
+            inputs = make_inputs()
+        except BaseException as error:
+            _refuse_run(self._model, error)
+        return self.run(inputs)
 
     def session(self) -> Session:
         return Session(self._model.session(), [state.name for state in self.states])

@@ -24,16 +24,19 @@ class Prepared(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a dict by name, a list of the required inputs in order, or the only one."""
-        if kwargs:
-            raise tenon.Error(f"unknown option {next(iter(kwargs))}; give options to `prepare`")
-        if not isinstance(inputs, Mapping):
-            arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
-            names = [info.name for info in self.model.inputs]
-            if len(arrays) != len(names):
-                raise tenon.Error(f"the model takes {len(names)} inputs, not {len(arrays)}")
-            inputs = dict(zip(names, arrays, strict=True))
-        outputs = self.model.run(inputs)
+        outputs = self.model._run_on(lambda: self._by_name(inputs, kwargs))
         return self._outputs(*(outputs[info.name] for info in self.model.outputs))
+
+    def _by_name(self, inputs: Any, options: dict[str, Any]) -> Mapping[str, Any]:
+        if options:
+            raise tenon.Error(f"unknown option {next(iter(options))}; give options to `prepare`")
+        if isinstance(inputs, Mapping):
+            return inputs
+        arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
+        names = [info.name for info in self.model.inputs]
+        if len(arrays) != len(names):
+            raise tenon.Error(f"the model takes {len(names)} inputs, not {len(arrays)}")
+        return dict(zip(names, arrays, strict=True))
 
 
 class Backend(base.Backend):

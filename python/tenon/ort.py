@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,18 @@ __version__ = "1.32.0"
 # Clients catch these, from the module that `install` also stands in for.
 DeviceReset = EPFail = EngineError = Fail = InvalidArgument = InvalidGraph = tenon.Error
 InvalidProtobuf = ModelLoadCanceled = ModelLoaded = ModelRequiresCompilation = tenon.Error
-NoModel = NoSuchFile = NotFound = NotImplemented = RuntimeException = tenon.Error
+NoModel = NoSuchFile = NotFound = RuntimeException = tenon.Error
 capi = onnxruntime_pybind11_state = sys.modules[__name__]
 
 _CPU = "CPUExecutionProvider"
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
+
+
+def __getattr__(name: str) -> type[tenon.Error]:
+    """As a global, this error would hide the builtin that the classes' comparisons return."""
+    if name == "NotImplemented":
+        return tenon.Error
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -161,10 +169,21 @@ def _node_arg(port: tenon.TensorInfo) -> NodeArg:
     return NodeArg(port.name, f"optional({kind})" if port.optional else kind, shape)
 
 
+def _is_stored(source: object) -> bool:
+    """False for bytes, and for the path of a file without a name, as `os.memfd_create` makes."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    try:
+        return Path(os.fsdecode(source)).stat().st_nlink > 0
+    except (OSError, ValueError):
+        return False  # the compile says what is wrong
+
+
 def _compile(source: str | os.PathLike[str] | bytes, options: SessionOptions) -> tenon.Model:
     def with_sizes(sizes: dict[str, int]) -> tenon.Model:
         threads = max(options.intra_op_num_threads, 0)
-        return tenon.compile(source, threads=threads, dims=sizes, cache=True)
+        # A model in memory may have been decrypted there, and the cache would hold its weights.
+        return tenon.compile(source, threads=threads, dims=sizes, cache=_is_stored(source))
 
     try:
         return with_sizes(options._sizes)
@@ -196,9 +215,7 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[Any]:
-        if not hasattr(input_feed, "items"):
-            raise tenon.Error(f"expected a dict of arrays by name, not {type(input_feed).__name__}")
-        results = self._model.run({name: self._array(name, x) for name, x in input_feed.items()})
+        results = self._model._run_on(lambda: self._arrays(input_feed))
         for name in output_names or ():
             if name not in results:
                 raise tenon.Error(f'there is no output "{name}"; there are: {", ".join(results)}')
@@ -211,6 +228,11 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def _arrays(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        if not hasattr(feed, "items"):
+            raise tenon.Error(f"expected a dict of arrays by name, not {type(feed).__name__}")
+        return {name: self._array(name, x) for name, x in feed.items()}
 
     def _array(self, name: str, value: Any) -> Any:
         """Nested lists take the input's type."""

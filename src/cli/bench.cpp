@@ -68,9 +68,9 @@ void peaks_command(const Arguments& arguments) {
 }
 
 void bench_command(const Arguments& arguments) {
-  const Job job;
+  Job job;
   const Model model = open_model(arguments);
-  job.check(model);
+  job.admit(model);
   const Tensors tensors = inputs_for(model, arguments, Generated::ForTiming);
   const Views inputs = views_of(tensors);
 

@@ -108,7 +108,7 @@ Model open_model(const Arguments& arguments, Purpose purpose) {
   if (purpose == Purpose::Run) return load(arguments.model, options.threads, options.plugins);
   return in_context(arguments.model, [&] {
     return Model(std::make_shared<const LoadedModel>(
-        Mapping::of_file(arguments.model), Checksums::Verify, options.threads, options.plugins));
+        ModelImage::of_file(arguments.model), Checksums::Verify, options.threads, options.plugins));
   });
 }
 
@@ -132,13 +132,13 @@ void compile_command(const Arguments& arguments) {
 }
 
 void run_command(const Arguments& arguments) {
-  const Job job;
+  Job job;
   std::vector<Tensor> tensors;
   Views inputs;
   for (const auto& [name, path] : arguments.input_files)
     inputs[name] = tensors.emplace_back(read_npy(path)).view();
   const Model model = open_model(arguments);
-  job.check(model);
+  job.admit(model);
   require_arrays("input", model.inputs());
   require_arrays("output", model.outputs());
   const Outputs outputs = in_context(arguments.model, [&] { return model.session().run(inputs); });
@@ -148,8 +148,13 @@ void run_command(const Arguments& arguments) {
   fs::create_directories(arguments.destination, error);
   if (error) fail("{}: cannot make the folder: {}", arguments.destination, error.message());
   for (const Output& output : outputs) {
-    if (!output.has_value()) continue;
     const std::string path = fs::path(arguments.destination) / file_name_for(output.name);
+    if (!output.has_value()) {
+      // An earlier run's file would pass for this one's result.
+      fs::remove(path, error);
+      if (error) fail("{}: cannot remove the file: {}", path, error.message());
+      continue;
+    }
     write_npy(path, output.tensor());
     fmt::print("{}\n", path);
   }

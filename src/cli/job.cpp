@@ -4,8 +4,12 @@
 
 namespace tenon {
 
-void Job::check(const Model& model) const {
-  if (world_ != nullptr && !report_of(model).contains("ranks")) require_ranks(1, world_->size());
+void Job::admit(const Model& model) {
+  if (report_of(model).contains("ranks")) {
+    world_ = &World::join();
+  } else if (world_ != nullptr) {
+    require_ranks(1, world_->size());
+  }
 }
 
 }  // namespace tenon

@@ -11,8 +11,9 @@ class Job {
   /// Made before anything can fail, so that from then on a failure ends the other ranks too.
   Job() : world_(World::has_other_ranks() ? &World::join() : nullptr) {}
 
-  /// Refuses a model that every rank would run alone.
-  void check(const Model& model) const;
+  /// Joins the other ranks if the model needs them, whichever launcher started them. Under
+  /// `mpiexec`, it refuses a model that every rank would run alone.
+  void admit(const Model& model);
   /// Only one rank writes files and prints results.
   bool is_first() const { return world_ == nullptr || world_->rank() == 0; }
   /// This rank's part of the CPUs that it may use.

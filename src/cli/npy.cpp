@@ -127,7 +127,12 @@ Tensor parse_npy(std::span<const std::byte> file) {
 }
 
 Tensor read_npy(const std::string& path) {
-  return in_context(path, [&] { return parse_npy(Mapping::of_file(path).bytes()); });
+  return in_context(path, [&] {
+    const Mapping file = Mapping::of_file(path);
+    Tensor tensor = parse_npy(file.bytes());
+    file.require_unchanged();
+    return tensor;
+  });
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {

@@ -30,6 +30,8 @@ Draft draft(std::span<const Variant> variants, CodeGenerator& generator, WeightP
   Draft result;
   describe_signature(variants.front().compilation.graph, variants.back().compilation.graph,
                      *result.program, weights);
+  for (const auto& input : result.program->inputs)
+    input->is_replicated = variants.front().compilation.replicated_states.contains(input->name);
   for (const Variant& variant : variants) {
     result.variants.push_back(emit_variant(variant.compilation, variant.assumptions,
                                            *result.program, generator, weights));
@@ -106,7 +108,7 @@ void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipelin
 Model Assembly::finish(const Options& options, const WeightMemory& memory) && {
   Mapping file =
       write_file(std::move(weights_), targets_, std::bind_front(&WeightMemory::discard, &memory));
-  return Model(std::make_shared<const LoadedModel>(std::move(file), Checksums::Trust,
+  return Model(std::make_shared<const LoadedModel>(ModelImage(std::move(file)), Checksums::Trust,
                                                    options.threads, options.plugins));
 }
 

@@ -1,9 +1,11 @@
 #include "compiler/cache.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <filesystem>
 
@@ -82,33 +84,36 @@ std::optional<std::string> key_of(onnx::ModelFile& file, const Options& options)
 
 std::optional<Model> find(const fs::path& entry, const Options& options) try {
   if (!is_private(entry)) return std::nullopt;
-  std::error_code ignored;
-  fs::last_write_time(entry, fs::file_time_type::clock::now(), ignored);
-  const auto loaded = std::make_shared<const LoadedModel>(
-      Mapping::of_file(entry), Checksums::VerifyFile, options.threads, options.plugins);
-  // Left to each rank's first run, the damage would show too late to compile again.
-  if (loaded->has_unverified_weights) {
-    for (std::size_t i = 0; i < loaded->shards.size(); ++i)
-      verify_shard(loaded->file.bytes(), i, loaded->threads);
-  }
-  return Model(loaded);
+  // The time of access marks its use. The time of writing tells those who run it of a change.
+  const std::array<timespec, 2> times{{{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_OMIT}}};
+  utimensat(AT_FDCWD, entry.c_str(), times.data(), 0);
+  // Left to each rank's first run, damage would show too late to compile again.
+  return Model(std::make_shared<const LoadedModel>(ModelImage::of_file(entry), Checksums::Verify,
+                                                   options.threads, options.plugins));
 } catch (const Error&) {
   return std::nullopt;
 }
 
+std::chrono::system_clock::time_point time_at(const timespec& time) {
+  return std::chrono::system_clock::from_time_t(time.tv_sec) +
+         std::chrono::nanoseconds(time.tv_nsec);
+}
+
 /// Removes the entries that were used longest ago. It touches no file that it did not name.
 void evict(const fs::path& folder, std::uintmax_t room) {
-  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
+  using std::chrono::system_clock;
+  std::vector<std::tuple<system_clock::time_point, std::uintmax_t, fs::path>> entries;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    const fs::file_time_type used = entry.last_write_time(error);
-    const std::uintmax_t bytes = entry.file_size(error);
-    if (error) continue;
+    struct stat status{};
+    if (stat(entry.path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    const system_clock::time_point used =
+        std::max(time_at(status.st_atim), time_at(status.st_mtim));
     if (name.find_first_not_of("0123456789abcdef") == key_length &&
         name.substr(key_length) == ".tenon") {
-      entries.emplace_back(used, bytes, entry.path());
-    } else if (is_partial_file(name) && used + abandoned_after < fs::file_time_type::clock::now()) {
+      entries.emplace_back(used, status.st_size, entry.path());
+    } else if (is_partial_file(name) && used + abandoned_after < system_clock::now()) {
       fs::remove(entry.path(), error);
     }
   }
@@ -125,7 +130,7 @@ void store(const fs::path& entry, const Model& model, std::uintmax_t capacity) t
   evict(entry.parent_path(), capacity - bytes.size());
   std::error_code ignored;
   fs::remove(entry, ignored);
-  replace_file(entry, {&bytes, 1}, S_IRUSR | S_IWUSR);
+  replace_file(entry, {&bytes, 1}, {}, S_IRUSR | S_IWUSR);
 } catch (const std::runtime_error&) {
   return;  // a full disk, or a folder that cannot be written
 }

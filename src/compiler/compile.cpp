@@ -103,7 +103,20 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
     }
     return std::move(assembly).finish(options, *memory);
   };
-  return options.cache ? compile_through_cache(file, options, compile_all) : compile_all();
+  // What a file that changed meanwhile has led to, a model or an error, must not be taken as true.
+  const auto compile_unchanged = [&] {
+    std::optional<Model> model;
+    try {
+      model = compile_all();
+    } catch (const Error&) {
+      file.require_unchanged();
+      throw;
+    }
+    file.require_unchanged();
+    return *std::move(model);
+  };
+  return options.cache ? compile_through_cache(file, options, compile_unchanged)
+                       : compile_unchanged();
 }
 
 }  // namespace

@@ -56,7 +56,8 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fuse_patterns", Optional, [](P p, C c) { rules(p, c, Phase::Fuse); }},
       {"skip_unused_work", Optional, [](P, C c) { skip_unused_work(c.graph); }},
-      {"shard", Always, [](P, C c) { shard(c.graph, c.rank, c.ranks, c.lone_products); }},
+      {"shard", Always,
+       [](P, C c) { c.replicated_states = shard(c.graph, c.rank, c.ranks, c.lone_products); }},
       {"decompose", Always, [](P, C c) { decompose(c.graph); }},
       {"plan_casts", Optional,
        [](P p, C c) {

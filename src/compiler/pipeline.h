@@ -18,6 +18,7 @@ struct Compilation {
   int rank = 0;
   int ranks = 1;
   LoneProducts lone_products = LoneProducts::Large;
+  std::set<std::string> replicated_states;
   RewriteLog rewrites;
   MemoryPlan memory;
 };

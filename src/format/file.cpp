@@ -60,19 +60,19 @@ std::uint64_t header_checksum(std::span<const std::byte> file) {
 }
 
 /// A hash of the hashes of the section's pieces.
-std::uint64_t checksum_of(const Section& section, std::span<const std::byte> file,
-                          Checksums checksums, int threads) {
+std::uint64_t checksum_of(const Section& section, const Mapping& file, int threads) {
   constexpr int64_t piece_bytes = int64_t{2} << 20;
   constexpr std::size_t pieces_per_drop = 4;
   // The pages stay in the system's cache, and come back if a run reads them.
   const auto let_go = [&] {
-    if (checksums == Checksums::VerifyFile) drop_pages(file);
+    if (file.is_of_file()) drop_pages(file.bytes());
   };
   const int64_t bytes = round_up(static_cast<int64_t>(section.bytes), page_bytes);
   std::vector<std::uint64_t> hashes(ceil_div(bytes, piece_bytes));
   for_each_in_parallel(hashes.size(), threads, [&](std::size_t i) {
     const int64_t start = static_cast<int64_t>(i) * piece_bytes;
-    const auto piece = file.subspan(section.offset + start, std::min(piece_bytes, bytes - start));
+    const auto piece =
+        file.bytes().subspan(section.offset + start, std::min(piece_bytes, bytes - start));
     hashes[i] = hash_bytes(piece);
     if (i % pieces_per_drop == 0) let_go();
   });
@@ -102,12 +102,19 @@ Header read_header(std::span<const std::byte> file) {
   return header;
 }
 
-void verify(const Section& section, std::string_view name, std::span<const std::byte> file,
-            Checksums checksums, int threads) {
-  if (checksums != Checksums::Trust &&
-      section.checksum != checksum_of(section, file, checksums, threads)) {
+void verify(const Section& section, std::string_view name, const Mapping& file, int threads) {
+  if (section.checksum != checksum_of(section, file, threads))
     fail("the .tenon file is damaged: the checksum of its {} is wrong", name);
-  }
+}
+
+/// From a copy, since unpacking follows offsets that must not change once they have been checked.
+std::unique_ptr<plan::ProgramT> read_plan(const Section& section, const Mapping& file,
+                                          Checksums checksums, int threads) {
+  const Mapping copy = Mapping::copy_of(file.bytes().subspan(
+      section.offset, round_up(static_cast<int64_t>(section.bytes), page_bytes)));
+  if (checksums != Checksums::Trust)
+    verify({0, section.bytes, section.checksum}, "plan", copy, threads);
+  return plan::UnPackProgram(copy.data());
 }
 
 /// In pieces, so that not even the largest weight is resident twice.
@@ -199,7 +206,7 @@ Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSection
     std::ranges::copy(targets[i].code, start(header.shard_count + 2 * i + 1));
   }
   for (Section& section : std::span(header.sections).first(header.section_count)) {
-    section.checksum = checksum_of(section, file.bytes(), Checksums::Verify, /*threads=*/0);
+    section.checksum = checksum_of(section, file, /*threads=*/0);
   }
   std::memcpy(file.data(), &header, sizeof header);
   header.checksum = header_checksum(file.bytes());
@@ -207,27 +214,34 @@ Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSection
   return file;
 }
 
-FileContents read_file(std::span<const std::byte> file, Checksums checksums, int threads) {
-  const Header header = read_header(file);
+FileContents read_file(const Mapping& file, Checksums checksums, int threads) {
+  const Header header = read_header(file.bytes());
   const auto section = [&](std::size_t number, std::string_view name, Checksums check) {
     const Section& entry = header.sections.at(number);
-    verify(entry, name, file, check, threads);
-    return file.subspan(entry.offset, entry.bytes);
+    if (check != Checksums::Trust) verify(entry, name, file, threads);
+    return file.bytes().subspan(entry.offset, entry.bytes);
   };
   FileContents contents{.identity = header.checksum};
-  const bool defers = checksums == Checksums::VerifyFile && header.shard_count > 1;
+  const bool defers = checksums == Checksums::VerifyForOneRank && header.shard_count > 1;
   for (std::size_t i = 0; i < header.shard_count; ++i) {
-    contents.weights.push_back(section(i, "weights", defers ? Checksums::Trust : checksums));
+    contents.weights.emplace_back(section(i, "weights", defers ? Checksums::Trust : checksums));
   }
   for (std::size_t i = header.shard_count; i + 1 < header.section_count; i += 2) {
-    contents.targets.push_back({plan::UnPackProgram(section(i, "plan", checksums).data()),
+    contents.targets.push_back({read_plan(header.sections.at(i), file, checksums, threads),
                                 section(i + 1, "code", checksums)});
   }
   return contents;
 }
 
-void verify_shard(std::span<const std::byte> file, std::size_t shard, int threads) {
-  verify(read_header(file).sections.at(shard), "weights", file, Checksums::VerifyFile, threads);
+void verify_shard(const Mapping& file, std::size_t shard, int threads) {
+  verify(read_header(file.bytes()).sections.at(shard), "weights", file, threads);
+}
+
+bool is_same_file(const Mapping& file, std::uint64_t identity, int threads) try {
+  return read_header(file.bytes()).checksum == identity &&
+         read_file(file, Checksums::Verify, threads).identity == identity;
+} catch (const Error&) {
+  return false;
 }
 
 bool is_tenon_file(std::span<const std::byte> file) {

@@ -67,16 +67,19 @@ struct FileContents {
 
 enum class Checksums : std::uint8_t {
   Verify,
-  /// Only for a mapped file. Checking it leaves none of it resident, so the rows of an embedding
-  /// that no run reads cost no memory. The weights of several shards are left to `verify_shard`.
-  VerifyFile,
+  /// The same, but the weights of several shards are left to `verify_shard`.
+  VerifyForOneRank,
   Trust,
 };
-/// The spans point into `file`.
-FileContents read_file(std::span<const std::byte> file, Checksums checksums, int threads);
+/// The spans point into `file`. Checking a mapped file leaves none of it resident, so the rows of
+/// an embedding that no run reads cost no memory.
+FileContents read_file(const Mapping& file, Checksums checksums, int threads);
 
-/// Checks one shard's weights in a mapped file, and reads no others.
-void verify_shard(std::span<const std::byte> file, std::size_t shard, int threads);
+/// Checks one shard's weights, and reads no others.
+void verify_shard(const Mapping& file, std::size_t shard, int threads);
+
+/// Whether the file is whole, and equal to the one that had this identity.
+bool is_same_file(const Mapping& file, std::uint64_t identity, int threads);
 
 /// Whether the bytes start as a .tenon file does.
 bool is_tenon_file(std::span<const std::byte> file);

@@ -133,6 +133,14 @@ std::vector<std::span<const std::byte>> ModelFile::mapped_files() const {
   return files;
 }
 
+void ModelFile::require_unchanged() const {
+  mapping_->require_unchanged();
+  for (const auto& entry : external_files_) {
+    if (!entry.second) continue;
+    in_context("external data " + quote(entry.first), [&] { entry.second->require_unchanged(); });
+  }
+}
+
 void ModelFile::for_each_piece(const std::function<void(std::span<const std::byte>)>& visit) {
   std::vector<const TensorProto*> tensors;
   collect_external(proto_.graph, tensors);

@@ -28,6 +28,8 @@ class ModelFile {
   Value* constant(Builder& builder, const TensorProto& proto);
   /// The files that tensors have come from so far.
   std::vector<std::span<const std::byte>> mapped_files() const;
+  /// Fails if one of those has been written to since it was opened.
+  void require_unchanged() const;
   /// Passes the bytes of the model and of each file that it names, a few megabytes at a time. An
   /// empty piece ends a file.
   void for_each_piece(const std::function<void(std::span<const std::byte>)>& visit);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "tenon/ir/graph.h"
 
@@ -14,8 +15,8 @@ void skip_unused_work(Graph& graph);
 /// Which products that are not half of a pair get a collective of their own.
 enum class LoneProducts : std::uint8_t { Large, All };
 /// Leaves the part of the weights and the work that falls to one of several ranks, and inserts the
-/// collectives that join the parts.
-void shard(Graph& graph, int rank, int ranks, LoneProducts lone);
+/// collectives that join the parts. It returns the names of the states that every rank holds whole.
+std::set<std::string> shard(Graph& graph, int rank, int ranks, LoneProducts lone);
 /// Replaces each operator that is defined by a decomposition with its parts.
 void decompose(Graph& graph);
 

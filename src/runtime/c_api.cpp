@@ -94,8 +94,16 @@ Views views_of(tenon_tensors tensors) {
 
 template <class Runner>
 void run(Runner& runner, tenon_tensors inputs, tenon_tensors out, tenon_results** handle) {
-  required(handle, "the place for the results") = nullptr;
-  auto results = std::make_unique<tenon_results>(runner.run(views_of(inputs), views_of(out)));
+  Views input_views;
+  Views out_views;
+  try {
+    required(handle, "the place for the results") = nullptr;
+    input_views = views_of(inputs);
+    out_views = views_of(out);
+  } catch (const std::exception& error) {
+    runner.refuse_run(error.what());
+  }
+  auto results = std::make_unique<tenon_results>(runner.run(input_views, out_views));
   for (const Output& output : results->outputs) {
     const Tensor& tensor = output.tensor();
     if (tensor.dtype() == DType::String) fail("output {} holds strings", quote(output.name));

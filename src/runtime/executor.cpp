@@ -16,7 +16,8 @@ Executor::Executor(const LoadedModel& model)
       shard_(model.shards[world_ != nullptr ? world_->rank() % model.shards.size() : 0]),
       program_(*shard_.program),
       door_(model, shard_),
-      states_(shard_) {
+      states_(shard_),
+      history_(states_, program_) {
   for (const auto& variant : program_.variants) {
     arenas_.resize(std::max<std::size_t>(arenas_.size(), variant->arena_count));
     heaps_.resize(std::max<std::size_t>(heaps_.size(), variant->heap_count));
@@ -26,11 +27,14 @@ Executor::Executor(const LoadedModel& model)
 }
 
 Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
+  history_.note_edit();
   return world_ != nullptr ? run_as_rank(inputs, out, profile) : run_model(inputs, out, profile);
 }
 
 Outputs Executor::run_model(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
   if (!model_.incompatibility.empty()) throw Error(model_.incompatibility);
+  file_version_ = model_.image.begin_reading();
+  model_.verify_weights_of(shard_);
   if (program_.strings.empty() && program_.compound_inputs.empty() &&
       program_.compound_outputs.empty()) {
     return run_plan(inputs, out, profile);
@@ -58,7 +62,12 @@ Outputs Executor::run_plan(const Views& inputs, const Views& out, std::vector<St
   const Team team(thread_count());
   team_ = &team;
   profile_ = profile;
-  world_ != nullptr ? run_body_as_rank() : run_body();
+  if (world_ != nullptr) {
+    run_body_as_rank();
+  } else {
+    run_body();
+    model_.image.end_reading(file_version_);
+  }
   return collect_results();
 }
 
@@ -68,11 +77,14 @@ int Executor::thread_count() const {
 }
 
 /// Its first block has been entered.
-void Executor::run_body() {
+void Executor::run_body() try {
   if (profile_ != nullptr) started_ = std::chrono::steady_clock::now();
   const auto& blocks = variant_->body->blocks;
   run_steps(*blocks[0]);
   run_blocks(std::span(blocks).subspan(1));
+} catch (const Error&) {
+  model_.image.end_reading(file_version_);  // weights that changed may be the real cause
+  throw;
 }
 
 void Executor::choose_variant() {
@@ -153,12 +165,10 @@ Outputs Executor::collect_results() {
   // Last, since nothing can fail from here on.
   for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
     if (program_.outputs[i]->kind != plan::OutputKind::State) continue;
-    State& state = states_[program_.outputs[i]->input];
-    std::ranges::copy(shape_of(*variant_->results[i]), state.shape.begin());
-    if (variant_->results[i]->swaps) std::swap(state.current, state.next);
-    state.has_value = true;
+    const plan::ResultT& result = *variant_->results[i];
+    history_.advance(program_.outputs[i]->input, shape_of(result), result.swaps);
   }
-  states_.end_changes();
+  history_.end_run(inputs_digest_);
   return outputs;
 }
 

@@ -7,7 +7,7 @@
 
 #include "runtime/collectives.h"
 #include "runtime/door.h"
-#include "runtime/states.h"
+#include "runtime/state_history.h"
 #include "runtime/thread_pool.h"
 #include "runtime/turn.h"
 
@@ -20,6 +20,7 @@ class Executor {
   Turn take_turn() { return {is_busy_, "a session serves one thread at a time"}; }
   Outputs run(const Views& inputs, const Views& out, std::vector<StepTime>* profile = nullptr);
   States& states() { return states_; }
+  StateHistory& history() { return history_; }
 
  private:
   // Starting and ending a run, in executor.cpp.
@@ -38,6 +39,8 @@ class Executor {
   Outputs run_as_rank(const Views& inputs, const Views& out, std::vector<StepTime>* profile);
   void run_body_as_rank();
   void meet_ranks();
+  void refuse_different_values() const;
+  void end_reading_as_rank() const;
   std::string describe_inputs();
   void start_collective(const plan::CollectiveCallT& call);
   Collectives& collectives() { return collectives_[variant_number_]; }
@@ -70,8 +73,11 @@ class Executor {
   const plan::ProgramT& program_;
   Door door_;
   States states_;
+  StateHistory history_;
   std::atomic<bool> is_busy_ = false;
 
+  /// Of the model's file, as the run began.
+  FileVersion file_version_;
   const plan::VariantT* variant_ = nullptr;
   std::size_t variant_number_ = 0;
   const Team* team_ = nullptr;
@@ -87,11 +93,16 @@ class Executor {
   Storage scratch_;
   std::deque<Collectives> collectives_;  // by variant
   bool has_met_ranks_ = false;           // in this run
+  const Views* inputs_as_given_ = nullptr;
+  std::uint64_t inputs_digest_ = 0;
   std::uint64_t runs_as_rank_ = 0;
   // Working space, kept so that it is not allocated again.
   std::vector<std::int64_t> numbers_;
   std::vector<void*> operands_;
   HostCall host_call_;
 };
+
+/// `Model::refuse_run`.
+[[noreturn]] void refuse_run_of(const LoadedModel& model, const std::string& reason);
 
 }  // namespace tenon

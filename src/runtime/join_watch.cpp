@@ -9,6 +9,8 @@
 #include <iterator>
 #include <mutex>
 
+#include "runtime/launcher.h"
+
 namespace tenon {
 namespace {
 
@@ -16,20 +18,15 @@ namespace {
 constexpr std::chrono::seconds interval{2};
 constexpr std::chrono::minutes patience{10};
 
-long number_in_environment(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? -1 : std::strtol(text, nullptr, 10);
-}
-
 /// A host's ranks are the children of the process at the other end of their PMI sockets.
 bool has_local_rank_exited() {
   ucred launcher{};
   socklen_t size = sizeof launcher;
-  const auto socket = static_cast<int>(number_in_environment("PMI_FD"));
+  const auto socket = static_cast<int>(launcher_number("PMI_FD"));
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &launcher, &size) != 0) return false;
   std::ifstream children(fmt::format("/proc/{0}/task/{0}/children", launcher.pid));
   return children && std::distance(std::istream_iterator<long>(children), {}) <
-                         number_in_environment("MPI_LOCALNRANKS");
+                         launcher_number("MPI_LOCALNRANKS");
 }
 
 [[noreturn]] void give_up(std::string_view reason) {

@@ -38,21 +38,23 @@ const TargetSections& best_of(const std::vector<TargetSections>& targets) {
 
 }  // namespace
 
-LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_threads,
+LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_threads,
                          const std::vector<std::string>& plugins)
-    : file(std::move(mapped)),
+    : image(std::move(bytes)),
       threads(
           std::min(requested_threads == 0 ? available_cpus() : requested_threads, Team::max_size)),
       has_default_threads(requested_threads == 0) {
   if (threads < 0) fail("threads must not be negative");
-  const FileContents contents = read_file(file.bytes(), checksums, threads);
+  const FileContents contents = image.read_contents(checksums, threads);
   identity = contents.identity;
   const TargetSections& target = best_of(contents.targets);
   program = target.program;
   incompatibility = incompatibility_of(*program);
   if (incompatibility.empty()) {
     // A copy, since the file may lie on a mount from which nothing can be executed.
+    const FileVersion version = image.begin_reading();
     code = Mapping::copy_of(target.code);
+    image.end_reading(version);
     code.make_executable();
   }
 
@@ -61,7 +63,7 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
         shards.empty() ? program.get() : program->job->other_ranks.at(shards.size() - 1).get();
     shards.push_back({own, weights, find_host_kernels(own->host_kernels, plugins)});
   }
-  has_unverified_weights = checksums == Checksums::VerifyFile && shards.size() > 1;
+  has_unverified_weights = checksums == Checksums::VerifyForOneRank && is_split();
 
   for (const auto& input : program->inputs) {
     if (input->is_state) {
@@ -81,7 +83,7 @@ LoadedModel::LoadedModel(Mapping mapped, Checksums checksums, int requested_thre
 
 void LoadedModel::verify_weights_of(const Shard& shard) const {
   if (!has_unverified_weights) return;
-  verify_shard(file.bytes(), &shard - shards.data(), threads);
+  verify_shard(image.mapping(), &shard - shards.data(), threads);
   has_unverified_weights = false;
 }
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <atomic>
 
-#include "format/file.h"
 #include "format/plan_generated.h"
+#include "runtime/model_image.h"
 #include "support/string_pool.h"
 #include "tenon/host_kernel.h"
 #include "tenon/runtime.h"
@@ -20,7 +20,7 @@ struct Shard {
 };
 
 struct LoadedModel {
-  LoadedModel(Mapping file, Checksums checksums, int threads,
+  LoadedModel(ModelImage image, Checksums checksums, int threads,
               const std::vector<std::string>& plugins = {});
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
@@ -28,8 +28,10 @@ struct LoadedModel {
 
   /// Checks the weights of this process's shard, if loading had to leave that until it had a rank.
   void verify_weights_of(const Shard& shard) const;
+  /// Whether each rank runs a part of one model, and not a model with collectives of its own.
+  bool is_split() const { return shards.size() > 1; }
 
-  Mapping file;
+  ModelImage image;
   std::uint64_t identity = 0;
   /// The first shard's, which describes the model.
   std::shared_ptr<const plan::ProgramT> program;

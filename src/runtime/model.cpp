@@ -36,9 +36,9 @@ class Loan {
   std::unique_ptr<Executor> executor_;
 };
 
-Model runnable(Mapping file, Checksums checksums, int threads,
+Model runnable(ModelImage image, Checksums checksums, int threads,
                const std::vector<std::string>& plugins) {
-  auto loaded = std::make_shared<const LoadedModel>(std::move(file), checksums, threads, plugins);
+  auto loaded = std::make_shared<const LoadedModel>(std::move(image), checksums, threads, plugins);
   if (!loaded->incompatibility.empty()) throw Error(loaded->incompatibility);
   return Model(std::move(loaded));
 }
@@ -70,25 +70,32 @@ const std::string& Model::report() const { return loaded_->program->report; }
 int Model::threads() const { return loaded_->threads; }
 
 Outputs Model::run(const Views& inputs, const Views& out) const {
-  if (!states().empty()) fail("a model with state runs only through a session");
+  if (!states().empty()) refuse_run("a model with state runs only through a session");
   return Loan(*loaded_)->run(inputs, out);
 }
 
-std::span<const std::byte> Model::bytes() const { return loaded_->file.bytes(); }
+void Model::refuse_run(const std::string& reason) const { refuse_run_of(*loaded_, reason); }
+
+std::span<const std::byte> Model::bytes() const {
+  loaded_->image.begin_reading();
+  return loaded_->image.mapping().bytes();
+}
 
 void Model::save(const std::string& path) const {
-  const std::span<const std::byte> file = bytes();
-  in_context(path, [&] { replace_file(path, {&file, 1}); });
+  const ModelImage& image = loaded_->image;
+  const FileVersion version = image.begin_reading();
+  const std::span<const std::byte> file = image.mapping().bytes();
+  in_context(path, [&] { replace_file(path, {&file, 1}, [&] { image.end_reading(version); }); });
 }
 
 Model load(const std::string& path, int threads, const std::vector<std::string>& plugins) {
   return in_context(path, [&] {
-    return runnable(Mapping::of_file(path), Checksums::VerifyFile, threads, plugins);
+    return runnable(ModelImage::of_file(path), Checksums::VerifyForOneRank, threads, plugins);
   });
 }
 
 Model load(std::span<const std::byte> bytes, int threads, const std::vector<std::string>& plugins) {
-  return runnable(Mapping::copy_of(bytes), Checksums::Verify, threads, plugins);
+  return runnable(ModelImage(Mapping::copy_of(bytes)), Checksums::Verify, threads, plugins);
 }
 
 Session::Session(std::shared_ptr<const LoadedModel> model)
@@ -102,6 +109,13 @@ const std::vector<TensorInfo>& Session::inputs() const { return model_->inputs; 
 Outputs Session::run(const Views& inputs, const Views& out) {
   const Turn turn = executor_->take_turn();
   return executor_->run(inputs, out);
+}
+
+void Session::refuse_run(const std::string& reason) const { refuse_run_of(*model_, reason); }
+
+void Session::undo_run() {
+  const Turn turn = executor_->take_turn();
+  executor_->history().undo();
 }
 
 std::vector<StepTime> Session::profile(const Views& inputs) {
@@ -119,16 +133,19 @@ Tensor Session::state(std::string_view name) const {
 void Session::set_state(std::string_view name, const TensorView& value) {
   const Turn turn = executor_->take_turn();
   executor_->states().assign(name, value);
+  executor_->history().note_assignment(name, value);
 }
 
 void Session::truncate(std::int64_t length) {
   const Turn turn = executor_->take_turn();
   executor_->states().truncate(length);
+  executor_->history().note_edit();
 }
 
 void Session::reset() {
   const Turn turn = executor_->take_turn();
   executor_->states().reset();
+  executor_->history().note_reset();
 }
 
 }  // namespace tenon

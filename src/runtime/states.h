@@ -1,6 +1,8 @@
 // The values that a session keeps from one run to the next.
 #pragma once
 
+#include <utility>
+
 #include "runtime/loaded_model.h"
 #include "runtime/storage.h"
 
@@ -31,7 +33,8 @@ class States {
   void start(std::span<const TensorView* const> inputs);
   /// The run may now leave the state half changed, until `end_changes`.
   void begin_changes() { is_damaged_ = true; }
-  void end_changes() { is_damaged_ = false; }
+  /// Returns whether there were any.
+  bool end_changes() { return std::exchange(is_damaged_, false); }
 
   Tensor read(std::string_view name) const;
   void assign(std::string_view name, const TensorView& value);

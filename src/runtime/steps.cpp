@@ -93,6 +93,7 @@ void Executor::enter(const plan::BlockT& block) {
 
 void Executor::run_steps(const plan::BlockT& block) {
   for (const auto& step : block.steps) {
+    InterruptCheck::poll();
     if (step->kernel) {
       profile_ != nullptr ? time_kernel(*step->kernel) : run_kernel(*step->kernel);
       if (world_ != nullptr) collectives().make_progress();

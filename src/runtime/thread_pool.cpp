@@ -149,6 +149,7 @@ class ThreadPool {
   void work(int member) {
     sigset_t all;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);  // blocked, a fault would end the process in spite of FaultGuard
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     serve(member);
   }

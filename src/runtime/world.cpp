@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "runtime/join_watch.h"
+#include "runtime/launcher.h"
 #include "runtime/mpi_library.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -46,13 +47,11 @@ void let_launcher_read_output() {
 World& World::join() {
   // Never destroyed, since models may outlive any static object.
   static World& world = *new World;
+  if (world.size() == 1) require_started_alone();
   return world;
 }
 
-bool World::has_other_ranks() {
-  const char* size = std::getenv("PMI_SIZE");
-  return size != nullptr && std::string_view(size) != "1";
-}
+bool World::has_other_ranks() { return launcher_number("PMI_SIZE") > 1; }
 
 World::World() : mpi_(std::make_shared<Mpi>()), process_(getpid()) {
   if (mpi_->is_finalized()) fail("MPI has been finalized");
@@ -69,6 +68,8 @@ World::World() : mpi_(std::make_shared<Mpi>()), process_(getpid()) {
   mpi_->Comm_set_errhandler(communicator_, MPI_ERRORS_ARE_FATAL);
   mpi_->Comm_rank(communicator_, &rank_);
   mpi_->Comm_size(communicator_, &size_);
+  // Whoever else started MPI may also end it, and then exit as it likes.
+  if (owns_mpi_ && size_ > 1) exit_watch_.emplace(rank_);
   const std::uint64_t cpus = hash_of_cpus();
   cpu_sharers_ = static_cast<int>(std::ranges::count(gather(cpus), cpus));
   on_exit([](int status, void* world) { static_cast<World*>(world)->leave(status); }, this);
@@ -77,14 +78,27 @@ World::World() : mpi_(std::make_shared<Mpi>()), process_(getpid()) {
 bool World::is_usable() const { return getpid() == process_ && !mpi_->is_finalized(); }
 
 void World::leave(int exit_status) const {
+  if (exit_watch_ && getpid() == process_) exit_watch_->dismiss();
   if (!is_usable()) return;
   // MPI_Finalize would wait for ranks that are waiting for this one.
-  if ((exit_status != 0 || is_busy_) && size_ > 1) {
-    let_launcher_read_output();
-    mpi_->Abort(MPI_COMM_WORLD, exit_status != 0 ? exit_status : EXIT_FAILURE);
-  }
-  if (exited_rank_ < 0) gather(Intent{Intent::Status::Exiting});
+  if ((exit_status != 0 || is_busy_) && size_ > 1)
+    end_job(exit_status != 0 ? exit_status : EXIT_FAILURE);
+  const auto goes_on = [](const Intent& other) { return other.status != Intent::Status::Exiting; };
+  const bool is_early =
+      exited_rank_ < 0 && std::ranges::any_of(gather(Intent{Intent::Status::Exiting}), goes_on);
+  if (is_early) fmt::print(stderr, "tenon: rank {} has left while others still run\n", rank_);
   if (owns_mpi_) mpi_->Finalize();
+  if (!is_early) return;
+  // The others have had their error, but may have caught it.
+  std::fflush(nullptr);
+  std::_Exit(EXIT_FAILURE);
+}
+
+void World::end_job(int exit_status) const {
+  if (exit_watch_) exit_watch_->dismiss();
+  let_launcher_read_output();
+  mpi_->Abort(MPI_COMM_WORLD, exit_status);
+  std::_Exit(exit_status);
 }
 
 Turn World::take_turn() {
@@ -111,7 +125,7 @@ std::string World::text_from(int rank, const std::function<std::string()>& descr
   return text;
 }
 
-void World::agree(const Intent& intent, const std::function<std::string()>& describe) {
+bool World::agree(const Intent& intent, const std::function<std::string()>& describe) {
   const std::vector<Intent> all = exited_rank_ < 0 ? gather(intent) : std::vector<Intent>();
   const auto first_that = [&](const auto& test) {
     const auto found = std::ranges::find_if(all, test);
@@ -137,20 +151,34 @@ void World::agree(const Intent& intent, const std::function<std::string()>& desc
   if (const int rank = first_other(&Intent::runs); rank >= 0) {
     fail("ranks 0 and {} are running different sessions of the model", rank);
   }
+  if (const int rank = first_other(&Intent::state); rank >= 0) {
+    fail("ranks 0 and {} have different state; call reset() on every rank", rank);
+  }
   if (const int rank = first_other(&Intent::sizes); rank >= 0) {
     const std::string first = text_from(0, describe);
     fail("the ranks have different shapes: rank 0 has {}; rank {} has {}", first, rank,
          text_from(rank, describe));
   }
+  return first_other(&Intent::values) < 0;
+}
+
+void World::fail_together(std::uint64_t file, const std::string& reason) {
+  agree({Intent::Status::Failed, file}, [&] { return reason; });
+  throw InternalError("the ranks agreed in spite of a failure");
+}
+
+int World::first_to_differ(std::uint64_t number) const {
+  const std::vector<std::uint64_t> all = gather(number);
+  const auto found =
+      std::ranges::find_if(all, [&](std::uint64_t other) { return other != all[0]; });
+  return found == all.end() ? -1 : static_cast<int>(found - all.begin());
 }
 
 bool World::choice_of_first(bool choice) const { return gather(choice ? 1 : 0)[0] != 0; }
 
 void World::abort(std::string_view message) const {
   fmt::print(stderr, "tenon: rank {}: {}\n", rank_, printable(message));
-  let_launcher_read_output();
-  mpi_->Abort(MPI_COMM_WORLD, EXIT_FAILURE);
-  std::_Exit(EXIT_FAILURE);
+  end_job(EXIT_FAILURE);
 }
 
 void require_ranks(int compiled_for, int started) {

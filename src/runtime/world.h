@@ -9,9 +9,11 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "runtime/exit_watch.h"
 #include "runtime/turn.h"
 
 namespace tenon {
@@ -28,6 +30,9 @@ struct Intent {
   std::uint64_t sizes = 0;
   /// How many runs the session has begun.
   std::uint64_t runs = 0;
+  /// For a split model: digests of what has gone into the state, and of the inputs.
+  std::uint64_t state = 0;
+  std::uint64_t values = 0;
 };
 
 class World {
@@ -51,8 +56,13 @@ class World {
   Turn take_turn();
 
   /// Returns if all ranks are ready with the same intent, and otherwise raises one error on all.
-  /// `describe` gives this rank's failure, or else its sizes.
-  void agree(const Intent& intent, const std::function<std::string()>& describe);
+  /// `describe` gives this rank's failure, or else its sizes. The result says whether `values` are
+  /// equal too, since only the caller can tell which of them are not.
+  bool agree(const Intent& intent, const std::function<std::string()>& describe);
+  /// Meets the other ranks with a failure, which all of them then raise.
+  [[noreturn]] void fail_together(std::uint64_t file, const std::string& reason);
+  /// The first rank whose number is not that of rank 0, or -1.
+  int first_to_differ(std::uint64_t number) const;
   /// Every rank gives its own choice, and gets that of rank 0.
   bool choice_of_first(bool choice) const;
   /// Prints the message, and ends every rank.
@@ -64,10 +74,12 @@ class World {
   std::vector<T> gather(const T& own) const;
   std::string text_from(int rank, const std::function<std::string()>& describe) const;
   void leave(int exit_status) const;
+  [[noreturn]] void end_job(int exit_status) const;
 
   std::shared_ptr<const Mpi> mpi_;
   int process_;
   bool owns_mpi_ = false;
+  std::optional<ExitWatch> exit_watch_;
   int communicator_ = 0;
   int rank_ = 0;
   int size_ = 1;

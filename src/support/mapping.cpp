@@ -12,43 +12,16 @@
 #include <memory>
 #include <random>
 #include <system_error>
+#include <utility>
 
+#include "support/descriptor.h"
 #include "support/error.h"
+#include "support/fault_guard.h"
 
 namespace tenon {
 namespace {
 
 constexpr std::size_t huge_page = std::size_t{2} << 20;
-
-[[noreturn]] void fail_with_errno(std::string_view action) {
-  fail("cannot {}: {}", action, std::generic_category().message(errno));
-}
-
-class Descriptor {
- public:
-  Descriptor(const std::string& path, int flags, mode_t mode = 0)
-      : fd_(open(path.c_str(), flags | O_CLOEXEC, mode)) {
-    if (fd_ < 0) fail_with_errno((flags & O_WRONLY) != 0 ? "write the file" : "open the file");
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(fd_); }
-
-  int get() const { return fd_; }
-
-  void write_all(std::span<const std::span<const std::byte>> pieces) const {
-    for (std::span<const std::byte> rest : pieces) {
-      while (!rest.empty()) {
-        const ssize_t written = write(fd_, rest.data(), rest.size());
-        if (written < 0 && errno != EINTR) fail_with_errno("write the file");
-        rest = rest.subspan(std::max<ssize_t>(written, 0));
-      }
-    }
-  }
-
- private:
-  int fd_;
-};
 
 /// Ctrl-C and its like wait while one lives, so that they leave no partial file behind.
 class HeldSignals {
@@ -86,12 +59,33 @@ std::filesystem::path through_links(std::filesystem::path path) {
 
 }  // namespace
 
-Mapping Mapping::of_file(const std::string& path) {
-  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
-  struct stat status{};
-  if (fstat(file.get(), &status) != 0) fail_with_errno("read the file");
-  if (!S_ISREG(status.st_mode)) fail("not a regular file");
-  return Mapping(map(status.st_size, PROT_READ, MAP_SHARED, file.get()));
+struct Mapping::Origin {
+  Origin(std::string path, const FileVersion& version, std::span<std::byte> bytes)
+      : path(std::move(path)), version(version), guard(bytes) {}
+
+  /// Not a descriptor, since a model may have more files than a process can keep open.
+  std::string path;
+  FileVersion version;
+  FaultGuard guard;
+};
+
+Mapping::Mapping() = default;
+Mapping::Mapping(std::span<std::byte> bytes) : bytes_(bytes) {}
+Mapping::Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+
+Mapping& Mapping::operator=(Mapping&& other) noexcept {
+  std::swap(bytes_, other.bytes_);
+  std::swap(origin_, other.origin_);
+  return *this;
+}
+
+Mapping Mapping::of_file(const std::string& path) { return of_file(Descriptor::for_reading(path)); }
+
+Mapping Mapping::of_file(const Descriptor& file) {
+  const FileVersion version = file.settled_version();
+  Mapping mapping(map(version.bytes, PROT_READ, MAP_SHARED, file.get()));
+  mapping.origin_ = std::make_unique<const Origin>(file.path(), version, mapping.bytes());
+  return mapping;
 }
 
 Mapping Mapping::anonymous(std::size_t bytes) {
@@ -107,7 +101,17 @@ Mapping Mapping::copy_of(std::span<const std::byte> bytes) {
 }
 
 Mapping::~Mapping() {
+  origin_.reset();  // while the addresses are still this mapping's
   if (!bytes_.empty()) munmap(data(), size());
+}
+
+bool Mapping::has_lost_pages() const { return origin_ && origin_->guard.has_faulted(); }
+
+void Mapping::require_unchanged() const {
+  if (!origin_) return;
+  const std::optional<FileVersion> now = FileVersion::of(origin_->path);
+  if (has_lost_pages() || (now && now->was_written_since(origin_->version)))
+    fail("the file has changed while it was being read");
 }
 
 void Mapping::make_executable() const {
@@ -126,13 +130,16 @@ void drop_pages(std::span<const std::byte> bytes) {
 }
 
 void replace_file(const std::string& path, std::span<const std::span<const std::byte>> pieces,
-                  unsigned mode) {
+                  const std::function<void()>& check, unsigned mode) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (!exists && errno != ENOENT) fail_with_errno("write the file");
   // /dev/stdout may lead to a file that has no name left to replace.
-  if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0))
-    return Descriptor(path, O_WRONLY).write_all(pieces);
+  if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0)) {
+    Descriptor(path, O_WRONLY).write_all(pieces);
+    if (check) check();
+    return;
+  }
 
   const std::filesystem::path target = through_links(path);
   const std::string temporary =
@@ -142,6 +149,7 @@ void replace_file(const std::string& path, std::span<const std::span<const std::
   try {
     if (exists) fchmod(file.get(), old.st_mode & 0777);
     file.write_all(pieces);
+    if (check) check();
     if (fsync(file.get()) != 0) fail_with_errno("write the file");
     if (rename(temporary.c_str(), target.c_str()) != 0) fail_with_errno("replace the file");
   } catch (...) {

@@ -140,3 +140,13 @@ def test_bad_usage_has_status_2(source, compiled):
     assert "NAME=SIZE" in command("compile", source, "--dim", "batch", status=2)
     assert "replace the model" in command("compile", source, "-o", source, status=2)
     assert "already compiled" in command("inspect", compiled, "-O0", status=2)
+
+
+def test_an_empty_output_leaves_no_file_from_an_earlier_run(tmp_path):
+    text = "g (optional(float[2]) x) => (optional(float[2]) y) { y = Identity(x) }"
+    onnx.save(model_from(text), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", random(2))
+    command("run", tmp_path / "m.onnx", "--input", f"x={tmp_path / 'x.npy'}", "-o", tmp_path)
+    assert (tmp_path / "y.npy").exists()
+    command("run", tmp_path / "m.onnx", "-o", tmp_path)
+    assert not (tmp_path / "y.npy").exists()

@@ -1,3 +1,5 @@
+#include <filesystem>
+#include <fstream>
 #include <thread>
 #include <utility>
 
@@ -37,6 +39,18 @@ TEST(Interrupt, IsNotTakenForAVariantThatCannotBeImported) {
 
   compile(bytes, options);
   EXPECT_EQ(imports, 3);
+}
+
+TEST(Interrupt, AFileThatChangesDuringACompileFailsIt) {
+  const std::string path = ::testing::TempDir() + "changing.onnx";
+  const std::string model = model_with_two_variants();
+  for (const std::string& replacement : {model, std::string()}) {
+    std::ofstream(path) << model;
+    const auto rewrite = [&](const StageEvent& /*stage*/) { std::ofstream(path) << replacement; };
+    EXPECT_EQ(error_from([&] { compile(path, {.on_stage = rewrite}); }),
+              path + ": the file has changed while it was being read");
+  }
+  std::filesystem::remove(path);
 }
 
 }  // namespace

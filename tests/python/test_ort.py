@@ -99,6 +99,22 @@ def test_threads_sizes_and_providers(path):
     assert tenon.ort.InferenceSession(path, providers=providers[1]).get_providers() == providers[1:]
 
 
+def test_a_name_is_not_among_the_inputs(path):
+    for module in (tenon.ort, onnxruntime):
+        assert "x" not in module.InferenceSession(path).get_inputs()
+
+
+def test_only_a_model_from_a_stored_file_goes_to_the_cache(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENON_CACHE_DIR", str(tmp_path / "cache"))
+    tenon.ort.InferenceSession(path.read_bytes())
+    with os.fdopen(os.memfd_create("model"), "wb", buffering=0) as file:
+        file.write(path.read_bytes())
+        tenon.ort.InferenceSession(f"/proc/self/fd/{file.fileno()}")
+    assert not list(tmp_path.glob("cache/*"))
+    tenon.ort.InferenceSession(path)
+    assert list(tmp_path.glob("cache/*"))
+
+
 def test_install(path):
     script = """
         import importlib.util, sys, tenon.ort

@@ -245,12 +245,24 @@ class Sharder {
 
 }  // namespace
 
-void shard(Graph& graph, int rank, int ranks, LoneProducts lone) {
-  if (ranks == 1) return;
+std::set<std::string> shard(Graph& graph, int rank, int ranks, LoneProducts lone) {
+  if (ranks == 1) return {};
   settle_depths(graph);
   remove_dead_code(graph);
+  const std::vector<Value*> parameters = graph.body().parameters();
+  std::map<int, Shape> whole_shapes;
+  for (const GraphOutput& output : graph.outputs) {
+    if (output.kind == GraphOutput::Kind::State)
+      whole_shapes[output.input] = parameters[output.input]->shape();
+  }
   Sharder(graph, rank, ranks, lone).run();
   remove_dead_code(graph);
+
+  std::set<std::string> replicated;
+  for (const auto& [input, shape] : whole_shapes) {
+    if (parameters[input]->shape() == shape) replicated.insert(graph.inputs[input].name);
+  }
+  return replicated;
 }
 
 }  // namespace tenon
