@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <mutex>
 
+#include "runtime/detach_library.h"
 #include "runtime/host/builtin.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -17,22 +18,25 @@ namespace {
 constexpr char separator = '/';
 
 /// dlopen gives the code that it first found at a path, whatever lies there now.
-void refuse_if_changed(void* library, const std::filesystem::path& file) {
+void* open_unchanged(const std::string& file) {
   static std::mutex mutex;
   static std::map<void*, std::filesystem::file_time_type> first_seen;
+  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail("{}", dlerror());
   std::error_code error;
   const auto written = std::filesystem::last_write_time(file, error);
+  if (error) return library;
   const std::scoped_lock lock(mutex);
-  if (!error && first_seen.try_emplace(library, written).first->second != written)
+  const auto [first, is_new] = first_seen.try_emplace(library, written);
+  if (is_new) detach_from_file(library, file);
+  if (first->second != written)
     fail("it has changed since this process loaded it; restart, or give it a new name");
+  return library;
 }
 
 const Plugin& load_plugin(const std::string& path) {
   // Given a bare name, dlopen would search the system's folders.
-  const std::string file = path.find('/') == std::string::npos ? "./" + path : path;
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail("{}", dlerror());
-  refuse_if_changed(library, file);
+  void* library = open_unchanged(path.find('/') == std::string::npos ? "./" + path : path);
   const auto* plugin = static_cast<const Plugin*>(dlsym(library, "tenon_plugin"));
   if (plugin == nullptr) fail("it does not define tenon_plugin");
   if (std::string_view(plugin->interface) != plugin_interface()) {

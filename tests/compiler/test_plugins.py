@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import tenon
-from helpers import assert_close, check, command, model_from, random, step_kinds
+from helpers import assert_close, check, command, model_from, python, random, step_kinds
 from tenon.plugin_flags import plugin_flags
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "example_plugin.cpp"
@@ -61,6 +61,17 @@ def test_a_plugin_that_was_rebuilt_under_the_process_is_refused(plugin, tmp_path
     Path(shutil.copy(plugin, tmp_path / "new.so")).replace(path)
     with pytest.raises(tenon.Error, match="has changed since this process loaded it"):
         tenon.compile(MEDIAN, plugins=[path], cache=True)
+
+
+def test_a_plugin_that_is_overwritten_keeps_its_old_code(plugin, tmp_path):
+    tenon.compile(MEDIAN, plugins=[plugin]).save(tmp_path / "m.tenon")
+    script = """
+        import os, sys, numpy as np, tenon
+        model = tenon.load(sys.argv[1], plugins=[sys.argv[2]])
+        os.truncate(sys.argv[2], 0)
+        print(model.run({"x": np.float32([[5, 1, 4, 2, 3]])})["y"].item())
+    """
+    assert python(script, tmp_path / "m.tenon", shutil.copy(plugin, tmp_path)) == "-3.0\n"
 
 
 def test_a_host_kernel_runs_is_folded_and_can_fail(plugin):
