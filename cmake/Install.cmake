@@ -25,7 +25,7 @@ endfunction()
 
 tenon_shared_library(runtime support format runtime)
 if(TENON_BUILD_COMPILER)
-  tenon_shared_library(compiler ir ops onnx rewrite passes memory codegen compiler)
+  tenon_shared_library(compiler ir ops frontends rewrite passes memory codegen backends compiler)
   target_link_libraries(tenon_shared_compiler PUBLIC tenon_shared_runtime PRIVATE llvm)
   install(TARGETS tenon_plugin EXPORT Tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS tenon)

@@ -1,6 +1,6 @@
 """Writes the table of the types that ONNX allows for each input, from the installed `onnx`.
 
-python scripts/generate_input_types.py > src/onnx/lift/input_types.inc
+python scripts/generate_input_types.py > src/frontends/onnx/lift/input_types.inc
 """
 
 from collections import defaultdict

@@ -1,6 +1,6 @@
 """Writes the tables of Unicode's general categories and simple case mappings, from Python's own.
 
-python scripts/generate_unicode.py > src/onnx/unicode.inc
+python scripts/generate_unicode.py > src/frontends/onnx/unicode.inc
 """
 
 import sys

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <random>
 
+#include "backends/cpu/cpu_backend.h"
 #include "compiler/assemble.h"
+#include "compiler/definitions.h"
 #include "ir/text_form.h"
-#include "ops/builtin.h"
-#include "rewrite/builtin.h"
 #include "support/comparison.h"
 #include "support/tensor_data.h"
 
@@ -25,20 +25,20 @@ std::string operators_in(const Region& region) {
 
 }  // namespace
 
-Graph graph_from(const std::string& body) { return parse("graph {" + body + "\n}", builtin_ops()); }
+Graph graph_from(const std::string& body) { return parse("graph {" + body + "\n}", all_ops()); }
 
 Graph after(const std::string& body, const std::vector<std::string>& stages) {
   const Options options;
   Compilation compilation(graph_from(body));
-  Pipeline(options, CpuTarget::named("x86-64-v3"), builtin_ops(), builtin_rules())
-      .run(compilation, stages);
+  const CpuBackend backend(CpuTarget::named("x86-64-v3"));
+  Pipeline(options, backend, all_ops(), rules_for(options, backend)).run(compilation, stages);
   return std::move(compilation.graph);
 }
 
 std::string operators_in(const Graph& graph) { return operators_in(graph.body()); }
 
 Model compile_text(const std::string& body, const Options& options, const CpuTarget& target) {
-  return compile_graph(graph_from(body), options, target);
+  return compile_graph(graph_from(body), options, CpuBackend(target));
 }
 
 Tensor run(const Model& model, const std::vector<Tensor>& inputs) {

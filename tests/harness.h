@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "codegen/cpu_target.h"
+#include "backends/cpu/cpu_target.h"
 #include "tenon/ir/graph.h"
 #include "tenon/tenon.h"
 

@@ -16,12 +16,15 @@ def test_includes_follow_the_links():
         name, *links = line.split()
         allowed[name] = {name, "tenon"}.union(*(allowed[link] for link in links))
     assert allowed["runtime"] == {"runtime", "format", "support", "tenon"}
+    for general in ("ops", "frontends", "rewrite", "passes", "memory"):
+        assert not allowed[general] & {"backends", "codegen"}, general
 
     for path in [*SOURCE.rglob("*.h"), *SOURCE.rglob("*.cpp")]:
         layer = path.relative_to(SOURCE).parts[0]
         text = path.read_text()
         assert set(re.findall(r'#include "(?:tenon/)?(\w+)/', text)) <= allowed[layer], path
-        assert layer == "codegen" or "#include <llvm" not in text, path
+        assert layer in ("codegen", "backends") or "#include <llvm" not in text, path
+        assert layer == "backends" or not re.search(r'#include "backends/\w+/', text), path
 
 
 def test_a_program_that_only_runs_models_does_not_link_llvm():

@@ -5,7 +5,7 @@
 #include <nanobind/stl/string.h>
 
 #include "calls.h"
-#include "onnx/lifters.h"
+#include "frontends/onnx/lifters.h"
 
 NB_MODULE(_compiler, module) {
   using namespace tenon;

@@ -164,10 +164,11 @@ void opt_command(const Arguments& arguments) {
   constexpr int64_t max_shown_elements = 64;
   const Options options = options_from(arguments);
   in_context(arguments.model, [&] {
-    const Definitions definitions = definitions_with(options);
+    const std::unique_ptr<Backend> backend = std::move(backends_for(options.target)[0]);
+    const Definitions definitions = definitions_with(options, *backend);
     Compilation compilation(read_graph(arguments.model, definitions.ops, options));
     compilation.ranks = ranks_to_split_over(compilation.graph, options);
-    Pipeline(options, CpuTarget::listed(options.target)[0], definitions.ops, definitions.rules)
+    Pipeline(options, *backend, definitions.ops, definitions.rules)
         .run(compilation, arguments.passes);
     fmt::print("{}", print(compilation.graph,
                            arguments.elides_constants ? max_shown_elements : INT64_MAX));

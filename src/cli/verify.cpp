@@ -41,7 +41,7 @@ class Verification {
   explicit Verification(const Arguments& arguments)
       : path_(arguments.model),
         options_(options_from(arguments)),
-        definitions_(definitions_with(options_)),
+        definitions_(definitions_with(options_, host_backend())),
         file_(in_context(path_, [&] { return onnx::ModelFile::open(path_); })) {
     options_.cache = false;
     const Model plain = compile_plain(options_);

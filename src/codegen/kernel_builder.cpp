@@ -17,19 +17,19 @@ enum Table : std::uint8_t { OperandTable, SizeTable, FunctionTable };
 /// Room for the widest vector of the widest type.
 constexpr int zero_bytes = 128;
 
-void add_attributes(LLVMValueRef function, LLVMContextRef context, const CpuTarget& target) {
+void add_attributes(LLVMValueRef function, LLVMContextRef context, const Machine& machine) {
   const auto add = [&](std::string_view key, const std::string& value) {
     LLVMAddAttributeAtIndex(
         function, LLVMAttributeFunctionIndex,
         LLVMCreateStringAttribute(context, key.data(), key.size(), value.data(), value.size()));
   };
   std::string features =
-      join(target.features, ",", [](const std::string& name) { return "+" + name; });
-  if (target.has("avx512f")) features += ",+evex512";
+      join(machine.features, ",", [](const std::string& name) { return "+" + name; });
+  if (machine.has("avx512f")) features += ",+evex512";
   add("target-features", features);
-  add("tune-cpu", target.tuning);
-  add("min-legal-vector-width", std::to_string(8 * target.vector_bytes));
-  add("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+  add("tune-cpu", machine.tuning);
+  add("min-legal-vector-width", std::to_string(8 * machine.vector_bytes));
+  add("prefer-vector-width", std::to_string(8 * machine.vector_bytes));
   // The code is copied about as one blob, so it can refer to no library and no table of addresses.
   add("no-builtins", "");
   add("no-jump-tables", "true");
@@ -59,7 +59,7 @@ void Var::set(const Val& value) const {
   LLVMBuildStore(slot_.builder->llvm(), splat(value, slot_.lanes).ref, slot_.ref);
 }
 
-KernelBuilder::KernelBuilder(const CpuTarget& target) : target_(target) {
+KernelBuilder::KernelBuilder(const Machine& machine) : machine_(machine) {
   LLVMContextRef context = LLVMContextCreate();
   module_ = {{context, LLVMContextDispose}, LLVMModuleCreateWithNameInContext("kernel", context)};
   LLVMTypeRef pointer = LLVMPointerTypeInContext(context, 0);
@@ -67,7 +67,7 @@ KernelBuilder::KernelBuilder(const CpuTarget& target) : target_(target) {
   function_ = LLVMAddFunction(
       module_.module, "kernel",
       LLVMFunctionType(type(DType::I32, 1), parameters.data(), parameters.size(), 0));
-  add_attributes(function_, context, target);
+  add_attributes(function_, context, machine);
 
   builder_ = LLVMCreateBuilderInContext(context);
   LLVMPositionBuilderAtEnd(builder_, new_block());

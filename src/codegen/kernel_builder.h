@@ -12,7 +12,7 @@
 #include <map>
 #include <memory>
 
-#include "codegen/cpu_target.h"
+#include "codegen/machine.h"
 #include "tenon/ir/expr.h"
 
 namespace tenon {
@@ -62,12 +62,12 @@ struct KernelModule {
 
 class KernelBuilder {
  public:
-  explicit KernelBuilder(const CpuTarget& target);
+  explicit KernelBuilder(const Machine& machine);
   KernelBuilder(const KernelBuilder&) = delete;
   KernelBuilder& operator=(const KernelBuilder&) = delete;
   ~KernelBuilder();
 
-  const CpuTarget& target() const { return target_; }
+  const Machine& machine() const { return machine_; }
 
   Val begin();
   Val end();
@@ -115,7 +115,7 @@ class KernelBuilder {
   LLVMBasicBlockRef new_block() const;
   LLVMValueRef table_entry(int table, int64_t index, LLVMTypeRef type);
 
-  const CpuTarget& target_;
+  const Machine& machine_;
   KernelModule module_;
   LLVMValueRef function_;
   LLVMBuilderRef builder_;

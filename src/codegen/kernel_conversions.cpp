@@ -98,7 +98,7 @@ std::vector<Val> round_to_bf16(std::vector<Val> values) {
   KernelBuilder& b = *values[0].builder;
   if (std::ranges::all_of(values, [&](const Val& x) { return b.bf16_bits.contains(x.ref); }))
     return values;
-  if (b.target().has("avx512bf16") && values[0].lanes == avx512_lanes) {
+  if (b.machine().has("avx512bf16") && values[0].lanes == avx512_lanes) {
     values = bf16_by_instruction(values);
   } else {
     for (Val& x : values) x = bf16_by_integers(x);

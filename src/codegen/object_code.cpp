@@ -58,19 +58,19 @@ Owned<LLVMOpaqueTargetMachine> make_machine(const std::string& triple) {
 
 }  // namespace
 
-std::string fingerprint(const KernelModule& module, const CpuTarget& target) {
+std::string fingerprint(const KernelModule& module, const Machine& machine) {
   const Owned<LLVMOpaqueMemoryBuffer> bitcode(LLVMWriteBitcodeToMemoryBuffer(module.module),
                                               LLVMDisposeMemoryBuffer);
   const XXH128_hash_t hash =
       XXH3_128bits(LLVMGetBufferStart(bitcode.get()), LLVMGetBufferSize(bitcode.get()));
-  return fmt::format("{}_{:016x}{:016x}", target.architecture, hash.high64, hash.low64);
+  return fmt::format("{}_{:016x}{:016x}", machine.architecture, hash.high64, hash.low64);
 }
 
-ObjectFile compile_module(const KernelModule& module, const CpuTarget& target,
+ObjectFile compile_module(const KernelModule& module, const Machine& machine,
                           const std::string& symbol) {
-  const std::string triple = target.architecture + "-unknown-linux-gnu";
-  const Owned<LLVMOpaqueTargetMachine> machine = make_machine(triple);
-  const Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(machine.get()),
+  const std::string triple = machine.architecture + "-unknown-linux-gnu";
+  const Owned<LLVMOpaqueTargetMachine> llvm_machine = make_machine(triple);
+  const Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(llvm_machine.get()),
                                            LLVMDisposeTargetData);
   LLVMSetTarget(module.module, triple.c_str());
   LLVMSetModuleDataLayout(module.module, layout.get());
@@ -81,12 +81,12 @@ ObjectFile compile_module(const KernelModule& module, const CpuTarget& target,
 
   const Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(),
                                                     LLVMDisposePassBuilderOptions);
-  ensure(LLVMRunPasses(module.module, passes, machine.get(), options.get()) == nullptr,
+  ensure(LLVMRunPasses(module.module, passes, llvm_machine.get(), options.get()) == nullptr,
          "LLVM refused its passes");
 
   LLVMMemoryBufferRef buffer = nullptr;
   checked([&](char** message) {
-    return LLVMTargetMachineEmitToMemoryBuffer(machine.get(), module.module, LLVMObjectFile,
+    return LLVMTargetMachineEmitToMemoryBuffer(llvm_machine.get(), module.module, LLVMObjectFile,
                                                message, &buffer);
   });
   const Owned<LLVMOpaqueMemoryBuffer> object(buffer, LLVMDisposeMemoryBuffer);

@@ -1,8 +1,8 @@
 // The last steps of code generation: LLVM IR to object files, and object files to one blob.
 #pragma once
 
-#include "codegen/kernel.h"
 #include "codegen/kernel_builder.h"
+#include "codegen/kernel_call.h"
 
 namespace tenon {
 
@@ -12,10 +12,10 @@ struct ObjectFile {
 };
 
 /// A name that two modules share exactly if they hold the same code for the same CPU.
-std::string fingerprint(const KernelModule& module, const CpuTarget& target);
+std::string fingerprint(const KernelModule& module, const Machine& machine);
 
 /// Exports the kernel as `symbol`. Safe to call from several threads, on different modules.
-ObjectFile compile_module(const KernelModule& module, const CpuTarget& target,
+ObjectFile compile_module(const KernelModule& module, const Machine& machine,
                           const std::string& symbol);
 
 /// The blob runs at any page-aligned address. Fails if any symbol is undefined.

@@ -18,7 +18,7 @@ class Reduction {
         body_(expr->operands[0]),
         axes_(expr->axes),
         is_vector_(scope.varies(expr)),
-        lanes_(is_vector_ ? scope.lanes() : builder_.target().lanes()),
+        lanes_(is_vector_ ? scope.lanes() : builder_.machine().lanes()),
         identity_(splat(scope(identity_of(combine_, expr.dtype())), lanes_)) {
     merge_axes(axes_, {&body_, 1});
     const auto best =

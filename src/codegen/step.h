@@ -1,7 +1,7 @@
 // One node as a kernel family sees it: its operands in memory, and its elements as expressions.
 #pragma once
 
-#include "codegen/kernel.h"
+#include "codegen/kernel_call.h"
 #include "codegen/scope.h"
 #include "tenon/ir/op.h"
 
@@ -53,11 +53,5 @@ class Step final : public ElementSource {
   std::optional<Expr> accumulator_;
   int next_axis_ = 0;
 };
-
-void emit_loop_nest(Step& step);
-void emit_matmul(Step& step);
-void emit_conv(Step& step);
-void emit_winograd(Step& step);
-void emit_attention(Step& step);
 
 }  // namespace tenon

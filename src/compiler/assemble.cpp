@@ -26,7 +26,7 @@ struct Draft {
   std::vector<EmittedVariant> variants;
 };
 
-Draft draft(std::span<const Variant> variants, CodeGenerator& generator, WeightPool& weights) {
+Draft draft(std::span<const Variant> variants, Generator& generator, WeightPool& weights) {
   Draft result;
   describe_signature(variants.front().compilation.graph, variants.back().compilation.graph,
                      *result.program, weights);
@@ -70,7 +70,7 @@ std::shared_ptr<plan::ProgramT> link(std::vector<Draft> drafts, const Code& code
 
 void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipeline,
                           const std::string& limitation) {
-  const CpuTarget& target = pipeline.target();
+  const Requirements target = pipeline.backend().requirements();
   const Compilation& usual = variants.front().compilation;
   const std::size_t per_rank = variants.size() / usual.ranks;
   for (std::size_t i = per_rank; i < variants.size(); ++i) {
@@ -81,12 +81,12 @@ void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipelin
   std::shared_ptr<plan::ProgramT> program;
   Code& code = code_.emplace_back();
   pipeline.observe("generate_code", usual.graph, [&] {
-    CodeGenerator generator(target);
+    const std::unique_ptr<Generator> generator = pipeline.backend().generator();
     std::vector<Draft> drafts;
     Ints weight_bytes;
     for (int rank = 0; rank < usual.ranks; ++rank) {
-      drafts.push_back(
-          draft(std::span(variants).subspan(rank * per_rank, per_rank), generator, weights_[rank]));
+      drafts.push_back(draft(std::span(variants).subspan(rank * per_rank, per_rank), *generator,
+                             weights_[rank]));
       drafts.back().program->limitation = limitation;
       weight_bytes.push_back(weights_[rank].take_bytes_used());
     }
@@ -94,7 +94,7 @@ void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipelin
     first.job = job_for(drafts[0], pipeline.options().shards);
     first.report =
         make_report(usual, drafts[0].variants.front(), target.name, first.job.get(), weight_bytes);
-    code = generator.finish();
+    code = generator->finish();
     program = link(std::move(drafts), code);
   });
   program->target = target.name;
@@ -118,8 +118,8 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline) {
   return std::move(assembly).finish(pipeline.options(), pipeline.weights());
 }
 
-Model compile_graph(Graph graph, const Options& options, const CpuTarget& target) {
-  const Pipeline pipeline(options, target, graph.ops(), rules_for(options));
+Model compile_graph(Graph graph, const Options& options, const Backend& backend) {
+  const Pipeline pipeline(options, backend, graph.ops(), rules_for(options, backend));
   std::vector<Variant> variants;
   variants.push_back({Compilation(std::move(graph)), {}});
   pipeline.run(variants[0].compilation);
@@ -140,7 +140,7 @@ Evaluator evaluator_for(const Options& options) {
       results.push_back(allocate(graph.body().results()[i]->type));
       out[graph.outputs[i].name] = results.back().view();
     }
-    compile_graph(std::move(graph), plain, CpuTarget::named("native")).run(views, out);
+    compile_graph(std::move(graph), plain, host_backend()).run(views, out);
     return results;
   };
 }

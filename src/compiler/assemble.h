@@ -1,9 +1,8 @@
-// The back end: from planned graphs to a loaded .tenon file.
+// From planned graphs to a loaded .tenon file.
 #pragma once
 
 #include <deque>
 
-#include "codegen/kernel.h"
 #include "compiler/pipeline.h"
 #include "format/file.h"
 
@@ -34,6 +33,6 @@ class Assembly {
 Model assemble(std::vector<Variant> variants, const Pipeline& pipeline);
 
 /// All the way, for a graph that is already in Tenon's own form.
-Model compile_graph(Graph graph, const Options& options, const CpuTarget& target);
+Model compile_graph(Graph graph, const Options& options, const Backend& backend);
 
 }  // namespace tenon

@@ -9,7 +9,7 @@
 #include <charconv>
 #include <filesystem>
 
-#include "codegen/cpu_target.h"
+#include "backends/backend.h"
 #include "compiler/options.h"
 #include "runtime/loaded_model.h"
 #include "support/error.h"
@@ -73,8 +73,7 @@ std::optional<fs::path> open_folder() {
 std::optional<std::string> key_of(onnx::ModelFile& file, const Options& options) try {
   Digest digest;
   digest.add(build_id());
-  for (const CpuTarget& target : CpuTarget::listed(options.target))
-    digest.add(target.description());
+  for (const auto& backend : backends_for(options.target)) digest.add(backend->description());
   add_options(digest, options);
   file.for_each_piece([&](std::span<const std::byte> piece) { digest.add(piece); });
   return digest.hex();

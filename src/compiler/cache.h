@@ -4,7 +4,7 @@
 // The cache only ever saves time: whatever goes wrong with it, the model is compiled instead.
 #pragma once
 
-#include "onnx/model_file.h"
+#include "frontends/onnx/model_file.h"
 #include "tenon/compiler.h"
 
 namespace tenon {

@@ -92,14 +92,16 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
 
 Model compile_file(onnx::ModelFile file, const Options& options) {
   const LastingInterrupt interrupt;
-  const Definitions definitions = definitions_with(options);
-  const std::vector<CpuTarget> targets = CpuTarget::listed(options.target);
+  const std::vector<std::unique_ptr<Backend>> backends = backends_for(options.target);
+  std::vector<Definitions> definitions;
+  definitions.reserve(backends.size());
+  for (const auto& backend : backends) definitions.push_back(definitions_with(options, *backend));
   const auto compile_all = [&] {
     const auto memory = std::make_shared<WeightMemory>();
     Assembly assembly;
-    for (const CpuTarget& target : targets) {
-      const Pipeline pipeline(options, target, definitions.ops, definitions.rules, memory);
-      compile_target(file, definitions.ops, pipeline, assembly);
+    for (std::size_t i = 0; i < backends.size(); ++i) {
+      const auto& [ops, rules] = definitions[i];
+      compile_target(file, ops, Pipeline(options, *backends[i], ops, rules, memory), assembly);
     }
     return std::move(assembly).finish(options, *memory);
   };

@@ -1,7 +1,7 @@
 // The front end, for tools that want the graph or the stages and not the model.
 #pragma once
 
-#include "onnx/importer.h"
+#include "frontends/onnx/importer.h"
 #include "tenon/compiler.h"
 
 namespace tenon {

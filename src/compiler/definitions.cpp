@@ -1,6 +1,5 @@
 #include "compiler/definitions.h"
 
-#include "ops/builtin.h"
 #include "rewrite/builtin.h"
 #include "runtime/plugins.h"
 #include "support/error.h"
@@ -30,21 +29,14 @@ void add_plugin(const Plugin& plugin, Definitions& definitions) {
 
 }  // namespace
 
-RuleSet rules_for(const Options& options) {
-  const std::string& precision = options.precision;
-  RuleSet rules;
-  if (precision == "bf16") {
-    add_bf16_rules(rules, options.keep_dtype);
-  } else if (precision != "model") {
-    fail("precision {} is not supported; it can be: model, bf16", quote(precision));
-  }
-  const RuleSet builtin = builtin_rules();
-  for (const RuleDefinition& rule : builtin.all()) rules.add(rule.phase, rule.name, {}) = rule;
+RuleSet rules_for(const Options& options, const Backend& backend) {
+  RuleSet rules = builtin_rules();
+  backend.add_rules(rules, options);
   return rules;
 }
 
-Definitions definitions_with(const Options& options) {
-  Definitions definitions{builtin_ops(), rules_for(options)};
+Definitions definitions_with(const Options& options, const Backend& backend) {
+  Definitions definitions{all_ops(), rules_for(options, backend)};
   for (const Plugin* plugin : load_plugins(options.plugins)) {
     in_context("plugin " + quote(plugin->name), [&] { add_plugin(*plugin, definitions); });
   }

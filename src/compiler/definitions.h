@@ -1,8 +1,7 @@
 // The operators and rules of one compile.
 #pragma once
 
-#include "tenon/compiler.h"
-#include "tenon/rewrite/rule.h"
+#include "backends/backend.h"
 
 namespace tenon {
 
@@ -11,10 +10,10 @@ struct Definitions {
   RuleSet rules;
 };
 
-/// Tenon's own. Refuses an unknown precision.
-RuleSet rules_for(const Options& options);
+/// The general ones, and then the back end's.
+RuleSet rules_for(const Options& options, const Backend& backend);
 
 /// Tenon's own, and after them those of the plugins.
-Definitions definitions_with(const Options& options);
+Definitions definitions_with(const Options& options, const Backend& backend);
 
 }  // namespace tenon

@@ -24,7 +24,7 @@ T& create(std::unique_ptr<T>& table) {
 
 class VariantEmitter {
  public:
-  VariantEmitter(const Compilation& compilation, plan::ProgramT& program, CodeGenerator& code,
+  VariantEmitter(const Compilation& compilation, plan::ProgramT& program, Generator& code,
                  WeightPool& weights)
       : graph_(compilation.graph),
         memory_(compilation.memory),
@@ -366,7 +366,7 @@ class VariantEmitter {
   const Graph& graph_;
   const MemoryPlan& memory_;
   plan::ProgramT& program_;
-  CodeGenerator& code_;
+  Generator& code_;
   WeightPool& weights_;
   EmittedVariant emitted_{std::make_unique<plan::VariantT>(), {}, {}};
   plan::VariantT& variant_ = *emitted_.variant;
@@ -380,7 +380,7 @@ class VariantEmitter {
 }  // namespace
 
 EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
-                            plan::ProgramT& program, CodeGenerator& code, WeightPool& weights) {
+                            plan::ProgramT& program, Generator& code, WeightPool& weights) {
   return VariantEmitter(compilation, program, code, weights).run(assumptions);
 }
 

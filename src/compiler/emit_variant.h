@@ -1,7 +1,6 @@
 // Writes a planned graph as one variant of the program, generating its kernels on the way.
 #pragma once
 
-#include "codegen/kernel.h"
 #include "compiler/pipeline.h"
 #include "format/file.h"
 #include "format/plan_generated.h"
@@ -18,6 +17,6 @@ struct EmittedVariant {
 
 /// `program` already lists the inputs and outputs.
 EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
-                            plan::ProgramT& program, CodeGenerator& code, WeightPool& weights);
+                            plan::ProgramT& program, Generator& code, WeightPool& weights);
 
 }  // namespace tenon

@@ -1,7 +1,7 @@
 // The options that say what the caller and the model may do with each other's memory.
 #pragma once
 
-#include "onnx/proto.h"
+#include "frontends/onnx/proto.h"
 #include "tenon/compiler.h"
 #include "tenon/ir/graph.h"
 

@@ -58,17 +58,19 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"skip_unused_work", Optional, [](P, C c) { skip_unused_work(c.graph); }},
       {"shard", Always,
        [](P, C c) { c.replicated_states = shard(c.graph, c.rank, c.ranks, c.lone_products); }},
-      {"decompose", Always, [](P, C c) { decompose(c.graph); }},
+      {"decompose", Always, [](P p, C c) { decompose(c.graph, p.backend_.target()); }},
       {"plan_casts", Optional,
        [](P p, C c) {
-         plan_casts(c.graph, p.target_, p.options_.relax_casts ? Roundings::Drop : Roundings::Keep);
+         plan_casts(c.graph, p.backend_.target(),
+                    p.options_.relax_casts ? Roundings::Drop : Roundings::Keep);
        }},
       {"layout", Optional, [](P p, C c) { rules(p, c, Phase::Layout); }},
       {"choose_algorithms", Optional, [](P p, C c) { rules(p, c, Phase::Tune); }},
       {"pack", Always, [](P p, C c) { rules(p, c, Phase::Pack); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fold_weights", Optional, [](P p, C c) { fold(p, c, LargeViews::Fold); }},
-      {"fuse_epilogues", Optional, [](P, C c) { fuse_epilogues(c.graph); }},
+      {"fuse_epilogues", Optional,
+       [](P p, C c) { fuse_epilogues(c.graph, p.backend_.fusion_policy()); }},
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
       {"bind_collectives", Always,
        [](P p, C c) { bind_collectives(c.graph, p.options_.refresh_addresses); }},
@@ -89,11 +91,11 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
   return all;
 }
 
-Pipeline::Pipeline(const Options& options, CpuTarget target, const Registry& ops,
+Pipeline::Pipeline(const Options& options, const Backend& backend, const Registry& ops,
                    const RuleSet& rules, std::shared_ptr<WeightMemory> weights)
     : options_(options),
-      target_(std::move(target)),
-      rewriter_(rules, ops, target_, {options.disable.begin(), options.disable.end()}),
+      backend_(backend),
+      rewriter_(rules, ops, backend.target(), {options.disable.begin(), options.disable.end()}),
       weights_(std::move(weights)) {
   if (options.opt_level < 0) fail("opt_level must not be negative");
   if (options.shards < 1 || options.shards > max_shards)

@@ -1,7 +1,7 @@
 // The stages between an imported graph and a checked memory plan.
 #pragma once
 
-#include "codegen/cpu_target.h"
+#include "backends/backend.h"
 #include "compiler/weight_memory.h"
 #include "memory/plan.h"
 #include "rewrite/rewriter.h"
@@ -26,11 +26,12 @@ struct Compilation {
 class Pipeline {
  public:
   /// Refuses a name in `options.disable` that is not an optional stage or rule.
-  Pipeline(const Options& options, CpuTarget target, const Registry& ops, const RuleSet& rules,
+  Pipeline(const Options& options, const Backend& backend, const Registry& ops,
+           const RuleSet& rules,
            std::shared_ptr<WeightMemory> weights = std::make_shared<WeightMemory>());
 
   const Options& options() const { return options_; }
-  const CpuTarget& target() const { return target_; }
+  const Backend& backend() const { return backend_; }
   WeightMemory& weights() const { return *weights_; }
   bool is_enabled(std::string_view stage) const;
 
@@ -52,7 +53,7 @@ class Pipeline {
   void run(Compilation& compilation, const Stage& stage) const;
 
   const Options& options_;
-  CpuTarget target_;
+  const Backend& backend_;
   Rewriter rewriter_;
   std::shared_ptr<WeightMemory> weights_;
 };

@@ -18,7 +18,6 @@ const Registry& builtin_ops() {
              define_reductions,
              define_products,
              define_windows,
-             define_winograd,
              define_attention,
              define_rounding,
              define_gradients,

@@ -20,7 +20,6 @@ void define_compounds(Registry& ops);
 void define_reductions(Registry& ops);
 void define_products(Registry& ops);
 void define_windows(Registry& ops);
-void define_winograd(Registry& ops);
 void define_attention(Registry& ops);
 void define_rounding(Registry& ops);
 void define_gradients(Registry& ops);

@@ -4,11 +4,11 @@
 
 namespace tenon {
 
-void decompose(Graph& graph) {
+void decompose(Graph& graph, const Target& target) {
   for (std::vector<Node*> pending = all_nodes(graph.body()); !pending.empty();) {
     Node* node = pending.back();
     pending.pop_back();
-    if (node->op().form != Form::Decomposed) continue;
+    if (!node->op().decompose || target.takes_whole(*node)) continue;
 
     Builder builder(graph, *node, node->origins);
     const std::vector<Value*> parts =

@@ -13,11 +13,6 @@ namespace {
 /// The epilogue is emitted for each vector of a tile's row, so its length multiplies.
 constexpr std::size_t max_members = 32;
 
-/// Smaller weights stay in cache between a step that packs them and the product.
-constexpr int64_t min_streamed_bytes = 128 << 10;
-/// A kernel packs again for each block of rows. With more rows than this, once is cheaper.
-constexpr int64_t max_rows_to_pack_for = 512;
-
 bool narrows(const Node& node) {
   return node.inputs().size() == 1 &&
          bytes_of(node.output()->dtype()) < bytes_of(node.input()->dtype());
@@ -25,7 +20,10 @@ bool narrows(const Node& node) {
 
 class Epilogue {
  public:
-  Epilogue(Node& anchor, const FusionContext& context) : context_(context) { take(anchor); }
+  Epilogue(Node& anchor, const FusionContext& context, const FusionPolicy& policy)
+      : context_(context), policy_(policy) {
+    take(anchor);
+  }
 
   std::vector<Node*> grow() {
     std::size_t best = 1;
@@ -39,8 +37,7 @@ class Epilogue {
     members_.resize(best);
     const int end = context_.position(*members_.back());
     take_side_operands(end);
-    take_decoding();
-    take_packing(end);
+    take_sources(end);
     std::ranges::sort(members_, {}, [&](const Node* node) { return context_.position(*node); });
     return members_;
   }
@@ -80,50 +77,10 @@ class Epilogue {
     }
   }
 
-  /// Weights that are too small to be stored widened are decoded inside the kernel, a slab at a
-  /// time.
-  void take_decoding() {
-    const Node& anchor = *members_[0];
-    Node* pack = anchor.inputs().size() == 2 ? anchor.input(1)->producer() : nullptr;
-    if (pack == nullptr || !pack->is("Pack") || pack->attributes.size("group") != 1 ||
-        !is_constant_expression(pack->output()) ||
-        constant_in(viewed_source(pack->input())) != nullptr ||
-        anchor.attributes.find("sums") == nullptr) {
-      return;
-    }
-    const auto can_inline = [&](const Node* node) {
-      return node != nullptr && node->parent() == anchor.parent() &&
-             node->output()->uses().size() == 1 &&
-             (node == pack || node->op().is_unpacking || node->op().is_elementwise ||
-              node->op().form == Form::View);
-    };
-    for (std::vector<Node*> pending{pack}; !pending.empty();) {
-      Node* node = pending.back();
-      pending.pop_back();
-      if (!can_inline(node)) continue;
-      members_.push_back(node);
-      for (const Value* input : node->inputs()) pending.push_back(input->producer());
-    }
-  }
-
-  /// Weights that are an input of the graph are packed inside the kernel too.
-  void take_packing(int end) {
-    const Node& anchor = *members_[0];
-    if (anchor.attributes.find("sums") == nullptr) return;
-    Node* pack = anchor.input(1)->producer();
-    if (pack == nullptr || !pack->is("Pack") || pack->parent() != anchor.parent() ||
-        pack->output()->uses().size() != 1)
-      return;
-    const Value& matrix = *pack->input();
-    const bool has_taps = anchor.attributes.find("kernel") != nullptr &&
-                          product(anchor.attributes.sizes("kernel")) != 1;
-    const Size rows = product(part(anchor.output()->shape(), 0, -1));
-    if (viewed_source(pack->input())->producer() == nullptr && matrix.dtype() == DType::F32 &&
-        !has_taps &&
-        known_at_most(min_streamed_bytes,
-                      product(part(matrix.shape(), -2)) * bytes_of(DType::F32)) &&
-        !known_at_most(max_rows_to_pack_for + 1, rows) && context_.deadline(*pack) >= end) {
-      members_.push_back(pack);
+  void take_sources(int end) {
+    const auto can_wait = [&](const Node* node) { return context_.deadline(*node) >= end; };
+    for (const std::vector<Node*>& source : policy_.sources(*members_[0])) {
+      if (std::ranges::all_of(source, can_wait)) members_ = concatenated(members_, source);
     }
   }
 
@@ -135,6 +92,7 @@ class Epilogue {
   }
 
   const FusionContext& context_;
+  const FusionPolicy& policy_;
   std::vector<Node*> members_;
   std::map<int, Node*> users_;  // by position
   int deadline_ = INT32_MAX;
@@ -142,11 +100,11 @@ class Epilogue {
 
 }  // namespace
 
-void fuse_epilogues(Graph& graph) {
+void fuse_epilogues(Graph& graph, const FusionPolicy& policy) {
   FusionContext context(graph);
   for (Node* node : all_nodes(graph.body())) {
     if (node->op().form != Form::Family) continue;
-    const std::vector<Node*> members = Epilogue(*node, context).grow();
+    const std::vector<Node*> members = Epilogue(*node, context, policy).grow();
     if (members.size() > 1) context.outline(members);
   }
   remove_dead_code(graph);

@@ -4,7 +4,8 @@
 #include <functional>
 #include <set>
 
-#include "tenon/ir/graph.h"
+#include "passes/fusion_policy.h"
+#include "tenon/ir/target.h"
 
 namespace tenon {
 
@@ -17,11 +18,12 @@ enum class LoneProducts : std::uint8_t { Large, All };
 /// Leaves the part of the weights and the work that falls to one of several ranks, and inserts the
 /// collectives that join the parts. It returns the names of the states that every rank holds whole.
 std::set<std::string> shard(Graph& graph, int rank, int ranks, LoneProducts lone);
-/// Replaces each operator that is defined by a decomposition with its parts.
-void decompose(Graph& graph);
+/// Replaces each operator that has a decomposition with its parts, unless the target takes it
+/// whole.
+void decompose(Graph& graph, const Target& target);
 
 /// Moves the elementwise operators after a tuned kernel into its epilogue.
-void fuse_epilogues(Graph& graph);
+void fuse_epilogues(Graph& graph, const FusionPolicy& policy);
 /// Joins elementwise, data-movement and reduction operators into loop nests.
 void fuse_loops(Graph& graph);
 

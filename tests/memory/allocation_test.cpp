@@ -7,7 +7,6 @@
 
 #include "compiler/assemble.h"
 #include "harness.h"
-#include "ops/builtin.h"
 #include "tenon/ir/builder.h"
 
 namespace {
@@ -121,12 +120,12 @@ TEST(Allocation, MemoryIsGivenBackAfterAnUnusuallyLargeInput) {
 
 TEST(Allocation, WeightsThatNoRunReadsAreNotResident) {
   const Tensor table = random_tensor({1 << 16, 128});
-  Graph graph(builtin_ops());
+  Graph graph(all_ops());
   Builder builder(graph);
   Value* at = graph.add_input("at", {DType::I64, {}});
   graph.add_output("row", builder.add("Gather", {builder.constant(table), at}));
   const std::string path = ::testing::TempDir() + "embedding.tenon";
-  compile_graph(std::move(graph), {}, CpuTarget::named("native")).save(path);
+  compile_graph(std::move(graph), {}, host_backend()).save(path);
 
   const int64_t before = resident_bytes();
   const Model model = load(path);

@@ -1,11 +1,11 @@
 // Faults planted in a plan with a collective. The random graphs have none, since they must run.
 #include <algorithm>
 
+#include "compiler/definitions.h"
 #include "compiler/pipeline.h"
 #include "harness.h"
 #include "ir/editing.h"
 #include "memory/checker/checker.h"
-#include "rewrite/builtin.h"
 
 namespace tenon::testing {
 namespace {
@@ -25,7 +25,7 @@ class PlantedFaultsAroundACollective : public ::testing::Test {
   void plan(const std::string& body) {
     compilation_.emplace(graph_from(body));
     const Options options;
-    Pipeline(options, CpuTarget::named("native"), graph().ops(), builtin_rules())
+    Pipeline(options, host_backend(), graph().ops(), rules_for(options, host_backend()))
         .run(*compilation_, {"check_plan"});
   }
 

@@ -2,13 +2,12 @@
 #include <cmath>
 
 #include "compiler/assemble.h"
+#include "compiler/definitions.h"
 #include "harness.h"
 #include "memory/checker/checker.h"
 #include "memory/liveness.h"
 #include "memory/precedence.h"
 #include "memory/random_graph.h"
-#include "ops/builtin.h"
-#include "rewrite/builtin.h"
 #include "support/error.h"
 
 namespace tenon::testing {
@@ -16,7 +15,7 @@ namespace {
 
 const Registry& ops() {
   static const Registry registry = [] {
-    Registry all = builtin_ops();
+    Registry all = all_ops();
     all.op("Poison")
         .attribute("count", AttributeKind::Int)
         .infer([](Inference& in) { in.result(DType::F32, {in.attributes.size("count")}); })
@@ -28,7 +27,7 @@ const Registry& ops() {
 
 const Pipeline& pipeline() {
   static const Options options{.threads = 1};
-  static const Pipeline shared(options, CpuTarget::named("native"), ops(), builtin_rules());
+  static const Pipeline shared(options, host_backend(), ops(), rules_for(options, host_backend()));
   return shared;
 }
 
@@ -97,7 +96,7 @@ Model oracle(unsigned seed) {
   Graph graph = RandomGraph(ops(), seed).build();
   for (GraphInput& input : graph.inputs) input.donated = false;
   for (GraphOutput& output : graph.outputs) output = {output.name};
-  return compile_graph(std::move(graph), {.threads = 1, .opt_level = 0}, pipeline().target());
+  return compile_graph(std::move(graph), {.threads = 1, .opt_level = 0}, host_backend());
 }
 
 using Tensors = std::map<std::string, Tensor>;
@@ -176,7 +175,7 @@ TEST(RandomGraphs, PassTheCheckerWithEveryCopyKept) {
   for_each_seed(500, [](unsigned seed) {
     Compilation compilation(RandomGraph(ops(), seed).build());
     const Options options{.opt_level = 0};
-    Pipeline(options, pipeline().target(), ops(), builtin_rules()).run(compilation);
+    Pipeline(options, host_backend(), ops(), rules_for(options, host_backend())).run(compilation);
   });
 }
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <utility>
 
-#include "onnx/loop_builder.h"
+#include "frontends/onnx/loop_builder.h"
 #include "ops/control_flow.h"
 #include "tenon/ops/term.h"
 

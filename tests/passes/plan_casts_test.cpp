@@ -18,7 +18,6 @@ class Table final : public Target {
  public:
   explicit Table(bool (*supports)(DType, DType)) : supports_(supports) {}
   std::string kind() const override { return "table"; }
-  int64_t panel_width(DType /*dtype*/, const Size& /*columns*/) const override { return 1; }
   bool has_cast(DType from, DType to) const override { return supports_(from, to); }
 
  private:

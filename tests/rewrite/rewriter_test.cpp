@@ -1,7 +1,6 @@
 #include "rewrite/rewriter.h"
 
 #include "harness.h"
-#include "ops/builtin.h"
 
 namespace tenon::testing {
 namespace {
@@ -10,7 +9,6 @@ class OtherTarget final : public Target {
  public:
   explicit OtherTarget(std::string kind) : kind_(std::move(kind)) {}
   std::string kind() const override { return kind_; }
-  int64_t panel_width(DType /*dtype*/, const Size& /*columns*/) const override { return 1; }
   bool has_cast(DType /*from*/, DType /*to*/) const override { return true; }
 
  private:
@@ -44,7 +42,7 @@ Counts count_on(const std::string& kind) {
   Graph graph = graph_from(
       "input %x: f32[4] %a = Exp(%x) %b = Relu(%a) %c = Relu(%b) %d = Neg(%c) output %d");
   const OtherTarget target(kind);
-  const Rewriter rewriter(rules, builtin_ops(), target);
+  const Rewriter rewriter(rules, graph.ops(), target);
   RewriteLog log;
   rewriter.run(graph, Phase::Fuse, log);
   rewriter.run(graph, Phase::Fuse, log);

@@ -30,7 +30,7 @@ TEST(Runtime, ASequenceOfStringsOutlivesTheCallersText) {
     output %rows as "y.rows")");
   graph.compound_inputs = {{.name = "x", .table = "rows"}};
   graph.compound_outputs = {{.name = "y", .table = "y.rows"}};
-  const Model model = compile_graph(std::move(graph), {}, CpuTarget::named("native"));
+  const Model model = compile_graph(std::move(graph), {}, host_backend());
   std::string text = "one two";
   const std::vector<std::string_view> words{{text.data(), 3}, {text.data() + 4, 3}};
   const Outputs outputs = model.run(

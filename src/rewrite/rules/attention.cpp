@@ -152,8 +152,8 @@ Rule grouped_heads() {
 }  // namespace
 
 void add_attention_rules(RuleSet& rules) {
-  rules.add(Phase::Fuse, "attention", attention).only_for("cpu").counted_as("Attention");
-  rules.add(Phase::Fuse, "grouped_heads", grouped_heads).only_for("cpu");
+  rules.add(Phase::Fuse, "attention", attention).counted_as("Attention");
+  rules.add(Phase::Fuse, "grouped_heads", grouped_heads);
 }
 
 }  // namespace tenon

@@ -1,0 +1,153 @@
+#include "backends/cpu/cpu_target.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+
+#include <algorithm>
+
+#include "backends/cpu/cpu_names.h"
+#include "backends/cpu/kernels/families.h"
+#include "support/error.h"
+#include "support/host.h"
+#include "support/text.h"
+#include "tenon/support/shape.h"
+
+namespace tenon {
+namespace {
+
+/// Each row of a tile may need a pointer of its own, and x86 has few registers for them.
+constexpr int max_tile_rows = 8;
+constexpr int max_tile_vectors = 4;
+
+/// The most that Tenon can use of these x86 features.
+CpuTarget best_x86(const std::vector<std::string>& present, std::string_view cpu) {
+  const auto has = [&](const std::string& name) { return std::ranges::count(present, name) != 0; };
+  CpuTarget target = CpuTarget::named("x86-64-v4");
+  if (!std::ranges::all_of(target.features, has)) target = CpuTarget::named("x86-64-v3");
+  if (!std::ranges::all_of(target.features, has))
+    fail("{} lacks AVX2, which Tenon needs on x86", cpu);
+  const std::vector<std::string> optional =
+      target.vector_bytes == 64 ? std::vector<std::string>{"avx512vnni", "avx512bf16"}
+                                : std::vector<std::string>{"avxvnni"};
+  for (const std::string& feature : optional) {
+    if (!has(feature)) continue;
+    target.features.push_back(feature);
+    target.name += "+" + feature;
+  }
+  return target;
+}
+
+CpuTarget llvm_cpu(const std::string& name) {
+  const std::optional<std::vector<std::string>> features = x86_features_of(name);
+  if (!features && !is_aarch64_cpu(name)) {
+    fail(
+        "unknown target {}; choose native, x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name "
+        "such as znver4",
+        quote(name));
+  }
+  CpuTarget target = features ? best_x86(*features, quote(name)) : CpuTarget::named("aarch64");
+  target.name = target.tuning = name;
+  return target;
+}
+
+CpuTarget native() {
+  CpuTarget target = host_architecture() == "aarch64" ? CpuTarget::named("aarch64")
+                                                      : best_x86(host_features(), "this CPU");
+  char* cpu = LLVMGetHostCPUName();
+  target.tuning = cpu;
+  LLVMDisposeMessage(cpu);
+  if (const int64_t bytes = host_cache_bytes(1)) target.l1_bytes = bytes;
+  if (const int64_t bytes = host_cache_bytes(2)) target.l2_bytes = bytes;
+  return target;
+}
+
+/// Whether such sums take a multiplication and an addition, on weights that are widened first.
+bool sums_in_two_steps(const CpuTarget& target, DType sums) {
+  return sums == DType::I32 && target.depth_group(DType::U8, DType::I8) == 1;
+}
+
+/// Cycles for one step along the depth, on a core that starts two multiply-adds and two loads in a
+/// cycle, and whose multiply-add takes four. The loop's own instructions cost a little on top.
+double step_cycles(const TileShape& tile, bool widens) {
+  const double loads = tile.rows + tile.vectors;
+  return std::max({tile.rows * tile.vectors / 2.0, loads / 2, 4.0}) + loads / 16 +
+         (widens ? tile.vectors / 4.0 : 0);
+}
+
+}  // namespace
+
+CpuTarget CpuTarget::named(const std::string& name) {
+  if (name == "native") {
+    static const CpuTarget host = native();
+    return host;
+  }
+  CpuTarget target;
+  target.name = name;
+  if (name == "aarch64") {
+    target.architecture = "aarch64";
+    target.features = {"neon"};
+    target.vector_bytes = 16;
+    target.vector_registers = 32;
+    target.l1_bytes = int64_t{64} << 10;
+    return target;
+  }
+  target.architecture = "x86_64";
+  target.features = {"avx2", "fma", "f16c", "bmi", "bmi2"};
+  target.vector_bytes = 32;
+  target.vector_registers = 16;
+  if (name == "x86-64-v4") {
+    target.features =
+        concatenated(target.features, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+    target.vector_bytes = 64;
+    target.vector_registers = 32;
+    target.l2_bytes = int64_t{1} << 20;
+  } else if (name != "x86-64-v3") {
+    return llvm_cpu(name);
+  }
+  return target;
+}
+
+std::string CpuTarget::description() const {
+  return fmt::format("{} {} {} {} {}x{} {} {}", name, architecture, join(features, "+"), tuning,
+                     vector_registers, vector_bytes, l1_bytes, l2_bytes);
+}
+
+TileShape CpuTarget::tile(DType dtype, int64_t width) const {
+  const int vectors = static_cast<int>(width / lanes(dtype));
+  if (width % lanes(dtype) != 0 || vectors < 1 || vectors > max_tile_vectors) {
+    fail("panels of {} columns do not suit the target {}", width, name);
+  }
+  // Beside the sums, one row of the panel, one broadcast element and any product need registers.
+  const int products = sums_in_two_steps(*this, dtype) ? 1 : 0;
+  const int rows = (vector_registers - vectors - 1 - products) / vectors;
+  return {std::min(rows, max_tile_rows), vectors, lanes(dtype)};
+}
+
+int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
+  const auto cost = [&](int64_t vectors) {
+    const TileShape shape = tile(dtype, vectors * lanes(dtype));
+    const auto width = static_cast<double>(shape.width());
+    const double panels = columns.is_constant()
+                              ? static_cast<double>(ceil_div(columns.constant(), shape.width()))
+                              : columns.typical() / width;
+    return panels * step_cycles(shape, sums_in_two_steps(*this, dtype)) / shape.rows;
+  };
+  const Ints widest_first{4, 3, 2, 1};
+  return *std::ranges::min_element(widest_first, {}, cost) * lanes(dtype);
+}
+
+int64_t CpuTarget::depth_group(DType left, DType right) const {
+  if (left == DType::U8 && right == DType::I8 && (has("avx512vnni") || has("avxvnni"))) return 4;
+  if (left == DType::I16 && right == DType::I8 && has("avx2")) return 2;
+  return left == DType::BF16 && right == DType::BF16 && has("avx512bf16") ? 2 : 1;
+}
+
+// The 16-bit floats live in f32 registers, so they reach any other type through f32.
+bool CpuTarget::has_cast(DType from, DType to) const {
+  return from == to || from == DType::F32 || to == DType::F32 ||
+         (!half_floats.contains(from) && !half_floats.contains(to));
+}
+
+bool CpuTarget::takes_whole(const Node& node) const { return has_family_for(node.op()); }
+
+}  // namespace tenon

@@ -1,0 +1,19 @@
+// The CPU's kernels. Each family fills in the step's tiles and scratch, and emits its code.
+#pragma once
+
+#include "backends/cpu/cpu_target.h"
+#include "codegen/step.h"
+
+namespace tenon {
+
+/// Picks the family.
+void emit_step(Step& step, const CpuTarget& cpu);
+bool has_family_for(const Op& op);
+
+void emit_loop_nest(Step& step);
+void emit_matmul(Step& step, const CpuTarget& cpu);
+void emit_conv(Step& step, const CpuTarget& cpu);
+void emit_winograd(Step& step, const CpuTarget& cpu);
+void emit_attention(Step& step, const CpuTarget& cpu);
+
+}  // namespace tenon

@@ -1,0 +1,191 @@
+// The kernel for whatever is defined element by element: elementwise chains, gathers, reductions,
+// normalisations, copies and scatters. A tile is one row of the innermost axis, or a piece of a
+// long one.
+#include <algorithm>
+
+#include "backends/cpu/kernels/families.h"
+#include "backends/cpu/kernels/stencil.h"
+#include "backends/cpu/kernels/transposing.h"
+#include "codegen/axes.h"
+
+namespace tenon {
+namespace {
+
+/// Elements in a piece of a long row: enough to make finding the tile's position negligible.
+constexpr int64_t piece_elements = 2048;
+
+struct Cost {
+  Size operations;
+  bool reduces = false;
+};
+
+/// Of the whole nest. A node runs once for each value of the axes that it depends on.
+Cost cost_of(const Expr& root, std::vector<Size> axes) {
+  constexpr int64_t operations_in_a_call = 12;
+  Cost cost;
+  std::map<AxisSet, int64_t> operations;
+  for_each_node({&root, 1}, [&](const Expr& expr) {
+    operations[expr->free_axes] += expr->kind == ExprKind::Call ? operations_in_a_call : 1;
+    axes.insert(axes.end(), expr->axes.begin(), expr->axes.end());
+    cost.reduces = cost.reduces || expr->kind == ExprKind::Reduce;
+  });
+  for (const auto& [used, count] : operations) {
+    Size times = count;
+    for (const Size& axis : axes) times *= (used & axis.axes()) != 0 ? extent_of(axis) : 1;
+    cost.operations += times;
+  }
+  return cost;
+}
+
+class LoopNest {
+ public:
+  explicit LoopNest(Step& step)
+      : step_(step), b_(step.builder), is_update_(step.root().op().form == Form::Update) {
+    const Node& root = step.root();
+    axes_ =
+        step.new_axes((is_update_ ? root.input(root.op().update_domain) : root.output())->shape());
+    const auto [target, value] = step.store_at(axes_);
+    const Cost cost = cost_of(value, axes_);
+    is_plain_ = !is_update_ && !cost.reduces;
+    if (is_plain_) order_as_stored(target);
+    std::array exprs{target, value};
+    merge_axes(axes_, exprs);
+    store_ = {exprs[0], exprs[1]};
+
+    step.call.kind = is_update_ ? "scatter" : cost.reduces ? "reduction" : "elementwise";
+    step.call.work = cost.operations + product(extents_of(axes_));
+    step.call.flops = cost.operations;
+
+    if (!axes_.empty() && vectorises(axes_.back())) {
+      inner_ = axes_.back();
+      axes_.pop_back();
+    }
+  }
+
+  void emit() {
+    const Stencil stencil(*store_, axes_, inner_);
+    if (stencil.has_blocks()) return emit_blocks(stencil);
+    const AxisSet shared = row_reduction_axes();
+    std::size_t tiled = axes_.size();
+    while (shared != 0 && tiled > 0 && (axes_[tiled - 1].axes() & shared) == 0) --tiled;
+    const int lanes = b_.machine().lanes();
+    const Size across =
+        is_plain_ && inner_ != 0 ? axis_to_transpose(*store_, axes_, inner_, lanes) : 0;
+    if (across != 0) step_.call.scratch_bytes = transposing_scratch_bytes(lanes);
+    const auto step_along = [&](const Size& axis) { return axis == across ? lanes : 1; };
+    Shape tiling;
+    Size rows = 1;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      tiling.push_back(i < tiled ? ceil_div(extent_of(axes_[i]), step_along(axes_[i])) : 1);
+      if (i >= tiled) rows *= extent_of(axes_[i]);
+    }
+    const Size length = inner_ == 0 ? 1 : extent_of(inner_);
+    const bool is_split = !known_at_most(length, piece()) && shared == 0;
+    tiling.push_back(is_split ? ceil_div(length, piece()) : min(rows * length, 1));
+    // Updates may hit one element twice, so they run in order, as one tile.
+    const Size tiles = product(tiling);
+    step_.call.tiles = is_update_ ? min(tiles, 1) : tiles;
+    if (tiles == 0) return;
+    if (!is_split) tiling.back() = 1;
+
+    Scope top(b_);
+    top.hoist(store_->value);
+    const Val last_tile = is_update_ ? b_.size(tiles) : b_.end();
+    for_each_position(tiling, b_.begin(), last_tile, [&](const std::vector<Val>& position) {
+      Scope row = top.inner();
+      for (std::size_t i = 0; i < tiled; ++i)
+        row.bind(axes_[i], position[i] * step_along(axes_[i]));
+      if (tiled != axes_.size()) return emit_whole(row, tiled);
+      const Val begin = position.back() * piece();
+      const Val end = is_split ? min(begin + piece(), b_.size(length)) : b_.size(length);
+      if (across != 0) return emit_transposing(*store_, row, across, inner_, begin, end);
+      emit_row(row, begin, end);
+    });
+  }
+
+ private:
+  /// The result may be a transposed view, which is still written from one end to the other.
+  void order_as_stored(const Expr& target) {
+    std::erase(axes_, 0);
+    std::ranges::stable_sort(axes_, std::greater(), [&](const Size& axis) {
+      return std::abs(stride_along(target->size, axis).value().typical());
+    });
+  }
+
+  /// A tile is a line of blocks.
+  void emit_blocks(const Stencil& stencil) {
+    const Ints& block = stencil.block();
+    Shape tiling;
+    for (std::size_t i = 0; i + 1 < axes_.size(); ++i)
+      tiling.push_back(ceil_div(extent_of(axes_[i]), block[i]));
+    step_.call.tiles = product(tiling) * min(extent_of(axes_.back()) * extent_of(inner_), 1);
+    for_each_position(tiling, b_.begin(), b_.end(), [&](const std::vector<Val>& position) {
+      Scope line(b_);
+      for (std::size_t i = 0; i < tiling.size(); ++i) line.bind(axes_[i], position[i] * block[i]);
+      stencil.emit_line(line);
+    });
+  }
+
+  void emit_whole(Scope& scope, std::size_t level) const {
+    if (level == axes_.size())
+      return emit_row(scope, b_.integer(0), b_.size(inner_ == 0 ? 1 : extent_of(inner_)));
+    scope.hoist(store_->value);
+    b_.for_range(b_.size(extent_of(axes_[level])), [&](const Val& i) {
+      Scope inner = scope.with(axes_[level], i);
+      emit_whole(inner, level + 1);
+    });
+  }
+
+  /// Not if a reduction reads more contiguously along an axis of its own, or two lanes of an update
+  /// could meet.
+  bool vectorises(const Size& axis) const {
+    if ((store_->target->operands[0]->free_axes & axis.axes()) != 0) return false;
+    int advantage = 0;
+    for_each_node({&store_->value, 1}, [&](const Expr& expr) {
+      if (expr->kind != ExprKind::Reduce || (expr->free_axes & axis.axes()) == 0) return;
+      const Size& own = expr->axes.back();
+      if (known_at_most(extent_of(own), 4)) return;
+      advantage += contiguity(expr->operands[0], axis) - contiguity(expr->operands[0], own);
+    });
+    return advantage >= 0;
+  }
+
+  /// The axes that some reduction over whole rows depends on. A tile is never smaller than such a
+  /// reduction's reach, or each would repeat it.
+  AxisSet row_reduction_axes() const {
+    AxisSet axes = 0;
+    for_each_node({&store_->value, 1}, [&](const Expr& expr) {
+      if (expr->kind == ExprKind::Reduce && (expr->free_axes & inner_.axes()) == 0)
+        axes |= expr->free_axes;
+    });
+    return axes;
+  }
+
+  /// A column reduction does much work for each element, and may have only one row to share out.
+  int64_t piece() const {
+    return step_.call.kind == "reduction" && axes_.empty() ? 4 * b_.machine().lanes()
+                                                           : piece_elements;
+  }
+
+  void emit_row(Scope& row, const Val& begin, const Val& end) const {
+    const auto write = [&](Scope& scope) { scope.store(store_->target, scope(store_->value)); };
+    if (inner_ == 0) return write(row);
+    row.hoist(store_->value);
+    row.hoist(store_->target->operands[0]);
+    row.for_lanes(inner_, begin, end, b_.machine().lanes(), write);
+  }
+
+  Step& step_;
+  KernelBuilder& b_;
+  bool is_update_;
+  bool is_plain_ = false;   // whether its elements are independent, and may come in any order
+  std::vector<Size> axes_;  // the outer ones
+  Size inner_;              // 0 if no axis runs across the lanes
+  std::optional<Step::Store> store_;
+};
+
+}  // namespace
+
+void emit_loop_nest(Step& step) { LoopNest(step).emit(); }
+
+}  // namespace tenon

@@ -1,0 +1,62 @@
+// What `precision="bf16"` means: the operands of products are rounded. The packing rules look
+// through the Cast that widens them again.
+#include <algorithm>
+
+#include "backends/cpu/rules/rules.h"
+#include "rewrite/rules/operands.h"
+
+namespace tenon {
+namespace {
+
+using enum DType;
+
+bool is_widened(const Value* value) {
+  const Node* producer = value->producer();
+  return producer != nullptr && producer->is("Cast") && producer->input()->dtype() == BF16;
+}
+
+/// Rounding keeps the order of values, so a maximum that only products read may take rounded ones.
+bool commutes_with_rounding(const Node& node) {
+  const auto multiplies = [](const Use& use) { return is_product(use.user->op()); };
+  return node.op().result_index ||
+         (node.is("MaxPool") && std::ranges::all_of(node.output()->uses(), multiplies));
+}
+
+/// As early as can be, where a producer's epilogue can do it.
+Term to_bf16(const Term& x) {
+  const Node* producer = x.value()->producer();
+  if (producer == nullptr || !commutes_with_rounding(*producer)) return cast(x, BF16);
+  return call(producer->op().name, {to_bf16(x.term(producer->input()))}, producer->attributes);
+}
+
+Rule bf16_product(const std::vector<std::string>& kept) {
+  const Pattern a = any();
+  const Pattern b = any();
+  return Rule(op(is_product, {a, b}))
+      .when([=](const Match& m) {
+        return m.root().dtype() == F32 && !(is_widened(m[a]) && is_widened(m[b]));
+      })
+      .require("keep_dtype names it",
+               [=](const Match& m) {
+                 return std::ranges::none_of(m.root_node().origins, [&](const Origin& origin) {
+                   return std::ranges::count(kept, origin.name) +
+                              std::ranges::count(kept, origin.op_type) !=
+                          0;
+                 });
+               })
+      .replace([=](const Match& m) {
+        const auto rounded = [](const Term& x) {
+          return is_widened(x) ? x : cast(to_bf16(x), F32);
+        };
+        return call(m.root_node().op().name, {rounded(m[a]), rounded(m[b])},
+                    m.root_node().attributes);
+      });
+}
+
+}  // namespace
+
+void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept) {
+  rules.add(Phase::Tune, "bf16_product", [=] { return bf16_product(kept); });
+}
+
+}  // namespace tenon

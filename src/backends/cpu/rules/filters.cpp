@@ -1,0 +1,120 @@
+#include "backends/cpu/rules/filters.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "tenon/ir/builder.h"
+
+namespace tenon {
+namespace {
+
+/// A weight below this share of what is usual for its filter and channel is as good as zero.
+constexpr double negligible = 0x1p-14;
+/// A filter counts if this many bits hold all of its weights.
+constexpr int counting_bits = 10;
+
+/// Follows `at`, an index in `value`, through views, roundings and factors that vary only with
+/// `filter`. Returns where that ends.
+const Value* unscaled_source(const Value* value, Index& at, const Size& filter) {
+  const Node& node = *value->producer();
+  const auto scales_whole_filters = [&] {
+    const Shape& factors = node.input(1)->shape();
+    return node.input()->shape() == value->shape() &&
+           (flatten(broadcast_index(at, value->shape(), factors), factors).axes() &
+            ~filter.axes()) == 0;
+  };
+  if (node.op().form == Form::View) {
+    at = node.op().source_index(node, at);
+  } else if (!(node.is("Cast") && is_float(value->dtype())) &&
+             !(node.is("Mul") && scales_whole_filters())) {
+    return value;
+  }
+  return unscaled_source(node.input(), at, filter);
+}
+
+}  // namespace
+
+std::optional<Filters> Filters::of(const Value* weights) {
+  const Index index = index_over(weights->shape());
+  Index at = index;
+  const Value* source = unscaled_source(weights, at, index.back());
+  const Tensor* stored = constant_in(source);
+  if (stored == nullptr || stored->dtype() != DType::F32 || stored->size() == 0)
+    return std::nullopt;
+  const std::optional<Layout> layout = Layout::from_address(flatten(at, source->shape()), index);
+  if (!layout) return std::nullopt;
+  Filters filters(*stored, constants_in(weights->shape()).value(), *layout);
+  const auto is_finite = [](double mean) { return std::isfinite(mean); };
+  if (!std::ranges::all_of(filters.filter_means_, is_finite)) return std::nullopt;
+  return filters;
+}
+
+Filters::Filters(Tensor stored, const Ints& shape, const Layout& layout)
+    : stored_(std::move(stored)), channels_(shape.end()[-2]), channel_means_(channels_) {
+  const Shape kernel = shape_of(part(shape, 0, -2));
+  taps_ = product(kernel).constant();
+  for (int64_t tap = 0; tap < taps_; ++tap)
+    offsets_.push_back(layout.address(concatenated(unflatten(tap, kernel), {0, 0})).constant());
+  for (int64_t i = taps_; i < channels_ * taps_; ++i)
+    offsets_.push_back(offsets_[i - taps_] + layout.strides.end()[-2].constant());
+
+  const auto share = 1 / static_cast<double>(taps_ * shape.back());
+  for (int64_t filter = 0; filter < shape.back(); ++filter) {
+    filter_starts_.push_back(filter * layout.strides.back().constant());
+    const std::vector<float> sizes = magnitudes(filter);
+    const double mean =
+        std::reduce(sizes.begin(), sizes.end(), 0.0) / static_cast<double>(sizes.size());
+    filter_means_.push_back(mean);
+    for (int64_t channel = 0; channel < channels_ && mean > 0; ++channel) {
+      const auto first = sizes.begin() + channel * taps_;
+      channel_means_[channel] += std::reduce(first, first + taps_, 0.0) / mean * share;
+    }
+  }
+}
+
+std::vector<float> Filters::magnitudes(int64_t filter) const {
+  std::vector<float> sizes(offsets_.size());
+  const std::byte* start = stored_.data() + filter_starts_[filter] * int64_t{sizeof(float)};
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    float weight = 0;  // a mapped file need not align it
+    std::memcpy(&weight, start + offsets_[i] * int64_t{sizeof(float)}, sizeof(float));
+    sizes[i] = std::abs(weight);
+  }
+  return sizes;
+}
+
+bool Filters::has_one_that_counts() const {
+  return std::ranges::any_of(iota(0, std::ssize(filter_means_)), [&](int64_t filter) {
+    const double mean = filter_means_[filter];
+    if (mean == 0) return false;
+    const double unit = std::min(std::ldexp(1.0, std::ilogb(mean) - counting_bits), 1.0);
+    return std::ranges::all_of(magnitudes(filter),
+                               [&](float size) { return std::fmod(size, unit) == 0; });
+  });
+}
+
+bool Filters::has_one_with_holes() const {
+  return std::ranges::any_of(iota(0, std::ssize(filter_means_)), [&](int64_t filter) {
+    const std::vector<float> sizes = magnitudes(filter);
+    Ints holes(taps_);
+    for (int64_t channel = 0; channel < channels_; ++channel) {
+      const double least = negligible * filter_means_[filter] * channel_means_[channel];
+      for (int64_t tap = 0; tap < taps_; ++tap)
+        holes[tap] += sizes[channel * taps_ + tap] < least ? 1 : 0;
+    }
+    return 4 * std::ranges::max(holes) > channels_;
+  });
+}
+
+Tensor Filters::channel_importance() const {
+  Tensor importance(DType::F32, {channels_});
+  const double most = std::ranges::max(channel_means_);
+  std::ranges::transform(channel_means_, importance.values<float>().begin(), [&](double mean) {
+    return most == 0 ? 0 : static_cast<float>(mean / most);
+  });
+  return importance;
+}
+
+}  // namespace tenon

@@ -1,0 +1,86 @@
+// Chooses the kernel for each MatMul and Conv, and packs its right operand. Folding then does the
+// packing of a constant once, at compile time.
+#include "backends/cpu/rules/quantised_panels.h"
+#include "backends/cpu/rules/rules.h"
+#include "ir/editing.h"
+#include "ops/window.h"
+#include "rewrite/rules/operands.h"
+
+namespace tenon {
+namespace {
+
+/// Packs [groups, taps, channels, columns] one tap at a time. Weights are stored with their taps
+/// innermost, so as one matrix they would first need a copy.
+Term packed_by_tap(const Term& matrices, const Attributes& packing) {
+  const Size& groups = matrices.size(0);
+  const Term by_tap = call("Pack", {matrices}, packing);
+  return reshape(move_axis(by_tap, 1, 2),
+                 {groups, by_tap.size(2), by_tap.size(1) * by_tap.size(3), by_tap.size(4)});
+}
+
+/// How many elements of a `run` that lies side by side in `left` one step of the kernel takes.
+Size group_for(const Match& m, const Term& left, const Term& right, const Size& run) {
+  const DType sums = m.root().dtype();
+  if (left.dtype() == sums || right.dtype() == sums) return 1;
+  const int64_t group = cpu_of(m).depth_group(left.dtype(), right.dtype());
+  return floor_mod(run, group).is_constant() ? group : 1;
+}
+
+Term packed_product(const Match& m, std::string_view op, const Term& left, const Term& matrices,
+                    const Size& group, Attributes attributes) {
+  const DType sums = m.root().dtype();
+  const Size width = cpu_of(m).panel_width(sums, matrices.size(-1));
+  attributes.set("columns", matrices.size(-1));
+  attributes.set("group", group);
+  attributes.set("sums", sums);
+  const Attributes packing{{"width", width}, {"group", group}};
+  const Term right = op == "PackedConv" && matrices.rank() == 4
+                         ? packed_by_tap(matrices, packing)
+                         : call("Pack", {decoded_from_panels(matrices, width)}, packing);
+  return call(op, {left, right}, std::move(attributes));
+}
+
+Rule pack_matmul() {
+  const Pattern a = any();
+  const Pattern b = any();
+  return Rule(op("MatMul", {a, b})).replace([=](const Match& m) {
+    const Term left = before_widening(m[a]);
+    const Term right = before_widening(m[b]);
+    return packed_product(m, "PackedMatMul", left, right, group_for(m, left, right, left.size(-1)),
+                          {});
+  });
+}
+
+Rule pack_conv() {
+  const Pattern x = any();
+  const Pattern w = any();
+  return Rule(op("Conv", {x, w})).replace([=](const Match& m) {
+    const Window window = Window::of(m.root_node());
+    const Size groups = m.root_node().attributes.size("groups");
+    const Size columns = floor_div(m[w].size(-1), groups);
+    const Size channels = m[w].size(-2);
+    Attributes attributes = window.attributes();
+    if (groups != 1 && channels == 1) {
+      attributes.set("multiplier", columns);
+      return call("DepthwiseConv", {before_widening(m[x]), squeeze(m[w], {-2})}, attributes);
+    }
+    const Size taps = product(window.kernel);
+    const Term left = before_widening(m[x]);
+    const Term right = before_widening(m[w]);
+    const Size group = group_for(m, left, right, channels);
+    const bool is_one_matrix =
+        taps == 1 || (is_constant_expression(m[w]) && floor_mod(channels, group) == 0);
+    const Shape depth = is_one_matrix ? Shape{taps * channels} : Shape{taps, channels};
+    const Term matrices = reshape(right, concatenated(depth, {groups, columns}));
+    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
+  });
+}
+
+}  // namespace
+
+void add_packing_rules(RuleSet& rules) {
+  rules.add(Phase::Pack, "pack_matmul", pack_matmul);
+  rules.add(Phase::Pack, "pack_conv", pack_conv);
+}
+
+}  // namespace tenon

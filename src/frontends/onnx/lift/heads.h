@@ -1,0 +1,51 @@
+// What the standard's attention operators and ONNX Runtime's share. Queries, keys and values are
+// [batch, heads, length, head size].
+#pragma once
+
+#include "frontends/onnx/terms.h"
+
+namespace tenon::onnx {
+
+/// From and to [batch, length, heads * head size].
+Term split_heads(const Term& x, const Size& heads);
+Term merge_heads(const Term& x);
+
+/// 0 where `allowed`, and `penalty` elsewhere.
+Term bias_from(const Term& allowed, DType dtype, double penalty);
+
+struct Attention {
+  Term queries;
+  /// Each of their heads serves a group of query heads.
+  Term keys;
+  Term values;
+  /// The default is one over the root of the head size.
+  std::optional<double> scale;
+  double softcap = 0;
+  /// Broadcasts to the scores, which are [batch, heads, queries, keys].
+  std::optional<Term> bias;
+  /// If given, query i sees only the keys up to i plus this.
+  std::optional<Size> causal_offset;
+
+  void add_bias(const Term& term);
+  void allow_only(const Term& allowed);
+  /// How far each key lies behind each query, when the first query is at position `offset`.
+  Term distances(const Term& offset) const;
+  Term key_positions() const;
+
+  /// Every stage, for those who need more than the result.
+  struct Stages {
+    Term products;
+    Term capped;
+    Term biased;
+    Term weights;
+    Term result;
+  };
+  Stages stages(DType softmax_type) const;
+  /// In one kernel where possible. A query that may see no key gives zeros.
+  Term result() const;
+};
+
+/// Turns pairs of the leading features of `x`. `cos` and `sin` are [batch, length, pairs].
+Term rotate(const Term& x, const Term& cos, const Term& sin, bool interleaved);
+
+}  // namespace tenon::onnx

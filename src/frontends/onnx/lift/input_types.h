@@ -1,0 +1,13 @@
+// Checks a node's inputs against ONNX's definition of its operator. Most operators are lifted into
+// others, whose own checks would name the wrong operator or let an integer into a float formula.
+#pragma once
+
+#include "frontends/onnx/proto.h"
+#include "tenon/ir/graph.h"
+
+namespace tenon::onnx {
+
+/// `inputs` has a null for each that is left out. Only tensors in the default domain are checked.
+void check_input_types(const NodeProto& node, const std::vector<Value*>& inputs);
+
+}  // namespace tenon::onnx

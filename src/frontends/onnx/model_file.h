@@ -1,0 +1,55 @@
+// An ONNX model in memory, with the files that hold its tensors.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "frontends/onnx/proto.h"
+#include "support/mapping.h"
+#include "support/string_pool.h"
+#include "tenon/ir/builder.h"
+
+namespace tenon::onnx {
+
+class ModelFile {
+ public:
+  static ModelFile open(const std::string& path);
+  /// Copies the bytes. Such a model has no folder, and so no external data.
+  static ModelFile from_bytes(std::span<const std::byte> bytes);
+
+  const ModelProto& proto() const { return proto_; }
+  /// Points into the mapped file wherever that holds the plain bytes.
+  Tensor tensor(const TensorProto& proto);
+  /// The same as a value. A large tensor of under a byte an element is not unpacked until it is
+  /// folded.
+  Value* constant(Builder& builder, const TensorProto& proto);
+  /// The files that tensors have come from so far.
+  std::vector<std::span<const std::byte>> mapped_files() const;
+  /// Fails if one of those has been written to since it was opened.
+  void require_unchanged() const;
+  /// Passes the bytes of the model and of each file that it names, a few megabytes at a time. An
+  /// empty piece ends a file.
+  void for_each_piece(const std::function<void(std::span<const std::byte>)>& visit);
+  /// The strings that have been asked for, in tensors or otherwise.
+  StringPool& strings() { return *strings_; }
+
+ private:
+  ModelFile(Mapping mapping, std::string path);
+  Tensor decode(const TensorProto& proto);
+  Tensor external_tensor(const TensorProto& proto, DType dtype);
+  const std::shared_ptr<const Mapping>& external_file(const std::string& location);
+
+  std::shared_ptr<const Mapping> mapping_;
+  std::string path_;
+  ModelProto proto_;
+  std::unique_ptr<StringPool> strings_ = std::make_unique<StringPool>();
+  std::map<std::string, std::shared_ptr<const Mapping>> external_files_;
+};
+
+/// Refuses an element type that Tenon lacks.
+DType dtype_from_onnx(std::int64_t number);
+
+}  // namespace tenon::onnx

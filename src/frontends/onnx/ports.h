@@ -1,0 +1,15 @@
+// The model's inputs and outputs, as the graph's. One that is more than a tensor of numbers becomes
+// plain tensors, and a `CompoundPort` that names them.
+#pragma once
+
+#include "frontends/onnx/scope.h"
+
+namespace tenon::onnx {
+
+/// Defines each input in `scope`, as parameters or as a constant, as the options ask.
+void add_inputs(Scope& scope);
+
+/// Output `i` of the graph is the tensor or the elements of value `i`. Other parts come after.
+void add_outputs(Graph& graph, const std::vector<Text>& names, const std::vector<Value*>& values);
+
+}  // namespace tenon::onnx
