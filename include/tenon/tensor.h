@@ -65,6 +65,17 @@ consteval DType dtype_of() {
   return is_signed ? I64 : U64;
 }
 
+/// Whose memory holds a tensor. Only the host's can be read through a pointer.
+struct Location {
+  enum class Kind : std::uint8_t { Host, Cuda };
+
+  Kind kind = Kind::Host;
+  int ordinal = 0;  ///< which GPU, as CUDA numbers them
+
+  bool is_host() const { return kind == Kind::Host; }
+  bool operator==(const Location&) const = default;
+};
+
 /// Memory that someone else owns. Strides are in bytes; none means dense, in row-major order.
 struct TensorView {
   DType dtype = DType::F32;
@@ -72,6 +83,7 @@ struct TensorView {
   void* data = nullptr;
   std::vector<std::int64_t> strides;
   bool writable = false;
+  Location location = {};
 
   /// A dense view, which is writable unless `T` is const.
   template <class T>
@@ -94,7 +106,7 @@ class Tensor {
   Tensor(DType dtype, std::vector<std::int64_t> shape);
   /// Uses `data`, which `owner` keeps alive.
   Tensor(DType dtype, std::vector<std::int64_t> shape, const void* data,
-         std::shared_ptr<const void> owner);
+         std::shared_ptr<const void> owner, Location location = {});
   /// Copies the text of strings too.
   static Tensor copy_of(const TensorView& view);
 
@@ -103,11 +115,13 @@ class Tensor {
   std::int64_t size() const { return bytes_ / bytes_of(dtype_); }
   std::int64_t bytes() const { return bytes_; }
   std::byte* data() const { return data_; }
-  TensorView view() const { return {dtype_, shape_, data_, {}, true}; }
+  Location location() const { return location_; }
+  TensorView view() const { return {dtype_, shape_, data_, {}, true, location_}; }
 
   template <class T>
   std::span<T> values() const {
     if (dtype_of<T>() != dtype_) throw Error("the tensor has another element type");
+    if (!location_.is_host()) throw Error("the tensor lies in a GPU's memory");
     return {reinterpret_cast<T*>(data_), static_cast<std::size_t>(size())};
   }
 
@@ -117,6 +131,7 @@ class Tensor {
   std::int64_t bytes_ = 0;
   std::byte* data_ = nullptr;
   std::shared_ptr<const void> owner_;
+  Location location_;
 };
 
 }  // namespace tenon

@@ -1,12 +1,21 @@
 // What a back end hands to the plan: how to call each kernel, and the code of all.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "tenon/support/size.h"
 
 namespace tenon {
+
+/// How a GPU launches a kernel, as `plan::GridLaunch` describes it.
+struct Grid {
+  std::string symbol;
+  int threads = 0;
+  int shared_bytes = 0;
+  bool starts_early = false;
+};
 
 /// What the runtime needs to call a kernel. Its operands are the node's inputs and then its result.
 struct KernelCall {
@@ -20,6 +29,7 @@ struct KernelCall {
   /// For the report: "matmul", "elementwise" and so on.
   std::string kind;
   Size flops;
+  std::optional<Grid> grid;
 };
 
 struct Code {

@@ -209,6 +209,13 @@ class VariantEmitter {
     step.work = sizes_.slot(call.work);
     step.scratch_bytes = sizes_.slot(call.scratch_bytes);
     step.errors = std::move(call.errors);
+    if (const std::optional<Grid>& grid = call.grid) {
+      plan::GridLaunchT& launch = create(step.grid);
+      launch.symbol = grid->symbol;
+      launch.threads = grid->threads;
+      launch.shared_bytes = grid->shared_bytes;
+      launch.starts_early = grid->starts_early;
+    }
     step.kind = node.op().form == Form::Copy ? "copy" : call.kind;
     for (const Origin& origin : node.origins) {
       if (std::ranges::count(step.nodes, origin.name) == 0) step.nodes.push_back(origin.name);

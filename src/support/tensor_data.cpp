@@ -196,12 +196,13 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape)
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape, const void* data,
-               std::shared_ptr<const void> owner)
+               std::shared_ptr<const void> owner, Location location)
     : dtype_(dtype),
       shape_(std::move(shape)),
       bytes_(byte_count(dtype_, shape_)),
       data_(static_cast<std::byte*>(const_cast<void*>(data))),
-      owner_(std::move(owner)) {}
+      owner_(std::move(owner)),
+      location_(location) {}
 
 Tensor Tensor::copy_of(const TensorView& view) {
   Tensor copy(view.dtype, view.shape);
