@@ -28,6 +28,7 @@ struct Arguments {
 
   bool as_json = false;
   std::string page;
+  std::string ptx;
   std::string trace;
   std::optional<double> tolerance;
   bool profiles = false;
@@ -53,7 +54,7 @@ void require_onnx(const std::string& path);
 /// Replaces the file whole, or not at all. It refuses to replace the model.
 void write_text(const Arguments& arguments, const std::string& path, std::string_view text);
 
-/// A file for another CPU can be described, but not run.
+/// A file for another machine can be described, but not run.
 enum class Purpose : std::uint8_t { Run, Describe };
 
 /// Loads a file that starts, or is named, as a .tenon file does, and compiles any other as ONNX.

@@ -1,6 +1,7 @@
-// `tenon inspect`: the report, as JSON, as a page or for a terminal.
+// `tenon inspect`: the report, as JSON, as a page or for a terminal; or the PTX.
 #include "cli/commands.h"
 #include "cli/page.h"
+#include "cli/ptx.h"
 #include "cli/report_json.h"
 #include "runtime/ports.h"
 #include "support/error.h"
@@ -28,11 +29,15 @@ void print_report(const Model& model) {
   using Key = const std::string&;
   fmt::print("Target {}\n", text_of(report["target"]));
   if (report.contains("ranks")) fmt::print("Ranks {}\n", text_of(report["ranks"]));
+  if (report.contains("placement"))
+    fmt::print("Placement: {}\n", summary_of_placement(report["placement"]));
   print_ports("Inputs", model.inputs());
   print_ports("Outputs", model.outputs());
   print_ports("State", model.states());
   print_list("Steps", report["steps"], [](Key number, const Json& step) {
-    return fmt::format("{:>4} {:<12}{:<28} {}", number, text_of(step["kind"]),
+    const std::string where =
+        step.contains("runs_on") ? fmt::format("{:<23} ", placement_of(step)) : "";
+    return fmt::format("{:>4} {:<12}{}{:<28} {}", number, text_of(step["kind"]), where,
                        text_of(step["result"]), text_of(step["nodes"]));
   });
   print_list("Rules that fired", report["fusions"], [](Key rule, const Json& count) {
@@ -43,9 +48,10 @@ void print_report(const Model& model) {
                        text_of(miss["reason"]));
   });
   print_list("Copies", report["copies"], [](Key, const Json& copy) {
-    return fmt::format("{}, {} bytes{}: {}", quote(text_of(copy["value"])), text_of(copy["bytes"]),
-                       copy["layout_change"].get<bool>() ? ", a change of layout" : "",
-                       text_of(copy["reason"]));
+    return fmt::format(
+        "{}, {} bytes{}{}: {}", quote(text_of(copy["value"])), text_of(copy["bytes"]),
+        copy.contains("transfer") ? " " + text_of(copy["transfer"]) : "",
+        copy["layout_change"].get<bool>() ? ", a change of layout" : "", text_of(copy["reason"]));
   });
   if (!report["collectives"].empty()) {
     print_list("Collectives", report["collectives"], [](Key, const Json& collective) {
@@ -69,6 +75,9 @@ void inspect_command(const Arguments& arguments) {
   if (!arguments.page.empty()) {
     const std::string name = arguments.model.substr(arguments.model.rfind('/') + 1);
     write_text(arguments, arguments.page, report_page(model, name));
+  } else if (!arguments.ptx.empty()) {
+    write_text(arguments, arguments.ptx,
+               in_context(arguments.model, [&] { return ptx_of(model); }));
   } else if (arguments.as_json) {
     fmt::print("{}\n", report_of(model).dump(2));
   } else {

@@ -80,9 +80,9 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
                options.keep_dtype),
       app.add_flag("--relax-casts", options.relax_casts,
                    "Allow dropping the rounding of the model's float casts"),
-      app.add_option(
-             "--target", options.target,
-             "native, x86-64-v3, x86-64-v4, aarch64, an LLVM CPU name, or several with commas")
+      app.add_option("--target", options.target,
+                     "native, x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name; cuda for the GPU "
+                     "at hand, or sm_80 and later; or several with commas")
           ->multi_option_policy(CLI::MultiOptionPolicy::Join)
           ->delimiter(','),
       add_list(app, "--donate", "The model may overwrite this input", options.donate),
@@ -182,9 +182,12 @@ void define_diagnostics(CLI::App& app, Arguments& arguments) {
                                   {"inspect", "Show a model's steps, fusions, copies and memory",
                                    "tenon inspect bert.tenon --html bert.html", inspect_command});
   CLI::Option* json = inspect.add_flag("--json", arguments.as_json, "Print the report as JSON");
-  inspect.add_option("--html", arguments.page, "Write the report as one page")
+  CLI::Option* html = inspect.add_option("--html", arguments.page, "Write the report as one page")
+                          ->type_name("FILE")
+                          ->excludes(json);
+  inspect.add_option("--ptx", arguments.ptx, "Write a GPU target's kernels as one file")
       ->type_name("FILE")
-      ->excludes(json);
+      ->excludes(json, html);
 
   CLI::App& verify =
       add_command(app, arguments,

@@ -126,6 +126,16 @@ std::vector<Row> ports_of(const Model& model) {
   return rows;
 }
 
+std::string steps_table(const Json& report) {
+  Row columns{"Step", "Kind", "Result", "Nodes of the model"};
+  std::vector<Row> rows = rows_of(report["steps"], {"#", "kind", "result", "nodes"});
+  if (!report.contains("placement")) return table("step", "Steps", columns, rows);
+  columns.emplace_back("Runs on");
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i].push_back(placement_of(report["steps"][i]));
+  return table("step", "Steps", columns, rows) + "<p>" +
+         escaped(summary_of_placement(report["placement"])) + ".</p>\n";
+}
+
 }  // namespace
 
 std::string report_page(const Model& model, std::string_view title) {
@@ -145,9 +155,7 @@ std::string report_page(const Model& model, std::string_view title) {
                rows_of(report["fusions"], {"#", ""})) +
          table("miss", "Near misses", {"Rule", "Node", "Why not"},
                rows_of(report["near_misses"], {"rule", "node", "reason"})) +
-         table("step", "Steps", {"Step", "Kind", "Result", "Nodes of the model"},
-               rows_of(report["steps"], {"#", "kind", "result", "nodes"})) +
-         "</html>\n";
+         steps_table(report) + "</html>\n";
 }
 
 }  // namespace tenon

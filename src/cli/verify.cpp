@@ -160,14 +160,17 @@ class Verification {
   /// those that only prepare for them.
   std::optional<std::string> find_culprit(const Model& model) const {
     const Json fired = report_of(model)["fusions"];
-    std::vector<const RuleDefinition*> rules;
-    for (const RuleDefinition& rule : definitions_.rules.all()) {
-      if (rule.phase != Phase::Pack && fired.contains(rule.name)) rules.push_back(&rule);
+    std::vector<RuleDefinition> rules;
+    for (const auto& backend : backends_for(options_.target)) {
+      const Definitions definitions = definitions_with(options_, *backend);
+      for (const RuleDefinition& rule : definitions.rules.all()) {
+        if (rule.phase != Phase::Pack && fired.contains(rule.name)) rules.push_back(rule);
+      }
     }
     std::ranges::stable_sort(rules, std::greater(), &RuleDefinition::phase);
     std::vector<std::string> suspects;
     suspects.reserve(rules.size());
-    for (const RuleDefinition* rule : rules) suspects.push_back(rule->name);
+    for (const RuleDefinition& rule : rules) suspects.push_back(rule.name);
     const std::vector<std::string> stages = Pipeline::optional_stage_names();
     suspects.insert(suspects.end(), stages.rbegin(), stages.rend());
 

@@ -90,6 +90,18 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
   assembly.add_target(std::move(variants), pipeline, refusal.empty() ? "" : limitation);
 }
 
+/// In a list of targets, a disabled rule may be one that only some other back end has.
+Options without_foreign_rules(Options options, const Definitions& own,
+                              std::span<const Definitions> all) {
+  std::erase_if(options.disable, [&](const std::string& name) {
+    const auto has_rule = [&](const Definitions& definitions) {
+      return std::ranges::count(definitions.rules.all(), name, &RuleDefinition::name) != 0;
+    };
+    return !has_rule(own) && std::ranges::any_of(all, has_rule);
+  });
+  return options;
+}
+
 Model compile_file(onnx::ModelFile file, const Options& options) {
   const LastingInterrupt interrupt;
   const std::vector<std::unique_ptr<Backend>> backends = backends_for(options.target);
@@ -101,7 +113,8 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
     Assembly assembly;
     for (std::size_t i = 0; i < backends.size(); ++i) {
       const auto& [ops, rules] = definitions[i];
-      compile_target(file, ops, Pipeline(options, *backends[i], ops, rules, memory), assembly);
+      const Options own = without_foreign_rules(options, definitions[i], definitions);
+      compile_target(file, ops, Pipeline(own, *backends[i], ops, rules, memory), assembly);
     }
     return std::move(assembly).finish(options, *memory);
   };

@@ -103,6 +103,7 @@ class VariantEmitter {
     switch (buffer.kind) {
       case From::Arena: variant_.buffers.emplace_back(0, To::Arena); break;
       case From::Heap: variant_.buffers.emplace_back(variant_.heap_count++, To::Heap); break;
+      case From::Host: variant_.buffers.emplace_back(variant_.heap_count++, To::Host); break;
       case From::Constant:
         variant_.buffers.emplace_back(weights_.add(*constant_in(buffer.owner)), To::Weight);
         break;
@@ -186,12 +187,24 @@ class VariantEmitter {
       wait.request = entry->second->collective->request;
       wait.nodes = entry->second->nodes;
       emitted_.waits[wait.request] = emitted_.steps.size();
+      launch_positions_.clear();
     }
     const Form form = node.op().form;
     if (memory_.is_kernel(node)) emit_kernel(node, create(append(block.steps).kernel));
+    if (memory_.launches.contains(&node)) emit_stream(node, block);
     if (form == Form::ReadSizes) emit_read_sizes(node, create(append(block.steps).read_sizes));
     if (form == Form::If) emit_if(node, create(append(block.steps).branch));
     if (form == Form::Loop) emit_loop(node, create(append(block.steps).loop));
+  }
+
+  void emit_stream(const Node& node, plan::BlockT& block) {
+    const QueuedLaunch& launch = memory_.launches.at(&node);
+    plan::KernelStepT& step = *block.steps.back()->kernel;
+    step.stream = launch.stream;
+    for (const Node* earlier : launch.after) {
+      if (launch_positions_.contains(earlier)) step.after.push_back(launch_positions_.at(earlier));
+    }
+    launch_positions_[&node] = static_cast<int>(block.steps.size()) - 1;
   }
 
   void emit_kernel(const Node& node, plan::KernelStepT& step) {
@@ -262,9 +275,9 @@ class VariantEmitter {
     const Buffer& buffer = memory_.buffer(result);
     step.overwrites_state =
         buffer.kind == Buffer::Kind::State && !memory_.lies_in_spare_room(result);
-    const bool is_on_demand = buffer.kind == Buffer::Kind::Heap ||
-                              buffer.kind == Buffer::Kind::Output ||
-                              buffer.kind == Buffer::Kind::NextState;
+    const bool is_on_demand =
+        buffer.kind == Buffer::Kind::Heap || buffer.kind == Buffer::Kind::Host ||
+        buffer.kind == Buffer::Kind::Output || buffer.kind == Buffer::Kind::NextState;
     if (!is_on_demand || node.op().form == Form::Update) return;
 
     // All of an output at once if its size is known by now, and otherwise as far as this step
@@ -382,6 +395,8 @@ class VariantEmitter {
   std::set<std::string> known_at_entry_;
   std::multimap<const Node*, const plan::KernelStepT*> awaited_;  // by the node that waits
   std::unordered_map<int, int> buffer_numbers_;
+  /// Each launch's place in its block. A wait for a collective orders all that came before it.
+  std::map<const Node*, int> launch_positions_;
 };
 
 }  // namespace

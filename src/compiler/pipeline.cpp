@@ -48,6 +48,9 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
   static constexpr auto fold = [](P p, C c, LargeViews views) {
     fold_constants(c.graph, p.weights().sharing(evaluator_for(p.options_)), views);
   };
+  static constexpr auto memories = [](P p) {
+    return p.backend_.target().has_own_memory() ? Memories::HostAndDevice : Memories::One;
+  };
   static constexpr auto all = std::to_array<Stage>({
       {"dead_code", Always, [](P, C c) { remove_dead_code(c.graph); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
@@ -73,14 +76,17 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
        [](P p, C c) { fuse_epilogues(c.graph, p.backend_.fusion_policy()); }},
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
       {"bind_collectives", Always,
-       [](P p, C c) { bind_collectives(c.graph, p.options_.refresh_addresses); }},
-      {"insert_copies", Always, [](P, C c) { insert_copies(c.graph); }},
+       [](P p, C c) { bind_collectives(c.graph, p.options_.refresh_addresses, memories(p)); }},
+      {"insert_copies", Always, [](P p, C c) { insert_copies(c.graph, memories(p)); }},
       {"eliminate_copies", Degrades,
        [](P p, C c) {
          c.memory = assign_buffers(
-             c.graph, p.is_enabled("eliminate_copies") ? Copies::Eliminate : Copies::Keep);
+             c.graph, p.is_enabled("eliminate_copies") ? Copies::Eliminate : Copies::Keep,
+             memories(p));
        }},
       {"schedule", Optional, [](P, C c) { schedule(c.graph, c.memory, Ordering::LowestPeak); }},
+      {"assign_streams", Optional,
+       [](P p, C c) { assign_streams(c.graph, c.memory, p.backend_.target().streams()); }},
       {"reuse_buffers", Degrades,
        [](P p, C c) {
          pack_arenas(c.graph, c.memory,

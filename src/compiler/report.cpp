@@ -5,6 +5,7 @@
 #include "compiler/arena_map.h"
 #include "ir/editing.h"
 #include "memory/partition.h"
+#include "memory/placement.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/ir/op.h"
@@ -36,6 +37,15 @@ Json total(const Compilation& compilation, std::vector<Size> Block::* sizes) {
   return join(undecided, " + ");
 }
 
+bool is_on_host(const Value* value, const MemoryPlan& memory) {
+  return memory.buffer(value).kind == Buffer::Kind::Host;
+}
+
+bool is_transfer(const Node& node, const MemoryPlan& memory) {
+  return memory.copies.contains(&node) &&
+         is_on_host(node.input(), memory) != is_on_host(node.output(), memory);
+}
+
 Json describe_copy(const Node& node, const MemoryPlan& memory) {
   const Value& source = *node.input();
   Json copy = {{"value", node.output()->name.empty() ? source.name : node.output()->name},
@@ -57,6 +67,8 @@ Json describe_copy(const Node& node, const MemoryPlan& memory) {
   };
   copy["layout_change"] = order(&source) != order(node.output());
   copy["reason"] = memory.copies.at(&node);
+  if (is_transfer(node, memory))
+    copy["transfer"] = is_on_host(&source, memory) ? "to the device" : "to the host";
   return copy;
 }
 
@@ -95,6 +107,10 @@ Json describe_io(const Compilation& compilation) {
   const Graph& graph = compilation.graph;
   const MemoryPlan& memory = compilation.memory;
   Traffic traffic = find_traffic(graph, memory);
+  const std::string rebinding =
+      memory.memories == Memories::One
+          ? ""
+          : " on the device; it is rebound in each run, since launch records hold its address";
   Json io = Json::array();
   const auto add = [&](const std::string& name, const Value* value, const auto& copies,
                        const std::string& otherwise) {
@@ -111,12 +127,12 @@ Json describe_io(const Compilation& compilation) {
     const bool is_state = memory.buffer(parameters[i]).kind == Buffer::Kind::State;
     add(graph.inputs[i].name, parameters[i], traffic.copied_from,
         is_state ? "the session keeps it, and kernels read it there"
-                 : "kernels read the caller's memory");
+                 : "kernels read the caller's memory" + rebinding);
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     if (graph.outputs[i].kind == GraphOutput::Kind::State) continue;
     add(graph.outputs[i].name, graph.body().results()[i], traffic.copied_into,
-        "kernels write the caller's memory");
+        "kernels write the caller's memory" + rebinding);
   }
   return io;
 }
@@ -168,6 +184,39 @@ Json describe_collectives(const EmittedVariant& emitted, const MemoryPlan& memor
   return collectives;
 }
 
+/// Says where each of `steps` runs, and returns the totals.
+Json describe_placement(const Compilation& compilation, const EmittedVariant& emitted,
+                        Json& steps) {
+  const MemoryPlan& memory = compilation.memory;
+  std::unordered_map<const Node*, std::size_t> numbers;
+  std::size_t launches = 0;
+  std::size_t transfers = 0;
+  std::size_t events = 0;
+  int streams = 1;
+  for (const auto& [node, step] : emitted.steps) {
+    Json& entry = steps[numbers.size()];
+    numbers.emplace(node, numbers.size());
+    entry["runs_on"] = runs_on_host(*node) ? "host" : "device";
+    if (runs_on_host(*node)) continue;
+    entry["stream"] = step->stream;
+    entry["after"] = Json::array();
+    if (const auto launch = memory.launches.find(node); launch != memory.launches.end()) {
+      for (const Node* earlier : launch->second.after)
+        entry["after"].push_back(numbers.at(earlier));
+    }
+    ++launches;
+    transfers += is_transfer(*node, memory) ? 1 : 0;
+    events += entry["after"].size();
+    streams = std::max(streams, step->stream + 1);
+  }
+  const auto is_host_step = [](const Node* node) { return runs_on_host(*node); };
+  return {{"device_steps", launches},
+          {"host_steps", std::ranges::count_if(all_nodes(compilation.graph.body()), is_host_step)},
+          {"transfers", transfers},
+          {"streams", streams},
+          {"events", events}};
+}
+
 }  // namespace
 
 std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
@@ -187,6 +236,10 @@ std::string make_report(const Compilation& compilation, const EmittedVariant& em
                                {"nodes", step->nodes},
                                {"result", node->output()->type.str()}});
     if (is_copy) report["copies"].push_back(describe_copy(*node, compilation.memory));
+  }
+  if (compilation.memory.memories == Memories::HostAndDevice) {
+    Json totals = describe_placement(compilation, emitted, report["steps"]);
+    report["placement"] = std::move(totals);
   }
   if (job != nullptr) report["ranks"] = job->ranks == 0 ? Json("any") : Json(job->ranks);
   for (const NearMiss& miss : compilation.rewrites.near_misses) {

@@ -53,6 +53,7 @@ Aliases::Aliases(const Graph& graph, MemoryPlan& plan) : graph_(graph), plan_(pl
     add_results(*node);
   }
   add_outputs();
+  if (plan.memories == Memories::HostAndDevice) placement_.emplace(graph, plan);
 }
 
 int Aliases::add_buffer(const Value* owner, Kind kind, int port) {
@@ -270,7 +271,12 @@ std::optional<Relocation> Aliases::plan_relocation(const Value* value, const Pla
   return relocation;
 }
 
+Refusal Aliases::separates(int a, int b) const {
+  return placement_ ? placement_->separates(a, b) : std::nullopt;
+}
+
 Refusal Aliases::check(const Relocation& relocation) const {
+  if (Refusal refusal = separates(relocation.from, relocation.to)) return refusal;
   if (relocation.layouts.empty()) return std::nullopt;
   for (const Value* value : members_[relocation.from]) {
     const Layout& layout = relocation.layouts.at(value);
@@ -291,6 +297,7 @@ void Aliases::bind_with(const Size& symbol, const Size& other) {
 void Aliases::relocate(const Relocation& relocation) {
   int from = relocation.from;
   int to = relocation.to;
+  if (placement_) placement_->join(from, to);
   // Renumbering the smaller side keeps a long chain of regions from costing its square.
   if (relocation.layouts.empty() && members_[from].size() > members_[to].size()) {
     plan_.buffers[from] = plan_.buffers[to];

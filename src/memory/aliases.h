@@ -9,7 +9,7 @@
 #include <functional>
 #include <unordered_set>
 
-#include "memory/plan.h"
+#include "memory/placement.h"
 
 namespace tenon {
 
@@ -56,9 +56,13 @@ class Aliases {
   /// Whether two elements of the value may share an address.
   bool may_repeat(const Value* value) const;
 
+  /// Why two buffers cannot become one, if they lie in different memories.
+  Refusal separates(int a, int b) const;
+  bool is_on_host(int buffer) const { return placement_ && placement_->is_on_host(buffer); }
+
   /// What it would take to put `value` at `target`, if the rest of its buffer can follow.
   std::optional<Relocation> plan_relocation(const Value* value, const Place& target) const;
-  /// Every kernel must accept its new strides, and know them by the time it runs.
+  /// Every step must reach the new buffer, accept its new strides, and know them when it runs.
   Refusal check(const Relocation& relocation) const;
   /// Notes a new symbol that gets its value when `other` does.
   void bind_with(const Size& symbol, const Size& other);
@@ -107,6 +111,7 @@ class Aliases {
   std::unordered_map<const Value*, Content*> contents_;
   std::unordered_map<const Node*, int> positions_;
   std::map<std::string, Binding> bindings_;  // by symbol
+  std::optional<Placement> placement_;       // if there are two memories
 };
 
 }  // namespace tenon

@@ -74,6 +74,9 @@ class Assigner {
     }
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) try_remove(**node);
     for (Node* node : nodes) decide_staging(*node);
+    for (int buffer = 0; buffer < std::ssize(plan_.buffers); ++buffer) {
+      if (aliases().is_on_host(buffer)) plan_.buffers[buffer].kind = Buffer::Kind::Host;
+    }
 
     for (Region* region : all_regions(graph_.body())) {
       for (Node* node : merger_.order(*region)) {
@@ -319,8 +322,8 @@ class Assigner {
 
 }  // namespace
 
-MemoryPlan assign_buffers(Graph& graph, Copies copies) {
-  MemoryPlan plan;
+MemoryPlan assign_buffers(Graph& graph, Copies copies, Memories memories) {
+  MemoryPlan plan{memories};
   Assigner(graph, plan, copies).run();
   return plan;
 }

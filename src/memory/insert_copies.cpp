@@ -1,5 +1,7 @@
+#include <unordered_set>
+
 #include "memory/layouts.h"
-#include "memory/plan.h"
+#include "memory/placement.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon {
@@ -7,20 +9,22 @@ namespace {
 
 class Inserter {
  public:
-  explicit Inserter(Graph& graph) : graph_(graph) {}
+  Inserter(Graph& graph, Memories memories) : graph_(graph), memories_(memories) {}
 
   void run() {
     for (Node* node : all_nodes(graph_.body())) {
       for (std::size_t i = 0; i < node->inputs().size(); ++i) {
         if (must_own(*node, i)) {
           node->set_input(i, copy(node->input(i), *node));
-        } else if (!accepts(*node, i)) {
+        } else if (!accepts(*node, i) || !reaches(*node, i)) {
           node->set_input(i, dense_copy(node->input(i), *node));
         }
       }
       if (node->op().form == Form::View) {
         layouts_[node->output()] = layout_of_view(*node, layout(node->input())).value();
+        if (on_host_.contains(node->input())) on_host_.insert(node->output());
       }
+      if (needs_host_memory(*node) && node->output_count() > 0) on_host_.insert(node->output());
     }
     // An alias goes through a temporary, since its value may still lie in the buffer that it, or
     // another alias, is about to overwrite.
@@ -52,6 +56,16 @@ class Inserter {
     return satisfies(layout(value), value->shape(), strides_needed(node, input));
   }
 
+  bool needs_host_memory(const Node& node) const {
+    return memories_ == Memories::HostAndDevice && runs_on_host(node);
+  }
+
+  bool reaches(const Node& node, std::size_t input) const {
+    const Form form = node.op().form;
+    return form == Form::View || form == Form::Copy ||
+           on_host_.contains(node.input(input)) == needs_host_memory(node);
+  }
+
   Value* copy(Value* value, Node& user) {
     Value* moved = Builder(graph_, user, user.origins).node("TensorMove", {value}).output();
     moved->name = value->name.empty() ? source_name(value) : value->name;
@@ -63,20 +77,23 @@ class Inserter {
     return producer == nullptr || producer->origins.empty() ? "" : producer->origins[0].name;
   }
 
-  /// Readers that refuse a value's strides share one copy.
+  /// Readers that refuse a value's strides or its memory share one copy on each side.
   Value* dense_copy(Value* value, Node& user) {
-    Value*& known = dense_copies_[value];
+    Value*& known = (needs_host_memory(user) ? host_copies_ : dense_copies_)[value];
     if (known == nullptr || !known->region()->encloses(*user.parent())) known = copy(value, user);
     return known;
   }
 
   Graph& graph_;
+  Memories memories_;
+  std::unordered_set<const Value*> on_host_;  // results of the host's steps, and views of them
   std::unordered_map<const Value*, Layout> layouts_;  // of views; all else is dense
   std::unordered_map<const Value*, Value*> dense_copies_;
+  std::unordered_map<const Value*, Value*> host_copies_;
 };
 
 }  // namespace
 
-void insert_copies(Graph& graph) { Inserter(graph).run(); }
+void insert_copies(Graph& graph, Memories memories) { Inserter(graph, memories).run(); }
 
 }  // namespace tenon

@@ -129,6 +129,7 @@ Refusal Merger::remove(Node& copy) {
   if (is_pinned(copy)) return "it is pinned";
   const Place source = plan_.place(copy.input());
   const Place result = plan_.place(copy.output());
+  if (Refusal refusal = aliases_.separates(source.buffer, result.buffer)) return refusal;
   const Victims victims = victims_.contains(&copy) ? victims_[&copy] : Victims();
   if (Refusal refusal = hazards_.share(copy)) return conclude(refusal);
 

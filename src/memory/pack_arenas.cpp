@@ -1,6 +1,7 @@
 // Divides each region into blocks, and gives each arena buffer a live range and a place in one.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "memory/interval_packing.h"
 #include "memory/liveness.h"
@@ -42,6 +43,7 @@ class RegionPacker {
         overwrite_dying_input(time);
         keep_until_wait(time);
       }
+      for (auto& [buffer, range] : ranges_) range.last = std::max(range.last, range.settled);
     }
     std::vector<std::vector<int>> residents(blocks_.size());
     for (const auto& [buffer, range] : ranges_) {
@@ -60,6 +62,10 @@ class RegionPacker {
     int first;
     int last;
     std::size_t block;  // the first in which the buffer's size is known
+    /// Until when the steps that use it may still be running on other streams: all of them, and
+    /// all but the last.
+    int settled = -1;
+    int settled_but_last = -1;
   };
 
   void find_ranges() {
@@ -72,9 +78,12 @@ class RegionPacker {
       for (const Size& symbol : node->binds()) known_from[symbol.str()] = blocks_.size();
       blocks_.emplace_back();
     }
+    const std::vector<int> ends = latest_ends();
     for (int time = 0; time < std::ssize(nodes_); ++time) {
       for (const int buffer : liveness_.touched(nodes_[time])) {
-        ranges_.try_emplace(buffer, Span{time, time, 0}).first->second.last = time;
+        Span& range = ranges_.try_emplace(buffer, Span{time, time, 0}).first->second;
+        range.last = time;
+        range.settled_but_last = std::exchange(range.settled, std::max(range.settled, ends[time]));
       }
     }
     for (auto& [buffer, range] : ranges_) {
@@ -85,6 +94,20 @@ class RegionPacker {
     }
   }
 
+  /// For each node, the time of the last one that may run beside it, or else its own.
+  std::vector<int> latest_ends() const {
+    std::vector<int> ends(nodes_.size());
+    std::unordered_map<const Node*, int> times;
+    for (int time = static_cast<int>(nodes_.size()) - 1; time >= 0; --time) {
+      ends[time] = time;
+      const auto launch = plan_.launches.find(nodes_[time]);
+      if (launch == plan_.launches.end()) continue;
+      times[nodes_[time]] = time;
+      ends[time] = times.at(launch->second.overlaps_until);
+    }
+    return ends;
+  }
+
   int buffer_of(const Value* value) const { return merged_into_[plan_.place(value).buffer]; }
 
   /// Lets a result take the buffer of an input that nothing reads afterwards.
@@ -93,19 +116,31 @@ class RegionPacker {
     if (!plan_.is_kernel(node)) return;
     const auto result = ranges_.find(buffer_of(node.output()));
     if (result == ranges_.end() || result->second.first != time) return;
+    if (may_run_beside_other_parts(node)) return;
     for (const Value* input : node.inputs()) {
       const auto dying = ranges_.find(buffer_of(input));
       if (dying == ranges_.end() || dying == result || dying->second.last != time ||
+          dying->second.settled_but_last >= time ||
           (liveness_.is_fixed(result->first) && !liveness_.is_fixed(dying->first)) ||
           liveness_.bytes(dying->first) != liveness_.bytes(result->first) ||
           !reads_only_in_place(node, dying->first)) {
         continue;
       }
       merged_into_[result->first] = dying->first;
-      dying->second.last = result->second.last;
+      Span& joined = dying->second;
+      joined.last = result->second.last;
+      joined.settled = result->second.settled;
+      joined.settled_but_last = result->second.settled_but_last;
       ranges_.erase(result);
       return;
     }
+  }
+
+  /// Whether it writes one part of a buffer, whose other parts another stream may write meanwhile.
+  bool may_run_beside_other_parts(const Node& node) const {
+    const auto launch = plan_.launches.find(&node);
+    return launch != plan_.launches.end() && launch->second.overlaps_until != &node &&
+           node.output()->type.count() != plan_.buffer(node.output()).owner->type.count();
   }
 
   /// A collective uses its buffers until it is waited for.

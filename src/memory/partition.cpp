@@ -41,7 +41,7 @@ bool may_be_fixed(const Buffer& buffer) {
          (buffer.kind == Buffer::Kind::Arena && has_constant_shape(buffer.owner));
 }
 
-void bind_collectives(Graph& graph, bool refresh_addresses) {
+void bind_collectives(Graph& graph, bool refresh_addresses, Memories memories) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   const bool is_static_graph =
       std::ranges::all_of(nodes, [](const Node* node) { return is_static_step(*node); });
@@ -50,6 +50,7 @@ void bind_collectives(Graph& graph, bool refresh_addresses) {
     Binding binding = is_static_step(*node) ? Binding::StaticRegion : Binding::DynamicRegion;
     if (is_static_graph)
       binding = refresh_addresses ? Binding::RefreshedGraph : Binding::StaticGraph;
+    if (memories == Memories::HostAndDevice) binding = Binding::BesideDevice;
     node->attributes.set("binding", Size(static_cast<int64_t>(binding)));
     if (is_persistent(binding)) stage(graph, *node);
   }
@@ -71,6 +72,8 @@ std::string explain_binding(const Node& collective) {
     case Binding::RefreshedGraph:
       return label +
              " is in a static graph with refresh_addresses, so it is bound anew on each run";
+    case Binding::BesideDevice:
+      return label + " exchanges the host's copy of a value, so it is a plain non-blocking call";
     case Binding::DynamicRegion: break;
   }
   return label + " is in a dynamic region, so it is a plain non-blocking call";

@@ -21,11 +21,12 @@ enum class Binding : std::uint8_t {
   StaticRegion,  // of a dynamic graph
   StaticGraph,
   RefreshedGraph,  // a static one, with `refresh_addresses`
+  BesideDevice,    // in the host's buffers, which grow on demand
 };
 
-/// The one place that gives collectives their bindings. It goes by shapes and the option alone, so
+/// The one place that gives collectives their bindings. It goes by shapes and options alone, so
 /// all ranks decide alike. Each persistent collective gets a staging copy on either side.
-void bind_collectives(Graph& graph, bool refresh_addresses);
+void bind_collectives(Graph& graph, bool refresh_addresses, Memories memories);
 Binding binding_of(const Node& collective);
 
 /// Whether the collective's request is set up once, and so is bound to its addresses.

@@ -17,6 +17,7 @@ struct Buffer {
     Output,
     State,
     NextState,  // changes places with its State after a run
+    Host,       // for the steps that the host performs beside a device; it grows on demand
   };
 
   Kind kind = Kind::Arena;
@@ -61,7 +62,21 @@ struct Block {
   std::vector<Size> lower_bound_bytes;
 };
 
+/// How a kernel is queued on a device. Any other step comes after all launches before it, and
+/// before all later ones.
+struct QueuedLaunch {
+  int stream = 0;
+  /// Earlier launches on other streams that it waits for.
+  std::vector<const Node*> after;
+  /// The last launch in the schedule that may run at the same time, or else this one.
+  const Node* overlaps_until = nullptr;
+};
+
+/// Whether kernels work in the host's memory, or on a device with memory of its own.
+enum class Memories : std::uint8_t { One, HostAndDevice };
+
 struct MemoryPlan {
+  Memories memories = Memories::One;
   std::vector<Buffer> buffers;
   std::unordered_map<const Value*, Place> places;
   /// The copies that stay, with the reason for each. Any other TensorMove does nothing.
@@ -71,6 +86,8 @@ struct MemoryPlan {
   std::unordered_map<const Region*, std::vector<Block>> blocks;
   /// For each collective, the later node of its block before which it is waited for.
   std::unordered_map<const Node*, const Node*> waits;
+  /// Empty if the steps run one after another.
+  std::unordered_map<const Node*, QueuedLaunch> launches;
 
   const Place& place(const Value* value) const { return places.at(value); }
   const Buffer& buffer(const Value* value) const { return buffers[place(value).buffer]; }
@@ -84,16 +101,20 @@ struct MemoryPlan {
 bool ends_block(const Node& node);
 
 /// Puts a TensorMove wherever one could be needed, which makes the graph safe to run with a buffer
-/// for each result and overwriting operators working in place.
-void insert_copies(Graph& graph);
+/// for each result and overwriting operators working in place. With two memories, that includes
+/// every value that passes between the host's steps and the device's.
+void insert_copies(Graph& graph, Memories memories);
 
 enum class Copies : std::uint8_t { Keep, Eliminate };
 /// Gives each value its place, and adds the control edges that those places rely on.
-MemoryPlan assign_buffers(Graph& graph, Copies copies);
+MemoryPlan assign_buffers(Graph& graph, Copies copies, Memories memories);
 
 enum class Ordering : std::uint8_t { LowestPeak, Random };
 /// Reorders each region, within what its data and control edges allow.
 void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed = 0);
+
+/// Lets independent launches run side by side, on up to `streams` streams.
+void assign_streams(const Graph& graph, MemoryPlan& plan, int streams);
 
 enum class Reuse : std::uint8_t { Never, WhenDead };
 /// Divides the regions into blocks and packs their arenas.

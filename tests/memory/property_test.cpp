@@ -1,11 +1,13 @@
 // Random graphs through the checker, against -O0, and with faults planted in their plans.
 #include <cmath>
+#include <deque>
 
 #include "compiler/assemble.h"
 #include "compiler/definitions.h"
 #include "harness.h"
 #include "memory/checker/checker.h"
 #include "memory/liveness.h"
+#include "memory/placement.h"
 #include "memory/precedence.h"
 #include "memory/random_graph.h"
 #include "support/error.h"
@@ -42,16 +44,71 @@ void for_each_seed(unsigned count, const std::function<void(unsigned)>& test) {
 }
 
 /// One graph in four is simplified and fused first. Each gets a random valid schedule.
-Compilation planned(unsigned seed) {
+Compilation planned_for(Memories memories, int streams, Copies copies, unsigned seed) {
   Compilation compilation(RandomGraph(ops(), seed).build());
   using Names = std::vector<std::string>;
-  pipeline().run(compilation, seed % 4 == 0
-                                  ? Names{"dead_code", "cse", "simplify", "pack", "fuse_epilogues",
-                                          "fuse_loops", "eliminate_copies"}
-                                  : Names{"dead_code", "pack", "eliminate_copies"});
+  pipeline().run(compilation, seed % 4 == 0 ? Names{"dead_code", "cse", "simplify", "pack",
+                                                    "fuse_epilogues", "fuse_loops"}
+                                            : Names{"dead_code", "pack"});
+  insert_copies(compilation.graph, memories);
+  compilation.memory = assign_buffers(compilation.graph, copies, memories);
   schedule(compilation.graph, compilation.memory, Ordering::Random, seed);
+  assign_streams(compilation.graph, compilation.memory, streams);
   pack_arenas(compilation.graph, compilation.memory, Reuse::WhenDead);
   return compilation;
+}
+
+Compilation planned(unsigned seed) {
+  return planned_for(Memories::One, 1, Copies::Eliminate, seed);
+}
+
+/// For a device with two to six streams. One graph in seven keeps all its copies.
+Compilation planned_for_device(unsigned seed) {
+  return planned_for(Memories::HostAndDevice, static_cast<int>(2 + seed % 5),
+                     seed % 7 == 0 ? Copies::Keep : Copies::Eliminate, seed);
+}
+
+/// Puts the launches among `nodes` in a random order that their streams and events allow.
+void interleave_streams(std::span<Node*> nodes, const MemoryPlan& plan, std::mt19937& generator) {
+  std::map<int, std::deque<Node*>> queues;
+  std::set<const Node*> unfinished;
+  for (Node* node : nodes) {
+    if (!plan.launches.contains(node)) continue;
+    queues[plan.launches.at(node).stream].push_back(node);
+    unfinished.insert(node);
+  }
+  const auto is_unfinished = [&](const Node* node) { return unfinished.contains(node); };
+  for (Node*& node : nodes) {
+    if (!plan.launches.contains(node)) continue;
+    std::vector<std::deque<Node*>*> ready;
+    for (auto& [stream, queue] : queues) {
+      if (!queue.empty() && std::ranges::none_of(plan.launches.at(queue[0]).after, is_unfinished))
+        ready.push_back(&queue);
+    }
+    std::deque<Node*>& chosen = *ready.at(generator() % ready.size());
+    unfinished.erase(node = chosen.front());
+    chosen.pop_front();
+  }
+}
+
+/// Turns a device's plan into one that a CPU can run, in one of the orders that a device may take.
+void serialise(Compilation& compilation, unsigned seed) {
+  MemoryPlan& plan = compilation.memory;
+  std::mt19937 generator(seed);
+  for (const Region* region : all_regions(compilation.graph.body())) {
+    for (Block& block : plan.blocks.at(region)) {
+      auto first = block.nodes.begin();
+      for (auto end = first; end != block.nodes.end(); ++end) {
+        const Form form = (*end)->op().form;
+        if (runs_on_host(**end) || (*end)->op().is_control_flow() || form == Form::Yield)
+          interleave_streams({std::exchange(first, end), end}, plan, generator);
+      }
+    }
+  }
+  plan.launches.clear();
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.kind == Buffer::Kind::Host) buffer.kind = Buffer::Kind::Heap;
+  }
 }
 
 /// Adds steps that fill each arena buffer with NaN before its first use and after its last.
@@ -188,12 +245,28 @@ TEST(RandomGraphs, AgreeWithO0UnderRandomSchedulesWithDeadBuffersPoisoned) {
   });
 }
 
+TEST(RandomGraphs, PassTheCheckerOnADevice) {
+  for_each_seed(2000, [](unsigned seed) {
+    const Compilation compilation = planned_for_device(seed);
+    check_plan(compilation.graph, compilation.memory);
+  });
+}
+
+TEST(RandomGraphs, AgreeWithO0InAnyOrderThatTheStreamsAllow) {
+  for_each_seed(100, [](unsigned seed) {
+    Compilation compilation = planned_for_device(seed);
+    serialise(compilation, seed);
+    compare_with_oracle(seed, assembled(std::move(compilation)));
+  });
+}
+
 /// `plant` spoils a plan if it finds a way to, and `check` must then refuse it with `complaint`.
 void expect_all_caught(bool (*plant)(Compilation&), void (*check)(const Graph&, const MemoryPlan&),
-                       const std::vector<std::string>& complaints) {
+                       const std::vector<std::string>& complaints,
+                       Compilation (*plan)(unsigned) = planned) {
   int planted = 0;
   for_each_seed(700, [&](unsigned seed) {
-    Compilation compilation = planned(seed);
+    Compilation compilation = plan(seed);
     if (!plant(compilation)) return;
     ++planted;
     const std::string error = error_from([&] { check(compilation.graph, compilation.memory); });
@@ -274,6 +347,88 @@ bool remove_needed_copy(Compilation& compilation) {
     return true;
   }
   return false;
+}
+
+bool drop_event_for_operand(Compilation& compilation) {
+  for (const Node* node : all_nodes(compilation.graph.body())) {
+    const auto launch = compilation.memory.launches.find(node);
+    if (launch == compilation.memory.launches.end()) continue;
+    for (const Value* operand : node->inputs()) {
+      if (std::erase(launch->second.after, operand->producer()) != 0) return true;
+    }
+  }
+  return false;
+}
+
+/// Whether two launches that may run together use different buffers that both start the arena.
+bool collide(const Block& block, const std::vector<Allocation>& arena, const MemoryPlan& plan) {
+  std::set<int> lowest;
+  for (const Allocation& allocation : arena) {
+    if (allocation.above.empty()) lowest.insert(allocation.buffer);
+  }
+  bool found = false;
+  for_each_overlap(block, plan, [&](const Node& earlier, const Node& later) {
+    const int written = plan.place(later.output()).buffer;
+    for (const Value* value : concatenated(earlier.inputs(), earlier.outputs())) {
+      const int used = plan.place(value).buffer;
+      found = found || (used != written && lowest.contains(used) && lowest.contains(written));
+    }
+  });
+  return found;
+}
+
+/// Packs the arenas again, as if each launch ended before the next began.
+bool pack_for_one_stream(Compilation& compilation) {
+  MemoryPlan& plan = compilation.memory;
+  for (auto& [node, launch] : plan.launches) launch.overlaps_until = node;
+  pack_arenas(compilation.graph, plan, Reuse::WhenDead);
+  for (const auto& [region, blocks] : plan.blocks) {
+    for (const Block& block : blocks) {
+      if (collide(block, block.fixed, plan) || collide(block, block.arena, plan)) return true;
+    }
+  }
+  return false;
+}
+
+bool leave_host_buffer_on_device(Compilation& compilation) {
+  for (const Node* node : all_nodes(compilation.graph.body())) {
+    if (!runs_on_host(*node)) continue;
+    MemoryPlan& plan = compilation.memory;
+    const Value* used = node->output_count() > 0 ? node->output() : node->input();
+    plan.buffers[plan.place(used).buffer].kind = Buffer::Kind::Heap;
+    return true;
+  }
+  return false;
+}
+
+bool move_kernel_operand_to_host(Compilation& compilation) {
+  for (const Node* node : all_nodes(compilation.graph.body())) {
+    if (node->op().form != Form::Update) continue;
+    MemoryPlan& plan = compilation.memory;
+    plan.buffers[plan.place(node->input()).buffer].kind = Buffer::Kind::Host;
+    return true;
+  }
+  return false;
+}
+
+TEST(PlantedFaults, ADroppedEventIsCaught) {
+  expect_all_caught(drop_event_for_operand, check_streams, {"may write memory while"},
+                    planned_for_device);
+}
+
+TEST(PlantedFaults, ReusingRoomAcrossStreamsIsCaught) {
+  expect_all_caught(pack_for_one_stream, check_arenas, {"may overlap another live one"},
+                    planned_for_device);
+}
+
+TEST(PlantedFaults, AHostStepOnTheDevicesMemoryIsCaught) {
+  expect_all_caught(leave_host_buffer_on_device, check_plan, {"uses the device's memory"},
+                    planned_for_device);
+}
+
+TEST(PlantedFaults, AKernelOnTheHostsMemoryIsCaught) {
+  expect_all_caught(move_kernel_operand_to_host, check_reach, {"uses the host's memory"},
+                    planned_for_device);
 }
 
 TEST(PlantedFaults, ADroppedControlEdgeIsCaught) {

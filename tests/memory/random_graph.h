@@ -1,5 +1,6 @@
-// Seeded random graphs of views, writers, copies, regions, state and aliases. Every value is an f32
-// matrix of small whole numbers, so results are exact, and shapes are few, so kernels repeat.
+// Seeded random graphs of views, writers, copies, host kernels, regions, state and aliases. Every
+// value is an f32 matrix of small whole numbers, so results are exact, and shapes are few, so
+// kernels repeat.
 #pragma once
 
 #include <algorithm>
@@ -125,6 +126,11 @@ class RandomGraph {
     return matmul(x, x.term(builder_->constant(rotation)));
   }
 
+  Term sum_on_host(const Term& x) {
+    const Term columns = reshape(x, {1, x.size(0), x.size(1)});
+    return reshape(call("Cumulate", {columns}, {{"combine", std::string("sum")}}), x.shape());
+  }
+
   /// A window: it loses a row at one end, and gains one at the bottom.
   Term shifted(const Term& x) {
     if (!known_at_most(2, x.size(0))) return x;
@@ -154,6 +160,7 @@ class RandomGraph {
       if (kind == 10) pool_.push_back(call("TensorMove", {x}, {{"pinned", Size(below(2))}}));
       if (kind == 11) pool_.push_back(chance(2) ? -x : rotate_columns(x));
       if (kind == 12) pool_.push_back(chance(2) ? -x : constant({4, 4}));
+      if (kind < 13 && chance(8)) pool_.push_back(sum_on_host(any()));
       if (kind == 13 || kind == 14) add_branches(x, any());
       if (kind == 15) add_loop();
     }

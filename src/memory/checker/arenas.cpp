@@ -23,6 +23,12 @@ class ArenaChecker {
         }
         tenancies_[allocation.buffer] = {&region};
       }
+      // A launch still holds its buffers when one starts that does not wait for it.
+      std::unordered_map<const Node*, const Node*> last_beside;
+      for_each_overlap(block, plan_, [&](const Node& earlier, const Node& later) {
+        last_beside[&earlier] = &later;
+      });
+      for (const auto& [launch, later] : last_beside) under_way_.emplace(later, launch);
       for (Node* node : block.nodes) {
         current_[&region] = {node, ++clock_};
         visit(*node);
@@ -52,8 +58,9 @@ class ArenaChecker {
   };
 
   void visit(const Node& node) {
-    for (auto [wait, end] = awaited_.equal_range(&node); wait != end; ++wait) touch(*wait->second);
-    if (node.op().form == Form::Collective) awaited_.emplace(plan_.waits.at(&node), &node);
+    for (auto [step, end] = under_way_.equal_range(&node); step != end; ++step)
+      touch(*step->second);
+    if (node.op().form == Form::Collective) under_way_.emplace(plan_.waits.at(&node), &node);
     if (node.op().is_control_flow()) {
       for (const auto& inner : node.regions()) check_region(*inner);
     }
@@ -117,7 +124,8 @@ class ArenaChecker {
 
   const MemoryPlan& plan_;
   int clock_ = 0;
-  std::multimap<const Node*, const Node*> awaited_;  // collectives, by the node that waits
+  /// Collectives and launches, by the last node at which they may be unfinished.
+  std::multimap<const Node*, const Node*> under_way_;
   std::unordered_map<const Region*, Moment> current_;
   std::unordered_map<int, Tenancy> tenancies_;
 };

@@ -12,6 +12,8 @@ void check_plan(const Graph& graph, const MemoryPlan& plan) {
   check_contents(graph, plan);
   check_arenas(graph, plan);
   check_collectives(graph, plan);
+  check_reach(graph, plan);
+  check_streams(graph, plan);
 }
 
 }  // namespace tenon
