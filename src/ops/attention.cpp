@@ -1,5 +1,7 @@
 // Scaled dot-product attention: softmax(scale * Q K + mask) V, where K is already transposed.
 // Leading axes broadcast, which is how grouped heads share their keys and values.
+#include "ops/attention.h"
+
 #include <limits>
 
 #include "ops/builtin.h"
@@ -8,7 +10,15 @@
 namespace tenon {
 namespace {
 
-void infer_attention(Inference& in) {
+Size attention_flops(const Node& node) {
+  const Shape keys = part(node.input(1)->shape(), -2);
+  const Shape& result = node.output()->shape();
+  return 2 * product(part(result, 0, -1)) * keys[1] * (keys[0] + result.back());
+}
+
+}  // namespace
+
+void infer_attention(Inference& in, DType dtype) {
   Shape batch;
   for (std::size_t i = 0; i < in.node.inputs().size(); ++i) {
     if (in.type(i).rank() < 2) fail("operands need a rank of at least 2");
@@ -21,23 +31,15 @@ void infer_attention(Inference& in) {
              in.type(1), in.type(2));
   const Shape scores{matrix(0)[0], matrix(1)[1]};
   for (std::size_t i = 3; i < in.node.inputs().size(); ++i) {
-    if (in.dtype(i) != DType::Bool && in.dtype(i) != in.dtype())
+    if (in.dtype(i) != DType::Bool && in.dtype(i) != dtype)
       fail("the mask {} does not suit {}", in.type(i).str(), in.type().str());
     for (const int axis : {0, 1}) {
       in.require(either(equals(matrix(i)[axis], 1), equals(matrix(i)[axis], scores[axis])),
                  "cannot broadcast the mask {} to {}", in.type(i), scores);
     }
   }
-  in.result(in.dtype(), concatenated(batch, {scores[0], matrix(2)[1]}));
+  in.result(dtype, concatenated(batch, {scores[0], matrix(2)[1]}));
 }
-
-Size attention_flops(const Node& node) {
-  const Shape keys = part(node.input(1)->shape(), -2);
-  const Shape& result = node.output()->shape();
-  return 2 * product(part(result, 0, -1)) * keys[1] * (keys[0] + result.back());
-}
-
-}  // namespace
 
 void define_attention(Registry& ops) {
   ops.op("Attention")
@@ -59,7 +61,7 @@ void define_attention(Registry& ops) {
       .attribute("zero_masked_rows", Size(0))
       // So does a row whose softmax is NaN for any reason.
       .attribute("zero_nan_rows", Size(0))
-      .infer(infer_attention)
+      .infer([](Inference& in) { infer_attention(in, in.dtype()); })
       .family("attention", attention_flops);
 }
 

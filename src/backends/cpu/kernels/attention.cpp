@@ -10,6 +10,7 @@
 
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/long_sum.h"
+#include "codegen/attention_step.h"
 #include "codegen/axes.h"
 #include "codegen/math.h"
 #include "support/tensor_data.h"
@@ -36,52 +37,38 @@ TileShape tile_for(const CpuTarget& target, DType dtype, const Size& features) {
 class AttentionKernel {
  public:
   AttentionKernel(Step& step, const CpuTarget& cpu)
-      : step_(step),
-        cpu_(cpu),
-        b_(step.builder),
-        node_(*step.anchor()),
-        dtype_(arithmetic_type(node_.output()->dtype())),
-        lanes_(b_.machine().lanes(dtype_)),
-        tile_(tile_for(cpu_, dtype_, matrix(2)[1])),
-        batch_(part(node_.output()->shape(), 0, -2)),
-        queries_(matrix(0)[0]),
-        depth_(matrix(0)[1]),
-        keys_(matrix(1)[1]),
-        features_(matrix(2)[1]),
-        head_(axis(product(batch_))),
-        query_(axis(queries_)),
-        key_(axis(keys_)),
-        feature_(axis(features_)),
-        along_depth_(axis(depth_)),
-        result_(step.epilogue_at(concatenated(unflatten(head_, batch_), {query_, feature_}))),
-        over_depth_(dtype_, depth_, largest_tile()),
-        over_keys_(dtype_, keys_, largest_tile()) {
-    const Size vectors = ceil_div(features_, lanes_);
+      : b_(step.builder),
+        a_(step),
+        lanes_(b_.machine().lanes(a_.dtype)),
+        tile_(tile_for(cpu, a_.dtype, a_.features)),
+        over_depth_(a_.dtype, a_.depth, largest_tile()),
+        over_keys_(a_.dtype, a_.keys, largest_tile()) {
+    const Size vectors = ceil_div(a_.features, lanes_);
     value_vectors_ = static_cast<int>(std::clamp<int64_t>(vectors.range().max, 1, tile_.vectors));
     // An odd number of vectors keeps the rows from sharing cache sets.
-    row_stride_ = (2 * ceil_div(keys_, 2 * lanes_) + 1) * lanes_;
+    row_stride_ = (2 * ceil_div(a_.keys, 2 * lanes_) + 1) * lanes_;
     sums_stride_ = ceil_div(vectors, value_vectors_) * value_vectors_ * lanes_;
   }
 
   void emit() {
-    const Size row_tiles = ceil_div(queries_, tile_.rows);
-    step_.call.tiles = product(batch_) * row_tiles * min(features_, 1);
-    step_.call.scratch_bytes =
-        totals_bytes() + counts_start() * bytes_of(dtype_) + row_tiles * bytes_of(DType::I64);
-    if (step_.call.tiles == 0) return;
+    const Size row_tiles = ceil_div(a_.queries, tile_.rows);
+    a_.step.call.tiles = product(a_.batch) * row_tiles * min(a_.features, 1);
+    a_.step.call.scratch_bytes =
+        totals_bytes() + counts_start() * bytes_of(a_.dtype) + row_tiles * bytes_of(DType::I64);
+    if (a_.step.call.tiles == 0) return;
 
     const Var packed_offset(b_.integer(INT64_MIN));
     const Var is_head_tame(b_.integer(0, DType::Bool));
     const Scope top(b_);
     for_each_position(
-        {product(batch_), row_tiles}, b_.begin(), b_.end(), [&](const std::vector<Val>& at) {
+        {product(a_.batch), row_tiles}, b_.begin(), b_.end(), [&](const std::vector<Val>& at) {
           const Val tile = at[0] * b_.size(row_tiles) + at[1];
-          const Scope scope = top.with(head_, at[0]);
+          const Scope scope = top.with(a_.head, at[0]);
           const Val first = at[1] * tile_.rows;
-          const Val rows = min(b_.size(queries_) - first, tile_.rows);
+          const Val rows = min(b_.size(a_.queries) - first, tile_.rows);
           const auto one_at_a_time = [&] {
             b_.for_range(rows, [&](const Val& row) {
-              emit_queries(scope, first + row, b_.integer(1), 1, b_.size(keys_));
+              emit_queries(scope, first + row, b_.integer(1), 1, b_.size(a_.keys));
             });
           };
           const auto as_a_tile = [&] {
@@ -89,46 +76,39 @@ class AttentionKernel {
             const Val offset = scope.scalar(address(1, 0, 0));
             b_.if_else(!equal(offset, packed_offset), [&] { pack_keys(scope); });
             packed_offset.set(offset);
-            prefetch_rows(top.with(head_, at[0] + 1), first);
-            const Var visible(b_.size(keys_));
+            prefetch_rows(top.with(a_.head, at[0] + 1), first);
+            const Var visible(b_.size(a_.keys));
             b_.if_else(may_skip_keys(), [&] {
               b_.if_else(equal(tile, b_.begin()) | equal(first, 0), [&] {
-                const Val keys_are_tame = is_tame(1, scope, b_.integer(0), b_.size(keys_));
-                is_head_tame.set(keys_are_tame & is_tame(2, scope, b_.integer(0), b_.size(keys_)));
+                const Val keys_are_tame = is_tame(1, scope, b_.integer(0), b_.size(a_.keys));
+                is_head_tame.set(keys_are_tame &
+                                 is_tame(2, scope, b_.integer(0), b_.size(a_.keys)));
               });
               const Ptr count = visible_counts() + at[1];
               const Val is_counted = (b_.begin() + b_.size(row_tiles) <= tile) &
-                                     shares_masks(scope, top.with(head_, at[0] - 1));
+                                     shares_masks(scope, top.with(a_.head, at[0] - 1));
               b_.if_else(!is_counted, [&] { store(count, count_visible(scope, first, rows)); });
               b_.if_else(is_head_tame & is_tame(0, scope, first, rows),
                          [&] { visible.set(load(count)); });
             });
             emit_queries(scope, first, rows, tile_.rows,
-                         may_skip_keys().constant() == 0 ? b_.size(keys_) : visible.get());
+                         may_skip_keys().constant() == 0 ? b_.size(a_.keys) : visible.get());
           };
           if (!has_contiguous_keys()) return as_a_tile();
-          b_.if_else(b_.size(queries_) <= most_queries_without_packing, one_at_a_time, as_a_tile);
+          b_.if_else(b_.size(a_.queries) <= most_queries_without_packing, one_at_a_time, as_a_tile);
         });
   }
 
  private:
-  Shape matrix(std::size_t input) const { return part(node_.input(input)->shape(), -2); }
-  /// Also for an extent of 1, so that every axis can run across the lanes.
-  Size axis(const Size& extent) { return Size::axis(step_.new_axes({2})[0].as_atom()->id, extent); }
-
-  Index index_of(std::size_t input, const Size& row, const Size& column) const {
-    const Shape batch = part(node_.input(input)->shape(), 0, -2);
-    return concatenated(broadcast_index(unflatten(head_, batch_), batch_, batch), {row, column});
-  }
   Size address(std::size_t input, const Size& row, const Size& column) const {
-    return step_.layout(node_.input(input)).address(index_of(input, row, column));
+    return a_.step.layout(a_.node.input(input)).address(a_.index_of(input, row, column));
   }
   Ptr start_of(std::size_t input, const Scope& scope) const {
-    return step_.pointer(node_.input(input)) + scope.scalar(address(input, 0, 0));
+    return a_.step.pointer(a_.node.input(input)) + scope.scalar(address(input, 0, 0));
   }
   /// Along the rows (0) or the columns (1) of an operand's matrices.
   Size stride(std::size_t input, int which) const {
-    return part(step_.layout(node_.input(input)).strides, -2)[which];
+    return part(a_.step.layout(a_.node.input(input)).strides, -2)[which];
   }
   bool has_contiguous_keys() const { return stride(1, 0) == 1 && stride(0, 1) == 1; }
 
@@ -144,12 +124,12 @@ class AttentionKernel {
   Ptr totals() const { return b_.scratch(DType::U8); }
   Size scores_start() const { return 2 * lanes_ * tile_.rows + tile_.rows * sums_stride_; }
   Size packed_start() const { return scores_start() + tile_.rows * row_stride_; }
-  Size packed_depth() const { return ceil_div(depth_, lanes_) * lanes_; }
+  Size packed_depth() const { return ceil_div(a_.depth, lanes_) * lanes_; }
   Size counts_start() const {
-    return packed_start() + packed_depth() * ceil_div(keys_, tile_.width()) * tile_.width();
+    return packed_start() + packed_depth() * ceil_div(a_.keys, tile_.width()) * tile_.width();
   }
   Ptr visible_counts() const { return (factors() + b_.size(counts_start())).as(DType::I64); }
-  Ptr factors() const { return (totals() + totals_bytes()).as(dtype_); }
+  Ptr factors() const { return (totals() + totals_bytes()).as(a_.dtype); }
   Ptr sums() const { return factors() + int64_t{2} * lanes_ * tile_.rows; }
   Ptr scores() const { return factors() + b_.size(scores_start()); }
   Ptr packed(const Val& key) const {
@@ -167,10 +147,10 @@ class AttentionKernel {
   /// One vector of each of the next `lanes_` keys. Past the last key, it repeats.
   std::vector<Val> load_keys(const Ptr& keys, const Val& first, const Val& position) const {
     std::vector<Val> vectors;
-    const Mask mask = lanes_below(depth_, position, lanes_);
+    const Mask mask = lanes_below(a_.depth, position, lanes_);
     for (int i = 0; i < lanes_; ++i) {
       const Val key =
-          floor_mod(keys_, lanes_) == 0 ? first + i : min(first + i, b_.size(keys_ - 1));
+          floor_mod(a_.keys, lanes_) == 0 ? first + i : min(first + i, b_.size(a_.keys - 1));
       vectors.push_back(load(keys + (key * b_.size(stride(1, 1)) + position), lanes_, mask));
     }
     return vectors;
@@ -178,18 +158,17 @@ class AttentionKernel {
 
   void pack_keys(const Scope& scope) const {
     if (stride(1, 0) != 1) {
-      const Expr element = step_.read(*node_.input(1), index_of(1, along_depth_, key_));
-      return b_.for_range(b_.size(depth_), [&](const Val& position) {
-        scope.with(along_depth_, position)
-            .for_lanes(key_, b_.integer(0), b_.size(keys_), lanes_, [&](Scope& lanes) {
-              store(packed(lanes.scalar(key_)) + position * tile_.width(),
-                    splat(lanes(element), lanes_));
+      return b_.for_range(b_.size(a_.depth), [&](const Val& position) {
+        scope.with(a_.along_depth, position)
+            .for_lanes(a_.key, b_.integer(0), b_.size(a_.keys), lanes_, [&](Scope& lanes) {
+              store(packed(lanes.scalar(a_.key)) + position * tile_.width(),
+                    splat(lanes(a_.element(1)), lanes_));
             });
       });
     }
     const Ptr keys = start_of(1, scope);
-    b_.for_range(b_.integer(0), b_.size(keys_), lanes_, [&](const Val& first) {
-      b_.for_range(b_.integer(0), b_.size(depth_), lanes_, [&](const Val& position) {
+    b_.for_range(b_.integer(0), b_.size(a_.keys), lanes_, [&](const Val& first) {
+      b_.for_range(b_.integer(0), b_.size(a_.depth), lanes_, [&](const Val& position) {
         const std::vector<Val> columns = transpose(load_keys(keys, first, position));
         for (int i = 0; i < lanes_; ++i)
           store(packed(first) + (position + i) * tile_.width(), columns[i]);
@@ -198,15 +177,15 @@ class AttentionKernel {
   }
 
   Val may_skip_keys() const {
-    const bool has_mask = is_causal() || node_.inputs().size() > 3;
-    if (!has_mask || std::abs(node_.attributes.number("scale")) > tame)
+    const bool has_mask = a_.is_causal() || a_.node.inputs().size() > 3;
+    if (!has_mask || std::abs(a_.node.attributes.number("scale")) > tame)
       return b_.integer(0, DType::Bool);
-    return least_keys_to_skip <= b_.size(keys_);
+    return least_keys_to_skip <= b_.size(a_.keys);
   }
 
   Val shares_masks(const Scope& head, const Scope& other) const {
     Val shares = b_.integer(1, DType::Bool);
-    for (std::size_t input = 3; input < node_.inputs().size(); ++input)
+    for (std::size_t input = 3; input < a_.node.inputs().size(); ++input)
       shares =
           shares & equal(head.scalar(address(input, 0, 0)), other.scalar(address(input, 0, 0)));
     return shares;
@@ -214,16 +193,14 @@ class AttentionKernel {
 
   /// Of `count` queries, keys or values, from `first`.
   Val is_tame(std::size_t input, const Scope& scope, const Val& first, const Val& count) const {
-    const Size& inner = input == 2 ? feature_ : along_depth_;
-    const Size& outer = input == 0 ? query_ : key_;
-    const Expr element =
-        step_.read(*node_.input(input),
-                   input != 1 ? index_of(input, outer, inner) : index_of(input, inner, outer));
+    const Size& inner = input == 2 ? a_.feature : a_.along_depth;
+    const Size& outer = input == 0 ? a_.query : a_.key;
     const Var is_wild(splat(b_.integer(0, DType::Bool), lanes_));
     b_.for_range(count, [&](const Val& i) {
       scope.with(outer, first + i)
           .for_lanes(inner, b_.integer(0), b_.size(extent_of(inner)), lanes_, [&](Scope& lanes) {
-            is_wild.set(is_wild | !(native_function(MathFunction::Abs, lanes(element)) <= tame));
+            is_wild.set(is_wild |
+                        !(native_function(MathFunction::Abs, lanes(a_.element(input))) <= tame));
           });
     });
     return !any_lane(is_wild);
@@ -231,15 +208,15 @@ class AttentionKernel {
 
   /// A whole number of vectors, or all the keys.
   Val count_visible(const Scope& scope, const Val& first, const Val& rows) const {
-    const Val keys = b_.size(keys_);
+    const Val keys = b_.size(a_.keys);
     const Var visible(b_.integer(0));
     b_.for_range(rows, [&](const Val& row) {
-      const Scope query = scope.with(query_, first + row);
+      const Scope query = scope.with(a_.query, first + row);
       const Var start((keys - 1) & -lanes_);
-      const Var masks(splat(b_.number(0, dtype_), lanes_));
+      const Var masks(splat(b_.number(0, a_.dtype), lanes_));
       const auto is_all_hidden = [&] {
-        Scope lanes = query.with_lanes(key_, start, lanes_, first_lanes(keys - start, lanes_));
-        masks.set(masked_score(lanes, splat(b_.number(0, dtype_), lanes_)));
+        Scope lanes = query.with_lanes(a_.key, start, lanes_, first_lanes(keys - start, lanes_));
+        masks.set(masked_score(lanes, splat(b_.number(0, a_.dtype), lanes_)));
         return (0 < start) & !any_lane(!(masks <= hidden_mask));
       };
       b_.while_loop(is_all_hidden, [&] { start.set(start - lanes_); });
@@ -263,7 +240,7 @@ class AttentionKernel {
       score_from_packed_keys(scope, first, row_numbers, visible);
     }
     b_.for_range(rows,
-                 [&](const Val& row) { softmax(scope.with(query_, first + row), row, visible); });
+                 [&](const Val& row) { softmax(scope.with(a_.query, first + row), row, visible); });
     const Var is_pending(b_.integer(1, DType::Bool));
     b_.while_loop([&] { return is_pending.get(); },
                   [&] {
@@ -272,12 +249,12 @@ class AttentionKernel {
                   });
     b_.for_range(rows, [&](const Val& row) {
       const Val factor = load(factors() + row);
-      scope.with(query_, first + row)
-          .for_lanes(feature_, b_.integer(0), b_.size(features_), lanes_, [&](Scope& lanes) {
+      scope.with(a_.query, first + row)
+          .for_lanes(a_.feature, b_.integer(0), b_.size(a_.features), lanes_, [&](Scope& lanes) {
             lanes.set_accumulator(
-                load(sums() + (row * b_.size(sums_stride_) + lanes.scalar(feature_)), lanes_) *
+                load(sums() + (row * b_.size(sums_stride_) + lanes.scalar(a_.feature)), lanes_) *
                 factor);
-            lanes.store(result_.target, lanes(result_.value));
+            lanes.store(a_.result.target, lanes(a_.result.value));
           });
     });
   }
@@ -286,10 +263,10 @@ class AttentionKernel {
     const Ptr q = start_of(0, scope) + query * b_.size(stride(0, 0));
     const Ptr keys = start_of(1, scope);
     b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& first) {
-      const RegisterTile products(b_, {lanes_, 1, lanes_}, dtype_);
-      over_depth_.add_all(products, totals(), vectors_in(b_.size(depth_)), 1, [&](const Val& k) {
+      const RegisterTile products(b_, {lanes_, 1, lanes_}, a_.dtype);
+      over_depth_.add_all(products, totals(), vectors_in(b_.size(a_.depth)), 1, [&](const Val& k) {
         const Val position = k * lanes_;
-        const Val part = load(q + position, lanes_, lanes_below(depth_, position, lanes_));
+        const Val part = load(q + position, lanes_, lanes_below(a_.depth, position, lanes_));
         const std::vector<Val> vectors = load_keys(keys, first, position);
         products.accumulate([&](int key) { return vectors[key]; }, [&](int) { return part; });
       });
@@ -309,13 +286,13 @@ class AttentionKernel {
     b_.for_range(b_.integer(0), visible, tile_.width(), [&](const Val& key) {
       const Val vectors = min(vectors_in(visible - key), tile_.vectors);
       const Size all_vectors =
-          may_skip_keys().constant() != 0 ? Size::symbol("any") : ceil_div(keys_, lanes_);
-      const Scope queries_start = scope.with(query_, first);
-      prefetch_masks(queries_start.with(key_, key));
+          may_skip_keys().constant() != 0 ? Size::symbol("any") : ceil_div(a_.keys, lanes_);
+      const Scope queries_start = scope.with(a_.query, first);
+      prefetch_masks(queries_start.with(a_.key, key));
       dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
-        const RegisterTile tile(b_, {tile_.rows, count, lanes_}, dtype_);
+        const RegisterTile tile(b_, {tile_.rows, count, lanes_}, a_.dtype);
         const Ptr panel = packed(key);
-        over_depth_.add_all(tile, totals(), b_.size(depth_), 2, [&](const Val& k) {
+        over_depth_.add_all(tile, totals(), b_.size(a_.depth), 2, [&](const Val& k) {
           tile.accumulate([&](int row) { return load(queries[row] + k * b_.size(stride(0, 1))); },
                           panel + k * tile_.width());
         });
@@ -327,11 +304,11 @@ class AttentionKernel {
   /// A mask with a row for each query is too large for the cache, and the softmax would wait for
   /// it.
   void prefetch_masks(const Scope& corner) const {
-    for (std::size_t input = 3; input < node_.inputs().size(); ++input) {
+    for (std::size_t input = 3; input < a_.node.inputs().size(); ++input) {
       if (stride(input, 0) == 0 || stride(input, 1) != 1) continue;
-      const Index at = broadcast_index({query_, key_}, {queries_, keys_}, matrix(input));
+      const Index at = broadcast_index({a_.query, a_.key}, {a_.queries, a_.keys}, a_.matrix(input));
       const Ptr start =
-          step_.pointer(node_.input(input)) + corner.scalar(address(input, at[0], at[1]));
+          a_.step.pointer(a_.node.input(input)) + corner.scalar(address(input, at[0], at[1]));
       for (int row = 0; row < tile_.rows; ++row) {
         for (int64_t key = 0; key < tile_.width(); key += buffer_alignment / bytes_of(start.dtype))
           prefetch(start + b_.size(stride(input, 0) * row + key), CacheLevel::L2);
@@ -344,7 +321,7 @@ class AttentionKernel {
   void prefetch_rows(const Scope& next_head, const Val& first) const {
     for (const std::size_t input : {0, 1, 2}) {
       const int across = input == 1 ? 1 : 0;
-      const Size length = matrix(input)[1 - across];
+      const Size length = a_.matrix(input)[1 - across];
       if (stride(input, 1 - across) != 1 || stride(input, across) == length) continue;
       const Ptr start = start_of(input, next_head) + first * b_.size(stride(input, across));
       b_.for_range(b_.integer(0), b_.size(length), buffer_alignment / bytes_of(start.dtype),
@@ -355,58 +332,44 @@ class AttentionKernel {
     }
   }
 
-  bool is_causal() const { return node_.attributes.size("causal") != 0; }
-  Val causal_offset() const { return b_.size(node_.attributes.size("causal_offset")); }
-
   Val masked_score(Scope& lanes, const Val& product) const {
-    const auto number = [&](const char* attribute) {
-      return b_.number(node_.attributes.number(attribute), dtype_);
-    };
-    Val score = product * number("scale");
-    if (const double cap = node_.attributes.number("softcap"); cap != 0)
-      score = emit_function(MathFunction::Tanh, score * score.like(1 / cap)) * number("softcap");
-    for (std::size_t input = 3; input < node_.inputs().size(); ++input) {
-      const Index at = broadcast_index({query_, key_}, {queries_, keys_}, matrix(input));
-      const Val mask = lanes(step_.read(*node_.input(input), index_of(input, at[0], at[1])));
-      score = mask.dtype == DType::Bool ? select(mask, score, number("fill")) : score + mask;
-    }
+    const Val unlimited = a_.score(product, a_.load_masks(lanes));
     Mask counts = lanes.mask();
-    if (is_causal()) {
-      const Val reach = max(lanes.scalar(query_ - key_ + 1) + causal_offset(), 0);
+    if (a_.is_causal()) {
+      const Val reach = max(lanes.scalar(a_.visible_keys() - a_.key), 0);
       counts = counts ? *counts & first_lanes(reach, lanes_) : first_lanes(reach, lanes_);
     }
-    return counts ? select(*counts, score, score.like(-INFINITY)) : score;
+    return counts ? select(*counts, unlimited, unlimited.like(-INFINITY)) : unlimited;
   }
 
   /// Leaves the exponentials in the row, and the reciprocal of their sum among the factors.
   void softmax(const Scope& scope, const Val& row, const Val& visible) const {
     const Ptr weights = scores() + row * b_.size(row_stride_);
-    const Val zero = splat(b_.number(0, dtype_), lanes_);
+    const Val zero = splat(b_.number(0, a_.dtype), lanes_);
     // The maximum may miss a NaN, since the NaN reaches the sum either way.
     const Var largest(zero - INFINITY);
-    scope.for_lanes(key_, b_.integer(0), visible, lanes_, [&](Scope& lanes) {
-      const Ptr place = weights + lanes.scalar(key_);
+    scope.for_lanes(a_.key, b_.integer(0), visible, lanes_, [&](Scope& lanes) {
+      const Ptr place = weights + lanes.scalar(a_.key);
       const Val score = masked_score(lanes, load(place, lanes_));
       store(place, score);
       largest.set(select(largest < score, score, largest));
     });
     const Val shift =
         fold_lanes(largest, [](const Val& x, const Val& y) { return select(x < y, y, x); });
-    const RegisterTile total(b_, {1, 1, lanes_}, dtype_);
+    const RegisterTile total(b_, {1, 1, lanes_}, a_.dtype);
     over_keys_.add_all(total, totals(), vectors_in(visible), 1, [&](const Val& vector) {
       const Ptr place = weights + vector * lanes_;
       const Val exponent = load(place, lanes_) - shift;
-      const Val weight = dtype_ == DType::F32 ? exp_of_non_positive(exponent)
-                                              : emit_function(MathFunction::Exp, exponent);
+      const Val weight = a_.dtype == DType::F32 ? exp_of_non_positive(exponent)
+                                                : emit_function(MathFunction::Exp, exponent);
       store(place, weight);
       total.at(0, 0).set(total.at(0, 0) + weight);
     });
     const Val sum = fold_lanes(ExprKind::Add, total.at(0, 0));
     store(factors() + row, select(equal(sum, 0), sum, 1 / sum));
-    const bool zeros_any_nan = node_.attributes.size("zero_nan_rows") != 0;
-    if (!zeros_any_nan && node_.attributes.size("zero_masked_rows") == 0) return;
+    if (!a_.zeros_nan_rows() && !a_.zeros_masked_rows()) return;
     b_.if_rarely(is_nan(sum), [&] {
-      b_.if_else(zeros_any_nan ? b_.integer(1, DType::Bool) : sees_no_key(scope),
+      b_.if_else(a_.zeros_nan_rows() ? b_.integer(1, DType::Bool) : sees_no_key(scope),
                  [&] { change_weights(row, visible, [&](const Val&) { return zero; }); });
     });
   }
@@ -414,8 +377,8 @@ class AttentionKernel {
   /// By the masks alone, whatever the scores are.
   Val sees_no_key(const Scope& query) const {
     const Var sees(splat(b_.integer(0, DType::Bool), lanes_));
-    query.for_lanes(key_, b_.integer(0), b_.size(keys_), lanes_, [&](Scope& lanes) {
-      const Val masks = masked_score(lanes, splat(b_.number(0, dtype_), lanes_));
+    query.for_lanes(a_.key, b_.integer(0), b_.size(a_.keys), lanes_, [&](Scope& lanes) {
+      const Val masks = masked_score(lanes, splat(b_.number(0, a_.dtype), lanes_));
       sees.set(sees | !equal(masks, -INFINITY));
     });
     return !any_lane(sees);
@@ -428,7 +391,7 @@ class AttentionKernel {
     b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& key) {
       store(weights + key, change(load(weights + key, lanes_)));
     });
-    store(factors() + row, b_.number(1, dtype_));
+    store(factors() + row, b_.number(1, a_.dtype));
   }
 
   /// The factor comes last, so the weighted sum of large values may overflow where their mean does
@@ -436,10 +399,10 @@ class AttentionKernel {
   Val normalise_if_overflown(const Val& rows, const Val& visible) const {
     const Var is_any(b_.integer(0, DType::Bool));
     b_.for_range(rows, [&](const Val& row) {
-      const Var total(splat(b_.number(0, dtype_), lanes_));
-      b_.for_range(b_.integer(0), b_.size(features_), lanes_, [&](const Val& feature) {
+      const Var total(splat(b_.number(0, a_.dtype), lanes_));
+      b_.for_range(b_.integer(0), b_.size(a_.features), lanes_, [&](const Val& feature) {
         total.set(fma(load(sums() + (row * b_.size(sums_stride_) + feature), lanes_),
-                      b_.number(0, dtype_), total));
+                      b_.number(0, a_.dtype), total));
       });
       const Val factor = load(factors() + row);
       b_.if_rarely(any_lane(is_nan(total)) & (factor < 1), [&] {
@@ -455,13 +418,13 @@ class AttentionKernel {
     std::vector<Ptr> weights;
     weights.reserve(rows.size());
     for (const Val& row : rows) weights.push_back(scores() + row * b_.size(row_stride_));
-    b_.for_range(b_.integer(0), b_.size(features_), shape.width(), [&](const Val& feature) {
+    b_.for_range(b_.integer(0), b_.size(a_.features), shape.width(), [&](const Val& feature) {
       const Ptr values = start_of(2, scope) + feature;
       std::vector<Mask> masks;
       masks.reserve(shape.vectors);
       for (int i = 0; i < shape.vectors; ++i)
-        masks.push_back(lanes_below(features_, feature + i * lanes_, shape.width()));
-      const RegisterTile tile(b_, shape, dtype_);
+        masks.push_back(lanes_below(a_.features, feature + i * lanes_, shape.width()));
+      const RegisterTile tile(b_, shape, a_.dtype);
       over_keys_.add_all(tile, totals(), visible, 2, [&](const Val& key) {
         tile.accumulate([&](int row) { return load(weights[row] + key); },
                         [&](int i) {
@@ -473,18 +436,10 @@ class AttentionKernel {
     });
   }
 
-  Step& step_;
-  const CpuTarget& cpu_;
   KernelBuilder& b_;
-  const Node& node_;
-  DType dtype_;
+  AttentionStep a_;
   int lanes_;
   TileShape tile_;
-  Shape batch_;
-  // The sizes, and an axis over each.
-  Size queries_, depth_, keys_, features_;
-  Size head_, query_, key_, feature_, along_depth_;
-  Step::Store result_;
   LongSum over_depth_;
   LongSum over_keys_;
   int value_vectors_ = 0;

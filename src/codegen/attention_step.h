@@ -1,0 +1,47 @@
+// A step whose anchor is attention, as the kernels of every back end see it: its sizes, the
+// elements of its operands, and how the product of a query and a key becomes a score.
+#pragma once
+
+#include "codegen/step.h"
+
+namespace tenon {
+
+class AttentionStep {
+ public:
+  /// The numbers of the operands. Any masks follow.
+  enum Input : std::uint8_t { Queries, Keys, Values, FirstMask };
+
+  explicit AttentionStep(Step& step);
+
+  Step& step;
+  const Node& node;
+  /// Of the scores, the weights and the sums.
+  const DType dtype;
+  /// The leading axes of the result. Each position in them is a head.
+  const Shape batch;
+  const Size queries, depth, keys, features;
+  /// An axis over the heads and over each of those sizes, even where it is 1.
+  const Size head, query, key, feature, along_depth;
+  /// What the epilogue makes of the element at `head`, `query` and `feature`.
+  const Step::Store result;
+
+  /// The shape of an operand's matrices.
+  Shape matrix(std::size_t input) const { return part(node.input(input)->shape(), -2); }
+  /// Of an element in the operand's matrix for `head`.
+  Index index_of(std::size_t input, const Size& row, const Size& column) const;
+  /// The operand's element at those of the axes above that it has.
+  Expr element(std::size_t input) const;
+
+  bool is_causal() const { return node.attributes.size("causal") != 0; }
+  /// How many keys `query` sees before the masks: all of them, unless it is causal.
+  Size visible_keys() const;
+  bool zeros_masked_rows() const { return node.attributes.size("zero_masked_rows") != 0; }
+  bool zeros_nan_rows() const { return node.attributes.size("zero_nan_rows") != 0; }
+
+  /// The element of each mask.
+  std::vector<Val> load_masks(Scope& scope) const;
+  /// Scales and caps the product, and applies those elements. It leaves `causal` to the kernel.
+  Val score(const Val& product, std::span<const Val> masks) const;
+};
+
+}  // namespace tenon
