@@ -11,6 +11,7 @@ export ORT_DISABLE_TELEMETRY := 1
 MINUTES ?= 30
 # in_build(preset, more paths): runs the command after it against that build's package and `tenon`.
 in_build = PYTHONPATH=$(CURDIR)/build/$(1)/python$(2) PATH="$(CURDIR)/build/$(1)/bin:$$PATH"
+on_simulator = LD_LIBRARY_PATH=$(CURDIR)/build/dev/cuda-simulator
 
 SOURCE_FOLDERS := include src python tests examples
 CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '*.cpp')
@@ -18,11 +19,12 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
-.PHONY: lint format dev release asan tsan aarch64 packages
+.PHONY: lint format dev release asan tsan aarch64 packages cuda-simulator
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
 	$(call in_build,dev) $(PYTHON) -m pytest
+	$(call in_build,dev) $(on_simulator) $(PYTHON) -m pytest tests/cuda
 	$(call in_build,dev) $(TORCH_ENV)/bin/python -m pytest tests/pytorch
 
 # The Allocation tests count page faults, which ASan's stand-in stack frames would add to.
@@ -79,6 +81,12 @@ clients: dev $(SAMPLES)/.ready $(CLIENTS)/.ready
 
 random-graphs: dev
 	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)
+
+# A stand-in for NVIDIA's driver, whose folder goes in LD_LIBRARY_PATH.
+cuda-simulator: $(VENV)/.ready
+	@test build/dev/build.ninja -nt CMakePresets.json || cmake --preset dev
+	cmake --build build/dev --parallel $(shell nproc) --target cuda_simulator
+	install -D build/dev/cuda-simulator/libcuda.so.1 build/cuda-simulator/libcuda.so.1
 
 # `make fuzz READERS=npy FUZZ_SECONDS=60`. What it finds goes to build/fuzz/.
 READERS ?= onnx text npy

@@ -12,6 +12,10 @@ if(NOT TENON_BUILD_COMPILER)
   return()
 endif()
 
+if(TENON_BUILD_PYTHON)  # The tests that use it are in Python.
+  add_subdirectory(cuda_simulator)
+endif()
+
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 list(REMOVE_ITEM sources ${runtime_sources})
