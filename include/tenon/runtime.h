@@ -84,6 +84,9 @@ class Session {
   /// As `Model::inputs`.
   const std::vector<TensorInfo>& inputs() const;
   Outputs run(const Views& inputs, const Views& out = {});
+  /// The `CUstream` or `cudaStream_t` on which a run with tensors in a GPU's memory is ordered.
+  /// Such a run may return before its work is done. At first it is 0, the legacy default stream.
+  void set_stream(std::uintptr_t stream);
   /// Runs once, and times each step.
   std::vector<StepTime> profile(const Views& inputs);
   /// As `Model::refuse_run`.
@@ -117,8 +120,11 @@ class Model {
   /// JSON: the steps, fusions, remaining copies and memory.
   const std::string& report() const;
   int threads() const;
+  /// Where the chosen target runs. A model on a GPU takes tensors from there or from the host.
+  Location location() const;
 
-  /// An output named in `out` is written there. A model with state runs only through a session.
+  /// An output named in `out` is written there. The others lie in the GPU's memory if any tensor
+  /// given does, and else in the host's. A model with state runs only through a session.
   Outputs run(const Views& inputs, const Views& out = {}) const;
   /// Takes the place of a run for which the caller has no valid inputs, and fails with `reason`.
   /// Over MPI, the run that the other ranks are making fails too, so they stay in step.

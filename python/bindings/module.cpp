@@ -8,7 +8,7 @@
 
 #include "arrays.h"
 #include "calls.h"
-#include "runtime/thread_pool.h"
+#include "runtime/cpu/thread_pool.h"
 
 namespace tenon {
 namespace {

@@ -1,7 +1,7 @@
 // The command as one of several processes that `mpiexec` started, or alone.
 #pragma once
 
-#include "runtime/world.h"
+#include "runtime/mpi/world.h"
 #include "tenon/runtime.h"
 
 namespace tenon {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "runtime/device.h"
 #include "runtime/ports.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -83,13 +84,14 @@ void require_distinct(const TensorView& view, std::string_view role, std::string
 
 }  // namespace
 
-Door::Door(const LoadedModel& model, const Shard& shard)
+Door::Door(const LoadedModel& model, const Shard& shard, Device& device)
     : model_(model),
       program_(*shard.program),
       weights_(shard.weights),
+      device_(device),
       given_inputs_(program_.inputs.size()),
       given_outputs_(program_.outputs.size()),
-      input_copies_(program_.inputs.size()),
+      input_copies_(storages_on(device, program_.inputs.size())),
       results_(program_.outputs.size()) {
   for (std::size_t i = 0; i < program_.inputs.size(); ++i) {
     if (!program_.inputs[i]->is_state) input_numbers_[program_.inputs[i]->name] = i;
@@ -179,7 +181,7 @@ std::byte* Door::input_data(std::size_t input) {
     return const_cast<std::byte*>(weights_.data()) + program_.inputs[input]->default_offset;
   if (view->is_dense()) return static_cast<std::byte*>(view->data);
   std::byte* copy = input_copies_[input].reserve(byte_count(view->dtype, view->shape));
-  copy_elements(*view, {view->dtype, view->shape, copy});
+  device_.copy(*view, {view->dtype, view->shape, copy});
   return copy;
 }
 
@@ -222,7 +224,7 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
   std::byte* data = is_alias ? input_copies_[output.input].data()
                              : reserve_output(number, byte_count(dtype, shape));
   Tensor result(dtype, std::move(sizes), data, results_[number].memory);
-  if (home != nullptr) copy_elements(result.view(), *home);
+  if (home != nullptr) device_.copy(result.view(), *home);
   return is_alias ? Tensor::copy_of(result.view()) : result;
 }
 

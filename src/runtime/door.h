@@ -9,7 +9,7 @@ namespace tenon {
 
 class Door {
  public:
-  Door(const LoadedModel& model, const Shard& shard);
+  Door(const LoadedModel& model, const Shard& shard, Device& device);
 
   /// Checks names, types, fixed sizes and overlaps. The views must last until `close`.
   void open(const Views& inputs, const Views& out);
@@ -33,6 +33,7 @@ class Door {
   const LoadedModel& model_;
   const plan::ProgramT& program_;
   std::span<const std::byte> weights_;
+  Device& device_;
   std::map<std::string_view, std::size_t> input_numbers_;
   std::vector<const TensorView*> given_inputs_;
   std::vector<const TensorView*> given_outputs_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/compounds.h"
+#include "runtime/cpu/thread_pool.h"
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
 #include "runtime/ports.h"

@@ -43,6 +43,7 @@ struct LoadedModel {
   /// Why this machine cannot run the code, if it cannot. Such a model can still be saved and
   /// inspected.
   std::string incompatibility;
+  Location location;
   int threads;
   /// If so, ranks with the same CPUs divide them.
   bool has_default_threads;

@@ -68,6 +68,7 @@ const std::vector<TensorInfo>& Model::states() const { return loaded_->states; }
 const std::map<std::string, std::string>& Model::metadata() const { return loaded_->metadata; }
 const std::string& Model::report() const { return loaded_->program->report; }
 int Model::threads() const { return loaded_->threads; }
+Location Model::location() const { return loaded_->location; }
 
 Outputs Model::run(const Views& inputs, const Views& out) const {
   if (!states().empty()) refuse_run("a model with state runs only through a session");
@@ -109,6 +110,11 @@ const std::vector<TensorInfo>& Session::inputs() const { return model_->inputs; 
 Outputs Session::run(const Views& inputs, const Views& out) {
   const Turn turn = executor_->take_turn();
   return executor_->run(inputs, out);
+}
+
+void Session::set_stream(std::uintptr_t stream) {
+  const Turn turn = executor_->take_turn();
+  executor_->device().set_stream(stream);
 }
 
 void Session::refuse_run(const std::string& reason) const { refuse_run_of(*model_, reason); }

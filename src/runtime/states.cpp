@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/device.h"
 #include "runtime/ports.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -25,11 +26,8 @@ void set_first_shape(std::vector<int64_t>& shape, const plan::InputT& state,
   }
 }
 
-State state_holding(const TensorView& value) {
-  State state{.shape = value.shape, .has_value = true};
-  state.current.reserve(byte_count(value.dtype, value.shape));
-  copy_elements(value, state.view(value.dtype));
-  return state;
+bool has_initial_value(const plan::InputT& input) {
+  return input.is_state && input.default_offset >= 0;
 }
 
 }  // namespace
@@ -44,28 +42,20 @@ TensorView State::view(DType dtype) const {
   return view;
 }
 
-void State::make_room(DType dtype, int new_axis, int64_t needed) {
-  const bool is_dense = axis < 0 || capacity == shape[axis];
-  if (new_axis == axis ? axis < 0 || needed <= capacity : is_dense && new_axis < 0) {
-    axis = new_axis;
-    return;
-  }
-  constexpr int64_t least_capacity = 16;
-  State roomy{.shape = shape,
-              .axis = new_axis,
-              .capacity = std::max(checked_mul(needed, 2), least_capacity)};
-  std::vector<int64_t> room = shape;
-  if (new_axis >= 0) room[new_axis] = roomy.capacity;
-  roomy.current.reserve(byte_count(dtype, room));
-  copy_elements(view(dtype), roomy.view(dtype));
-  current = std::move(roomy.current);
-  axis = roomy.axis;
-  capacity = roomy.capacity;
+States::States(const ModelImage& image, const Shard& shard, Device& device)
+    : image_(image), program_(*shard.program), weights_(shard.weights), device_(device) {
+  while (states_.size() < program_.inputs.size()) states_.emplace_back(device);
+  reset();
 }
 
-States::States(const Shard& shard)
-    : program_(*shard.program), weights_(shard.weights), states_(program_.inputs.size()) {
-  reset();
+State States::state_holding(const TensorView& value) const {
+  State state(device_);
+  state.shape = value.shape;
+  state.has_value = true;
+  state.current.reserve(byte_count(value.dtype, value.shape));
+  device_.copy(value, state.view(value.dtype));
+  device_.wait();  // the value may be gone after this
+  return state;
 }
 
 void States::require_whole() const {
@@ -79,10 +69,32 @@ void States::start(std::span<const TensorView* const> inputs) {
     const plan::InputT& input = *program_.inputs[i];
     if (!input.is_state || state.has_value) continue;
     set_first_shape(state.shape, input, inputs);
-    const int64_t bytes = byte_count(dtype_of(input), state.shape);
-    std::fill_n(state.current.reserve(bytes), bytes, std::byte{});
+    state.current.release();  // new memory holds zeros
+    state.current.reserve(byte_count(dtype_of(input), state.shape));
     state.axis = -1;
   }
+}
+
+void States::make_room(std::size_t input, int axis, int64_t needed) {
+  State& state = states_[input];
+  const bool is_dense = state.axis < 0 || state.capacity == state.shape[state.axis];
+  if (axis == state.axis ? axis < 0 || needed <= state.capacity : is_dense && axis < 0) {
+    state.axis = axis;
+    return;
+  }
+  constexpr int64_t least_capacity = 16;
+  const DType dtype = dtype_of(*program_.inputs[input]);
+  State roomy(device_);
+  roomy.shape = state.shape;
+  roomy.axis = axis;
+  roomy.capacity = std::max(checked_mul(needed, 2), least_capacity);
+  std::vector<int64_t> room = state.shape;
+  if (axis >= 0) room[axis] = roomy.capacity;
+  roomy.current.reserve(byte_count(dtype, room));
+  device_.copy(state.view(dtype), roomy.view(dtype));
+  state.current = std::move(roomy.current);
+  state.axis = roomy.axis;
+  state.capacity = roomy.capacity;
 }
 
 std::size_t States::find(std::string_view name) const {
@@ -100,7 +112,12 @@ Tensor States::read(std::string_view name) const {
   require_whole();
   const std::size_t i = find(name);
   const plan::InputT& input = *program_.inputs[i];
-  if (states_[i].has_value) return Tensor::copy_of(states_[i].view(dtype_of(input)));
+  if (states_[i].has_value) {
+    Tensor value(dtype_of(input), states_[i].shape);
+    device_.copy(states_[i].view(dtype_of(input)), value.view());
+    device_.wait();
+    return value;
+  }
   std::vector<int64_t> shape;
   set_first_shape(shape, input, {});
   Tensor zeros(dtype_of(input), shape);
@@ -140,14 +157,18 @@ void States::truncate(int64_t length) {
 }
 
 void States::reset() {
-  is_damaged_ = true;  // until there has been memory for every copy
+  const bool reads_weights = std::ranges::any_of(
+      program_.inputs, [](const auto& input) { return has_initial_value(*input); });
+  const FileVersion version = reads_weights ? image_.begin_reading() : FileVersion();
+  is_damaged_ = true;  // until every copy is made, and known to be of the right bytes
   for (std::size_t i = 0; i < states_.size(); ++i) {
     const plan::InputT& input = *program_.inputs[i];
-    states_[i] = {};
-    if (!input.is_state || input.default_offset < 0) continue;
+    states_[i] = State(device_);
+    if (!has_initial_value(input)) continue;
     auto* initial = const_cast<std::byte*>(weights_.data()) + input.default_offset;
     states_[i] = state_holding({dtype_of(input), input.default_shape, initial});
   }
+  if (reads_weights) image_.end_reading(version);
   is_damaged_ = false;
 }
 

@@ -10,6 +10,8 @@ namespace tenon {
 
 /// Dense, except that `axis` has room for `capacity`.
 struct State {
+  explicit State(Device& device) : current(device), next(device) {}
+
   Storage current;
   Storage next;
   std::vector<std::int64_t> shape;
@@ -18,19 +20,20 @@ struct State {
   bool has_value = false;
 
   TensorView view(DType dtype) const;
-  /// Moves the value if it has too little room on `axis`, or any spare room where `axis` is -1.
-  void make_room(DType dtype, int axis, std::int64_t needed);
 };
 
 class States {
  public:
-  explicit States(const Shard& shard);
+  States(const ModelImage& image, const Shard& shard, Device& device);
 
   /// By the number of the input that it is fed to.
   State& operator[](std::size_t input) { return states_[input]; }
+  const State& operator[](std::size_t input) const { return states_[input]; }
 
   /// Gives each state that has no value yet its zeros. `inputs` are by number, and null if absent.
   void start(std::span<const TensorView* const> inputs);
+  /// Moves a value if it has too little room on `axis`, or any spare room where `axis` is -1.
+  void make_room(std::size_t input, int axis, std::int64_t needed);
   /// The run may now leave the state half changed, until `end_changes`.
   void begin_changes() { is_damaged_ = true; }
   /// Returns whether there were any.
@@ -39,15 +42,19 @@ class States {
   Tensor read(std::string_view name) const;
   void assign(std::string_view name, const TensorView& value);
   void truncate(std::int64_t length);
-  /// Gives each state its initial value, or no value if the plan has none for it.
+  /// Gives each state its initial value, or no value if the plan has none for it. Initial values
+  /// lie among the weights, so this fails if the model's file has changed.
   void reset();
 
  private:
   std::size_t find(std::string_view name) const;
   void require_whole() const;
+  State state_holding(const TensorView& value) const;
 
+  const ModelImage& image_;
   const plan::ProgramT& program_;
   std::span<const std::byte> weights_;
+  Device& device_;
   std::vector<State> states_;
   bool is_damaged_ = false;
 };

@@ -1,45 +1,54 @@
 #include "runtime/storage.h"
 
-#include <algorithm>
-
+#include "runtime/device.h"
 #include "tenon/support/arithmetic.h"
 
 namespace tenon {
 namespace {
 
 constexpr int64_t page_bytes = 4096;
-/// Below this, mapping the memory again would cost more than it is worth.
+/// Below this, allocating the memory again would cost more than it is worth.
 constexpr int64_t least_to_release = int64_t{1} << 20;
 constexpr int roomy_runs_to_release = 3;
 
 }  // namespace
 
-std::byte* Storage::reserve(int64_t bytes) {
-  needed_ = std::max(needed_, bytes);
-  if (bytes > std::ssize(memory_.bytes())) {
-    memory_ = {};
-    memory_ = Mapping::anonymous(round_up(bytes, page_bytes));
-  }
-  return data();
+void Storage::replace(int64_t bytes) {
+  release();  // first, so that the two blocks never add up
+  const int64_t capacity = round_up(bytes, page_bytes);
+  memory_ = device_->allocate(capacity);
+  capacity_ = capacity;
 }
 
 std::byte* Storage::extend(int64_t bytes) {
   needed_ = std::max(needed_, bytes);
-  const int64_t capacity = std::ssize(memory_.bytes());
-  if (bytes > capacity) {
-    Mapping larger = Mapping::anonymous(round_up(std::max(bytes, 2 * capacity), page_bytes));
-    std::ranges::copy(memory_.bytes(), larger.data());
+  if (bytes > capacity_) {
+    const int64_t capacity = round_up(std::max(bytes, 2 * capacity_), page_bytes);
+    std::shared_ptr<std::byte> larger = device_->allocate(capacity);
+    device_->copy(std::span(data(), capacity_), larger.get());
     memory_ = std::move(larger);
+    capacity_ = capacity;
   }
   return data();
 }
 
 void Storage::end_run() {
-  const int64_t capacity = std::ssize(memory_.bytes());
-  const bool is_roomy = capacity >= least_to_release && needed_ < capacity / 4;
+  const bool is_roomy = capacity_ >= least_to_release && needed_ < capacity_ / 4;
   roomy_runs_ = is_roomy ? roomy_runs_ + 1 : 0;
-  if (roomy_runs_ >= roomy_runs_to_release) memory_ = {};
   needed_ = 0;
+  if (roomy_runs_ >= roomy_runs_to_release) release();
+}
+
+void Storage::release() {
+  memory_.reset();
+  capacity_ = 0;
+}
+
+std::vector<Storage> storages_on(Device& device, std::size_t count) {
+  std::vector<Storage> storages;
+  storages.reserve(count);
+  while (storages.size() < count) storages.emplace_back(device);
+  return storages;
 }
 
 }  // namespace tenon

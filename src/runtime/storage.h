@@ -1,27 +1,47 @@
-// A block of memory that is kept from run to run.
+// A block of a device's memory that is kept from run to run.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-
-#include "support/mapping.h"
+#include <memory>
+#include <vector>
 
 namespace tenon {
 
+class Device;
+
 class Storage {
  public:
-  std::byte* data() const { return memory_.data(); }
+  explicit Storage(Device& device) : device_(&device) {}
+  Storage(Storage&&) = default;
+  Storage& operator=(Storage&&) = default;
 
-  /// Makes room for `bytes`. What it held is lost if it has to grow.
-  std::byte* reserve(std::int64_t bytes);
+  std::byte* data() const { return memory_.get(); }
+
+  /// Makes room for `bytes`. If it has to grow, what it held gives way to zeros.
+  std::byte* reserve(std::int64_t bytes) {
+    needed_ = std::max(needed_, bytes);
+    if (bytes > capacity_) replace(bytes);
+    return data();
+  }
   /// The same, but it keeps what it held, and grows by doubling.
   std::byte* extend(std::int64_t bytes);
   /// Gives the memory back once several runs in a row have needed only a small part of it.
   void end_run();
+  /// Gives it back now.
+  void release();
 
  private:
-  Mapping memory_;
+  void replace(std::int64_t bytes);
+
+  Device* device_;
+  std::shared_ptr<std::byte> memory_;
+  std::int64_t capacity_ = 0;
   std::int64_t needed_ = 0;  // the most in this run
   int roomy_runs_ = 0;
 };
+
+/// `count` blocks, which are all empty.
+std::vector<Storage> storages_on(Device& device, std::size_t count);
 
 }  // namespace tenon

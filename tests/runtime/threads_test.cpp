@@ -4,7 +4,7 @@
 #include <atomic>
 #include <thread>
 
-#include "runtime/thread_pool.h"
+#include "runtime/cpu/thread_pool.h"
 #include "support/tensor_data.h"
 #include "tenon/runtime.h"
 

@@ -1,5 +1,5 @@
 #include "runtime/host/kernels.h"
-#include "runtime/world.h"
+#include "runtime/mpi/world.h"
 
 namespace tenon::host {
 

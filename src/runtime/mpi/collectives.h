@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/plan_generated.h"
-#include "runtime/world.h"
+#include "runtime/mpi/world.h"
 
 namespace tenon {
 

@@ -1,4 +1,4 @@
-#include "runtime/math_table.h"
+#include "runtime/cpu/math_table.h"
 
 #include <array>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "runtime/mpi_library.h"
+#include "runtime/mpi/mpi_library.h"
 
 #include <dlfcn.h>
 #include <sched.h>

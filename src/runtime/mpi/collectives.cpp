@@ -1,11 +1,11 @@
-#include "runtime/collectives.h"
+#include "runtime/mpi/collectives.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
-#include "runtime/mpi_library.h"
+#include "runtime/mpi/mpi_library.h"
 #include "support/error.h"
 #include "tenon/support/dtype.h"
 

@@ -1,4 +1,4 @@
-#include "runtime/join_watch.h"
+#include "runtime/mpi/join_watch.h"
 
 #include <fmt/core.h>
 #include <sys/socket.h>
@@ -9,7 +9,7 @@
 #include <iterator>
 #include <mutex>
 
-#include "runtime/launcher.h"
+#include "runtime/mpi/launcher.h"
 
 namespace tenon {
 namespace {

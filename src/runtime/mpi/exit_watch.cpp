@@ -1,4 +1,4 @@
-#include "runtime/exit_watch.h"
+#include "runtime/mpi/exit_watch.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -9,7 +9,7 @@
 #include <array>
 #include <string>
 
-#include "runtime/launcher.h"
+#include "runtime/mpi/launcher.h"
 
 namespace tenon {
 namespace {

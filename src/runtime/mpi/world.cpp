@@ -1,4 +1,4 @@
-#include "runtime/world.h"
+#include "runtime/mpi/world.h"
 
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -9,9 +9,9 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "runtime/join_watch.h"
-#include "runtime/launcher.h"
-#include "runtime/mpi_library.h"
+#include "runtime/mpi/join_watch.h"
+#include "runtime/mpi/launcher.h"
+#include "runtime/mpi/mpi_library.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/exit_watch.h"
+#include "runtime/mpi/exit_watch.h"
 #include "runtime/turn.h"
 
 namespace tenon {

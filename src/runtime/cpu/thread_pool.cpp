@@ -1,4 +1,4 @@
-#include "runtime/thread_pool.h"
+#include "runtime/cpu/thread_pool.h"
 
 #include <pthread.h>
 
@@ -11,24 +11,16 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/float_mode.h"
+
 namespace tenon {
 namespace {
 
 using std::int64_t;
 
 #if defined(__x86_64__)
-constexpr std::uint64_t standard_float_mode = 0x1f80;
-std::uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
-void set_float_mode(std::uint64_t mode) { __builtin_ia32_ldmxcsr(mode); }
 void relax() { __builtin_ia32_pause(); }
 #else
-constexpr std::uint64_t standard_float_mode = 0;
-std::uint64_t float_mode() {
-  std::uint64_t mode = 0;
-  asm volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 void relax() { asm volatile("yield"); }
 #endif
 
@@ -237,10 +229,5 @@ void with_borrowed_threads(ForkJoin fork_join, int threads, const std::function<
   fork_join([](void* context) { (*static_cast<decltype(body)*>(context))(); }, &body, threads, 0);
   if (failure) std::rethrow_exception(failure);
 }
-
-StandardFloatMode::StandardFloatMode() : saved_(float_mode()) {
-  set_float_mode(standard_float_mode);
-}
-StandardFloatMode::~StandardFloatMode() { set_float_mode(saved_); }
 
 }  // namespace tenon

@@ -42,16 +42,4 @@ using ForkJoin = void (*)(void (*body)(void*), void* context, unsigned threads, 
 /// library's workers spin between its operations, and would take the cores from ours.
 void with_borrowed_threads(ForkJoin fork_join, int threads, const std::function<void()>& work);
 
-/// Rounding to nearest with denormals kept, whatever the caller had set, until it is destroyed.
-class StandardFloatMode {
- public:
-  StandardFloatMode();
-  StandardFloatMode(const StandardFloatMode&) = delete;
-  StandardFloatMode& operator=(const StandardFloatMode&) = delete;
-  ~StandardFloatMode();
-
- private:
-  std::uint64_t saved_;
-};
-
 }  // namespace tenon

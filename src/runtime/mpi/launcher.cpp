@@ -1,4 +1,4 @@
-#include "runtime/launcher.h"
+#include "runtime/mpi/launcher.h"
 
 #include <cstdlib>
 #include <string>

@@ -1,0 +1,109 @@
+#include "runtime/buffers.h"
+
+#include <algorithm>
+
+#include "runtime/device.h"
+#include "tenon/support/arithmetic.h"
+
+namespace tenon {
+
+Buffers::Buffers(const Shard& shard, Device& device, Sizes& sizes, Door& door, States& states)
+    : shard_(shard), device_(device), sizes_(sizes), door_(door), states_(states) {
+  int arena_count = 0;
+  int heap_count = 0;
+  for (const auto& variant : shard.program->variants) {
+    arena_count = std::max(arena_count, variant->arena_count);
+    heap_count = std::max(heap_count, variant->heap_count);
+    pointers_.resize(std::max(pointers_.size(), variant->buffers.size()));
+    fixed_arenas_.push_back(storages_on(device, variant->arena_count));
+  }
+  arenas_ = storages_on(device, arena_count);
+  heaps_ = storages_on(device, heap_count);
+}
+
+void Buffers::bind(std::size_t variant) {
+  variant_number_ = variant;
+  variant_ = shard_.program->variants[variant].get();
+  for (const auto& binding : variant_->bindings) make_room_in_state(*binding);
+
+  auto pointer = pointers_.begin();
+  for (const plan::Buffer& buffer : variant_->buffers) {
+    switch (buffer.kind()) {
+      case plan::BufferKind::Input: *pointer = door_.input_data(buffer.where()); break;
+      case plan::BufferKind::Weight:
+        *pointer = const_cast<std::byte*>(shard_.weights.data()) + buffer.where();
+        break;
+      case plan::BufferKind::State: *pointer = states_[buffer.where()].current.data(); break;
+      default: *pointer = nullptr;
+    }
+    ++pointer;
+  }
+}
+
+void Buffers::make_room_in_state(const plan::BindingT& binding) {
+  if (!shard_.program->inputs[binding.input]->is_state) return;
+  const bool grows = binding.growing_axis >= 0;
+  states_.make_room(binding.input, binding.growing_axis, grows ? sizes_[binding.needed] : 0);
+  if (grows) sizes_[binding.capacity] = states_[binding.input].capacity;
+}
+
+void Buffers::lay_out(const plan::BlockT& block) {
+  std::byte* fixed = fixed_arenas_[variant_number_][block.arena].reserve(block.fixed_bytes);
+  for (const plan::FixedBuffer& entry : block.fixed_buffers)
+    pointers_[entry.buffer()] = fixed + entry.offset();
+
+  // A size that a later check will refuse may be negative.
+  const auto bytes_in = [&](const plan::AllocationT& allocation) {
+    return std::max<int64_t>(sizes_[allocation.bytes], 0);
+  };
+  ends_.clear();
+  int64_t total = 0;
+  for (const auto& allocation : block.allocations) {
+    int64_t start = 0;
+    for (const int below : allocation->above) start = std::max(start, ends_[below]);
+    ends_.push_back(checked_add(start, bytes_in(*allocation)));
+    total = std::max(total, ends_.back());
+  }
+  std::byte* arena = arenas_[block.arena].reserve(total);
+  for (std::size_t i = 0; i < ends_.size(); ++i) {
+    const plan::AllocationT& allocation = *block.allocations[i];
+    pointers_[allocation.buffer] = arena + ends_[i] - bytes_in(allocation);
+  }
+}
+
+void Buffers::reserve(int buffer, int64_t bytes) {
+  const plan::Buffer& entry = variant_->buffers[buffer];
+  std::byte*& pointer = pointers_[buffer];
+  switch (entry.kind()) {
+    case plan::BufferKind::Output: pointer = door_.reserve_output(entry.where(), bytes); break;
+    case plan::BufferKind::NextState: pointer = states_[entry.where()].next.extend(bytes); break;
+    default: pointer = heaps_[entry.where()].extend(bytes);
+  }
+}
+
+void Buffers::make_room(const plan::GrowingT& value) {
+  const int64_t old_capacity = sizes_[value.capacity];
+  if (sizes_[value.needed] <= old_capacity) return;
+  const int64_t capacity = sizes_[value.capacity] = checked_mul(sizes_[value.needed], 2);
+  const int64_t item_bytes = sizes_[value.item_bytes];
+  reserve(value.buffer, checked_mul(checked_mul(sizes_[value.runs], capacity), item_bytes));
+  std::byte* data = pointers_[value.buffer];
+  const int64_t run_bytes = sizes_[value.length] * item_bytes;
+  // From the back, so that no run lands on one that has yet to move.
+  for (int64_t run = sizes_[value.runs] - 1; run > 0 && run_bytes > 0; --run) {
+    device_.copy(std::span(data + run * old_capacity * item_bytes, run_bytes),
+                 data + run * capacity * item_bytes);
+  }
+}
+
+void Buffers::swap(int first, int second) {
+  std::swap(pointers_[first], pointers_[second]);
+  std::swap(heaps_[variant_->buffers[first].where()], heaps_[variant_->buffers[second].where()]);
+}
+
+void Buffers::end_run() {
+  for (Storage& arena : arenas_) arena.end_run();
+  for (Storage& heap : heaps_) heap.end_run();
+}
+
+}  // namespace tenon

@@ -1,0 +1,53 @@
+// Where each buffer of a plan lies in one run.
+//
+// Inputs, weights and state have their addresses from the start. A buffer in an arena gets one as
+// its block is entered, and any other when its first writer reserves it. The arenas and heaps are
+// kept from run to run.
+#pragma once
+
+#include "runtime/door.h"
+#include "runtime/sizes.h"
+#include "runtime/states.h"
+
+namespace tenon {
+
+class Buffers {
+ public:
+  Buffers(const Shard& shard, Device& device, Sizes& sizes, Door& door, States& states);
+
+  /// Starts a run of a variant, whose sizes are bound.
+  void bind(std::size_t variant);
+  /// Places the block's buffers in its arenas. Its sizes have been computed.
+  void lay_out(const plan::BlockT& block);
+  /// Gives an output, a next state or a heap buffer at least `bytes`. What it held stays.
+  void reserve(int buffer, std::int64_t bytes);
+  /// Gives a value that a loop appends to the room for the next iteration.
+  void make_room(const plan::GrowingT& value);
+  /// Two heap buffers change places.
+  void swap(int first, int second);
+  void end_run();
+
+  std::byte* address(const plan::Operand& operand) const {
+    return pointers_[operand.buffer()] + sizes_[operand.offset()];
+  }
+
+ private:
+  void make_room_in_state(const plan::BindingT& binding);
+
+  const Shard& shard_;
+  Device& device_;
+  Sizes& sizes_;
+  Door& door_;
+  States& states_;
+
+  const plan::VariantT* variant_ = nullptr;
+  std::size_t variant_number_ = 0;
+  std::vector<std::byte*> pointers_;  // by buffer
+  std::vector<Storage> arenas_;
+  /// By variant and block. These never move, so persistent requests can be bound to them.
+  std::vector<std::vector<Storage>> fixed_arenas_;
+  std::vector<Storage> heaps_;
+  std::vector<std::int64_t> ends_;  // working space
+};
+
+}  // namespace tenon

@@ -1,0 +1,77 @@
+#include "runtime/cpu/cpu_device.h"
+
+#include <atomic>
+#include <chrono>
+#include <cstring>
+
+#include "support/error.h"
+#include "support/mapping.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+/// An event is a reading of this clock.
+using Clock = std::chrono::steady_clock;
+
+/// A few microseconds of arithmetic, which is what it costs to share a step and move its data.
+constexpr int64_t least_work_to_share = 100'000;
+
+/// What the members of a team share as they call one kernel.
+struct KernelCall {
+  KernelFunction kernel;
+  KernelArgs args;
+  std::byte* scratch;
+  int64_t scratch_bytes;
+  std::atomic<std::int32_t> status = 0;
+
+  static void run(void* context, int member, int64_t begin, int64_t end) {
+    KernelCall& call = *static_cast<KernelCall*>(context);
+    const std::int32_t result =
+        call.kernel(&call.args, call.scratch + member * call.scratch_bytes, begin, end);
+    if (result != 0) call.status.store(result, std::memory_order_relaxed);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<std::byte> CpuDevice::allocate(int64_t bytes) {
+  const auto mapping = std::make_shared<Mapping>(Mapping::anonymous(bytes));
+  return {mapping, mapping->data()};
+}
+
+void CpuDevice::copy(std::span<const std::byte> from, std::byte* to) {
+  if (!from.empty()) std::memmove(to, from.data(), from.size());
+}
+
+void CpuDevice::copy(const TensorView& from, const TensorView& to) { copy_elements(from, to); }
+
+void CpuDevice::end_run() noexcept {
+  team_.reset();
+  scratch_.end_run();
+}
+
+void CpuDevice::launch(const Launch& launch) {
+  const Team& team = *team_;
+  // Two lines apart, so that neighbouring threads' scratch is never fetched as a pair.
+  const int64_t scratch_bytes = round_up(launch.scratch_bytes, 2 * buffer_alignment);
+  KernelCall call{reinterpret_cast<KernelFunction>(code_ + launch.step.entry_point),
+                  {launch.operands.data(), launch.sizes.data(), math_functions_},
+                  scratch_.reserve(checked_mul(scratch_bytes, team.size())),
+                  scratch_bytes};
+  if (launch.work < least_work_to_share) {
+    KernelCall::run(&call, 0, 0, launch.tiles);
+  } else {
+    team.share(launch.tiles, KernelCall::run, &call);
+  }
+  if (call.status != 0) throw Error(launch.step.errors[call.status - 1]);
+}
+
+Event CpuDevice::record() { return Event{Clock::now().time_since_epoch().count()}; }
+
+double CpuDevice::seconds_between(Event earlier, Event later) const {
+  const Clock::duration ticks(static_cast<int64_t>(later) - static_cast<int64_t>(earlier));
+  return std::chrono::duration<double>(ticks).count();
+}
+
+}  // namespace tenon

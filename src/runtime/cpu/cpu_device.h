@@ -1,0 +1,40 @@
+// The CPU as a device. Its memory is the host's, and its work is done when each call returns.
+#pragma once
+
+#include <optional>
+
+#include "runtime/cpu/math_table.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/device.h"
+#include "runtime/storage.h"
+
+namespace tenon {
+
+class CpuDevice final : public Device {
+ public:
+  /// `code` is executable, and holds the steps' entry points.
+  CpuDevice(std::byte* code, int threads) : code_(code), threads_(threads) {}
+
+  std::shared_ptr<std::byte> allocate(std::int64_t bytes) override;
+  void copy(std::span<const std::byte> from, std::byte* to) override;
+  void copy(const TensorView& from, const TensorView& to) override;
+
+  void begin_run() override { team_.emplace(threads_); }
+  void end_run() noexcept override;
+  void launch(const Launch& launch) override;
+  void wait() override {}
+
+  Event record() override;
+  double seconds_between(Event earlier, Event later) const override;
+
+ private:
+  std::byte* code_;
+  int threads_;
+  const MathCall* math_functions_ = math_table();
+  /// Only during a run.
+  std::optional<Team> team_;
+  /// A share for each member of the team.
+  Storage scratch_{*this};
+};
+
+}  // namespace tenon

@@ -1,0 +1,28 @@
+// Turns a step of the plan into a call of a host kernel.
+#pragma once
+
+#include "runtime/loaded_model.h"
+#include "runtime/sizes.h"
+
+namespace tenon {
+
+class HostCaller {
+ public:
+  HostCaller(const Shard& shard, const Sizes& sizes)
+      : kernels_(shard.host_kernels), sizes_(sizes) {}
+
+  /// The pool of the run that starts, or null once it has ended.
+  void use_strings(StringPool* strings) { call_.strings = strings; }
+  /// `operands` are the addresses of the inputs, and then of the result.
+  void call(const plan::HostKernelCallT& step, std::span<void* const> operands);
+
+ private:
+  void read_attributes(const plan::HostKernelCallT& step);
+
+  std::span<const HostKernel> kernels_;
+  const Sizes& sizes_;
+  /// Kept, so that its lists are not allocated again.
+  HostCall call_;
+};
+
+}  // namespace tenon
