@@ -19,7 +19,7 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
-.PHONY: lint format dev release asan tsan aarch64 packages cuda-simulator
+.PHONY: lint format dev release asan tsan aarch64 packages cuda-simulator gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -63,6 +63,12 @@ ifndef MODELS
 	$(call in_build,release) $(PYTHON) bench/rules.py
 	$(call in_build,release) $(TORCH_ENV)/bin/python bench/pytorch.py
 endif
+
+# For a machine with a GPU, which has this version of Python. PRESET=dev reuses what `make dev` compiled.
+PYTHON_VERSION ?= $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
+PRESET ?= release
+gpu-check: $(VENV)/.ready
+	scripts/pack-gpu-check.sh $(PRESET) $(PYTHON_VERSION)
 
 # `make models MODELS="gpt2 ocr"` runs only those. OPTIONS go to bench/models/run.py.
 models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready

@@ -49,10 +49,9 @@ tenon_ask_llvm(llvm_version --version)
 tenon_ask_llvm(llvm_headers --includedir)
 add_library(llvm INTERFACE IMPORTED)
 target_include_directories(llvm INTERFACE ${llvm_headers})
-if(SKBUILD)
-  # The Python package carries its LLVM, so that it works where none is installed.
-  tenon_ask_llvm(llvm_libraries --link-static --libfiles x86codegen aarch64codegen passes
-                 runtimedyld bitwriter)
+if(TENON_STATIC_LLVM)
+  tenon_ask_llvm(llvm_libraries --link-static --libfiles x86codegen aarch64codegen nvptxcodegen
+                 passes runtimedyld bitwriter)
   target_link_libraries(llvm INTERFACE ${llvm_libraries} z zstd)
   target_link_options(llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
 else()

@@ -72,10 +72,14 @@ def causal_mask(positions: torch.Tensor, total: Any) -> torch.Tensor:
 
 
 def language_model(repository: str, folder: Path) -> None:
-    """One graph for the prompt and for each later token."""
     model = transformers.AutoModelForCausalLM.from_pretrained(
         repository, dtype=torch.float32, attn_implementation="eager"
     )
+    export_decoder(model, folder / "model.onnx")
+
+
+def export_decoder(model: Any, path: Path) -> None:
+    """One graph for the prompt and for each later token."""
 
     def step(ids: torch.Tensor, *past: torch.Tensor) -> Any:
         total = past[0].shape[2] + ids.shape[1]
@@ -94,7 +98,7 @@ def language_model(repository: str, folder: Path) -> None:
     names = cache_names("past_key_values", len(past) // 2)
     export(
         Wrapper(model, step),
-        folder / "model.onnx",
+        path,
         {"input_ids": ids, **dict(zip(names, past, strict=True))},
         ["logits", *cache_names("present", len(past) // 2)],
         {"input_ids": {1: "length"}} | {name: {2: "past"} for name in names},
