@@ -57,7 +57,7 @@ void write_lanes(Warp& warp, const Op& op, int index, const Lanes<T>& values, Ma
 
 inline Mask true_lanes(const u32* predicate) {
   Mask mask = 0;
-  for (int lane = 0; lane < warp_size; ++lane) mask |= predicate[lane] << lane;
+  for (int lane = 0; lane < warp_size; ++lane) mask |= (predicate[lane] & 1) << lane;
   return mask;
 }
 
