@@ -228,6 +228,16 @@ TEST(RandomGraphs, PassTheChecker) {
   });
 }
 
+TEST(RandomGraphs, TheCheckerAcceptsRarePlansThatAreSound) {
+  // A value that is reversed twice where it lies in a Concat, and two that a Loop carries in parts
+  // of one buffer outside the arena.
+  for (const unsigned seed : {2778, 21618}) {
+    Compilation compilation = planned(seed);
+    check_plan(compilation.graph, compilation.memory);
+    compare_with_oracle(seed, assembled(std::move(compilation)));
+  }
+}
+
 TEST(RandomGraphs, PassTheCheckerWithEveryCopyKept) {
   for_each_seed(500, [](unsigned seed) {
     Compilation compilation(RandomGraph(ops(), seed).build());

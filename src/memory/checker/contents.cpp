@@ -264,12 +264,13 @@ class Replay {
     read_inputs(node);
     const Region& body = node.region();
     const std::vector<Value*> parameters = body.parameters();
-    std::set<int> next_buffers;
+    std::map<int, bool> is_handed_over;  // by the buffer of a next value
     for (std::size_t i = 0; i < parameters.size(); ++i) {
-      if (!next_buffers.insert(plan_.place(body.results()[i]).buffer).second &&
-          plan_.buffer(parameters[i]).kind == Buffer::Kind::Heap) {
+      const int next = plan_.place(body.results()[i]).buffer;
+      const bool changes_buffer = next != plan_.place(parameters[i]).buffer;
+      const auto [earlier, is_new] = is_handed_over.emplace(next, changes_buffer);
+      if (!is_new && (changes_buffer || earlier->second))
         reject_plan(node, "hands one buffer to two carried values");
-      }
       check_carried(node, parameters[i], body.results()[i]);
       destroy_overlapping(node, node.input(i));
       record(parameters[i]);

@@ -106,7 +106,9 @@ void Footprints::add_view(const Node& view) {
     reject_plan(view, "is a view that does not lie where its index map says");
   }
   if (view.op().repeats_elements || repeats(source)) repeating_.insert(result);
-  if (view.op().result_index) {
+  const bool shows_each_once =
+      !view.op().repeats_elements && result->type.count() == source->type.count();
+  if (view.op().result_index || shows_each_once) {
     same_as_[result] = representative(source);
   } else {
     inside_[result].push_back({source, nullptr, 0});
