@@ -49,15 +49,14 @@ class Backend {
   virtual const FusionPolicy& fusion_policy() const = 0;
   /// It must not outlive the back end.
   virtual std::unique_ptr<Generator> generator() const = 0;
-
-  /// What the machine at hand can do at best, measured now.
-  virtual Peaks measure_peaks(int threads) const = 0;
 };
 
 /// `targets` are names with commas between, as in `Options::target`.
 std::vector<std::unique_ptr<Backend>> backends_for(const std::string& targets);
 /// For the CPU at hand, on which constants are folded.
 const Backend& host_backend();
+/// What that CPU can do at best, measured now.
+Peaks measure_host_peaks(int threads);
 /// Tenon's own operators, and those of every back end.
 const Registry& all_ops();
 

@@ -5,6 +5,9 @@
 #include "backends/backend.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/ops/ops.h"
+#include "backends/cpu/peaks.h"
+#include "backends/cuda/cuda_backend.h"
+#include "backends/cuda/ops/ops.h"
 #include "ops/builtin.h"
 #include "support/error.h"
 
@@ -14,6 +17,7 @@ namespace {
 constexpr std::size_t max_targets = 16;
 
 std::unique_ptr<Backend> backend_named(const std::string& name) {
+  if (CudaTarget::is_its_name(name)) return std::make_unique<CudaBackend>(CudaTarget::named(name));
   return std::make_unique<CpuBackend>(CpuTarget::named(name));
 }
 
@@ -37,10 +41,15 @@ const Backend& host_backend() {
   return *host;
 }
 
+Peaks measure_host_peaks(int threads) {
+  return measure_cpu_peaks(CpuTarget::named("native"), threads);
+}
+
 const Registry& all_ops() {
   static const Registry registry = [] {
     Registry ops = builtin_ops();
     define_cpu_operators(ops);
+    define_cuda_operators(ops);
     return ops;
   }();
   return registry;

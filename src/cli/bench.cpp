@@ -63,8 +63,8 @@ void print_profile(const std::vector<std::vector<StepTime>>& runs, const Peaks& 
 }  // namespace
 
 void peaks_command(const Arguments& arguments) {
-  print_peaks(host_backend().measure_peaks(
-      arguments.options.threads == 0 ? available_cpus() : arguments.options.threads));
+  print_peaks(measure_host_peaks(arguments.options.threads == 0 ? available_cpus()
+                                                                : arguments.options.threads));
 }
 
 void bench_command(const Arguments& arguments) {
@@ -94,7 +94,7 @@ void bench_command(const Arguments& arguments) {
   const int threads =
       arguments.options.threads == 0 ? job.share_of(model.threads()) : model.threads();
   if (!arguments.trace.empty()) write_text(arguments, arguments.trace, trace_json(profiles));
-  if (arguments.profiles) print_profile(profiles, host_backend().measure_peaks(threads));
+  if (arguments.profiles) print_profile(profiles, measure_host_peaks(threads));
   fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {} thread{}\n", median(times) * 1e3,
              std::ranges::min(times) * 1e3, times.size(), threads, threads == 1 ? "" : "s");
 }

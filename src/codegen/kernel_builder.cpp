@@ -6,39 +6,13 @@
 #include <algorithm>
 
 #include "support/error.h"
-#include "support/text.h"
 
 namespace tenon {
 namespace {
 
-/// The fields of KernelArgs.
-enum Table : std::uint8_t { OperandTable, SizeTable, FunctionTable };
-
 /// Room for the widest vector of the widest type.
 constexpr int zero_bytes = 128;
-
-void add_attributes(LLVMValueRef function, LLVMContextRef context, const Machine& machine) {
-  const auto add = [&](std::string_view key, const std::string& value) {
-    LLVMAddAttributeAtIndex(
-        function, LLVMAttributeFunctionIndex,
-        LLVMCreateStringAttribute(context, key.data(), key.size(), value.data(), value.size()));
-  };
-  std::string features =
-      join(machine.features, ",", [](const std::string& name) { return "+" + name; });
-  if (machine.has("avx512f")) features += ",+evex512";
-  add("target-features", features);
-  add("tune-cpu", machine.tuning);
-  add("min-legal-vector-width", std::to_string(8 * machine.vector_bytes));
-  add("prefer-vector-width", std::to_string(8 * machine.vector_bytes));
-  // The code is copied about as one blob, so it can refer to no library and no table of addresses.
-  add("no-builtins", "");
-  add("no-jump-tables", "true");
-  constexpr std::string_view no_unwind = "nounwind";
-  LLVMAddAttributeAtIndex(
-      function, LLVMAttributeFunctionIndex,
-      LLVMCreateEnumAttribute(
-          context, LLVMGetEnumAttributeKindForName(no_unwind.data(), no_unwind.size()), 0));
-}
+constexpr int zero_alignment = 64;
 
 }  // namespace
 
@@ -59,15 +33,13 @@ void Var::set(const Val& value) const {
   LLVMBuildStore(slot_.builder->llvm(), splat(value, slot_.lanes).ref, slot_.ref);
 }
 
-KernelBuilder::KernelBuilder(const Machine& machine) : machine_(machine) {
+KernelBuilder::KernelBuilder(const Machine& machine, LLVMTypeRef (*signature)(LLVMContextRef),
+                             unsigned address_space)
+    : machine_(machine), address_space_(address_space) {
   LLVMContextRef context = LLVMContextCreate();
   module_ = {{context, LLVMContextDispose}, LLVMModuleCreateWithNameInContext("kernel", context)};
-  LLVMTypeRef pointer = LLVMPointerTypeInContext(context, 0);
-  std::array parameters{pointer, pointer, type(DType::I64, 1), type(DType::I64, 1)};
-  function_ = LLVMAddFunction(
-      module_.module, "kernel",
-      LLVMFunctionType(type(DType::I32, 1), parameters.data(), parameters.size(), 0));
-  add_attributes(function_, context, machine);
+  function_ = LLVMAddFunction(module_.module, "kernel", signature(context));
+  LLVMAddAttributeAtIndex(function_, LLVMAttributeFunctionIndex, attribute("nounwind"));
 
   builder_ = LLVMCreateBuilderInContext(context);
   LLVMPositionBuilderAtEnd(builder_, new_block());
@@ -78,11 +50,6 @@ KernelBuilder::KernelBuilder(const Machine& machine) : machine_(machine) {
 
 KernelBuilder::~KernelBuilder() { LLVMDisposeBuilder(builder_); }
 
-KernelModule KernelBuilder::finish() {
-  LLVMBuildRet(builder_, integer(0, DType::I32).ref);
-  return module_;
-}
-
 LLVMTypeRef KernelBuilder::type(DType dtype, int lanes) const {
   LLVMContextRef context = module_.context.get();
   LLVMTypeRef element =
@@ -91,11 +58,6 @@ LLVMTypeRef KernelBuilder::type(DType dtype, int lanes) const {
   if (dtype == DType::F32) element = LLVMFloatTypeInContext(context);
   if (dtype == DType::F64) element = LLVMDoubleTypeInContext(context);
   return lanes == 1 ? element : LLVMVectorType(element, lanes);
-}
-
-LLVMTypeRef KernelBuilder::memory_type(DType dtype, int lanes) const {
-  if (dtype == DType::Bool) return type(DType::U8, lanes);
-  return type(half_floats.contains(dtype) ? DType::U16 : dtype, lanes);
 }
 
 LLVMBasicBlockRef KernelBuilder::new_block() const {
@@ -110,6 +72,17 @@ LLVMValueRef KernelBuilder::in_entry(const std::function<LLVMValueRef()>& make) 
   return made;
 }
 
+LLVMValueRef KernelBuilder::once_in_entry(int64_t key, const std::function<LLVMValueRef()>& make) {
+  LLVMValueRef& value = in_entry_[key];
+  if (value == nullptr) value = in_entry(make);
+  return value;
+}
+
+LLVMAttributeRef KernelBuilder::attribute(std::string_view name) const {
+  return LLVMCreateEnumAttribute(context(),
+                                 LLVMGetEnumAttributeKindForName(name.data(), name.size()), 0);
+}
+
 LLVMValueRef KernelBuilder::intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads,
                                       std::vector<LLVMValueRef> arguments) {
   LLVMValueRef callee =
@@ -119,26 +92,6 @@ LLVMValueRef KernelBuilder::intrinsic(std::string_view name, std::vector<LLVMTyp
                         arguments.size(), "");
 }
 
-LLVMValueRef KernelBuilder::table_entry(int table, int64_t index, LLVMTypeRef type) {
-  LLVMValueRef& entry = table_entries_[{table, index}];
-  if (entry != nullptr) return entry;
-  return entry = in_entry([&] {
-           const Ptr args{this, LLVMGetParam(function_, 0), DType::I64};
-           const Ptr start{this,
-                           LLVMBuildLoad2(builder_, LLVMTypeOf(args.ref), (args + table).ref, ""),
-                           DType::I64};
-           return LLVMBuildLoad2(builder_, type, (start + index).ref, "");
-         });
-}
-
-Val KernelBuilder::begin() { return {this, LLVMGetParam(function_, 2)}; }
-Val KernelBuilder::end() { return {this, LLVMGetParam(function_, 3)}; }
-Ptr KernelBuilder::scratch(DType dtype) { return {this, LLVMGetParam(function_, 1), dtype}; }
-
-Ptr KernelBuilder::operand(int slot, DType dtype) {
-  return {this, table_entry(OperandTable, slot, LLVMTypeOf(scratch(dtype).ref)), dtype};
-}
-
 Val KernelBuilder::size(const Size& size) {
   if (size.is_constant()) return integer(size.constant());
   ensure(size.axes() == 0, "a kernel argument depends on a loop");
@@ -146,31 +99,19 @@ Val KernelBuilder::size(const Size& size) {
   if (size.constant() != 0) return this->size(size - size.constant()) + integer(size.constant());
   const int64_t index = std::ranges::find(size_arguments_, size) - size_arguments_.begin();
   if (index == std::ssize(size_arguments_)) size_arguments_.push_back(size);
-  return {this, table_entry(SizeTable, index, type(DType::I64, 1))};
+  return size_argument(index);
 }
 
 Ptr KernelBuilder::zeros(DType dtype) {
   if (zeros_ == nullptr) {
     LLVMTypeRef array = LLVMArrayType2(type(DType::U8, 1), zero_bytes);
-    zeros_ = LLVMAddGlobal(module_.module, array, "zeros");
+    zeros_ = LLVMAddGlobalInAddressSpace(module_.module, array, "zeros", address_space_);
     LLVMSetInitializer(zeros_, LLVMConstNull(array));
     LLVMSetGlobalConstant(zeros_, 1);
     LLVMSetLinkage(zeros_, LLVMPrivateLinkage);
-    LLVMSetAlignment(zeros_, 64);
+    LLVMSetAlignment(zeros_, zero_alignment);
   }
-  return {this, zeros_, dtype};
-}
-
-Val KernelBuilder::call_table(MathFunction function, const Val& x, const Val& y) {
-  LLVMTypeRef real = type(DType::F64, 1);
-  std::array parameters{real, real};
-  std::array arguments{x.ref, y.ref};
-  LLVMValueRef callee =
-      table_entry(FunctionTable, static_cast<int>(function), LLVMTypeOf(scratch(DType::U8).ref));
-  return {this,
-          LLVMBuildCall2(builder_, LLVMFunctionType(real, parameters.data(), 2, 0), callee,
-                         arguments.data(), 2, ""),
-          DType::F64};
+  return {this, zeros_, dtype, zero_alignment};
 }
 
 Val KernelBuilder::integer(int64_t value, DType dtype) {
@@ -248,11 +189,11 @@ void KernelBuilder::if_rarely(const Val& condition, const std::function<void()>&
 }
 
 void KernelBuilder::return_if(const Val& condition, int status) {
-  LLVMBasicBlockRef leave = new_block();
+  LLVMBasicBlockRef failure = new_block();
   LLVMBasicBlockRef proceed = new_block();
-  LLVMBuildCondBr(builder_, condition.ref, leave, proceed);
-  LLVMPositionBuilderAtEnd(builder_, leave);
-  LLVMBuildRet(builder_, integer(status, DType::I32).ref);
+  LLVMBuildCondBr(builder_, condition.ref, failure, proceed);
+  LLVMPositionBuilderAtEnd(builder_, failure);
+  leave(status);
   LLVMPositionBuilderAtEnd(builder_, proceed);
 }
 

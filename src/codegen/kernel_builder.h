@@ -35,9 +35,18 @@ struct Ptr {
   KernelBuilder* builder = nullptr;
   LLVMValueRef ref = nullptr;
   DType dtype = DType::U8;
+  /// The bytes that the address is known to be a multiple of. Adding an offset forgets it.
+  int64_t alignment = 1;
 
-  Ptr as(DType other) const { return {builder, ref, other}; }
+  Ptr as(DType other) const { return {builder, ref, other, alignment}; }
+  Ptr aligned(int64_t bytes) const { return {builder, ref, dtype, bytes}; }
 };
+
+/// The register type that holds the bits of an element as it lies in memory.
+inline DType stored_type(DType dtype) {
+  if (dtype == DType::Bool) return DType::U8;
+  return half_floats.contains(dtype) ? DType::U16 : dtype;
+}
 
 /// Which lanes take part; all of them if empty.
 using Mask = std::optional<Val>;
@@ -60,25 +69,27 @@ struct KernelModule {
   LLVMModuleRef module = nullptr;
 };
 
+/// A back end derives its own, which says how a kernel is called and how it reaches memory.
 class KernelBuilder {
  public:
-  explicit KernelBuilder(const Machine& machine);
   KernelBuilder(const KernelBuilder&) = delete;
   KernelBuilder& operator=(const KernelBuilder&) = delete;
-  ~KernelBuilder();
+  virtual ~KernelBuilder();
 
   const Machine& machine() const { return machine_; }
 
-  Val begin();
-  Val end();
-  Ptr scratch(DType dtype);
-  Ptr operand(int slot, DType dtype);
+  /// The first tile to compute, and one past the last.
+  virtual Val begin() = 0;
+  virtual Val end() = 0;
+  virtual Ptr scratch(DType dtype) = 0;
+  virtual Ptr operand(int slot, DType dtype) = 0;
   /// A size without loop axes. Unless it is a constant, it becomes an argument of the kernel.
   Val size(const Size& size);
   const std::vector<Size>& size_arguments() const { return size_arguments_; }
   /// At least a vector of zeros, for a load that must not happen to read instead.
   Ptr zeros(DType dtype);
-  Val call_table(MathFunction function, const Val& x, const Val& y);
+  /// Of scalars in f64.
+  virtual Val call_table(MathFunction function, const Val& x, const Val& y) = 0;
 
   Val integer(int64_t value, DType dtype = DType::I64);
   Val number(double value, DType dtype);
@@ -98,29 +109,49 @@ class KernelBuilder {
   void if_rarely(const Val& condition, const std::function<void()>& then);
   void return_if(const Val& condition, int status);
 
-  KernelModule finish();
+  virtual KernelModule finish() = 0;
 
   // For the operations below.
   /// What each widened bf16 value came from, so that storing it does not round it again.
   std::map<LLVMValueRef, Val> bf16_bits;
   LLVMBuilderRef llvm() const { return builder_; }
   LLVMTypeRef type(DType dtype, int lanes) const;
-  LLVMTypeRef memory_type(DType dtype, int lanes) const;
   LLVMValueRef intrinsic(std::string_view name, std::vector<LLVMTypeRef> overloads,
                          std::vector<LLVMValueRef> arguments);
   /// Emits `make` at the top of the function.
   LLVMValueRef in_entry(const std::function<LLVMValueRef()>& make);
+  // These move elements as their `stored_type`.
+  virtual LLVMValueRef load_bits(const Ptr& from, int lanes, const Mask& mask) = 0;
+  virtual void store_bits(const Ptr& to, const Val& bits, const Mask& mask) = 0;
+  virtual LLVMValueRef gather_bits(const Ptr& from, const Val& offsets, const Mask& mask) = 0;
+  virtual void scatter_bits(const Ptr& to, const Val& offsets, const Val& bits,
+                            const Mask& mask) = 0;
+
+ protected:
+  /// `address_space` is that of the operands.
+  KernelBuilder(const Machine& machine, LLVMTypeRef (*signature)(LLVMContextRef),
+                unsigned address_space);
+
+  const KernelModule& module() const { return module_; }
+  LLVMContextRef context() const { return module_.context.get(); }
+  LLVMValueRef function() const { return function_; }
+  LLVMAttributeRef attribute(std::string_view name) const;
+  /// `in_entry`, the first time that it is called with this key.
+  LLVMValueRef once_in_entry(int64_t key, const std::function<LLVMValueRef()>& make);
 
  private:
+  virtual Val size_argument(int64_t index) = 0;
+  /// Ends the kernel with a failure.
+  virtual void leave(int status) = 0;
   LLVMBasicBlockRef new_block() const;
-  LLVMValueRef table_entry(int table, int64_t index, LLVMTypeRef type);
 
   const Machine& machine_;
+  unsigned address_space_;
   KernelModule module_;
   LLVMValueRef function_;
   LLVMBuilderRef builder_;
   LLVMValueRef zeros_ = nullptr;
-  std::map<std::pair<int, int64_t>, LLVMValueRef> table_entries_;
+  std::map<int64_t, LLVMValueRef> in_entry_;
   std::vector<Size> size_arguments_;
 };
 
@@ -175,7 +206,7 @@ Val fma(const Val& a, const Val& b, const Val& c);
 /// and `b`: four u8 by four i8, two i16 by two i8, or two bf16 by two, as `left` says. Only where
 /// `Target::depth_group` offers it.
 Val dot_product(DType left, const Val& a, const Val& b, const Val& sums);
-/// Sqrt, Abs, Floor, Ceil or Round, which every CPU has an instruction for.
+/// Sqrt, Abs, Floor, Ceil or Round, which every machine has an instruction for.
 Val native_function(MathFunction function, const Val& x);
 Val select(const Val& condition, const Val& then, const Val& otherwise);
 Ptr select(const Val& condition, const Ptr& then, const Ptr& otherwise);
@@ -213,7 +244,8 @@ Ptr operator+(const Ptr& pointer, const Val& offset);
 inline Ptr operator+(const Ptr& pointer, int64_t offset) {
   return pointer + pointer.builder->integer(offset);
 }
-/// Lanes outside the mask are not touched, and load as zero. No address needs to be aligned.
+/// Lanes outside the mask are not touched, and load as zero. An address needs only the
+/// alignment of one element.
 Val load(const Ptr& from, int lanes = 1, const Mask& mask = {});
 void store(const Ptr& to, const Val& value, const Mask& mask = {});
 Val gather(const Ptr& from, const Val& offsets, const Mask& mask);

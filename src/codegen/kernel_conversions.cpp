@@ -47,6 +47,14 @@ Val bf16_by_integers(const Val& x) {
   return convert(select(is_nan(x), bits | 0x400000, rounded) >> 16, DType::U16);
 }
 
+Val bf16_by_cast(const Val& x) {
+  KernelBuilder& b = *x.builder;
+  LLVMTypeRef type = LLVMBFloatTypeInContext(LLVMGetTypeContext(LLVMTypeOf(x.ref)));
+  if (x.lanes > 1) type = LLVMVectorType(type, x.lanes);
+  return reinterpret({&b, LLVMBuildFPTrunc(b.llvm(), x.ref, type, ""), DType::BF16, x.lanes},
+                     DType::U16);
+}
+
 constexpr int avx512_lanes = 16;
 
 /// The instruction flushes denormals, so if any vector holds one, all take the long way. One test
@@ -101,7 +109,7 @@ std::vector<Val> round_to_bf16(std::vector<Val> values) {
   if (b.machine().has("avx512bf16") && values[0].lanes == avx512_lanes) {
     values = bf16_by_instruction(values);
   } else {
-    for (Val& x : values) x = bf16_by_integers(x);
+    for (Val& x : values) x = b.machine().rounds_to_bf16 ? bf16_by_cast(x) : bf16_by_integers(x);
   }
   for (Val& x : values) x = widen(x, DType::BF16);
   return values;

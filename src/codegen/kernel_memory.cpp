@@ -13,15 +13,9 @@ Val from_memory(const Ptr& from, LLVMValueRef raw, int lanes) {
   return {from.builder, raw, from.dtype, lanes};
 }
 
-LLVMValueRef to_memory(const Ptr& to, const Val& value) {
-  if (to.dtype == DType::Bool) return convert(value, DType::U8).ref;
-  return half_floats.contains(to.dtype) ? narrow(value, to.dtype).ref : value.ref;
-}
-
-LLVMValueRef unaligned(KernelBuilder& b) { return b.integer(1, DType::I32).ref; }
-
-LLVMValueRef lanes_in(const Mask& mask, const Val& like) {
-  return splat(mask.value_or(like.builder->integer(1, DType::Bool)), like.lanes).ref;
+Val to_memory(const Ptr& to, const Val& value) {
+  if (to.dtype == DType::Bool) return convert(value, DType::U8);
+  return half_floats.contains(to.dtype) ? narrow(value, to.dtype) : value;
 }
 
 }  // namespace
@@ -35,52 +29,26 @@ Ptr operator+(const Ptr& pointer, const Val& offset) {
     if (last.constant()) return pointer + Val{&b, LLVMGetOperand(offset.ref, 0)} + last;
   }
   LLVMValueRef index = offset.ref;
-  return {&b, LLVMBuildGEP2(b.llvm(), b.memory_type(pointer.dtype, 1), pointer.ref, &index, 1, ""),
-          pointer.dtype};
+  return {
+      &b,
+      LLVMBuildGEP2(b.llvm(), b.type(stored_type(pointer.dtype), 1), pointer.ref, &index, 1, ""),
+      pointer.dtype};
 }
 
 Val load(const Ptr& from, int lanes, const Mask& mask) {
-  KernelBuilder& b = *from.builder;
-  LLVMTypeRef type = b.memory_type(from.dtype, lanes);
-  if (mask) {
-    return from_memory(from,
-                       b.intrinsic("llvm.masked.load", {type, LLVMTypeOf(from.ref)},
-                                   {from.ref, unaligned(b), mask->ref, LLVMConstNull(type)}),
-                       lanes);
-  }
-  LLVMValueRef raw = LLVMBuildLoad2(b.llvm(), type, from.ref, "");
-  LLVMSetAlignment(raw, 1);
-  return from_memory(from, raw, lanes);
+  return from_memory(from, from.builder->load_bits(from, lanes, mask), lanes);
 }
 
 void store(const Ptr& to, const Val& value, const Mask& mask) {
-  KernelBuilder& b = *to.builder;
-  LLVMValueRef raw = to_memory(to, value);
-  if (mask) {
-    b.intrinsic("llvm.masked.store", {LLVMTypeOf(raw), LLVMTypeOf(to.ref)},
-                {raw, to.ref, unaligned(b), mask->ref});
-  } else {
-    LLVMSetAlignment(LLVMBuildStore(b.llvm(), raw, to.ref), 1);
-  }
+  to.builder->store_bits(to, to_memory(to, value), mask);
 }
 
 Val gather(const Ptr& from, const Val& offsets, const Mask& mask) {
-  KernelBuilder& b = *from.builder;
-  LLVMTypeRef type = b.memory_type(from.dtype, offsets.lanes);
-  LLVMValueRef addresses = (from + offsets).ref;
-  return from_memory(
-      from,
-      b.intrinsic("llvm.masked.gather", {type, LLVMTypeOf(addresses)},
-                  {addresses, unaligned(b), lanes_in(mask, offsets), LLVMConstNull(type)}),
-      offsets.lanes);
+  return from_memory(from, from.builder->gather_bits(from, offsets, mask), offsets.lanes);
 }
 
 void scatter(const Ptr& to, const Val& offsets, const Val& value, const Mask& mask) {
-  KernelBuilder& b = *to.builder;
-  LLVMValueRef raw = to_memory(to, value);
-  LLVMValueRef addresses = (to + offsets).ref;
-  b.intrinsic("llvm.masked.scatter", {LLVMTypeOf(raw), LLVMTypeOf(addresses)},
-              {raw, addresses, unaligned(b), lanes_in(mask, offsets)});
+  to.builder->scatter_bits(to, offsets, to_memory(to, value), mask);
 }
 
 void prefetch(const Ptr& address, CacheLevel level) {

@@ -9,8 +9,6 @@
 namespace tenon {
 namespace {
 
-using SharedObject = std::shared_ptr<const ObjectFile>;
-
 /// The kernels that this process has compiled. It forgets them all when they grow too many.
 class ObjectCache {
  public:
@@ -39,8 +37,8 @@ class ObjectCache {
 
 }  // namespace
 
-std::size_t KernelSet::add(const KernelModule& module) {
-  const std::string symbol = fingerprint(module, machine_);
+std::size_t KernelSet::add(const KernelModule& module, const std::string& kind) {
+  const std::string symbol = kind + "_" + fingerprint(module, toolchain_);
   const auto [entry, is_new] = numbers_.emplace(symbol, kernels_.size());
   if (is_new) {
     const SharedObject cached = ObjectCache::instance().find(symbol);
@@ -57,8 +55,8 @@ Code KernelSet::finish() {
   for_each_in_parallel(missing.size(), /*threads=*/0, [&](std::size_t i) {
     InterruptCheck::poll();
     Pending& kernel = *missing[i];
-    kernel.object =
-        std::make_shared<const ObjectFile>(compile_module(kernel.module, machine_, kernel.symbol));
+    kernel.object = std::make_shared<const ObjectFile>(
+        compile_module(kernel.module, toolchain_, kernel.symbol));
     kernel.module = {};
     ObjectCache::instance().add(kernel.object);
   });
@@ -66,7 +64,7 @@ Code KernelSet::finish() {
   std::vector<SharedObject> objects;
   objects.reserve(kernels_.size());
   for (const Pending& kernel : kernels_) objects.push_back(kernel.object);
-  return link_objects(objects);
+  return toolchain_.link(objects);
 }
 
 }  // namespace tenon

@@ -7,10 +7,11 @@ namespace tenon {
 
 class KernelSet {
  public:
-  explicit KernelSet(const Machine& machine) : machine_(machine) {}
+  explicit KernelSet(Toolchain toolchain) : toolchain_(std::move(toolchain)) {}
 
-  /// Returns the kernel's number.
-  std::size_t add(const KernelModule& module);
+  /// Returns the kernel's number. `kind` starts its symbol, which profilers show.
+  std::size_t add(const KernelModule& module, const std::string& kind);
+  const std::string& symbol(std::size_t kernel) const { return kernels_[kernel].symbol; }
   /// Compiles the kernels in parallel, and links them.
   Code finish();
 
@@ -18,10 +19,10 @@ class KernelSet {
   struct Pending {
     std::string symbol;
     KernelModule module;
-    std::shared_ptr<const ObjectFile> object;
+    SharedObject object;
   };
 
-  const Machine& machine_;
+  Toolchain toolchain_;
   std::vector<Pending> kernels_;
   std::map<std::string, std::size_t> numbers_;
 };

@@ -184,7 +184,7 @@ Ptr select(const Val& condition, const Ptr& then, const Ptr& otherwise) {
     return *known != 0 ? then : otherwise;
   return {then.builder,
           LLVMBuildSelect(then.builder->llvm(), condition.ref, then.ref, otherwise.ref, ""),
-          then.dtype};
+          then.dtype, std::min(then.alignment, otherwise.alignment)};
 }
 
 Val splat(const Val& x, int lanes) {

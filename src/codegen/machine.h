@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tenon/tensor.h"
+#include "tenon/support/dtype.h"
 
 namespace tenon {
 
@@ -16,6 +16,10 @@ struct Machine {
   /// The processor whose instruction costs LLVM should assume.
   std::string tuning = "generic";
   int vector_bytes = 0;
+  /// Whether 64-bit arithmetic takes several instructions.
+  bool has_narrow_registers = false;
+  /// Whether one instruction rounds any f32 to bf16, denormals included.
+  bool rounds_to_bf16 = false;
 
   bool has(std::string_view feature) const { return std::ranges::count(features, feature) != 0; }
   /// Narrower types are widened to 32 bits in registers.
@@ -23,5 +27,11 @@ struct Machine {
     return vector_bytes / static_cast<int>(std::max<std::int64_t>(bytes_of(dtype), 4));
   }
 };
+
+/// Whether a kernel converts between the types in one step. It holds 16-bit floats as f32.
+inline bool converts_directly(DType from, DType to) {
+  return from == to || from == DType::F32 || to == DType::F32 ||
+         (!half_floats.contains(from) && !half_floats.contains(to));
+}
 
 }  // namespace tenon

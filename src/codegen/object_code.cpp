@@ -16,10 +16,6 @@
 namespace tenon {
 namespace {
 
-// Kernels arrive vectorised, unrolled and hoisted, so they need only tidying up.
-constexpr const char* passes =
-    "function(lower-expect,sroa,early-cse,instsimplify,simplifycfg,loop-mssa(licm),early-cse,dce)";
-
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
@@ -34,6 +30,10 @@ void initialise_llvm() {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
   });
 }
 
@@ -46,48 +46,63 @@ void checked(Call call) {
   if (failed) throw InternalError(message);
 }
 
-Owned<LLVMOpaqueTargetMachine> make_machine(const std::string& triple) {
+Owned<LLVMOpaqueTargetMachine> make_machine(const Toolchain& toolchain) {
+  const std::string& triple = toolchain.triple;
   initialise_llvm();
   LLVMTargetRef backend = nullptr;
   checked(
       [&](char** message) { return LLVMGetTargetFromTriple(triple.c_str(), &backend, message); });
-  return {LLVMCreateTargetMachine(backend, triple.c_str(), "generic", "", LLVMCodeGenLevelDefault,
-                                  LLVMRelocPIC, LLVMCodeModelSmall),
+  return {LLVMCreateTargetMachine(backend, triple.c_str(), toolchain.processor.c_str(),
+                                  toolchain.features.c_str(), LLVMCodeGenLevelDefault, LLVMRelocPIC,
+                                  LLVMCodeModelSmall),
           LLVMDisposeTargetMachine};
+}
+
+void name_after(const std::string& symbol, LLVMModuleRef module) {
+  LLVMSetValueName2(LLVMGetNamedFunction(module, "kernel"), symbol.data(), symbol.size());
+  for (LLVMValueRef variable = LLVMGetFirstGlobal(module); variable != nullptr;
+       variable = LLVMGetNextGlobal(variable)) {
+    std::size_t length = 0;
+    const std::string name = symbol + "_" + LLVMGetValueName2(variable, &length);
+    LLVMSetValueName2(variable, name.data(), name.size());
+  }
 }
 
 }  // namespace
 
-std::string fingerprint(const KernelModule& module, const Machine& machine) {
+std::string fingerprint(const KernelModule& module, const Toolchain& toolchain) {
   const Owned<LLVMOpaqueMemoryBuffer> bitcode(LLVMWriteBitcodeToMemoryBuffer(module.module),
                                               LLVMDisposeMemoryBuffer);
+  const std::string machine = toolchain.triple + toolchain.processor + toolchain.features;
   const XXH128_hash_t hash =
-      XXH3_128bits(LLVMGetBufferStart(bitcode.get()), LLVMGetBufferSize(bitcode.get()));
-  return fmt::format("{}_{:016x}{:016x}", machine.architecture, hash.high64, hash.low64);
+      XXH3_128bits_withSeed(LLVMGetBufferStart(bitcode.get()), LLVMGetBufferSize(bitcode.get()),
+                            XXH3_64bits(machine.data(), machine.size()));
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-ObjectFile compile_module(const KernelModule& module, const Machine& machine,
+ObjectFile compile_module(const KernelModule& module, const Toolchain& toolchain,
                           const std::string& symbol) {
-  const std::string triple = machine.architecture + "-unknown-linux-gnu";
-  const Owned<LLVMOpaqueTargetMachine> llvm_machine = make_machine(triple);
+  const Owned<LLVMOpaqueTargetMachine> llvm_machine = make_machine(toolchain);
   const Owned<LLVMOpaqueTargetData> layout(LLVMCreateTargetDataLayout(llvm_machine.get()),
                                            LLVMDisposeTargetData);
-  LLVMSetTarget(module.module, triple.c_str());
+  LLVMSetTarget(module.module, toolchain.triple.c_str());
   LLVMSetModuleDataLayout(module.module, layout.get());
-  LLVMSetValueName2(LLVMGetNamedFunction(module.module, "kernel"), symbol.data(), symbol.size());
+  name_after(symbol, module.module);
   checked([&](char** message) {
     return LLVMVerifyModule(module.module, LLVMReturnStatusAction, message);
   });
 
   const Owned<LLVMOpaquePassBuilderOptions> options(LLVMCreatePassBuilderOptions(),
                                                     LLVMDisposePassBuilderOptions);
-  ensure(LLVMRunPasses(module.module, passes, llvm_machine.get(), options.get()) == nullptr,
+  const std::string passes = fmt::format("function({})", toolchain.passes);
+  ensure(LLVMRunPasses(module.module, passes.c_str(), llvm_machine.get(), options.get()) == nullptr,
          "LLVM refused its passes");
 
   LLVMMemoryBufferRef buffer = nullptr;
   checked([&](char** message) {
-    return LLVMTargetMachineEmitToMemoryBuffer(llvm_machine.get(), module.module, LLVMObjectFile,
-                                               message, &buffer);
+    return LLVMTargetMachineEmitToMemoryBuffer(
+        llvm_machine.get(), module.module, toolchain.emits_text ? LLVMAssemblyFile : LLVMObjectFile,
+        message, &buffer);
   });
   const Owned<LLVMOpaqueMemoryBuffer> object(buffer, LLVMDisposeMemoryBuffer);
   return {symbol, {LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)}};

@@ -11,14 +11,29 @@ struct ObjectFile {
   std::string bytes;
 };
 
-/// A name that two modules share exactly if they hold the same code for the same CPU.
-std::string fingerprint(const KernelModule& module, const Machine& machine);
+using SharedObject = std::shared_ptr<const ObjectFile>;
 
-/// Exports the kernel as `symbol`. Safe to call from several threads, on different modules.
-ObjectFile compile_module(const KernelModule& module, const Machine& machine,
+/// How LLVM compiles for one machine.
+struct Toolchain {
+  std::string triple;
+  std::string processor;
+  std::string features;
+  /// Function passes, in LLVM's notation.
+  std::string passes;
+  /// Whether the code is assembly text, which the machine's driver compiles.
+  bool emits_text = false;
+  Code (*link)(std::span<const SharedObject> objects) = nullptr;
+};
+
+/// Hexadecimal digits that two modules share exactly if they compile to the same code.
+std::string fingerprint(const KernelModule& module, const Toolchain& toolchain);
+
+/// Exports the kernel as `symbol`, with which the names of its variables start too. Safe to call
+/// from several threads, on different modules.
+ObjectFile compile_module(const KernelModule& module, const Toolchain& toolchain,
                           const std::string& symbol);
 
 /// The blob runs at any page-aligned address. Fails if any symbol is undefined.
-Code link_objects(std::span<const std::shared_ptr<const ObjectFile>> objects);
+Code link_objects(std::span<const SharedObject> objects);
 
 }  // namespace tenon

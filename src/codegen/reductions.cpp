@@ -26,8 +26,8 @@ class Reduction {
                                  [&](const Size& axis) { return contiguity(body_, axis); });
     if (!is_vector_) std::rotate(std::prev(best.base()), best.base(), axes_.end());
     const Shape extents = extents_of(axes_);
-    is_unrolled_ =
-        is_vector_ && constants_in(extents) && product(extents).constant() <= max_unrolled_terms;
+    is_unrolled_ = (is_vector_ || lanes_ == 1) && constants_in(extents) &&
+                   product(extents).constant() <= max_unrolled_terms;
   }
 
   Val emit(Scope& scope) {

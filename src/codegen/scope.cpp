@@ -1,5 +1,6 @@
 #include "codegen/scope.h"
 
+#include <algorithm>
 #include <bit>
 #include <unordered_set>
 
@@ -40,6 +41,14 @@ bool counts_iterations(const Size& size) {
           (atom->kind == Atom::Kind::FloorDiv && counts_iterations(atom->operands[0])));
 }
 
+/// Of an offset that is a sum of indices from data, each times a stride.
+bool is_multiple(const Expr& offset, int64_t factor) {
+  if (const Size* size = offset.as_size()) return floor_mod(*size, factor) == 0;
+  const auto is = [&](const Expr& operand) { return is_multiple(operand, factor); };
+  if (offset->kind == ExprKind::Add) return std::ranges::all_of(offset->operands, is);
+  return offset->kind == ExprKind::Mul && std::ranges::any_of(offset->operands, is);
+}
+
 }  // namespace
 
 Scope Scope::inner() const {
@@ -50,6 +59,7 @@ Scope Scope::inner() const {
   scope.bound_ = bound_;
   scope.vector_axis_ = vector_axis_;
   scope.lanes_ = lanes_;
+  scope.starts_at_multiple_ = starts_at_multiple_;
   scope.mask_ = mask_;
   scope.accumulator_ = accumulator_;
   return scope;
@@ -77,7 +87,15 @@ Scope Scope::with_lanes(const Size& axis, const Val& first, int lanes, const Mas
   Scope scope = with(axis, first);
   scope.vector_axis_ = axis;
   scope.lanes_ = lanes;
+  scope.starts_at_multiple_ = false;
   scope.mask_ = mask;
+  return scope;
+}
+
+Scope Scope::with_aligned_lanes(const Size& axis, const Val& first, int lanes) const {
+  if (lanes == 1 || axis == 0) return with(axis, first);
+  Scope scope = with_lanes(axis, first, lanes);
+  scope.starts_at_multiple_ = true;
   return scope;
 }
 
@@ -166,20 +184,36 @@ std::optional<Size> Scope::lane_stride(const Expr& access) const {
   return stride_along(access->size, vector_axis_);
 }
 
+bool Scope::is_aligned_run(const Expr& access, int64_t bytes) const {
+  const int64_t elements = bytes / bytes_of(access.dtype());
+  return starts_at_multiple_ && elements > 1 && lanes_ % elements == 0 &&
+         lane_stride(access) == Size(1) &&
+         builder_.operand(access->slot, access.dtype()).alignment >= bytes &&
+         floor_mod(substitute_axis(access->size, vector_axis_, 0), elements) == 0 &&
+         is_multiple(access->operands[0], elements);
+}
+
+Ptr Scope::address(const Expr& access) {
+  const Ptr base = builder_.operand(access->slot, access.dtype());
+  const Val offset = (*this)(access->operands[0]);
+  int64_t bytes = base.alignment;
+  while (bytes > 1 && !is_aligned_run(access, bytes)) bytes /= 2;
+  return (base + (scalar(access->size) + offset)).aligned(bytes);
+}
+
 Val Scope::emit_load(const Expr& expr) {
   const Ptr base = builder_.operand(expr->slot, expr.dtype());
   const Val offset = (*this)(expr->operands[0]);
   const Val guard = (*this)(expr->operands[1]);
   // Under a guard that is the same for all lanes, zeros are read in the place of the operand.
   const auto start = [&] {
-    const Ptr address = base + (scalar(expr->size) + offset);
-    return guard.lanes == 1 && !guard.constant()
-               ? select(guard, address, builder_.zeros(base.dtype))
-               : address;
+    const Ptr first = address(expr);
+    return guard.lanes == 1 && !guard.constant() ? select(guard, first, builder_.zeros(base.dtype))
+                                                 : first;
   };
   if (guard.constant() == 0)
     return splat(builder_.number(0, expr.dtype()), varies(expr) ? lanes_ : 1);
-  if (!varies(expr)) return load(start());
+  if (!varies(expr) || lanes_ == 1) return load(start());
 
   const Mask guarded = guard.constant() ? mask_ : Mask(mask_ ? *mask_ & guard : guard);
   const auto contiguous = [&] { return load(start(), lanes_, guard.lanes == 1 ? mask_ : guarded); };
@@ -204,7 +238,7 @@ void Scope::store(const Expr& target, const Val& value) {
   const Ptr base = builder_.operand(target->slot, target.dtype());
   const Val offset = (*this)(target->operands[0]);
   if (lanes_ == 1 || lane_stride(target) == Size(1)) {
-    tenon::store(base + (scalar(target->size) + offset), splat(value, lanes_), mask_);
+    tenon::store(address(target), splat(value, lanes_), mask_);
   } else {
     scatter(base, splat(evaluate(target->size, true) + offset, lanes_), splat(value, lanes_),
             mask_);
@@ -291,6 +325,11 @@ Val Scope::evaluate(const Atom& atom, bool across_lanes) const {
   const auto divisor = static_cast<std::uint64_t>(b.constant().value_or(0));
   if (std::has_single_bit(divisor) && divisor <= INT64_MAX) return a >> std::countr_zero(divisor);
   if (atom.operands[0].range().min >= 0 && atom.operands[1].range().min >= 0) {
+    const auto fits_a_word = [](const Size& size) { return size.range().max <= UINT32_MAX; };
+    if (builder_.machine().has_narrow_registers && b.constant() &&
+        std::ranges::all_of(atom.operands, fits_a_word)) {
+      return convert(quotient(convert(a, DType::U32), convert(b, DType::U32)), DType::I64);
+    }
     return counts_iterations(atom.operands[0]) && atom.operands[1].axes() == 0
                ? quotient(a, atom.operands[1])
                : quotient(a, max(b, 1));

@@ -20,6 +20,9 @@ class Scope {
   Scope with(const Size& axis, const Val& value) const;
   /// The same, with `axis` running across `lanes` lanes from `first`.
   Scope with_lanes(const Size& axis, const Val& first, int lanes, const Mask& mask = {}) const;
+  /// The same from a multiple of `lanes`, which lets accesses be proved aligned. With one lane, or
+  /// an axis that is 0, it is `with`.
+  Scope with_aligned_lanes(const Size& axis, const Val& first, int lanes) const;
   void bind(const Size& axis, const Val& value);
   /// Moves a bound axis on by a constant. The constant goes into each size before it is emitted, so
   /// that equal addresses become equal code. Nothing that depends on the axis may have been
@@ -37,6 +40,10 @@ class Scope {
   void hoist(const Expr& expr);
   /// `target` is a Load that names the place.
   void store(const Expr& target, const Val& value);
+  /// Where the first lane of a Load lies, whatever its guard says.
+  Ptr address(const Expr& access);
+  /// Whether the lanes of a Load lie side by side from an address that is a multiple of `bytes`.
+  bool is_aligned_run(const Expr& access, int64_t bytes) const;
 
   /// Runs `axis` from `begin` to `end` a vector at a time, the last under a mask if it must be. The
   /// two differ by `extent_of(axis)` modulo the lanes.
@@ -66,6 +73,7 @@ class Scope {
   AxisSet bound_ = 0;
   Size vector_axis_;
   int lanes_ = 1;
+  bool starts_at_multiple_ = false;
   Mask mask_;
   std::optional<Val> accumulator_;
   std::unordered_map<const ExprNode*, std::pair<Expr, Val>> emitted_;

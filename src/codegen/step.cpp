@@ -18,6 +18,29 @@ std::optional<Expr> immediate(const Value& value) {
                                  : Expr::integer(value.dtype(), integer_at(*tensor, 0));
 }
 
+struct Cost {
+  Size operations;
+  bool reduces = false;
+};
+
+/// Of the whole nest. A node runs once for each value of the axes that it depends on.
+Cost cost_of(const Expr& root, std::vector<Size> axes) {
+  constexpr int64_t operations_in_a_call = 12;
+  Cost cost;
+  std::map<AxisSet, int64_t> operations;
+  for_each_node({&root, 1}, [&](const Expr& expr) {
+    operations[expr->free_axes] += expr->kind == ExprKind::Call ? operations_in_a_call : 1;
+    axes.insert(axes.end(), expr->axes.begin(), expr->axes.end());
+    cost.reduces = cost.reduces || expr->kind == ExprKind::Reduce;
+  });
+  for (const auto& [used, count] : operations) {
+    Size times = count;
+    for (const Size& axis : axes) times *= (used & axis.axes()) != 0 ? extent_of(axis) : 1;
+    cost.operations += times;
+  }
+  return cost;
+}
+
 }  // namespace
 
 Step::Step(const Node& node, std::vector<Layout> layouts, KernelBuilder& builder, KernelCall& call)
@@ -102,11 +125,29 @@ Step::Store Step::store_at(const Index& index) {
   return {access(result, dtype, update.index, always()), update.value};
 }
 
+std::pair<Index, Step::Store> Step::whole_nest() {
+  const bool is_update = root_->op().form == Form::Update;
+  const Value& domain = *(is_update ? root_->input(root_->op().update_domain) : root_->output());
+  const Index axes = new_axes(domain.shape());
+  const Store store = store_at(axes);
+  const Cost cost = cost_of(store.value, axes);
+  call.kind = is_update ? "scatter" : cost.reduces ? "reduction" : "elementwise";
+  call.work = cost.operations + domain.type.count();
+  call.flops = cost.operations;
+  return {axes, store};
+}
+
 Step::Store Step::epilogue_at(const Index& index) {
-  const Value& result = *anchor_->output();
-  accumulator_ =
-      Expr(ExprNode{.kind = ExprKind::Accumulator, .dtype = result.dtype(), .axes = index});
-  return store_at(reshape_index(index, result.shape(), root_->output()->shape()));
+  const DType dtype = anchor_->output()->dtype();
+  return epilogue_of(Expr(ExprNode{.kind = ExprKind::Accumulator, .dtype = dtype, .axes = index}),
+                     index);
+}
+
+Step::Store Step::epilogue_of(const Expr& element, const Index& index) {
+  // What was read of an earlier epilogue depends on its element.
+  if (accumulator_) elements_.clear();
+  accumulator_ = element;
+  return store_at(reshape_index(index, anchor_->output()->shape(), root_->output()->shape()));
 }
 
 }  // namespace tenon

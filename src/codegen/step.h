@@ -34,8 +34,13 @@ class Step final : public ElementSource {
   };
   /// Of the root's element at `index`.
   Store store_at(const Index& index);
+  /// Of a step without an anchor: axes over all its writes, and the write. It also fills in the
+  /// call's `kind`, `work` and `flops`.
+  std::pair<Index, Store> whole_nest();
   /// Of whatever the epilogue makes of the anchor's element at `index`.
   Store epilogue_at(const Index& index);
+  /// The same, where that element is `element` and not the Accumulator.
+  Store epilogue_of(const Expr& element, const Index& index);
 
   Expr read(const Value& value, const Index& index) override;
   Expr load(const Value& value, const std::vector<Expr>& index, const Expr& guard) override;

@@ -2,6 +2,8 @@
 // A back end turns each into an operator of its own, with the operands laid out for its kernels.
 #include "ops/products.h"
 
+#include <algorithm>
+
 #include "ops/builtin.h"
 #include "ops/window.h"
 #include "support/error.h"
@@ -34,6 +36,12 @@ void infer_product(Inference& in, const Type& right, DType sums) {
   const Shape batch =
       in.broadcast(part(in.shape(), 0, -2), part(right.shape, 0, -2), in.type(), right);
   in.result(sums, concatenated(batch, {in.shape()[in.type().rank() - 2], right.shape.back()}));
+}
+
+int64_t rank_of_groups(const Shape& batch, const Shape& right_batch) {
+  const auto shared = std::find_if(right_batch.rbegin(), right_batch.rend(),
+                                   [](const Size& size) { return size != 1; });
+  return shared == right_batch.rend() ? 0 : std::ssize(batch) - (shared - right_batch.rbegin());
 }
 
 void define_products(Registry& ops) {

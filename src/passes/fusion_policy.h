@@ -14,4 +14,11 @@ class FusionPolicy {
   virtual std::vector<std::vector<Node*>> sources(const Node& anchor) const = 0;
 };
 
+/// The producer of `value`, if it stands beside `anchor` and has no other user.
+Node* sole_producer(const Value* value, const Node& anchor);
+/// Whether it is computed from constants that folding has left small, as quantised weights are.
+bool is_decoded_weight(Value* value);
+/// `last`, and the nodes that work element by element for it alone.
+std::vector<Node*> decoding_nodes(Node& last, const Node& anchor);
+
 }  // namespace tenon

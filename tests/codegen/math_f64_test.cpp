@@ -10,7 +10,7 @@
 #include <numbers>
 #include <random>
 
-#include "codegen/object_code.h"
+#include "backends/cpu/kernels/cpu_builder.h"
 #include "format/abi.h"
 #include "harness.h"
 #include "support/mapping.h"
@@ -24,12 +24,12 @@ class CompiledFunction {
  public:
   explicit CompiledFunction(MathFunction function) {
     const CpuTarget cpu = CpuTarget::named("native");
-    KernelBuilder b(cpu);
+    CpuBuilder b(cpu);
     const Ptr values = b.operand(0, DType::F64);
     const Val x = load(values);
     store(values, emit_in_f64(function, x, load(values + 1)));
-    const std::array objects{
-        std::make_shared<const ObjectFile>(compile_module(b.finish(), cpu, "function"))};
+    const std::array objects{std::make_shared<const ObjectFile>(
+        compile_module(b.finish(), cpu_toolchain(cpu), "function"))};
     const Code code = link_objects(objects);
     pages_ = Mapping::copy_of(code.bytes);
     pages_.make_executable();

@@ -1,11 +1,10 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include "backends/cpu/kernels/cpu_builder.h"
 #include "backends/cpu/kernels/families.h"
-#include "backends/cpu/peaks.h"
 #include "backends/cpu/rules/rules.h"
+#include "backends/rules/rules.h"
 #include "codegen/kernel_set.h"
-#include "support/error.h"
-#include "support/text.h"
 #include "tenon/interrupt.h"
 
 namespace tenon {
@@ -13,16 +12,16 @@ namespace {
 
 class CpuGenerator final : public Generator {
  public:
-  explicit CpuGenerator(const CpuTarget& cpu) : cpu_(cpu), kernels_(cpu) {}
+  explicit CpuGenerator(const CpuTarget& cpu) : cpu_(cpu), kernels_(cpu_toolchain(cpu)) {}
 
   KernelCall add(const Node& node, std::vector<Layout> layouts) override {
     InterruptCheck::poll();
     KernelCall call;
-    KernelBuilder builder(cpu_);
+    CpuBuilder builder(cpu_);
     Step step(node, std::move(layouts), builder, call);
     emit_step(step, cpu_);
     call.sizes = builder.size_arguments();
-    call.kernel = kernels_.add(builder.finish());
+    call.kernel = kernels_.add(builder.finish(), call.kind);
     return call;
   }
   Code finish() override { return kernels_.finish(); }
@@ -32,17 +31,25 @@ class CpuGenerator final : public Generator {
   KernelSet kernels_;
 };
 
+/// Without an instruction for bytes, one for i16 does half as much. The instruction of x86 that
+/// adds the products of two bytes is no use, since it saturates.
+IntegerProducts integer_products_of(const CpuTarget& cpu) {
+  if (cpu.depth_group(DType::U8, DType::I8) > 1) return IntegerProducts::OfBytes;
+  return cpu.depth_group(DType::I16, DType::I8) > 1 ? IntegerProducts::OfI16
+                                                    : IntegerProducts::None;
+}
+
 }  // namespace
 
 void CpuBackend::add_rules(RuleSet& rules, const Options& options) const {
-  if (options.precision == "bf16") {
+  if (asks_for_bf16(options)) {
     add_bf16_rules(rules, options.keep_dtype);
     add_rounded_winograd_rules(rules);
-  } else if (options.precision != "model") {
-    fail("precision {} is not supported; it can be: model, bf16", quote(options.precision));
   }
-  add_cache_projection_rules(rules);
-  add_integer_product_rules(rules);
+  add_cache_projection_rules(rules, [cpu = cpu_](DType dtype, int64_t columns) {
+    return cpu.panel_width(dtype, columns);
+  });
+  add_integer_product_rules(rules, integer_products_of(cpu_));
   add_grouped_conv_rules(rules);
   add_winograd_rules(rules);
   add_join_taps_rules(rules);
@@ -52,7 +59,5 @@ void CpuBackend::add_rules(RuleSet& rules, const Options& options) const {
 std::unique_ptr<Generator> CpuBackend::generator() const {
   return std::make_unique<CpuGenerator>(cpu_);
 }
-
-Peaks CpuBackend::measure_peaks(int threads) const { return measure_cpu_peaks(cpu_, threads); }
 
 }  // namespace tenon

@@ -19,7 +19,6 @@ class CpuBackend final : public Backend {
   void add_rules(RuleSet& rules, const Options& options) const override;
   const FusionPolicy& fusion_policy() const override { return fusion_; }
   std::unique_ptr<Generator> generator() const override;
-  Peaks measure_peaks(int threads) const override;
 
  private:
   CpuTarget cpu_;

@@ -1,7 +1,7 @@
 #include "backends/cpu/cpu_fusion.h"
 
 #include "ir/editing.h"
-#include "tenon/ir/builder.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 namespace {
@@ -13,31 +13,9 @@ constexpr int64_t min_streamed_bytes = 128 << 10;
 /// A kernel packs again for each block of rows. With more rows than this, once is cheaper.
 constexpr int64_t max_rows_to_pack_for = 512;
 
-/// The producer of `value`, if it stands beside `anchor` and has no other user.
-Node* sole_producer(const Value* value, const Node& anchor) {
-  Node* node = value->producer();
-  const bool is_sole =
-      node != nullptr && node->parent() == anchor.parent() && value->uses().size() == 1;
-  return is_sole ? node : nullptr;
-}
-
-/// Weights that are too small to be stored widened are decoded inside the kernel.
 Nodes decoding(Node& pack, const Node& anchor) {
-  if (pack.attributes.size("group") != 1 || !is_constant_expression(pack.output()) ||
-      constant_in(viewed_source(pack.input())) != nullptr) {
-    return {};
-  }
-  Nodes nodes{&pack};
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const Value* input : nodes[i]->inputs()) {
-      Node* node = sole_producer(input, anchor);
-      if (node != nullptr &&
-          (node->op().is_unpacking || node->op().is_elementwise || node->op().form == Form::View)) {
-        nodes.push_back(node);
-      }
-    }
-  }
-  return nodes;
+  const bool is_decoded = pack.attributes.size("group") == 1 && is_decoded_weight(pack.input());
+  return is_decoded ? decoding_nodes(pack, anchor) : Nodes();
 }
 
 /// Weights that are an input of the graph are packed inside the kernel.

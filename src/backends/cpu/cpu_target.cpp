@@ -143,10 +143,7 @@ int64_t CpuTarget::depth_group(DType left, DType right) const {
 }
 
 // The 16-bit floats live in f32 registers, so they reach any other type through f32.
-bool CpuTarget::has_cast(DType from, DType to) const {
-  return from == to || from == DType::F32 || to == DType::F32 ||
-         (!half_floats.contains(from) && !half_floats.contains(to));
-}
+bool CpuTarget::has_cast(DType from, DType to) const { return converts_directly(from, to); }
 
 bool CpuTarget::takes_whole(const Node& node) const { return has_family_for(node.op()); }
 

@@ -5,8 +5,7 @@
 #include <cstring>
 #include <thread>
 
-#include "codegen/kernel_builder.h"
-#include "codegen/object_code.h"
+#include "backends/cpu/kernels/cpu_builder.h"
 #include "format/abi.h"
 #include "support/mapping.h"
 
@@ -27,7 +26,7 @@ class Probe {
  public:
   template <class Emit>
   Probe(const Machine& target, Emit emit) {
-    KernelBuilder b(target);
+    CpuBuilder b(target);
     std::vector<Var> sums;
     sums.reserve(chains);
     for (int i = 0; i < chains; ++i)
@@ -35,8 +34,8 @@ class Probe {
     emit(b, sums);
     for (const Var& sum : sums)
       store(b.scratch(DType::F32), load(b.scratch(DType::F32), target.lanes()) + sum);
-    const auto object =
-        std::make_shared<const ObjectFile>(compile_module(b.finish(), target, "probe"));
+    const auto object = std::make_shared<const ObjectFile>(
+        compile_module(b.finish(), cpu_toolchain(target), "probe"));
     const Code linked = link_objects({&object, 1});
     code_ = Mapping::copy_of(linked.bytes);
     code_.make_executable();

@@ -14,47 +14,18 @@ namespace {
 /// Elements in a piece of a long row: enough to make finding the tile's position negligible.
 constexpr int64_t piece_elements = 2048;
 
-struct Cost {
-  Size operations;
-  bool reduces = false;
-};
-
-/// Of the whole nest. A node runs once for each value of the axes that it depends on.
-Cost cost_of(const Expr& root, std::vector<Size> axes) {
-  constexpr int64_t operations_in_a_call = 12;
-  Cost cost;
-  std::map<AxisSet, int64_t> operations;
-  for_each_node({&root, 1}, [&](const Expr& expr) {
-    operations[expr->free_axes] += expr->kind == ExprKind::Call ? operations_in_a_call : 1;
-    axes.insert(axes.end(), expr->axes.begin(), expr->axes.end());
-    cost.reduces = cost.reduces || expr->kind == ExprKind::Reduce;
-  });
-  for (const auto& [used, count] : operations) {
-    Size times = count;
-    for (const Size& axis : axes) times *= (used & axis.axes()) != 0 ? extent_of(axis) : 1;
-    cost.operations += times;
-  }
-  return cost;
-}
-
 class LoopNest {
  public:
   explicit LoopNest(Step& step)
       : step_(step), b_(step.builder), is_update_(step.root().op().form == Form::Update) {
-    const Node& root = step.root();
-    axes_ =
-        step.new_axes((is_update_ ? root.input(root.op().update_domain) : root.output())->shape());
-    const auto [target, value] = step.store_at(axes_);
-    const Cost cost = cost_of(value, axes_);
-    is_plain_ = !is_update_ && !cost.reduces;
+    const auto [axes, store] = step.whole_nest();
+    const auto& [target, value] = store;
+    axes_ = axes;
+    is_plain_ = step.call.kind == "elementwise";
     if (is_plain_) order_as_stored(target);
     std::array exprs{target, value};
     merge_axes(axes_, exprs);
     store_ = {exprs[0], exprs[1]};
-
-    step.call.kind = is_update_ ? "scatter" : cost.reduces ? "reduction" : "elementwise";
-    step.call.work = cost.operations + product(extents_of(axes_));
-    step.call.flops = cost.operations;
 
     if (!axes_.empty() && vectorises(axes_.back())) {
       inner_ = axes_.back();

@@ -1,8 +1,7 @@
 // Matmul and convolution as a Product. Convolution is an implicit GEMM: a row is an output pixel,
 // and the depth runs over the kernel's taps and the channels, with no im2col buffer.
-#include <algorithm>
-
 #include "backends/cpu/kernels/product.h"
+#include "ops/products.h"
 #include "ops/window.h"
 
 namespace tenon {
@@ -15,11 +14,7 @@ void emit_matmul(Step& step, const CpuTarget& cpu) {
   const Shape batch = part(shape, 0, -2);
   const Shape right_batch = part(packed.shape(), 0, -3);
 
-  // Inner batch axes that share one right operand are just more rows.
-  const auto shared = std::find_if(right_batch.rbegin(), right_batch.rend(),
-                                   [](const Size& size) { return size != 1; });
-  const int64_t group_rank =
-      shared == right_batch.rend() ? 0 : std::ssize(batch) - (shared - right_batch.rbegin());
+  const int64_t group_rank = rank_of_groups(batch, right_batch);
   const Shape groups = part(shape, 0, group_rank);
   const Shape rows = part(shape, group_rank, -1);
   const Size& group = node.attributes.size("group");

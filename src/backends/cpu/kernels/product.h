@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/families.h"
+#include "codegen/axes.h"
 
 namespace tenon {
 
@@ -31,9 +32,6 @@ struct Product {
 };
 
 void emit_product(Step& step, const CpuTarget& cpu, const Product& product);
-
-/// The extent of an axis, which is 1 if it is no loop.
-inline Size count_of(const Size& axis) { return axis == 0 ? 1 : extent_of(axis); }
 
 /// Finishes one row of a panel. The scope binds every axis but the column.
 using RowEpilogue = std::function<void(const Scope& row, const Ptr& sums)>;

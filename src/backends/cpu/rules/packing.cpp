@@ -2,6 +2,7 @@
 // packing of a constant once, at compile time.
 #include "backends/cpu/rules/quantised_panels.h"
 #include "backends/cpu/rules/rules.h"
+#include "backends/rules/rules.h"
 #include "ir/editing.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
@@ -55,15 +56,11 @@ Rule pack_conv() {
   const Pattern x = any();
   const Pattern w = any();
   return Rule(op("Conv", {x, w})).replace([=](const Match& m) {
+    if (const std::optional<Term> depthwise = as_depthwise(m)) return *depthwise;
     const Window window = Window::of(m.root_node());
     const Size groups = m.root_node().attributes.size("groups");
     const Size columns = floor_div(m[w].size(-1), groups);
     const Size channels = m[w].size(-2);
-    Attributes attributes = window.attributes();
-    if (groups != 1 && channels == 1) {
-      attributes.set("multiplier", columns);
-      return call("DepthwiseConv", {before_widening(m[x]), squeeze(m[w], {-2})}, attributes);
-    }
     const Size taps = product(window.kernel);
     const Term left = before_widening(m[x]);
     const Term right = before_widening(m[w]);
@@ -72,7 +69,8 @@ Rule pack_conv() {
         taps == 1 || (is_constant_expression(m[w]) && floor_mod(channels, group) == 0);
     const Shape depth = is_one_matrix ? Shape{taps * channels} : Shape{taps, channels};
     const Term matrices = reshape(right, concatenated(depth, {groups, columns}));
-    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
+    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group,
+                          window.attributes());
   });
 }
 

@@ -11,12 +11,8 @@ inline const CpuTarget& cpu_of(const Match& m) {
   return dynamic_cast<const CpuTarget&>(m.target());
 }
 
-/// For `precision="bf16"`. They leave alone the nodes whose names or types are `kept`.
-void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept);
-/// For `precision="bf16"` too.
+/// For `precision="bf16"`.
 void add_rounded_winograd_rules(RuleSet& rules);
-void add_cache_projection_rules(RuleSet& rules);
-void add_integer_product_rules(RuleSet& rules);
 void add_grouped_conv_rules(RuleSet& rules);
 void add_winograd_rules(RuleSet& rules);
 void add_join_taps_rules(RuleSet& rules);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/rules/rules.h"
+#include "backends/rules/rules.h"
 #include "ir/editing.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
@@ -121,14 +121,6 @@ class Quantised {
   Value* scale_ = nullptr;
 };
 
-bool multiplies_bytes(const CpuTarget& target) { return target.depth_group(U8, I8) > 1; }
-
-/// Without an instruction for bytes, one for i16 does half as much. The instruction of x86 that
-/// adds the products of two bytes is no use, since it saturates.
-bool multiplies_integers(const CpuTarget& target) {
-  return multiplies_bytes(target) || target.depth_group(I16, I8) > 1;
-}
-
 /// Among bytes the padding stands for the zero point, so it is written out.
 Term integer_conv(const Match& m, const Term& left, const Quantised& x, const Term& w) {
   Window window = Window::of(m.root_node());
@@ -136,7 +128,8 @@ Term integer_conv(const Match& m, const Term& left, const Quantised& x, const Te
   return call("Conv", {cast(image, I32), cast(w, I32)}, window.attributes());
 }
 
-Rule integer_product() {
+Rule integer_product(IntegerProducts products) {
+  const bool multiplies_bytes = products == IntegerProducts::OfBytes;
   const Pattern a = any();
   const Pattern b = constant();
   const auto depth = [=](const Match& m) { return product(part(m[b].shape(), 0, -1)); };
@@ -146,8 +139,8 @@ Rule integer_product() {
         const Quantised w(m[b]);
         const bool is_done = m.root().dtype() == I32 && x.is_found() && w.is_found() &&
                              !x.is_signed() && w.is_signed() && !x.has_zero() && !w.has_zero() &&
-                             multiplies_bytes(cpu_of(m));
-        return x.is_found() && w.is_found() && !is_done && multiplies_integers(cpu_of(m)) &&
+                             multiplies_bytes;
+        return x.is_found() && w.is_found() && !is_done && products != IntegerProducts::None &&
                (m.root().dtype() == I32 || m.root().dtype() == F32);
       })
       .require("a scale or zero point varies along the sum",
@@ -169,7 +162,7 @@ Rule integer_product() {
       .replace([=](const Match& m) {
         const Quantised x(m[a]);
         const Quantised w(m[b]);
-        const bool takes_bytes = multiplies_bytes(cpu_of(m)) && x.can_hold_zero();
+        const bool takes_bytes = multiplies_bytes && x.can_hold_zero();
         const Term left = takes_bytes ? x.codes(U8) : x.centred();
         const Term right = w.codes(I8);
         Term sums = m.root_node().is("Conv") ? integer_conv(m, left, x, right)
@@ -245,8 +238,8 @@ Rule pool_codes() {
 
 }  // namespace
 
-void add_integer_product_rules(RuleSet& rules) {
-  rules.add(Phase::Tune, "integer_product", integer_product);
+void add_integer_product_rules(RuleSet& rules, IntegerProducts products) {
+  rules.add(Phase::Tune, "integer_product", [=] { return integer_product(products); });
   rules.add(Phase::Tune, "requantise", requantise);
   rules.add(Phase::Tune, "pool_codes", pool_codes);
 }

@@ -3,7 +3,7 @@
 // head, they can be written straight into the cache.
 #include <algorithm>
 
-#include "backends/cpu/rules/rules.h"
+#include "backends/rules/rules.h"
 #include "ir/editing.h"
 #include "rewrite/rules/operands.h"
 
@@ -101,7 +101,7 @@ Term project_by_head(const Term& flat, const std::vector<const Node*>& chain, co
   return rebuild(rebuild, 0, 0);
 }
 
-Rule cache_projection() {
+Rule cache_projection(const PanelWidth& panel_width) {
   const Pattern flat = any([](const Value& value) { return value.rank() > 1; });
   return Rule(op("Reshape", {flat}))
       .when([=](const Match& m) {
@@ -114,8 +114,7 @@ Rule cache_projection() {
       .require("a head would leave too much of its panels empty",
                [=](const Match& m) {
                  const int64_t size = m.root().size(3).constant();
-                 const int64_t padded =
-                     round_up(size, cpu_of(m).panel_width(m.root().dtype(), size));
+                 const int64_t padded = round_up(size, panel_width(m.root().dtype(), size));
                  return padded <= std::max(size + size / 4, free_columns);
                })
       .replace([=](const Match& m) {
@@ -130,8 +129,8 @@ Rule cache_projection() {
 
 }  // namespace
 
-void add_cache_projection_rules(RuleSet& rules) {
-  rules.add(Phase::Fuse, "cache_projection", cache_projection);
+void add_cache_projection_rules(RuleSet& rules, const PanelWidth& panel_width) {
+  rules.add(Phase::Fuse, "cache_projection", [=] { return cache_projection(panel_width); });
 }
 
 }  // namespace tenon

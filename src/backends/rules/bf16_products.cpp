@@ -2,8 +2,10 @@
 // through the Cast that widens them again.
 #include <algorithm>
 
-#include "backends/cpu/rules/rules.h"
+#include "backends/rules/rules.h"
 #include "rewrite/rules/operands.h"
+#include "support/error.h"
+#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -54,6 +56,12 @@ Rule bf16_product(const std::vector<std::string>& kept) {
 }
 
 }  // namespace
+
+bool asks_for_bf16(const Options& options) {
+  if (options.precision != "model" && options.precision != "bf16")
+    fail("precision {} is not supported; it can be: model, bf16", quote(options.precision));
+  return options.precision == "bf16";
+}
 
 void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept) {
   rules.add(Phase::Tune, "bf16_product", [=] { return bf16_product(kept); });

@@ -1,0 +1,33 @@
+// The typed builder for a CPU kernel, which is a `KernelFunction` of format/abi.h.
+#pragma once
+
+#include "codegen/kernel_builder.h"
+#include "codegen/object_code.h"
+
+namespace tenon {
+
+class CpuBuilder final : public KernelBuilder {
+ public:
+  explicit CpuBuilder(const Machine& machine);
+
+  Val begin() override;
+  Val end() override;
+  Ptr scratch(DType dtype) override;
+  Ptr operand(int slot, DType dtype) override;
+  Val call_table(MathFunction function, const Val& x, const Val& y) override;
+  KernelModule finish() override;
+
+  LLVMValueRef load_bits(const Ptr& from, int lanes, const Mask& mask) override;
+  void store_bits(const Ptr& to, const Val& bits, const Mask& mask) override;
+  LLVMValueRef gather_bits(const Ptr& from, const Val& offsets, const Mask& mask) override;
+  void scatter_bits(const Ptr& to, const Val& offsets, const Val& bits, const Mask& mask) override;
+
+ private:
+  Val size_argument(int64_t index) override;
+  void leave(int status) override;
+  LLVMValueRef table_entry(int table, int64_t index, LLVMTypeRef type);
+};
+
+Toolchain cpu_toolchain(const Machine& machine);
+
+}  // namespace tenon

@@ -1,0 +1,170 @@
+#include "backends/cuda/kernels/tiled_product.h"
+
+#include <utility>
+
+#include "backends/cuda/kernels/sweep.h"
+#include "codegen/reductions.h"
+
+namespace tenon {
+namespace {
+
+/// A long sum is taken in parts of this depth, so that its error grows far slower than its length.
+constexpr int64_t depth_of_a_part = 4 * steps_in_a_part;
+
+/// Narrow integers wrap to the same bits after a wider sum.
+DType sum_type_for(DType result) {
+  return !is_float(result) && bytes_of(result) < 4 ? DType::I32 : arithmetic_type(result);
+}
+
+}  // namespace
+
+TiledProduct::TiledProduct(Step& step, GpuBuilder& b, const RowProduct& product)
+    : b_(b),
+      product_(product),
+      axes_(step.new_axes({product.groups, product.rows, product.columns})),
+      result_type_(arithmetic_type(step.anchor()->output()->dtype())),
+      sum_type_(sum_type_for(result_type_)),
+      instruction_(MatrixInstruction::find(step.anchor()->attributes.dtype("left"),
+                                           step.anchor()->input(1)->dtype(), sum_type_)),
+      left_(step, b, product, product.left, axes_[0], axes_[1],
+            instruction_ != nullptr ? instruction_->left : sum_type_),
+      right_(step, b, product, product.right, axes_[0], axes_[2],
+             instruction_ != nullptr ? instruction_->right : sum_type_),
+      epilogue_(step.epilogue_at(product.result(axes_[0], axes_[1], axes_[2]))) {}
+
+int TiledProduct::operand_bytes() const {
+  return static_cast<int>(bytes_of(instruction_ != nullptr ? instruction_->left : sum_type_));
+}
+
+bool TiledProduct::has_long_sums() const {
+  return is_long_sum(sum_type_, product_.depth(), depth_of_a_part);
+}
+
+Tiling TiledProduct::tiling_for(int64_t rows) const {
+  constexpr double unknown_size = 512;
+  const auto guess = [&](const Size& size) {
+    return size.is_constant() ? size.typical() : std::max(size.typical(), unknown_size);
+  };
+  const auto sum_bytes = static_cast<int>(bytes_of(sum_type_));
+  // A kernel has the registers of its hungriest way, so one with several ways keeps them modest.
+  const bool has_room = product_.rows.is_constant() && !has_long_sums() && sum_bytes == 4;
+  return Tiling::best_for({.groups = product_.groups.typical(),
+                           .rows = static_cast<double>(rows),
+                           .columns = guess(product_.columns),
+                           .depth = guess(product_.depth()),
+                           .operand_bytes = operand_bytes(),
+                           .sum_bytes = sum_bytes,
+                           .has_tensor_cores = instruction_ != nullptr,
+                           .most_sums = has_room ? 64 : 32},
+                          b_.gpu());
+}
+
+Shape TiledProduct::grid(const Tiling& tiling) const {
+  return {product_.groups, ceil_div(product_.rows, tiling.rows),
+          ceil_div(product_.columns, tiling.columns)};
+}
+
+void TiledProduct::emit(const Tiling& tiling) const {
+  b_.for_each_tile([&](const Val& number) {
+    const std::vector<Val> at = coordinates_of(number, grid(tiling));
+    const Scope top(b_);
+    const Tile tile{tiling, top.with(axes_[0], at[0]), at[1] * tiling.rows, at[2] * tiling.columns};
+    WarpTile sums(b_, tiling, instruction_, sum_type_);
+    sum_slices(tile, sums);
+    finish(tile, sums);
+  });
+}
+
+// While one stage is multiplied, all the others are on their way.
+void TiledProduct::sum_slices(const Tile& tile, WarpTile& sums) const {
+  const Tiling& t = tile.tiling;
+  const int64_t slice_depth = t.slice_bytes / operand_bytes();
+  const Size slices = ceil_div(product_.depth(), slice_depth);
+  const int64_t stages_used = std::min<int64_t>(t.stages, slices.range().max);
+  const Ptr ring = b_.shared(stages_used * t.stage_bytes(), DType::U8);
+  const auto stage_of = [&](const Val& slice) {
+    const Val narrow = convert(slice, DType::U32);
+    const Val stage = narrow - quotient(narrow, narrow.like(t.stages)) * t.stages;
+    return ring + convert(stage, DType::I64) * t.stage_bytes();
+  };
+  std::vector<TileSource::Finish> unfinished;
+  const auto start = [&](const Val& slice) {
+    const Ptr stage = stage_of(slice);
+    unfinished.push_back(left_.start(tile.scope, t, tile.first_row, t.rows, slice, stage));
+    unfinished.push_back(right_.start(tile.scope, t, tile.first_column, t.columns, slice,
+                                      stage + int64_t{t.rows} * t.row_bytes()));
+    commit_copies(b_);
+  };
+  const auto finish_fetches = [&] {
+    for (const TileSource::Finish& finish : std::exchange(unfinished, {})) finish();
+  };
+
+  const int ahead = t.stages - 1;
+  b_.for_range(b_.integer(ahead), [&](const Val& slice) {
+    start(slice);
+    finish_fetches();
+  });
+  if (has_long_sums()) sums.prepare_to_set_aside();
+  b_.for_range(b_.size(slices), [&](const Val& slice) {
+    wait_for_copies(b_, ahead - 1);
+    b_.barrier();
+    if (known_at_most(slices, ahead)) {
+      commit_copies(b_);
+    } else {
+      start(slice + ahead);
+    }
+    sums.add_slice(stage_of(slice));
+    finish_fetches();
+    if (has_long_sums())
+      b_.if_rarely(equal((slice + 1) & (depth_of_a_part / slice_depth - 1), 0),
+                   [&] { sums.set_aside(); });
+  });
+  b_.barrier();
+}
+
+// The sums go through shared memory, so that the epilogue reads and writes whole lines.
+void TiledProduct::finish(const Tile& tile, const WarpTile& sums) const {
+  const Tiling& t = tile.tiling;
+  const int64_t part = int64_t{t.rows} * t.sums_pitch();
+  const Ptr parts = b_.shared(t.warps_deep * part * bytes_of(sum_type_), sum_type_);
+  sums.store_sums(parts);
+  b_.barrier();
+
+  const int lanes = lanes_dividing(axes_[2], chunk_bytes / static_cast<int>(bytes_of(sum_type_)));
+  const int vectors_in_a_row = t.columns / lanes;
+  const int rows_at_once = b_.threads() / vectors_in_a_row;
+  const Val own_row = quotient(b_.thread(), b_.integer(vectors_in_a_row));
+  const Val own_column = (b_.thread() & (vectors_in_a_row - 1)) * lanes;
+  const Val column = tile.first_column + own_column;
+  // Of the rows that the block has room for and the product has.
+  const Val rows = min(b_.size(product_.rows) - tile.first_row, t.rows);
+  constexpr int most_together = 4;
+  const int together = std::clamp(t.rows / rows_at_once, 1, most_together);
+
+  b_.if_else((column < b_.size(product_.columns)) & (own_row < rows), [&] {
+    Scope across = tile.scope.with_aligned_lanes(axes_[2], column, lanes);
+    b_.for_range(
+        b_.integer(0), b_.integer(t.rows), int64_t{together} * rows_at_once, [&](const Val& first) {
+          // All are computed before any is stored, so that their loads overlap.
+          std::vector<std::pair<Scope, Val>> results;
+          for (int i = 0; i < together; ++i) {
+            const Val row = min(own_row + (first + i * rows_at_once), rows - 1);
+            const Ptr own = parts + (row * t.sums_pitch() + own_column);
+            Val total = load(own.aligned(lanes * bytes_of(sum_type_)), lanes);
+            for (int k = 1; k < t.warps_deep; ++k)
+              total = total + load((own + k * part).aligned(lanes * bytes_of(sum_type_)), lanes);
+            Scope scope = across.with(axes_[1], tile.first_row + row);
+            scope.set_accumulator(convert(total, result_type_));
+            const Val value = scope(epilogue_.value);
+            results.emplace_back(std::move(scope), value);
+          }
+          for (int i = 0; i < together; ++i) {
+            b_.if_else(own_row + (first + i * rows_at_once) < rows,
+                       [&] { results[i].first.store(epilogue_.target, results[i].second); });
+          }
+        });
+  });
+  b_.barrier();
+}
+
+}  // namespace tenon

@@ -1,0 +1,26 @@
+// Rules that several back ends choose to add. General passes never run them unasked, since whether
+// they pay depends on the kernels.
+#pragma once
+
+#include "tenon/compiler.h"
+#include "tenon/rewrite/rule.h"
+
+namespace tenon {
+
+/// Whether `Options::precision` asks for bf16 products. Refuses a precision that is unknown.
+bool asks_for_bf16(const Options& options);
+/// For `precision="bf16"`. They leave alone the nodes whose names or types are `kept`.
+void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept);
+
+/// The columns that a product's kernel computes together, if the product has `columns` of them.
+using PanelWidth = std::function<int64_t(DType dtype, int64_t columns)>;
+void add_cache_projection_rules(RuleSet& rules, const PanelWidth& panel_width);
+
+/// The narrowest left operand that a machine multiplies by i8 exactly, and sums in i32.
+enum class IntegerProducts : std::uint8_t { None, OfI16, OfBytes };
+void add_integer_product_rules(RuleSet& rules, IntegerProducts products);
+
+/// The DepthwiseConv that does what a matched Conv does, if each of its groups has one channel.
+std::optional<Term> as_depthwise(const Match& conv);
+
+}  // namespace tenon
