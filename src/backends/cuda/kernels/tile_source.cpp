@@ -6,6 +6,14 @@
 
 namespace tenon {
 
+namespace {
+
+void store_inside(const Ptr& to, const Val& values, const Val& is_inside) {
+  store(to, select(is_inside, values, values.like(0)));
+}
+
+}  // namespace
+
 TileSource::TileSource(Step& step, GpuBuilder& b, const RowProduct& product,
                        const RowProduct::Operand& operand, const Size& group, const Size& row,
                        DType staged)
@@ -32,73 +40,90 @@ TileSource::TileSource(Step& step, GpuBuilder& b, const RowProduct& product,
   is_contiguous_along_rows_ = row != 0 && contiguity(element_, row) > 0;
 }
 
-TileSource::Chunk TileSource::chunk_at(const Scope& tile, const Val& row, const Val& chunk) const {
-  const Size chunks_in_a_run = floor_div(extent_of(position_), lanes_);
-  const Val chunks = b_.size(count_of(run_) * chunks_in_a_run);
-  const std::vector<Val> at =
-      coordinates_of(min(chunk, chunks - 1), {count_of(run_), chunks_in_a_run});
-  Scope scope = tile.with_aligned_lanes(position_, at[1] * lanes_, lanes_);
+std::pair<Val, Val> TileSource::own_position(const Slice& slice, const Val& first) const {
+  // Neighbouring threads read what lies side by side.
+  const Val length = b_.integer(is_contiguous_along_rows_ ? slice.rows : slice.chunks_in_a_row());
+  const Val outer = quotient(b_.thread(), length) + quotient(first, length);
+  const Val inner = b_.thread() & (length - 1);
+  return is_contiguous_along_rows_ ? std::pair(inner, outer) : std::pair(outer, inner);
+}
+
+Ptr TileSource::place_of(const Slice& slice, const Val& first) const {
+  const auto [row, chunk] = own_position(slice, first);
+  const Ptr place = slice.to + (row * slice.tiling.row_bytes() + chunk * chunk_bytes);
+  return place.as(staged_).aligned(chunk_bytes);
+}
+
+TileSource::Chunk TileSource::chunk_at(const Slice& slice, const Val& first) const {
+  const auto [row, in_slice] = own_position(slice, first);
+  const Val chunk = slice.number * slice.chunks_in_a_row() + in_slice;
+  const Shape extents{count_of(run_), floor_div(extent_of(position_), lanes_)};
+  const Val chunks = b_.size(product(extents));
+  const std::vector<Val> at = coordinates_of(min(chunk, chunks - 1), extents);
+  Scope scope = slice.tile.with_aligned_lanes(position_, at[1] * lanes_, lanes_);
   scope.bind(run_, at[0]);
-  scope.bind(row_, min(row, b_.size(count_of(row_) - 1)));
+  scope.bind(row_, min(slice.first_row + row, b_.size(count_of(row_) - 1)));
   Val is_inside = chunk < chunks;
   if (!has_whole_chunks_) is_inside = is_inside & scope(less(Expr(position_), Expr(depth_)));
   return {std::move(scope), is_inside};
 }
 
-bool TileSource::can_copy(const Scope& scope) const {
-  return has_whole_chunks_ && element_->kind == ExprKind::Load && element_.dtype() == staged_ &&
-         scope.is_aligned_run(element_, chunk_bytes) && !scope.varies(element_->operands[1]);
+void TileSource::copy(const Slice& slice) const {
+  for (int first = 0; first < slice.chunks(); first += b_.threads()) {
+    auto [scope, is_inside] = chunk_at(slice, b_.integer(first));
+    const Val is_read = is_inside & scope(element_->operands[1]);
+    const Ptr from = scope.address(element_);
+    copy_async(b_, place_of(slice, b_.integer(first)), from, is_read);
+  }
 }
 
-TileSource::Finish TileSource::start(const Scope& tile, const Tiling& tiling, const Val& first_row,
-                                     int rows, const Val& slice, const Ptr& to) const {
+TileSource::Finish TileSource::fetch(const Slice& slice, const Val& takes_part) const {
   struct Fetched {
     Ptr place;
     Var values;
     Var is_inside;
   };
-  const int chunks_in_a_row = tiling.slice_bytes / chunk_bytes;
-  const Val has_slice = slice * (chunks_in_a_row * lanes_) < b_.size(depth_);
-  // Only the smallest tiles have fewer chunks than the block has threads.
-  const Val takes_part = rows * chunks_in_a_row >= b_.threads()
-                             ? has_slice
-                             : has_slice & (b_.thread() < rows * chunks_in_a_row);
-  const bool copies = can_copy(tile.with_aligned_lanes(position_, b_.integer(0), lanes_));
-
   std::vector<Fetched> fetched;
-  std::vector<std::function<void()>> fetches;
-  for (int first = 0; first < rows * chunks_in_a_row; first += b_.threads()) {
-    // Neighbouring threads read what lies side by side.
-    const int inner = is_contiguous_along_rows_ ? rows : chunks_in_a_row;
-    Val row = quotient(b_.thread(), b_.integer(inner)) + first / inner;
-    Val column = b_.thread() & (inner - 1);
-    if (is_contiguous_along_rows_) std::swap(row, column);
-    const Ptr place =
-        (to + (row * tiling.row_bytes() + column * chunk_bytes)).as(staged_).aligned(chunk_bytes);
-    if (!copies) {
-      fetched.push_back({place, Var(splat(b_.number(0, element_.dtype()), lanes_)),
-                         Var(splat(b_.integer(0, DType::Bool), lanes_))});
-    }
-    fetches.emplace_back([&, row, column, place, i = fetches.size()] {
-      Chunk chunk = chunk_at(tile, first_row + row, slice * chunks_in_a_row + column);
-      if (copies) {
-        const Val is_read = chunk.is_inside & chunk.scope(element_->operands[1]);
-        return copy_async(b_, place, chunk.scope.address(element_), is_read);
-      }
-      fetched[i].values.set(chunk.scope(element_));
-      fetched[i].is_inside.set(chunk.is_inside);
-    });
+  for (int first = 0; first < slice.chunks(); first += b_.threads()) {
+    fetched.push_back({place_of(slice, b_.integer(first)),
+                       Var(splat(b_.number(0, element_.dtype()), lanes_)),
+                       Var(b_.integer(0, DType::Bool))});
   }
   b_.if_else(takes_part, [&] {
-    for (const auto& fetch : fetches) fetch();
+    for (int64_t i = 0; i < std::ssize(fetched); ++i) {
+      auto [scope, is_inside] = chunk_at(slice, b_.integer(i * b_.threads()));
+      fetched[i].values.set(scope(element_));
+      fetched[i].is_inside.set(is_inside);
+    }
   });
-  if (copies) return [] {};
   return [this, takes_part, fetched] {
     b_.if_else(takes_part, [&] {
-      for (const auto& [place, values, is_inside] : fetched)
-        store(place, select(is_inside, values, values.get().like(0)));
+      for (const auto& [place, values, is_inside] : fetched) store_inside(place, values, is_inside);
     });
   };
+}
+
+void TileSource::compute(const Slice& slice) const {
+  b_.for_range(b_.integer(0), b_.integer(slice.chunks()), b_.threads(), [&](const Val& first) {
+    auto [scope, is_inside] = chunk_at(slice, first);
+    const Val values = splat(scope(element_), lanes_);
+    store_inside(place_of(slice, first), values, is_inside);
+  });
+}
+
+TileSource::Finish TileSource::start(const Scope& tile, const Tiling& tiling, const Val& first_row,
+                                     int rows, const Val& number, const Ptr& to) const {
+  const Slice slice{tile, tiling, first_row, rows, number, to};
+  Val takes_part = number * (slice.chunks_in_a_row() * lanes_) < b_.size(depth_);
+  if (slice.chunks() < b_.threads()) takes_part = takes_part & (b_.thread() < slice.chunks());
+
+  const Scope lanes = tile.with_aligned_lanes(position_, b_.integer(0), lanes_);
+  const bool is_load =
+      has_whole_chunks_ && element_->kind == ExprKind::Load && !lanes.varies(element_->operands[1]);
+  const bool is_aligned = is_load && lanes.is_aligned_run(element_, chunk_bytes);
+  if (is_aligned && element_.dtype() != staged_) return fetch(slice, takes_part);
+  b_.if_else(takes_part, [&] { is_aligned ? copy(slice) : compute(slice); });
+  return [] {};
 }
 
 }  // namespace tenon

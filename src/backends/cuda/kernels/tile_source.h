@@ -1,7 +1,8 @@
 // Brings slices of one operand of a product into shared memory.
 //
-// Chunks that lie in memory as they are needed go by `cp.async`. Anything else, such as weights
-// that must be decoded, is computed in registers and then stored.
+// Chunks that lie in memory as they are needed go by `cp.async`. Those that must only be converted
+// wait in registers while the warp multiplies. Anything else, such as weights that must be decoded,
+// is computed a chunk at a time.
 #pragma once
 
 #include "backends/cuda/kernels/product.h"
@@ -18,19 +19,36 @@ class TileSource {
   TileSource(Step& step, GpuBuilder& b, const RowProduct& product,
              const RowProduct::Operand& operand, const Size& group, const Size& row, DType staged);
 
-  /// Starts to fill `to` with slice `slice` of the `rows` rows from `first_row`, if there is such a
-  /// slice. Rows past the end repeat the last, and zeros follow the end of the depth.
+  /// Starts to fill `to` with slice `number` of the `rows` rows from `first_row`, if there is such
+  /// a slice. Rows past the end repeat the last, and zeros follow the end of the depth.
   Finish start(const Scope& tile, const Tiling& tiling, const Val& first_row, int rows,
-               const Val& slice, const Ptr& to) const;
+               const Val& number, const Ptr& to) const;
 
  private:
-  /// One thread's part of a slice.
+  /// The arguments of `start`.
+  struct Slice {
+    const Scope& tile;
+    const Tiling& tiling;
+    Val first_row;
+    int rows;
+    Val number;
+    Ptr to;
+
+    int chunks_in_a_row() const { return tiling.slice_bytes / chunk_bytes; }
+    int chunks() const { return rows * chunks_in_a_row(); }
+  };
   struct Chunk {
     Scope scope;
     Val is_inside;
   };
-  Chunk chunk_at(const Scope& tile, const Val& row, const Val& chunk) const;
-  bool can_copy(const Scope& scope) const;
+
+  /// The row and the chunk of it that this thread takes when the block is at chunk `first`.
+  std::pair<Val, Val> own_position(const Slice& slice, const Val& first) const;
+  Ptr place_of(const Slice& slice, const Val& first) const;
+  Chunk chunk_at(const Slice& slice, const Val& first) const;
+  void copy(const Slice& slice) const;
+  Finish fetch(const Slice& slice, const Val& takes_part) const;
+  void compute(const Slice& slice) const;
 
   GpuBuilder& b_;
   DType staged_;
