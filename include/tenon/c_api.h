@@ -69,6 +69,8 @@ void tenon_model_free(tenon_model* model);
 tenon_tensors tenon_model_inputs(const tenon_model* model);
 tenon_tensors tenon_model_outputs(const tenon_model* model);
 const char* tenon_model_report(const tenon_model* model);
+/* CUDA's number for the GPU on which the model runs, or -1 if it runs on the CPU. */
+int tenon_model_gpu(const tenon_model* model);
 
 /* An output that `out` names is written there. */
 tenon_error* tenon_run(const tenon_model* model, tenon_tensors inputs, tenon_tensors out,
@@ -80,6 +82,11 @@ void tenon_results_free(tenon_results* results);
 tenon_error* tenon_session_new(const tenon_model* model, tenon_session** session);
 tenon_error* tenon_session_run(tenon_session* session, tenon_tensors inputs, tenon_tensors out,
                                tenon_results** results);
+/* The same for tensors that all lie in the memory of the model's GPU, as the results do. The run is
+ * ordered on `stream`, a CUstream or cudaStream_t, and may return before its work is done. If it is
+ * given no tensor at all, it fails. */
+tenon_error* tenon_session_run_on_gpu(tenon_session* session, tenon_tensors inputs,
+                                      tenon_tensors out, void* stream, tenon_results** results);
 /* Cuts every growing axis of the state to `length`, without copying. */
 tenon_error* tenon_session_truncate(tenon_session* session, int64_t length);
 tenon_error* tenon_session_reset(tenon_session* session);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "format/cuda_abi.h"
 #include "format/plan_generated.h"
 #include "support/error.h"
 #include "support/parallel.h"
@@ -46,7 +47,7 @@ std::uint32_t version_needed(std::span<const TargetSections> targets) {
   };
   for (const TargetSections& target : targets) {
     const plan::ProgramT& first = *target.program;
-    if (starts_state(first)) return 2;
+    if (starts_state(first) || first.architecture == cuda_architecture) return 2;
     if (!first.job) continue;
     for (const auto& other : first.job->other_ranks) {
       if (starts_state(*other)) return 2;

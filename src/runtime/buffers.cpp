@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/device.h"
+#include "support/error.h"
 #include "tenon/support/arithmetic.h"
 
 namespace tenon {
@@ -15,10 +16,11 @@ Buffers::Buffers(const Shard& shard, Device& device, Sizes& sizes, Door& door, S
     arena_count = std::max(arena_count, variant->arena_count);
     heap_count = std::max(heap_count, variant->heap_count);
     pointers_.resize(std::max(pointers_.size(), variant->buffers.size()));
-    fixed_arenas_.push_back(storages_on(device, variant->arena_count));
+    fixed_arenas_.push_back(storages_in(device, variant->arena_count));
   }
-  arenas_ = storages_on(device, arena_count);
-  heaps_ = storages_on(device, heap_count);
+  arenas_ = storages_in(device, arena_count);
+  heaps_ = storages_in(device, heap_count);
+  host_heaps_ = storages_in(device.host_memory(), device.location.is_host() ? 0 : heap_count);
 }
 
 void Buffers::bind(std::size_t variant) {
@@ -30,9 +32,7 @@ void Buffers::bind(std::size_t variant) {
   for (const plan::Buffer& buffer : variant_->buffers) {
     switch (buffer.kind()) {
       case plan::BufferKind::Input: *pointer = door_.input_data(buffer.where()); break;
-      case plan::BufferKind::Weight:
-        *pointer = const_cast<std::byte*>(shard_.weights.data()) + buffer.where();
-        break;
+      case plan::BufferKind::Weight: *pointer = device_.weights + buffer.where(); break;
       case plan::BufferKind::State: *pointer = states_[buffer.where()].current.data(); break;
       default: *pointer = nullptr;
     }
@@ -77,8 +77,22 @@ void Buffers::reserve(int buffer, int64_t bytes) {
   switch (entry.kind()) {
     case plan::BufferKind::Output: pointer = door_.reserve_output(entry.where(), bytes); break;
     case plan::BufferKind::NextState: pointer = states_[entry.where()].next.extend(bytes); break;
-    default: pointer = heaps_[entry.where()].extend(bytes);
+    default: pointer = heap_of(buffer).extend(bytes);
   }
+}
+
+Storage& Buffers::heap_of(int buffer) {
+  const plan::Buffer& entry = variant_->buffers[buffer];
+  return (entry.kind() == plan::BufferKind::Host ? host_heaps_ : heaps_)[entry.where()];
+}
+
+std::byte* Buffers::host_address(const plan::Operand& operand) const {
+  const plan::Buffer& entry = variant_->buffers[operand.buffer()];
+  if (entry.kind() == plan::BufferKind::Weight)
+    return const_cast<std::byte*>(shard_.weights.data()) + entry.where() + sizes_[operand.offset()];
+  ensure(device_.location.is_host() || entry.kind() == plan::BufferKind::Host,
+         "a step on the host has an operand in the GPU's memory");
+  return address(operand);
 }
 
 void Buffers::make_room(const plan::GrowingT& value) {
@@ -89,21 +103,25 @@ void Buffers::make_room(const plan::GrowingT& value) {
   reserve(value.buffer, checked_mul(checked_mul(sizes_[value.runs], capacity), item_bytes));
   std::byte* data = pointers_[value.buffer];
   const int64_t run_bytes = sizes_[value.length] * item_bytes;
-  // From the back, so that no run lands on one that has yet to move.
+  const bool is_on_host = variant_->buffers[value.buffer].kind() == plan::BufferKind::Host;
+  Memory& memory = is_on_host ? device_.host_memory() : device_;
+  // From the back, so that no run lands on one that has yet to move. The room has at least doubled,
+  // so none lands on itself.
   for (int64_t run = sizes_[value.runs] - 1; run > 0 && run_bytes > 0; --run) {
-    device_.copy(std::span(data + run * old_capacity * item_bytes, run_bytes),
-                 data + run * capacity * item_bytes);
+    memory.copy(std::span(data + run * old_capacity * item_bytes, run_bytes),
+                data + run * capacity * item_bytes);
   }
 }
 
 void Buffers::swap(int first, int second) {
   std::swap(pointers_[first], pointers_[second]);
-  std::swap(heaps_[variant_->buffers[first].where()], heaps_[variant_->buffers[second].where()]);
+  std::swap(heap_of(first), heap_of(second));
 }
 
 void Buffers::end_run() {
   for (Storage& arena : arenas_) arena.end_run();
   for (Storage& heap : heaps_) heap.end_run();
+  for (Storage& heap : host_heaps_) heap.end_run();
 }
 
 }  // namespace tenon

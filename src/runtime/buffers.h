@@ -30,8 +30,11 @@ class Buffers {
   std::byte* address(const plan::Operand& operand) const {
     return pointers_[operand.buffer()] + sizes_[operand.offset()];
   }
+  /// For a step that the host performs, which reads a weight where it lies in the file.
+  std::byte* host_address(const plan::Operand& operand) const;
 
  private:
+  Storage& heap_of(int buffer);
   void make_room_in_state(const plan::BindingT& binding);
 
   const Shard& shard_;
@@ -47,6 +50,7 @@ class Buffers {
   /// By variant and block. These never move, so persistent requests can be bound to them.
   std::vector<std::vector<Storage>> fixed_arenas_;
   std::vector<Storage> heaps_;
+  std::vector<Storage> host_heaps_;
   std::vector<std::int64_t> ends_;  // working space
 };
 

@@ -21,6 +21,7 @@ struct tenon_model {
 
 struct tenon_session {
   tenon::Session session;
+  int gpu;
 };
 
 struct tenon_results {
@@ -77,7 +78,7 @@ std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_m
   return tensors;
 }
 
-Views views_of(tenon_tensors tensors) {
+Views views_of(tenon_tensors tensors, Location location) {
   Views views;
   for (const tenon_tensor& tensor :
        required_array(tensors.items, tensors.count, "a list of tensors")) {
@@ -86,20 +87,23 @@ Views views_of(tenon_tensors tensors) {
     if (!dtype || dtype == DType::String || dtype == DType::StringId)
       fail("{}: {} is not the number of a numeric element type", quote(name), tensor.dtype);
     const auto shape = required_array(tensor.shape, tensor.rank, "a tensor's shape");
-    const TensorView view{*dtype, {shape.begin(), shape.end()}, tensor.data, {}, true};
+    const TensorView view{*dtype, {shape.begin(), shape.end()}, tensor.data, {}, true, location};
     if (!views.emplace(name, view).second) fail("{} is given twice", quote(name));
   }
   return views;
 }
 
 template <class Runner>
-void run(Runner& runner, tenon_tensors inputs, tenon_tensors out, tenon_results** handle) {
+void run(Runner& runner, tenon_tensors inputs, tenon_tensors out, tenon_results** handle,
+         Location location = {}) {
   Views input_views;
   Views out_views;
   try {
     required(handle, "the place for the results") = nullptr;
-    input_views = views_of(inputs);
-    out_views = views_of(out);
+    input_views = views_of(inputs, location);
+    out_views = views_of(out, location);
+    if (!location.is_host() && input_views.empty() && out_views.empty())
+      fail("a run on the GPU's memory needs an input, or a tensor in `out`");
   } catch (const std::exception& error) {
     runner.refuse_run(error.what());
   }
@@ -160,6 +164,11 @@ tenon_tensors tenon_model_inputs(const tenon_model* model) { return listed(model
 tenon_tensors tenon_model_outputs(const tenon_model* model) { return listed(model->outputs); }
 const char* tenon_model_report(const tenon_model* model) { return model->model.report().c_str(); }
 
+int tenon_model_gpu(const tenon_model* model) {
+  const Location location = model->model.location();
+  return location.is_host() ? -1 : location.ordinal;
+}
+
 tenon_error* tenon_run(const tenon_model* model, tenon_tensors inputs, tenon_tensors out,
                        tenon_results** results) {
   return guarded([&] { run(required(model, "the model").model, inputs, out, results); });
@@ -174,13 +183,22 @@ void tenon_results_free(tenon_results* results) { delete results; }
 tenon_error* tenon_session_new(const tenon_model* model, tenon_session** session) {
   return guarded([&] {
     required(session, "the place for the session") = nullptr;
-    *session = new tenon_session{required(model, "the model").model.session()};
+    *session =
+        new tenon_session{required(model, "the model").model.session(), tenon_model_gpu(model)};
   });
 }
 
 tenon_error* tenon_session_run(tenon_session* session, tenon_tensors inputs, tenon_tensors out,
                                tenon_results** results) {
   return guarded([&] { run(required(session, "the session").session, inputs, out, results); });
+}
+
+tenon_error* tenon_session_run_on_gpu(tenon_session* session, tenon_tensors inputs,
+                                      tenon_tensors out, void* stream, tenon_results** results) {
+  return guarded([&] {
+    required(session, "the session").session.set_stream(reinterpret_cast<std::uintptr_t>(stream));
+    run(session->session, inputs, out, results, {Location::Kind::Cuda, std::max(session->gpu, 0)});
+  });
 }
 
 tenon_error* tenon_session_truncate(tenon_session* session, int64_t length) {

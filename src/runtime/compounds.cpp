@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/device.h"
 #include "runtime/ports.h"
 #include "support/error.h"
 #include "support/item_row.h"
@@ -98,8 +99,9 @@ std::pair<Tensor, Tensor> Compounds::pack(const TensorInfo& info,
   for (std::size_t i = 0; i < items.size(); ++i) {
     const TensorView item = with_string_ids(items[i]);
     std::byte* place = elements.data() + rows[i].start * bytes_of(item.dtype);
-    copy_elements(item, {item.dtype, item.shape, place});
+    device_.copy(item, {item.dtype, item.shape, place});
   }
+  device_.finish();
   return {elements, table};
 }
 
@@ -122,13 +124,22 @@ Output Compounds::output_for(const plan::CompoundT& port, const Outputs& parts) 
   std::vector<Tensor> items;
   for (const ItemRow& row : std::span(reinterpret_cast<ItemRow*>(table.data()), table.shape()[0])) {
     items.emplace_back(whole->dtype(), std::vector(row.shape().begin(), row.shape().end()),
-                       whole->data() + row.start * bytes_of(whole->dtype()), whole);
+                       whole->data() + row.start * bytes_of(whole->dtype()), whole,
+                       whole->location());
   }
   return {port.name, std::move(items)};
 }
 
 Tensor Compounds::with_strings(const Tensor& tensor) const {
   return tensor.dtype() == DType::StringId ? strings_.decode(tensor) : tensor;
+}
+
+bool is_read_to_put_together(const plan::ProgramT& program, const plan::OutputT& output) {
+  return static_cast<DType>(output.dtype) == DType::StringId ||
+         std::ranges::any_of(program.compound_outputs, [&](const auto& port) {
+           return output.name == port->item_table || output.name == port->presence ||
+                  output.name == port->keys || (output.name == port->name && !port->keys.empty());
+         });
 }
 
 void describe_compounds(const std::vector<std::unique_ptr<plan::CompoundT>>& ports,

@@ -6,10 +6,13 @@
 
 namespace tenon {
 
+class Device;
+
 /// Serves one run.
 class Compounds {
  public:
-  explicit Compounds(const LoadedModel& model) : model_(model), strings_(&model.strings) {}
+  Compounds(const LoadedModel& model, Device& device)
+      : model_(model), device_(device), strings_(&model.strings) {}
 
   StringPool& strings() { return strings_; }
   /// The views last as long as this object and the caller's memory.
@@ -26,9 +29,13 @@ class Compounds {
   Tensor with_strings(const Tensor& tensor) const;
 
   const LoadedModel& model_;
+  Device& device_;
   StringPool strings_;
   std::vector<Tensor> kept_;
 };
+
+/// Whether `put_together` reads the elements of a plain output.
+bool is_read_to_put_together(const plan::ProgramT& program, const plan::OutputT& output);
 
 /// Replaces the descriptions of each port's parts with one of the whole.
 void describe_compounds(const std::vector<std::unique_ptr<plan::CompoundT>>& ports,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "format/plan_generated.h"
 #include "tenon/tensor.h"
@@ -17,49 +18,99 @@ namespace tenon {
 /// `Device::launch` returns.
 struct Launch {
   const plan::KernelStepT& step;
+  /// Among its block's steps.
+  int position;
+  /// A GPU also hears of a step with none, for the order that it gives. Its lists are empty.
+  std::int64_t tiles = 0;
   std::span<void* const> operands;
   std::span<const std::int64_t> sizes;
-  std::int64_t tiles;
   /// An estimate of the arithmetic in all the tiles.
-  std::int64_t work;
+  std::int64_t work = 0;
   /// For each thread.
-  std::int64_t scratch_bytes;
+  std::int64_t scratch_bytes = 0;
 };
 
 /// A point in a device's work. Only that device knows what the number means.
 enum class Event : std::int64_t {};
 
-class Device {
+/// One kind of memory that kernels can reach.
+class Memory {
  public:
-  Device() = default;
-  Device(const Device&) = delete;
-  Device& operator=(const Device&) = delete;
-  virtual ~Device() = default;
+  Memory() = default;
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  virtual ~Memory() = default;
 
-  /// Zeroed, and aligned for any kernel. The last pointer to it frees it, once the work so far is
-  /// done.
+  /// Zeroed, and aligned for any kernel. It may be dropped as soon as the launches that use it have
+  /// been submitted, which any copy does.
   virtual std::shared_ptr<std::byte> allocate(std::int64_t bytes) = 0;
-  /// The two ranges may overlap.
+  /// The two ranges do not overlap.
   virtual void copy(std::span<const std::byte> from, std::byte* to) = 0;
-  /// Between views of one shape and any strides. Either may be of the host's memory.
-  virtual void copy(const TensorView& from, const TensorView& to) = 0;
+};
 
-  /// `Session::set_stream`. It means nothing to a device without streams.
+struct DeviceFacts {
+  Location location;
+  /// What a kernel needs of an operand's buffer: a power of two.
+  std::int64_t alignment;
+  std::byte* weights;
+  /// Whether a run reads weights from the model's file.
+  bool reads_file;
+};
+
+class Device : public Memory, public DeviceFacts {
+ public:
+  explicit Device(const DeviceFacts& facts) : DeviceFacts(facts) {}
+
+  using Memory::copy;
+  /// Between views of one shape and any strides. Either may be of the host's memory, which is read
+  /// before this returns, but may not be written until `wait`.
+  virtual void copy(const TensorView& from, const TensorView& to) = 0;
+  /// What the host can reach too.
+  virtual Memory& host_memory() = 0;
+  /// Uninitialised memory for an output. The caller may keep it for ever, and drop it on any
+  /// thread.
+  virtual std::shared_ptr<std::byte> allocate_result(std::int64_t bytes, std::string_view name) = 0;
+
+  /// `Session::set_stream`.
   virtual void set_stream(std::uintptr_t /*stream*/) {}
+  /// Every call that allocates, copies, launches or waits lies between these two. With
+  /// `has_callers_memory`, the work touches device memory of the caller's, and is ordered on the
+  /// caller's stream. After a failure, `leave` drops the work that has not been submitted.
+  virtual void enter(bool /*has_callers_memory*/) {}
+  virtual void leave() noexcept {}
 
   /// Takes what launches need, such as threads, until `end_run`.
   virtual void begin_run() = 0;
   /// It also follows a run that failed, even before `begin_run`.
   virtual void end_run() noexcept = 0;
-  /// If the kernel fails, this or the next `wait` raises the step's error.
+  /// If the kernel fails, this or the next `wait` or `finish` raises the step's error. Launches may
+  /// be held back, and may then run side by side as their steps allow.
   virtual void launch(const Launch& launch) = 0;
+  /// Starts the launches that are held back. All later work comes after them.
+  virtual void submit() {}
   /// Returns when all the work so far is done.
-  virtual void wait() = 0;
+  virtual void wait() {}
+  /// The same, except that work which neither can fail nor writes the host's memory may go on.
+  virtual void finish() {}
 
   /// Marks the end of the work so far.
   virtual Event record() = 0;
   /// For events that have been waited for.
   virtual double seconds_between(Event earlier, Event later) const = 0;
+};
+
+/// The time from `Device::enter` to `leave`.
+class DeviceUse {
+ public:
+  explicit DeviceUse(Device& device, bool has_callers_memory = false) : device_(device) {
+    device.enter(has_callers_memory);
+  }
+  DeviceUse(const DeviceUse&) = delete;
+  DeviceUse& operator=(const DeviceUse&) = delete;
+  ~DeviceUse() { device_.leave(); }
+
+ private:
+  Device& device_;
 };
 
 }  // namespace tenon

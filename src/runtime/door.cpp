@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "runtime/compounds.h"
 #include "runtime/device.h"
 #include "runtime/ports.h"
 #include "support/error.h"
@@ -36,7 +37,7 @@ std::pair<const std::byte*, const std::byte*> extent_of(const TensorView& view) 
 }
 
 bool overlap(const TensorView* a, const TensorView* b) {
-  if (a == nullptr || b == nullptr) return false;
+  if (a == nullptr || b == nullptr || a->location != b->location) return false;
   const auto [a_begin, a_end] = extent_of(*a);
   const auto [b_begin, b_end] = extent_of(*b);
   return std::max(a_begin, b_begin) < std::min(a_end, b_end);
@@ -87,18 +88,21 @@ void require_distinct(const TensorView& view, std::string_view role, std::string
 Door::Door(const LoadedModel& model, const Shard& shard, Device& device)
     : model_(model),
       program_(*shard.program),
-      weights_(shard.weights),
       device_(device),
       given_inputs_(program_.inputs.size()),
       given_outputs_(program_.outputs.size()),
-      input_copies_(storages_on(device, program_.inputs.size())),
+      input_copies_(storages_in(device, program_.inputs.size())),
+      output_copies_(storages_in(device, program_.outputs.size())),
       results_(program_.outputs.size()) {
   for (std::size_t i = 0; i < program_.inputs.size(); ++i) {
     if (!program_.inputs[i]->is_state) input_numbers_[program_.inputs[i]->name] = i;
   }
+  for (const auto& output : program_.outputs)
+    is_read_by_host_.push_back(is_read_to_put_together(program_, *output));
 }
 
-void Door::open(const Views& inputs, const Views& out) {
+void Door::open(const Views& inputs, const Views& out, Location destination) {
+  destination_ = destination;
   std::ranges::fill(given_inputs_, nullptr);
   std::ranges::fill(given_outputs_, nullptr);
   for (const auto& [name, value] : inputs) admit_input(name, value);
@@ -175,13 +179,17 @@ void Door::refuse_overlaps() const {
   }
 }
 
+bool Door::suits_kernels(const TensorView& view) const {
+  return view.location == device_.location &&
+         (reinterpret_cast<int64_t>(view.data) & (device_.alignment - 1)) == 0 && view.is_dense();
+}
+
 std::byte* Door::input_data(std::size_t input) {
   const TensorView* view = given_inputs_[input];
-  if (view == nullptr)
-    return const_cast<std::byte*>(weights_.data()) + program_.inputs[input]->default_offset;
-  if (view->is_dense()) return static_cast<std::byte*>(view->data);
+  if (view == nullptr) return device_.weights + program_.inputs[input]->default_offset;
+  if (suits_kernels(*view)) return static_cast<std::byte*>(view->data);
   std::byte* copy = input_copies_[input].reserve(byte_count(view->dtype, view->shape));
-  device_.copy(*view, {view->dtype, view->shape, copy});
+  device_.copy(*view, {view->dtype, view->shape, copy, {}, true, device_.location});
   return copy;
 }
 
@@ -192,22 +200,29 @@ void Door::check_output(std::size_t output, std::span<const int64_t> shape) cons
        type_text(view->dtype, shape), type_text(view->dtype, view->shape));
 }
 
-std::byte* Door::reserve_output(std::size_t output, int64_t bytes) {
+Location Door::destination_of(std::size_t output) const {
+  return is_read_by_host_[output] ? Location() : destination_;
+}
+
+bool Door::hands_over(std::size_t output) const {
   const TensorView* view = given_outputs_[output];
-  if (view != nullptr && view->is_dense()) {
+  return destination_of(output) == device_.location && (view == nullptr || !view->is_dense());
+}
+
+std::byte* Door::reserve_output(std::size_t output, int64_t bytes) {
+  const std::string& name = program_.outputs[output]->name;
+  const TensorView* view = given_outputs_[output];
+  if (view != nullptr && suits_kernels(*view)) {
     if (bytes <= byte_count(view->dtype, view->shape)) return static_cast<std::byte*>(view->data);
-    fail("out {}: {} is too small for the result", quote(program_.outputs[output]->name),
+    fail("out {}: {} is too small for the result", quote(name),
          type_text(view->dtype, view->shape));
   }
+  if (!hands_over(output)) return output_copies_[output].extend(bytes);
   Allocated& result = results_[output];
   if (!result.memory || bytes > result.bytes) {
-    const int64_t rounded = round_up(std::max<int64_t>(bytes, 1), buffer_alignment);
-    auto* memory = static_cast<std::byte*>(std::aligned_alloc(buffer_alignment, rounded));
-    if (memory == nullptr)
-      fail("out of memory for the {} bytes of output {}", bytes,
-           quote(program_.outputs[output]->name));
-    std::copy_n(result.memory.get(), result.bytes, memory);
-    result = {{memory, std::free}, bytes};
+    std::shared_ptr<std::byte> memory = device_.allocate_result(bytes, name);
+    if (result.bytes > 0) device_.copy(std::span(result.memory.get(), result.bytes), memory.get());
+    result = {std::move(memory), bytes};
   }
   return result.memory.get();
 }
@@ -218,19 +233,40 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
   check_output(number, shape);
   const bool is_alias = output.kind == plan::OutputKind::Alias;
   const TensorView* home = is_alias ? given_inputs_[output.input] : given_outputs_[number];
-  std::vector<int64_t> sizes(shape.begin(), shape.end());
-  if (home != nullptr && home->is_dense()) return {dtype, std::move(sizes), home->data, nullptr};
+  const auto tensor_at = [&](const void* data, std::shared_ptr<const void> owner, Location where) {
+    return Tensor(dtype, {shape.begin(), shape.end()}, data, std::move(owner), where);
+  };
+  if (home != nullptr && suits_kernels(*home))
+    return tensor_at(home->data, nullptr, home->location);
 
   std::byte* data = is_alias ? input_copies_[output.input].data()
                              : reserve_output(number, byte_count(dtype, shape));
-  Tensor result(dtype, std::move(sizes), data, results_[number].memory);
-  if (home != nullptr) device_.copy(result.view(), *home);
-  return is_alias ? Tensor::copy_of(result.view()) : result;
+  Tensor result = tensor_at(data, results_[number].memory, device_.location);
+  if (home != nullptr) {
+    device_.copy(result.view(), *home);
+    if (home->is_dense()) return tensor_at(home->data, nullptr, home->location);
+  }
+  if (is_alias || !hands_over(number)) return copy_for_caller(result.view(), number);
+  return result;
+}
+
+Tensor Door::copy_for_caller(const TensorView& view, std::size_t output) {
+  Tensor copy;
+  if (destination_of(output).is_host()) {
+    copy = Tensor(view.dtype, view.shape);
+  } else {
+    const std::shared_ptr<std::byte> memory =
+        device_.allocate_result(byte_count(view.dtype, view.shape), program_.outputs[output]->name);
+    copy = Tensor(view.dtype, view.shape, memory.get(), memory, device_.location);
+  }
+  device_.copy(view, copy.view());
+  return copy;
 }
 
 void Door::close() {
   for (Allocated& result : results_) result = {};
   for (Storage& copy : input_copies_) copy.end_run();
+  for (Storage& copy : output_copies_) copy.end_run();
 }
 
 }  // namespace tenon

@@ -1,5 +1,5 @@
-// The caller's memory for one run. Dense arrays are used where they lie; others are copied here, on
-// the way in and on the way out.
+// The caller's memory for one run. Arrays that the device's kernels can use are used where they
+// lie; others are copied here, on the way in and on the way out.
 #pragma once
 
 #include "runtime/loaded_model.h"
@@ -7,12 +7,15 @@
 
 namespace tenon {
 
+class Device;
+
 class Door {
  public:
   Door(const LoadedModel& model, const Shard& shard, Device& device);
 
-  /// Checks names, types, fixed sizes and overlaps. The views must last until `close`.
-  void open(const Views& inputs, const Views& out);
+  /// Checks names, types, fixed sizes and overlaps. The views must last until `close`. New outputs
+  /// will lie at `destination`.
+  void open(const Views& inputs, const Views& out, Location destination);
   /// By number, and null where the caller gave none.
   std::span<const TensorView* const> inputs() const { return given_inputs_; }
 
@@ -22,6 +25,7 @@ class Door {
   void check_output(std::size_t output, std::span<const std::int64_t> shape) const;
   /// Memory for at least the first `bytes` of an output. What was written stays.
   std::byte* reserve_output(std::size_t output, std::int64_t bytes);
+  /// Its elements are there once the device has finished.
   Tensor take_output(std::size_t output, std::span<const std::int64_t> shape);
   void close();
 
@@ -29,15 +33,23 @@ class Door {
   void admit_input(const std::string& name, const ValueView& value);
   void admit_out(const std::string& name, const ValueView& value);
   void refuse_overlaps() const;
+  bool suits_kernels(const TensorView& view) const;
+  /// Whether the memory in which the kernels leave an output is to be the caller's to keep.
+  bool hands_over(std::size_t output) const;
+  Location destination_of(std::size_t output) const;
+  Tensor copy_for_caller(const TensorView& view, std::size_t output);
 
   const LoadedModel& model_;
   const plan::ProgramT& program_;
-  std::span<const std::byte> weights_;
   Device& device_;
   std::map<std::string_view, std::size_t> input_numbers_;
   std::vector<const TensorView*> given_inputs_;
   std::vector<const TensorView*> given_outputs_;
+  Location destination_;
+  /// By output: whether the host is to make strings, a sequence or the like of it.
+  std::vector<bool> is_read_by_host_;
   std::vector<Storage> input_copies_;
+  std::vector<Storage> output_copies_;
   struct Allocated {
     std::shared_ptr<std::byte> memory;
     std::int64_t bytes = 0;

@@ -2,24 +2,38 @@
 
 #include "runtime/compounds.h"
 #include "runtime/cpu/cpu_device.h"
+#include "runtime/cuda/cuda_device.h"
 #include "runtime/float_mode.h"
+#include "runtime/locations.h"
 #include "runtime/profiler.h"
 #include "runtime/variant_choice.h"
 
 namespace tenon {
+namespace {
+
+/// A model that cannot run here gets the CPU, which can at least hold its state.
+std::unique_ptr<Device> device_for(const LoadedModel& model, const Shard& shard) {
+  if (model.location.is_host() || !model.incompatibility.empty())
+    return std::make_unique<CpuDevice>(model.code.data(), shard.weights, own_threads(model));
+  return std::make_unique<cuda::CudaDevice>(cuda::Program::of(model, shard));
+}
+
+}  // namespace
 
 Executor::Executor(const LoadedModel& model)
     : model_(model),
       shard_(own_shard(model)),
       program_(*shard_.program),
-      device_(std::make_unique<CpuDevice>(model.code.data(), own_threads(model))),
+      device_(device_for(model, shard_)),
       door_(model, shard_, *device_),
       states_(model.image, shard_, *device_),
       history_(states_, program_),
       buffers_(shard_, *device_, sizes_, door_, states_),
       host_(shard_, sizes_),
       rank_(model.program->job ? std::make_unique<Rank>(model, shard_, sizes_) : nullptr),
-      interpreter_(*device_, sizes_, buffers_, states_, host_, rank_.get()) {}
+      interpreter_(*device_, sizes_, buffers_, states_, host_, rank_.get()) {
+  reset();
+}
 
 Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
   history_.note_edit();
@@ -29,22 +43,28 @@ Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTim
 
 Outputs Executor::run_model(const Request& request) {
   if (!model_.incompatibility.empty()) throw Error(model_.incompatibility);
-  file_version_ = model_.image.begin_reading();
+  const bool has_device_inputs = has_device_tensor(request.inputs, "input", device_->location);
+  const bool is_on_device =
+      has_device_tensor(request.out, "out", device_->location) || has_device_inputs;
+  const Location destination = is_on_device ? device_->location : Location();
+  const DeviceUse use(*device_, is_on_device);
+  if (device_->reads_file || rank_) file_version_ = model_.image.begin_reading();
   model_.verify_weights_of(shard_);
   if (program_.strings.empty() && program_.compound_inputs.empty() &&
       program_.compound_outputs.empty()) {
-    return run_plan(request, request.inputs);
+    return run_plan(request, request.inputs, destination);
   }
-  Compounds compounds(model_);
+  Compounds compounds(model_, *device_);
   host_.use_strings(&compounds.strings());
   return compounds.put_together(
-      run_plan(request, compounds.take_apart(request.inputs, request.out)));
+      run_plan(request, compounds.take_apart(request.inputs, request.out), destination));
 }
 
-Outputs Executor::run_plan(const Request& request, const Views& plain_inputs) {
+Outputs Executor::run_plan(const Request& request, const Views& plain_inputs,
+                           Location destination) {
   const auto finally = [](Executor* executor) { executor->end_run(); };
   const std::unique_ptr<Executor, decltype(finally)> ending(this);
-  door_.open(plain_inputs, request.out);
+  door_.open(plain_inputs, request.out, destination);
   states_.start(door_.inputs());
   const std::size_t variant = choose_variant(program_, door_.inputs(), states_, sizes_);
   variant_ = program_.variants[variant].get();
@@ -60,15 +80,31 @@ Outputs Executor::run_plan(const Request& request, const Views& plain_inputs) {
   device_->begin_run();
   std::uint64_t inputs_digest = 0;
   if (rank_) {
-    inputs_digest = rank_->meet(variant, request.inputs, history_.digest());
-    rank_->run_steps([&] { run_steps(request.profile); }, file_version_);
+    inputs_digest = meet_ranks(variant, request.inputs);
+    rank_->run_steps(
+        [&] {
+          run_steps(request.profile);
+          device_->finish();
+        },
+        file_version_);
   } else {
     run_steps(request.profile);
-    model_.image.end_reading(file_version_);
+    end_reading();
   }
   Outputs outputs = take_outputs();
+  device_->finish();
   advance_states(inputs_digest);  // last, since nothing can fail from here on
   return outputs;
+}
+
+std::uint64_t Executor::meet_ranks(std::size_t variant, const Views& inputs) {
+  if (device_->location.is_host() || !model_.is_split())
+    return rank_->meet(variant, inputs, history_.digest());
+  return rank_->meet(variant, HostViews(inputs, *device_).views(), history_.digest());
+}
+
+void Executor::end_reading() const {
+  if (device_->reads_file) model_.image.end_reading(file_version_);
 }
 
 void Executor::run_steps(std::vector<StepTime>* profile) try {
@@ -77,7 +113,7 @@ void Executor::run_steps(std::vector<StepTime>* profile) try {
   interpreter_.run(*variant_->body, &profiler);
   *profile = std::move(profiler).finish();
 } catch (const Error&) {
-  model_.image.end_reading(file_version_);  // weights that changed may be the real cause
+  end_reading();  // weights that changed may be the real cause
   throw;
 }
 
@@ -113,6 +149,31 @@ void Executor::end_run() {
   door_.close();
   host_.use_strings(nullptr);
   buffers_.end_run();
+}
+
+Tensor Executor::state(std::string_view name) {
+  const DeviceUse use(*device_);
+  return states_.read(name);
+}
+
+void Executor::set_state(std::string_view name, const TensorView& value) {
+  const bool is_on_device = is_device_tensor(value, "state", name, device_->location);
+  const DeviceUse use(*device_, is_on_device);
+  states_.assign(name, value);
+  if (!model_.is_split()) return history_.note_edit();
+  history_.note_assignment(name, is_on_device ? states_.read(name).view() : value);
+}
+
+void Executor::truncate(std::int64_t length) {
+  states_.truncate(length);
+  history_.note_edit();
+}
+
+void Executor::reset() {
+  const DeviceUse use(*device_);
+  history_.note_edit();
+  states_.reset();
+  history_.note_reset();
 }
 
 }  // namespace tenon

@@ -16,9 +16,14 @@ class Executor {
 
   Turn take_turn() { return {is_busy_, "a session serves one thread at a time"}; }
   Outputs run(const Views& inputs, const Views& out, std::vector<StepTime>* profile = nullptr);
-  Device& device() { return *device_; }
-  States& states() { return states_; }
-  StateHistory& history() { return history_; }
+  void set_stream(std::uintptr_t stream) { device_->set_stream(stream); }
+
+  // As in `Session`.
+  Tensor state(std::string_view name);
+  void set_state(std::string_view name, const TensorView& value);
+  void truncate(std::int64_t length);
+  void reset();
+  void undo_run() { history_.undo(); }
 
  private:
   /// The arguments of `run`.
@@ -30,11 +35,14 @@ class Executor {
 
   Outputs run_model(const Request& request);
   /// `plain_inputs` are the request's, with strings, sequences and optionals as plain tensors.
-  Outputs run_plan(const Request& request, const Views& plain_inputs);
+  /// New outputs will lie at `destination`.
+  Outputs run_plan(const Request& request, const Views& plain_inputs, Location destination);
+  std::uint64_t meet_ranks(std::size_t variant, const Views& inputs);
   void run_steps(std::vector<StepTime>* profile);
   std::span<const std::int64_t> shape_of(const plan::ResultT& result);
   Outputs take_outputs();
   void advance_states(std::uint64_t inputs_digest);
+  void end_reading() const;
   void end_run();
 
   const LoadedModel& model_;

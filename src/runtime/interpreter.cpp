@@ -16,7 +16,6 @@ void Interpreter::run(const plan::RegionT& body, Profiler* profiler) {
   profiler_ = profiler;
   run_steps(*body.blocks[0]);
   run_blocks(std::span(body.blocks).subspan(1));
-  device_.wait();
 }
 
 void Interpreter::run_blocks(std::span<const std::unique_ptr<plan::BlockT>> blocks) {
@@ -27,21 +26,27 @@ void Interpreter::run_blocks(std::span<const std::unique_ptr<plan::BlockT>> bloc
 }
 
 void Interpreter::run_steps(const plan::BlockT& block) {
-  for (const auto& step : block.steps) {
+  for (int position = 0; position < std::ssize(block.steps); ++position) {
+    const plan::StepT& step = *block.steps[position];
     InterruptCheck::poll();
-    if (step->kernel) {
-      profiler_ != nullptr ? time_kernel(*step->kernel) : run_kernel(*step->kernel);
+    if (step.kernel) {
+      profiler_ != nullptr ? time_kernel(*step.kernel, position)
+                           : run_kernel(*step.kernel, position);
       if (rank_ != nullptr) rank_->collectives().make_progress();
-    } else if (step->wait) {
-      wait_for(*step->wait);
-    } else if (step->read_sizes) {
-      read_sizes(*step->read_sizes);
-    } else if (step->branch) {
-      run_branch(*step->branch);
+      continue;
+    }
+    device_.submit();
+    if (step.wait) {
+      wait_for(*step.wait);
+    } else if (step.read_sizes) {
+      read_sizes(*step.read_sizes);
+    } else if (step.branch) {
+      run_branch(*step.branch);
     } else {
-      run_loop(*step->loop);
+      run_loop(*step.loop);
     }
   }
+  device_.submit();
 }
 
 void Interpreter::run_branch(const plan::IfStepT& step) {
@@ -66,38 +71,36 @@ void Interpreter::run_loop(const plan::LoopStepT& step) {
   }
 }
 
-void Interpreter::run_kernel(const plan::KernelStepT& step) {
+void Interpreter::run_kernel(const plan::KernelStepT& step, int position) {
   const int64_t tiles = sizes_[step.tiles];
-  if (tiles <= 0) return;
+  if (tiles <= 0) return step.grid ? device_.launch({step, position}) : device_.submit();
+  const bool is_for_host = step.host || step.collective;
+  if (is_for_host) device_.wait();
   if (step.overwrites_state) states_.begin_changes();
-  const std::span<void* const> operands = place_operands(step);
-  if (step.host) {
-    device_.wait();
-    host_.call(*step.host, operands);
-  } else if (step.collective) {
-    device_.wait();
-    rank_->start_collective(*step.collective, operands[0], operands[1]);
-  } else {
-    sizes_.read(step.sizes, kernel_sizes_);
-    device_.launch(
-        {step, operands, kernel_sizes_, tiles, sizes_[step.work], sizes_[step.scratch_bytes]});
-  }
-}
-
-std::span<void* const> Interpreter::place_operands(const plan::KernelStepT& step) {
   if (step.reserve >= 0) buffers_.reserve(step.operands.back().buffer(), sizes_[step.reserve]);
-  if (operands_.size() < step.operands.size()) operands_.resize(step.operands.size());
-  void** next = operands_.data();
-  for (const plan::Operand& operand : step.operands) *next++ = buffers_.address(operand);
-  return {operands_.data(), next};
+  if (is_for_host) return run_on_host(step);
+
+  operands_.clear();
+  for (const plan::Operand& operand : step.operands) operands_.push_back(buffers_.address(operand));
+  sizes_.read(step.sizes, kernel_sizes_);
+  device_.launch({step, position, tiles, operands_, kernel_sizes_, sizes_[step.work],
+                  sizes_[step.scratch_bytes]});
 }
 
-void Interpreter::time_kernel(const plan::KernelStepT& step) {
+void Interpreter::run_on_host(const plan::KernelStepT& step) {
+  operands_.clear();
+  for (const plan::Operand& operand : step.operands)
+    operands_.push_back(buffers_.host_address(operand));
+  if (step.host) return host_.call(*step.host, operands_);
+  rank_->start_collective(*step.collective, operands_[0], operands_[1]);
+}
+
+void Interpreter::time_kernel(const plan::KernelStepT& step, int position) {
   profiler_->begin_step({.kind = step.kind,
                          .nodes = step.nodes,
                          .flops = sizes_[step.flops],
                          .bytes = sizes_[step.bytes_moved]});
-  run_kernel(step);
+  run_kernel(step, position);
   profiler_->end_step();
 }
 
@@ -109,7 +112,7 @@ void Interpreter::wait_for(const plan::WaitStepT& step) {
 
 void Interpreter::read_sizes(const plan::ReadSizesStepT& step) {
   device_.wait();
-  sizes_.bind(step, buffers_.address(*step.operand));
+  sizes_.bind(step, buffers_.host_address(*step.operand));
 }
 
 }  // namespace tenon

@@ -25,7 +25,8 @@ class Interpreter {
 
   /// Computes the block's sizes, checks them and lays out its buffers. It runs no step.
   void enter(const plan::BlockT& block);
-  /// Runs a variant's body, whose first block has been entered. `profiler` may be null.
+  /// Runs a variant's body, whose first block has been entered. `profiler` may be null. The device
+  /// may still be at work afterwards.
   void run(const plan::RegionT& body, Profiler* profiler);
 
  private:
@@ -33,9 +34,9 @@ class Interpreter {
   void run_steps(const plan::BlockT& block);
   void run_branch(const plan::IfStepT& step);
   void run_loop(const plan::LoopStepT& step);
-  void run_kernel(const plan::KernelStepT& step);
-  void time_kernel(const plan::KernelStepT& step);
-  std::span<void* const> place_operands(const plan::KernelStepT& step);
+  void run_kernel(const plan::KernelStepT& step, int position);
+  void time_kernel(const plan::KernelStepT& step, int position);
+  void run_on_host(const plan::KernelStepT& step);
   void wait_for(const plan::WaitStepT& step);
   void read_sizes(const plan::ReadSizesStepT& step);
 

@@ -7,37 +7,11 @@
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
 #include "runtime/ports.h"
+#include "runtime/target_choice.h"
 #include "support/error.h"
 #include "support/host.h"
-#include "support/text.h"
 
 namespace tenon {
-namespace {
-
-std::string incompatibility_of(const plan::ProgramT& program) {
-  if (program.architecture != host_architecture()) {
-    return fmt::format("the model was compiled for {}, and this machine is {}",
-                       program.architecture, host_architecture());
-  }
-  std::vector<std::string> missing = program.features;
-  for (const std::string& present : host_features()) std::erase(missing, present);
-  if (missing.empty()) return "";
-  return fmt::format("the model was compiled for {}, and this CPU lacks {}; compile it again here",
-                     program.target, join(missing, ", "));
-}
-
-/// The one with the most features that this CPU has. If none runs here, the one that comes closest.
-const TargetSections& best_of(const std::vector<TargetSections>& targets) {
-  ensure(!targets.empty(), "a file has no target");
-  return *std::ranges::max_element(targets, {}, [](const TargetSections& target) {
-    const plan::ProgramT& program = *target.program;
-    const bool runs = incompatibility_of(program).empty();
-    return std::tuple(runs, program.architecture == host_architecture(),
-                      std::ssize(program.features) * (runs ? 1 : -1));
-  });
-}
-
-}  // namespace
 
 LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_threads,
                          const std::vector<std::string>& plugins)
@@ -48,15 +22,17 @@ LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_th
   if (threads < 0) fail("threads must not be negative");
   const FileContents contents = image.read_contents(checksums, threads);
   identity = contents.identity;
-  const TargetSections& target = best_of(contents.targets);
+  const TargetChoice choice = choose_target(contents.targets);
+  const TargetSections& target = *choice.target;
   program = target.program;
-  incompatibility = incompatibility_of(*program);
+  location = choice.location;
+  incompatibility = choice.incompatibility;
   if (incompatibility.empty()) {
     // A copy, since the file may lie on a mount from which nothing can be executed.
     const FileVersion version = image.begin_reading();
     code = Mapping::copy_of(target.code);
     image.end_reading(version);
-    code.make_executable();
+    if (location.is_host()) code.make_executable();
   }
 
   for (const std::span<const std::byte> weights : contents.weights) {

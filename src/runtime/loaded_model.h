@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <mutex>
 
 #include "format/plan_generated.h"
 #include "runtime/model_image.h"
@@ -11,6 +12,10 @@
 #include "tenon/runtime.h"
 
 namespace tenon {
+
+namespace cuda {
+class Program;
+}
 
 /// What one rank runs. A model that is not split has one.
 struct Shard {
@@ -37,7 +42,12 @@ struct LoadedModel {
   std::shared_ptr<const plan::ProgramT> program;
   std::vector<Shard> shards;
   mutable std::atomic<bool> has_unverified_weights = false;
+  /// Executable if it is for the CPU.
   Mapping code;
+  /// Null until the first session on a GPU, so that a model can be compiled and saved without
+  /// taking any of its memory.
+  mutable std::shared_ptr<const cuda::Program> on_gpu;
+  mutable std::mutex on_gpu_mutex;
   /// Those in constants.
   StringPool strings;
   /// Why this machine cannot run the code, if it cannot. Such a model can still be saved and

@@ -114,14 +114,14 @@ Outputs Session::run(const Views& inputs, const Views& out) {
 
 void Session::set_stream(std::uintptr_t stream) {
   const Turn turn = executor_->take_turn();
-  executor_->device().set_stream(stream);
+  executor_->set_stream(stream);
 }
 
 void Session::refuse_run(const std::string& reason) const { refuse_run_of(*model_, reason); }
 
 void Session::undo_run() {
   const Turn turn = executor_->take_turn();
-  executor_->history().undo();
+  executor_->undo_run();
 }
 
 std::vector<StepTime> Session::profile(const Views& inputs) {
@@ -133,25 +133,22 @@ std::vector<StepTime> Session::profile(const Views& inputs) {
 
 Tensor Session::state(std::string_view name) const {
   const Turn turn = executor_->take_turn();
-  return executor_->states().read(name);
+  return executor_->state(name);
 }
 
 void Session::set_state(std::string_view name, const TensorView& value) {
   const Turn turn = executor_->take_turn();
-  executor_->states().assign(name, value);
-  executor_->history().note_assignment(name, value);
+  executor_->set_state(name, value);
 }
 
 void Session::truncate(std::int64_t length) {
   const Turn turn = executor_->take_turn();
-  executor_->states().truncate(length);
-  executor_->history().note_edit();
+  executor_->truncate(length);
 }
 
 void Session::reset() {
   const Turn turn = executor_->take_turn();
-  executor_->states().reset();
-  executor_->history().note_reset();
+  executor_->reset();
 }
 
 }  // namespace tenon

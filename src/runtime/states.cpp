@@ -32,8 +32,8 @@ bool has_initial_value(const plan::InputT& input) {
 
 }  // namespace
 
-TensorView State::view(DType dtype) const {
-  TensorView view{dtype, shape, current.data(), std::vector<int64_t>(shape.size()), true};
+TensorView State::view(DType dtype, Location location) const {
+  TensorView view{dtype, shape, current.data(), std::vector<int64_t>(shape.size()), true, location};
   int64_t stride = bytes_of(dtype);
   for (int i = static_cast<int>(shape.size()) - 1; i >= 0; --i) {
     view.strides[i] = stride;
@@ -45,7 +45,6 @@ TensorView State::view(DType dtype) const {
 States::States(const ModelImage& image, const Shard& shard, Device& device)
     : image_(image), program_(*shard.program), weights_(shard.weights), device_(device) {
   while (states_.size() < program_.inputs.size()) states_.emplace_back(device);
-  reset();
 }
 
 State States::state_holding(const TensorView& value) const {
@@ -53,7 +52,7 @@ State States::state_holding(const TensorView& value) const {
   state.shape = value.shape;
   state.has_value = true;
   state.current.reserve(byte_count(value.dtype, value.shape));
-  device_.copy(value, state.view(value.dtype));
+  device_.copy(value, state.view(value.dtype, device_.location));
   device_.wait();  // the value may be gone after this
   return state;
 }
@@ -91,7 +90,7 @@ void States::make_room(std::size_t input, int axis, int64_t needed) {
   std::vector<int64_t> room = state.shape;
   if (axis >= 0) room[axis] = roomy.capacity;
   roomy.current.reserve(byte_count(dtype, room));
-  device_.copy(state.view(dtype), roomy.view(dtype));
+  device_.copy(state.view(dtype, device_.location), roomy.view(dtype, device_.location));
   state.current = std::move(roomy.current);
   state.axis = roomy.axis;
   state.capacity = roomy.capacity;
@@ -114,7 +113,7 @@ Tensor States::read(std::string_view name) const {
   const plan::InputT& input = *program_.inputs[i];
   if (states_[i].has_value) {
     Tensor value(dtype_of(input), states_[i].shape);
-    device_.copy(states_[i].view(dtype_of(input)), value.view());
+    device_.copy(states_[i].view(dtype_of(input), device_.location), value.view());
     device_.wait();
     return value;
   }

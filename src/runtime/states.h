@@ -8,9 +8,11 @@
 
 namespace tenon {
 
+class Device;
+
 /// Dense, except that `axis` has room for `capacity`.
 struct State {
-  explicit State(Device& device) : current(device), next(device) {}
+  explicit State(Memory& memory) : current(memory), next(memory) {}
 
   Storage current;
   Storage next;
@@ -19,11 +21,12 @@ struct State {
   std::int64_t capacity = 0;
   bool has_value = false;
 
-  TensorView view(DType dtype) const;
+  TensorView view(DType dtype, Location location) const;
 };
 
 class States {
  public:
+  /// `reset` comes before any other use.
   States(const ModelImage& image, const Shard& shard, Device& device);
 
   /// By the number of the input that it is fed to.

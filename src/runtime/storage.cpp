@@ -16,7 +16,7 @@ constexpr int roomy_runs_to_release = 3;
 void Storage::replace(int64_t bytes) {
   release();  // first, so that the two blocks never add up
   const int64_t capacity = round_up(bytes, page_bytes);
-  memory_ = device_->allocate(capacity);
+  block_ = memory_->allocate(capacity);
   capacity_ = capacity;
 }
 
@@ -24,9 +24,9 @@ std::byte* Storage::extend(int64_t bytes) {
   needed_ = std::max(needed_, bytes);
   if (bytes > capacity_) {
     const int64_t capacity = round_up(std::max(bytes, 2 * capacity_), page_bytes);
-    std::shared_ptr<std::byte> larger = device_->allocate(capacity);
-    device_->copy(std::span(data(), capacity_), larger.get());
-    memory_ = std::move(larger);
+    std::shared_ptr<std::byte> larger = memory_->allocate(capacity);
+    if (capacity_ > 0) memory_->copy(std::span(data(), capacity_), larger.get());
+    block_ = std::move(larger);
     capacity_ = capacity;
   }
   return data();
@@ -40,14 +40,14 @@ void Storage::end_run() {
 }
 
 void Storage::release() {
-  memory_.reset();
+  block_.reset();
   capacity_ = 0;
 }
 
-std::vector<Storage> storages_on(Device& device, std::size_t count) {
+std::vector<Storage> storages_in(Memory& memory, std::size_t count) {
   std::vector<Storage> storages;
   storages.reserve(count);
-  while (storages.size() < count) storages.emplace_back(device);
+  while (storages.size() < count) storages.emplace_back(memory);
   return storages;
 }
 

@@ -8,15 +8,15 @@
 
 namespace tenon {
 
-class Device;
+class Memory;
 
 class Storage {
  public:
-  explicit Storage(Device& device) : device_(&device) {}
+  explicit Storage(Memory& memory) : memory_(&memory) {}
   Storage(Storage&&) = default;
   Storage& operator=(Storage&&) = default;
 
-  std::byte* data() const { return memory_.get(); }
+  std::byte* data() const { return block_.get(); }
 
   /// Makes room for `bytes`. If it has to grow, what it held gives way to zeros.
   std::byte* reserve(std::int64_t bytes) {
@@ -34,14 +34,14 @@ class Storage {
  private:
   void replace(std::int64_t bytes);
 
-  Device* device_;
-  std::shared_ptr<std::byte> memory_;
+  Memory* memory_;
+  std::shared_ptr<std::byte> block_;
   std::int64_t capacity_ = 0;
   std::int64_t needed_ = 0;  // the most in this run
   int roomy_runs_ = 0;
 };
 
 /// `count` blocks, which are all empty.
-std::vector<Storage> storages_on(Device& device, std::size_t count);
+std::vector<Storage> storages_in(Memory& memory, std::size_t count);
 
 }  // namespace tenon

@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 
 #include "support/error.h"
 #include "support/mapping.h"
 #include "support/tensor_data.h"
+#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -35,13 +37,26 @@ struct KernelCall {
 
 }  // namespace
 
+CpuDevice::CpuDevice(std::byte* code, std::span<const std::byte> weights, int threads)
+    : Device(
+          {.alignment = 1, .weights = const_cast<std::byte*>(weights.data()), .reads_file = true}),
+      code_(code),
+      threads_(threads) {}
+
+std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string_view name) {
+  void* memory =
+      std::aligned_alloc(buffer_alignment, round_up(std::max<int64_t>(bytes, 1), buffer_alignment));
+  if (memory == nullptr) fail("out of memory for the {} bytes of output {}", bytes, quote(name));
+  return {static_cast<std::byte*>(memory), std::free};
+}
+
 std::shared_ptr<std::byte> CpuDevice::allocate(int64_t bytes) {
   const auto mapping = std::make_shared<Mapping>(Mapping::anonymous(bytes));
   return {mapping, mapping->data()};
 }
 
 void CpuDevice::copy(std::span<const std::byte> from, std::byte* to) {
-  if (!from.empty()) std::memmove(to, from.data(), from.size());
+  if (!from.empty()) std::memcpy(to, from.data(), from.size());
 }
 
 void CpuDevice::copy(const TensorView& from, const TensorView& to) { copy_elements(from, to); }

@@ -13,16 +13,17 @@ namespace tenon {
 class CpuDevice final : public Device {
  public:
   /// `code` is executable, and holds the steps' entry points.
-  CpuDevice(std::byte* code, int threads) : code_(code), threads_(threads) {}
+  CpuDevice(std::byte* code, std::span<const std::byte> weights, int threads);
 
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override;
   void copy(std::span<const std::byte> from, std::byte* to) override;
   void copy(const TensorView& from, const TensorView& to) override;
+  Memory& host_memory() override { return *this; }
+  std::shared_ptr<std::byte> allocate_result(std::int64_t bytes, std::string_view name) override;
 
   void begin_run() override { team_.emplace(threads_); }
   void end_run() noexcept override;
   void launch(const Launch& launch) override;
-  void wait() override {}
 
   Event record() override;
   double seconds_between(Event earlier, Event later) const override;
