@@ -4,6 +4,7 @@
 
 #include "backends/cuda/kernels/families.h"
 #include "format/cuda_abi.h"
+#include "runtime/cuda/driver.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -14,6 +15,7 @@ constexpr std::string_view prefix = "sm_";
 
 /// 86 for "sm_86".
 int capability_named(const std::string& name) {
+  if (name == cuda_architecture) return cuda::Gpu::at_hand().capability;
   constexpr int oldest = 80;
   int capability = 0;
   const char* end = name.data() + name.size();
