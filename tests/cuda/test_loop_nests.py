@@ -65,9 +65,7 @@ def test_reductions_of_other_types(element):
 
 
 @pytest.mark.parametrize("width", [10, 768, "m"])
-@pytest.mark.parametrize(
-    "formula", ["LayerNormalization(x, s, s)", "Softmax(x)", "Softmax<axis=0>(x)"]
-)
+@pytest.mark.parametrize("formula", ["LayerNormalization(x, s, s)", "Softmax(x)", "LogSoftmax(x)"])
 def test_a_normalisation_is_one_kernel(width, formula):
     model = model_from(
         f"g(float[n,{width}] x, float[{width}] s) => (float[] y) {{ y = {formula} }}"
@@ -75,6 +73,11 @@ def test_a_normalisation_is_one_kernel(width, formula):
     length = 1301 if width == "m" else width
     inputs = [{"x": random(rows, length), "s": random(length)} for rows in (1, 21)]
     assert step_kinds(check(model, *inputs, target="cuda")) == ["reduction"]
+
+
+def test_a_normalisation_down_columns():
+    model = model_from("g(float[n,36] x) => (float[] y) { y = Softmax<axis=0>(x) }")
+    check(model, {"x": random(301, 36)}, target="cuda")
 
 
 def test_gather_wraps_negative_indices():

@@ -179,8 +179,27 @@ void wait_for_copies(Warp& warp, const Op& op, Mask mask) {
   });
 }
 
+/// It changes nothing, but its range must be valid.
+void prefetch_range(Warp& warp, const Op& op, Mask mask) {
+  for_lanes(mask, [&](int lane) {
+    const u64 start = warp.lanes<u64>(op, 0)[lane] + op.detail.number;
+    const u32 length = warp.lanes<u32>(op, 1)[lane];
+    if (start % 16 != 0 || length % 16 != 0)
+      fail(Status::MisalignedAddress, "misaligned bulk prefetch from ", hex(start));
+    warp.grid.memory.require(start, length, Status::IllegalAddress);
+  });
+}
+
+void decode_bulk_prefetch(Decoder& d) {
+  d.require_target(90);
+  if (!d.has("prefetch") || !d.has("L2") || !d.has("global")) d.refuse("unknown form");
+  const auto [base, offset] = d.address(0);
+  d.emit(prefetch_range, {}, {base, d.source(1, b32)}, {offset});
+}
+
 void decode_copy(Decoder& d) {
   if (!d.has("async")) d.refuse("unknown instruction");
+  if (d.has("bulk")) return decode_bulk_prefetch(d);
   if (d.has("commit_group")) return d.emit(commit_copies, {}, {});
   if (d.has("wait_group")) return d.emit(wait_for_copies, {}, {}, {static_cast<s64>(d.literal(0))});
   if (d.has("wait_all")) {
