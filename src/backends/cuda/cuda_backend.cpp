@@ -79,6 +79,7 @@ void CudaBackend::add_rules(RuleSet& rules, const Options& options) const {
   if (asks_for_bf16(options)) add_bf16_rules(rules, options.keep_dtype);
   add_cache_projection_rules(rules, [](DType, int64_t) { return Tiling::warp_columns; });
   add_integer_product_rules(rules, IntegerProducts::OfBytes);
+  add_mixed_attention_rules(rules, options);
   add_row_product_rules(rules);
 }
 

@@ -39,13 +39,7 @@ Rule bf16_product(const std::vector<std::string>& kept) {
         return m.root().dtype() == F32 && !(is_widened(m[a]) && is_widened(m[b]));
       })
       .require("keep_dtype names it",
-               [=](const Match& m) {
-                 return std::ranges::none_of(m.root_node().origins, [&](const Origin& origin) {
-                   return std::ranges::count(kept, origin.name) +
-                              std::ranges::count(kept, origin.op_type) !=
-                          0;
-                 });
-               })
+               [=](const Match& m) { return !keeps_dtype(m.root_node(), kept); })
       .replace([=](const Match& m) {
         const auto rounded = [](const Term& x) {
           return is_widened(x) ? x : cast(to_bf16(x), F32);
@@ -61,6 +55,12 @@ bool asks_for_bf16(const Options& options) {
   if (options.precision != "model" && options.precision != "bf16")
     fail("precision {} is not supported; it can be: model, bf16", quote(options.precision));
   return options.precision == "bf16";
+}
+
+bool keeps_dtype(const Node& node, const std::vector<std::string>& kept) {
+  return std::ranges::any_of(node.origins, [&](const Origin& origin) {
+    return std::ranges::count(kept, origin.name) + std::ranges::count(kept, origin.op_type) != 0;
+  });
 }
 
 void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept) {

@@ -9,6 +9,8 @@ namespace tenon {
 
 /// Whether `Options::precision` asks for bf16 products. Refuses a precision that is unknown.
 bool asks_for_bf16(const Options& options);
+/// Whether `kept` has the name or the type of a node of the model that `node` came from.
+bool keeps_dtype(const Node& node, const std::vector<std::string>& kept);
 /// For `precision="bf16"`. They leave alone the nodes whose names or types are `kept`.
 void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept);
 

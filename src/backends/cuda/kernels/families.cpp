@@ -7,6 +7,7 @@ namespace {
 
 const auto& families() {
   static const std::map<std::string, void (*)(Step&, GpuBuilder&)> by_name = {
+      {"attention", emit_gpu_attention},
       {"matmul", emit_gpu_matmul},
       {"conv", emit_gpu_conv},
   };

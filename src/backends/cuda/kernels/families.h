@@ -11,6 +11,7 @@ void emit_gpu_step(Step& step, GpuBuilder& b);
 
 // Each sets the call's `tiles`.
 void emit_gpu_loop_nest(Step& step, GpuBuilder& b);
+void emit_gpu_attention(Step& step, GpuBuilder& b);
 void emit_gpu_matmul(Step& step, GpuBuilder& b);
 void emit_gpu_conv(Step& step, GpuBuilder& b);
 

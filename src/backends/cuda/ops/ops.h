@@ -6,6 +6,12 @@
 
 namespace tenon {
 
-void define_cuda_operators(Registry& ops);
+void define_row_products(Registry& ops);
+void define_mixed_attention(Registry& ops);
+
+inline void define_cuda_operators(Registry& ops) {
+  define_row_products(ops);
+  define_mixed_attention(ops);
+}
 
 }  // namespace tenon

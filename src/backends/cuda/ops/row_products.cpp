@@ -50,7 +50,7 @@ Definition with_operands(Definition definition) {
 
 }  // namespace
 
-void define_cuda_operators(Registry& ops) {
+void define_row_products(Registry& ops) {
   with_operands(ops.op("RowMatMul")).infer(infer_row_matmul).family("matmul", product_flops);
   with_operands(Window::declare(ops.op("RowConv")))
       .infer(infer_row_conv)

@@ -1,0 +1,201 @@
+"""Fused attention on the GPU against NumPy in f64, by rows and by tiles."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from onnx.helper import np_dtype_to_tensor_dtype
+
+import tenon
+from helpers import assert_close, model_from, random, step_kinds
+
+ONNX_NAMES = {
+    np.float64: "double",
+    np.float32: "float",
+    np.float16: "float16",
+    bfloat16: "bfloat16",
+}
+# The 16-bit floats round the weights and the result.
+TOLERANCES = {np.float64: 1e-13, np.float32: 1e-5, np.float16: 1e-3, bfloat16: 8e-3}
+# Of six heads. A GPU takes so few queries by rows, and so many by tiles.
+FEW, MANY = 2, 37
+
+
+def on_gpu(model, **options):
+    compiled = tenon.compile(model, **{"target": "sm_80"} | options)
+    assert step_kinds(compiled).count("attention") == 1
+    return compiled
+
+
+def type_number(dtype):
+    return np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def softmax(scores):
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def wide(inputs):
+    return [x if x.dtype == bool else x.astype(np.float64) for x in inputs.values()]
+
+
+def operator(dtype=np.float32, depth=16, features=16, s="s", t="t", attributes=""):
+    """ONNX's Attention, in which three heads of queries share each head of keys. As in a model from
+    PyTorch, 16-bit floats are widened around it."""
+    real = ONNX_NAMES[dtype]
+    narrow, widest = map(type_number, (dtype, np.promote_types(dtype, np.float32)))
+    casts = "\n".join(f"wide_{x} = Cast<to={widest}>({x})" for x in ("q", "k", "v", "mask"))
+    return model_from(
+        f"""g ({real}[b,6,{s},{depth}] q, {real}[b,2,{t},{depth}] k, {real}[b,2,{t},{features}] v,
+               {real}[b,1,{s},{t}] mask) => ({real}[] y) {{
+            {casts}
+            wide_y = Attention<scale=0.25{attributes}>(wide_q, wide_k, wide_v, wide_mask)
+            y = Cast<to={narrow}>(wide_y)
+        }}""",
+        opset=23,
+    )
+
+
+def operands(s, t, dtype=np.float32, depth=16, features=16, batch=1):
+    shapes = {"q": (6, s, depth), "k": (2, t, depth), "v": (2, t, features), "mask": (1, s, t)}
+    return {
+        name: random(batch, *shape, dtype=dtype, seed=seed)
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
+
+
+@np.errstate(all="ignore")
+def expected(inputs, is_causal=False, softcap=None):
+    q, k, v, mask = wide(inputs)
+    scores = q @ k.repeat(3, 1).swapaxes(2, 3) / 4
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
+    is_open = (np.tri(*scores.shape[2:], dtype=bool) | (not is_causal)) & (mask != -np.inf)
+    scores = scores + mask
+    if is_causal:
+        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+    weights = np.where(is_open.any(-1, keepdims=True), softmax(scores), 0)
+    return (weights @ v.repeat(3, 1)).astype(inputs["q"].dtype)
+
+
+def check(model, inputs, **meaning):
+    tolerance = TOLERANCES[inputs["q"].dtype.type]
+    assert_close(model.run(inputs)["y"], expected(inputs, **meaning), tolerance)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_symbolic_lengths(dtype, is_causal):
+    model = on_gpu(operator(dtype, attributes=f", is_causal={int(is_causal)}"))
+    for s, t in [(0, 3), (1, 0), (1, 1), (FEW, 300), (MANY, 0), (MANY, 1), (32, 64), (MANY, 290)]:
+        check(model, operands(s, t, dtype), is_causal=is_causal)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_tiles_grow_with_the_work(dtype):
+    model = on_gpu(operator(dtype))
+    for batch, s in [(8, 40), (10, 70), (24, 5)]:
+        check(model, operands(s, 150 if batch < 24 else 9, dtype, batch=batch))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("depth", "features"), [(64, 64), (32, 32), (128, 128), (40, 88), (8, 4), (7, 3), (300, 258)]
+)
+def test_head_sizes(dtype, depth, features):
+    model = on_gpu(operator(dtype, depth, features))
+    for s, t in [(1, 135), (23, 135 if depth <= 128 else 5)]:
+        check(model, operands(s, t, dtype, depth, features))
+
+
+def test_symbolic_head_sizes():
+    model = on_gpu(operator(depth="d", features="f"))
+    for depth, features in [(0, 2), (1, 1), (70, 67)]:
+        check(model, operands(3, 37, depth=depth, features=features))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize(("s", "t"), [(1, 1), (1, 64), (32, 7), (32, 32), (MANY, 130)])
+def test_fixed_lengths(dtype, s, t):
+    model = on_gpu(operator(dtype, s=s, t=t, attributes=", softcap=2.0"))
+    check(model, operands(s, t, dtype, batch=2), softcap=2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_special_values(dtype, is_causal):
+    model = on_gpu(operator(dtype, attributes=f", is_causal={int(is_causal)}"))
+    for s in (FEW, MANY):
+        inputs = operands(s, 150, dtype, batch=3)
+        inputs["mask"][0, 0, 0] = -np.inf
+        inputs["mask"][0, 0, 1, :140] = -np.inf
+        inputs["mask"][1, 0, 1] = -3e38
+        inputs["q"][0, 0, :, 0] = np.nan
+        inputs["k"][1, 0, 1, 3] = np.nan
+        inputs["mask"][2, 0, 0, 0] = np.inf
+        inputs["v"][0, 1, 149, 2] = np.nan
+        inputs["v"][2, 1, 0, 5] = -np.inf
+        inputs["v"][2, 0, 70, 9] = np.inf
+        # Beside such a mask, the product is lost in f32 but not in f64.
+        inputs["q"][1, :, 1] = 0
+        check(model, inputs, is_causal=is_causal)
+
+
+def test_large_values_do_not_overflow_their_mean():
+    model = on_gpu(operator())
+    for s in (FEW, MANY):
+        inputs = operands(s, 50)
+        inputs["v"] = np.tanh(np.abs(inputs["v"])) * np.float32(3e38)
+        check(model, inputs)
+
+
+def spelled_out(
+    keys="float[6,t,16] k", transposed="Transpose<perm=[0,2,1]>(k)", weights="w = Softmax(m)"
+):
+    return model_from(
+        f"""g (float[6,s,16] q, {keys}, float[6,t,16] v, bool[s,t] keep, float[t] bias,
+               float[s,96] residual) => (float[] y) {{
+            kt = {transposed}
+            p = MatMul(q, kt)
+            kept = Where(keep, p, never)
+            m = Add(kept, bias)
+            {weights}
+            o = MatMul(w, v)
+            r = Relu(o)
+            heads = Transpose<perm=[1,0,2]>(r)
+            flat = Reshape(heads, shape)
+            y = Add(flat, residual)
+        }}""",
+        never=np.float32(-np.inf),
+        zero=np.float32(0),
+        shape=np.array([-1, 96]),
+    )
+
+
+@pytest.mark.parametrize("has_transposed_keys", [False, True])
+@pytest.mark.parametrize("is_guarded", [False, True])
+@np.errstate(invalid="ignore")
+def test_masks_guards_and_epilogue(has_transposed_keys, is_guarded):
+    parts = {"keys": "float[6,16,t] k", "transposed": "Identity(k)"} if has_transposed_keys else {}
+    if is_guarded:
+        parts["weights"] = "e = Softmax(m)\n bad = IsNaN(e)\n w = Where(bad, zero, e)"
+    model = on_gpu(spelled_out(**parts))
+    for s in (FEW, MANY):
+        inputs = {"q": random(6, s, 16), "k": random(6, 45, 16), "v": random(6, 45, 16, seed=1)}
+        inputs |= {"keep": random(s, 45) > 0, "bias": random(45), "residual": random(s, 96)}
+        inputs["keep"][0] = False
+        inputs["k"][3, 7, 0] = np.nan
+        q, k, v, keep, bias, residual = wide(inputs)
+        weights = softmax(np.where(keep, q @ k.swapaxes(1, 2), -np.inf) + bias)
+        heads = np.maximum((np.nan_to_num(weights) if is_guarded else weights) @ v, 0)
+        if has_transposed_keys:
+            inputs["k"] = inputs["k"].swapaxes(1, 2).copy()
+        y = heads.swapaxes(0, 1).reshape(s, 96) + residual
+        assert_close(model.run(inputs)["y"], y.astype(np.float32))
+
+
+def test_every_run_gives_the_same_bits():
+    model = on_gpu(operator())
+    for s in (FEW, MANY):
+        inputs = operands(s, 200)
+        assert len({model.run(inputs)["y"].tobytes() for _ in range(3)}) == 1
