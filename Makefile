@@ -19,7 +19,7 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
-.PHONY: lint format dev release asan tsan aarch64 packages cuda-simulator gpu-check
+.PHONY: lint format dev release asan tsan aarch64 packages cuda-simulator simulated-gpu gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -93,6 +93,11 @@ cuda-simulator: $(VENV)/.ready
 	@test build/dev/build.ninja -nt CMakePresets.json || cmake --preset dev
 	cmake --build build/dev --parallel $(shell nproc) --target cuda_simulator
 	install -D build/dev/cuda-simulator/libcuda.so.1 build/cuda-simulator/libcuda.so.1
+
+# The long form of the GPU's tests, on the simulator. Those that need ptxas or nvcc look in PATH.
+simulated-gpu: dev $(TORCH_ENV)/.ready
+	$(call in_build,dev,:bench/models) $(TORCH_ENV)/bin/python bench/gpu_exports.py $(CACHE)/gpu
+	$(call in_build,dev) $(on_simulator) $(PYTHON) -m pytest tests/cuda --long --models=$(CACHE)/gpu
 
 # `make fuzz READERS=npy FUZZ_SECONDS=60`. What it finds goes to build/fuzz/.
 READERS ?= onnx text npy

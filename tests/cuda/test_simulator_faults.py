@@ -318,6 +318,6 @@ def test_a_warp_reconverges_after_a_loop_whose_exit_is_written_first(driver, sim
 
 
 def test_what_idle_lanes_hold_does_not_steer_a_branch(driver):
-    body = f"{HALF} @%p ret; {{ .reg .pred q; setp.gt.u32 q, %t, 29; @q {STORE} }}"
+    body = f".reg .pred q; {HALF} @!%p setp.gt.u32 q, %t, 29; @%p ret; @q {STORE}"
     (words,) = driver.run(kernel(driver, body), np.zeros(32, np.uint32))
     assert words.tolist() == [0] * 30 + [30, 31]

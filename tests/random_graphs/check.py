@@ -1,4 +1,7 @@
-"""Compares the default compile and -O0 with the reference, on the graph of one seed."""
+"""Compares the default compile and -O0 with the reference, on the graph of one seed.
+
+The default compile may be for any target. -O0 is always for this CPU.
+"""
 
 import contextlib
 
@@ -51,10 +54,10 @@ def difference(got, value):
     return f"{np.sum(~right)} of {got.size} differ; at {at} got {got[at]}, expected {expected[at]}"
 
 
-def fault(g, outputs):
+def fault(g, outputs, target):
     model = g.model(outputs)
     feeds = {value.name: g.feeds[value.name] for value in model.graph.input}
-    for label, options in (("-O0", {"opt_level": 0}), ("default", {})):
+    for label, options in (("-O0", {"opt_level": 0}), (target, {"target": target})):
         copies = {name: array.copy() for name, array in feeds.items()}
         try:
             results = tenon.compile(model, threads=1, **options).run(copies)
@@ -69,15 +72,15 @@ def fault(g, outputs):
     return None
 
 
-def check_seed(seed):
+def check_seed(seed, target="native"):
     """Returns None, or the fault with the smallest part of the graph that was seen to have one."""
     g, outputs = generate(seed)
-    if not fault(g, outputs):
+    if not fault(g, outputs, target):
         return None
-    outputs = next(([value] for value in g.values if fault(g, [value])), outputs)
+    outputs = next(([value] for value in g.values if fault(g, [value], target)), outputs)
     for value in list(outputs):
         rest = [other for other in outputs if other is not value]
-        if rest and fault(g, rest):
+        if rest and fault(g, rest, target):
             outputs = rest
     model = g.model(outputs)
-    return f"seed {seed}: {fault(g, outputs)}\n{onnx.printer.to_text(model.graph)}"
+    return f"seed {seed}: {fault(g, outputs, target)}\n{onnx.printer.to_text(model.graph)}"
