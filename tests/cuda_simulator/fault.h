@@ -53,7 +53,7 @@ struct Fault {
 };
 
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(Status status, Parts... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Status status, const Parts&... parts) {
   std::ostringstream message;
   (message << ... << parts);
   throw Fault{status, message.str()};

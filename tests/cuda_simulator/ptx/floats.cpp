@@ -67,7 +67,7 @@ template <bool Greater, class T>
 T extreme(T a, T b) {
   const auto x = std::bit_cast<Lane<T>>(a), y = std::bit_cast<Lane<T>>(b);
   const T of_equals = std::bit_cast<T>(Greater ? x & y : x | y);
-  const T chosen = (Greater ? a > b : a < b) | (b != b) ? a : b;
+  const T chosen = (Greater ? a > b : a < b) || std::isnan(b) ? a : b;
   return a == b ? of_equals : chosen;
 }
 

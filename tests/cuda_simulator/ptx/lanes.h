@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -29,7 +30,7 @@ T from_lane(Lane<T> bits) {
 template <class T>
 Lane<T> to_lane(T value) {
   if constexpr (std::is_same_v<T, float>) {
-    return value == value ? std::bit_cast<u32>(value) : 0x7fffffff;
+    return std::isnan(value) ? 0x7fffffff : std::bit_cast<u32>(value);
   } else if constexpr (std::is_same_v<T, double>) {
     return std::bit_cast<u64>(value);
   } else {

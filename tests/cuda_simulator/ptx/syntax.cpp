@@ -36,7 +36,7 @@ class Tokens {
   }
 
   template <class... Parts>
-  [[noreturn]] void refuse(Parts... parts) const {
+  [[noreturn]] void refuse(const Parts&... parts) const {
     fail(Status::InvalidPtx, "line ", line_, ": ", parts...);
   }
 
