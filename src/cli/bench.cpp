@@ -31,15 +31,21 @@ void print_peaks(const Peaks& peaks) {
              peaks.bytes_per_second / 1e9);
 }
 
-void print_step(const std::string& number, const StepTime& step, const Peaks& peaks) {
+void print_step(const std::string& number, const StepTime& step,
+                const std::optional<Peaks>& peaks) {
+  const auto share = [&](double rate, double Peaks::* peak) {
+    return peaks ? fmt::format("{:.0f}%", 100 * rate / ((*peaks).*peak)) : "-";
+  };
   const double flops = static_cast<double>(step.flops) / step.seconds;
   const double bytes = static_cast<double>(step.bytes) / step.seconds;
-  fmt::print("{:>5} {:<12}{:>10.1f}{:>9.1f}{:>5.0f}%{:>8.1f}{:>5.0f}%  {}\n", number, step.kind,
-             step.seconds * 1e6, flops / 1e9, 100 * flops / peaks.flops_per_second, bytes / 1e9,
-             100 * bytes / peaks.bytes_per_second, printable(join(step.nodes, ", ")));
+  fmt::print("{:>5} {:<12}{:>10.1f}{:>9.1f}{:>6}{:>8.1f}{:>6}  {}\n", number, step.kind,
+             step.seconds * 1e6, flops / 1e9, share(flops, &Peaks::flops_per_second), bytes / 1e9,
+             share(bytes, &Peaks::bytes_per_second), printable(join(step.nodes, ", ")));
 }
 
-void print_profile(const std::vector<std::vector<StepTime>>& runs, const Peaks& peaks) {
+/// A GPU's peaks are not measured.
+void print_profile(const std::vector<std::vector<StepTime>>& runs,
+                   const std::optional<Peaks>& peaks) {
   std::vector<StepTime> steps = runs.back();
   std::map<std::string, StepTime> by_kind;
   fmt::print("{:>5} {:<12}{:>10}{:>9}{:>6}{:>8}{:>6}  nodes\n", "step", "kind", "us", "GFLOP/s",
@@ -57,7 +63,7 @@ void print_profile(const std::vector<std::vector<StepTime>>& runs, const Peaks& 
     total.bytes += steps[i].bytes;
   }
   for (const auto& [kind, total] : by_kind) print_step("all", total, peaks);
-  print_peaks(peaks);
+  if (peaks) print_peaks(*peaks);
 }
 
 }  // namespace
@@ -94,9 +100,12 @@ void bench_command(const Arguments& arguments) {
   const int threads =
       arguments.options.threads == 0 ? job.share_of(model.threads()) : model.threads();
   if (!arguments.trace.empty()) write_text(arguments, arguments.trace, trace_json(profiles));
-  if (arguments.profiles) print_profile(profiles, measure_host_peaks(threads));
-  fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {} thread{}\n", median(times) * 1e3,
-             std::ranges::min(times) * 1e3, times.size(), threads, threads == 1 ? "" : "s");
+  const bool is_on_gpu = !model.location().is_host();
+  if (arguments.profiles)
+    print_profile(profiles, is_on_gpu ? std::nullopt : std::optional(measure_host_peaks(threads)));
+  fmt::print("median {:.3f} ms, fastest {:.3f} ms, {} runs on {}\n", median(times) * 1e3,
+             std::ranges::min(times) * 1e3, times.size(),
+             is_on_gpu ? "the GPU" : fmt::format("{} thread{}", threads, threads == 1 ? "" : "s"));
 }
 
 }  // namespace tenon

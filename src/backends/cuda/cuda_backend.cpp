@@ -80,6 +80,7 @@ void CudaBackend::add_rules(RuleSet& rules, const Options& options) const {
   add_cache_projection_rules(rules, [](DType, int64_t) { return Tiling::warp_columns; });
   add_integer_product_rules(rules, IntegerProducts::OfBytes);
   add_mixed_attention_rules(rules, options);
+  add_long_reduction_rules(rules);
   add_row_product_rules(rules);
 }
 

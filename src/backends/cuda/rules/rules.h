@@ -9,6 +9,7 @@ namespace tenon {
 /// Before the rules that round operands, so that padding and rounding are one step.
 void add_pad_channels_rules(RuleSet& rules, bool rounds_to_bf16);
 void add_mixed_attention_rules(RuleSet& rules, const Options& options);
+void add_long_reduction_rules(RuleSet& rules);
 void add_row_product_rules(RuleSet& rules);
 
 }  // namespace tenon
