@@ -22,7 +22,13 @@ list(REMOVE_ITEM sources ${runtime_sources})
 add_executable(tenon_tests harness.cpp ${sources})
 target_include_directories(tenon_tests PRIVATE .)
 target_link_libraries(tenon_tests PRIVATE tenon_cli GTest::gtest_main ${RAPIDCHECK})
-gtest_discover_tests(tenon_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+gtest_discover_tests(tenon_tests DISCOVERY_MODE PRE_TEST TEST_FILTER -OnAGpu.*
+                     PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+if(TARGET cuda_simulator)
+  add_test(NAME OnAGpu COMMAND tenon_tests --gtest_filter=OnAGpu.*)
+  set_tests_properties(OnAGpu PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED
+                       ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_simulator>)
+endif()
 
 # Without libFuzzer they are only compiled, which keeps them from rotting.
 foreach(reader onnx text npy)

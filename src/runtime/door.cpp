@@ -105,6 +105,7 @@ void Door::open(const Views& inputs, const Views& out, Location destination) {
   destination_ = destination;
   std::ranges::fill(given_inputs_, nullptr);
   std::ranges::fill(given_outputs_, nullptr);
+  is_copied_in_.assign(given_inputs_.size(), false);
   for (const auto& [name, value] : inputs) admit_input(name, value);
   for (const TensorInfo& required : model_.inputs) {
     if (!inputs.contains(required.name)) fail("input {} is missing", quote(required.name));
@@ -188,6 +189,8 @@ std::byte* Door::input_data(std::size_t input) {
   const TensorView* view = given_inputs_[input];
   if (view == nullptr) return device_.weights + program_.inputs[input]->default_offset;
   if (suits_kernels(*view)) return static_cast<std::byte*>(view->data);
+  if (is_copied_in_[input]) return input_copies_[input].data();
+  is_copied_in_[input] = true;
   std::byte* copy = input_copies_[input].reserve(byte_count(view->dtype, view->shape));
   device_.copy(*view, {view->dtype, view->shape, copy, {}, true, device_.location});
   return copy;
@@ -239,8 +242,8 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
   if (home != nullptr && suits_kernels(*home))
     return tensor_at(home->data, nullptr, home->location);
 
-  std::byte* data = is_alias ? input_copies_[output.input].data()
-                             : reserve_output(number, byte_count(dtype, shape));
+  std::byte* data =
+      is_alias ? input_data(output.input) : reserve_output(number, byte_count(dtype, shape));
   Tensor result = tensor_at(data, results_[number].memory, device_.location);
   if (home != nullptr) {
     device_.copy(result.view(), *home);

@@ -19,7 +19,7 @@ class Door {
   /// By number, and null where the caller gave none.
   std::span<const TensorView* const> inputs() const { return given_inputs_; }
 
-  /// Dense memory that holds the input, or its default.
+  /// Dense memory that holds the input, or its default. It is the same throughout a run.
   std::byte* input_data(std::size_t input);
   /// Refuses an `out` buffer of another shape.
   void check_output(std::size_t output, std::span<const std::int64_t> shape) const;
@@ -49,6 +49,7 @@ class Door {
   /// By output: whether the host is to make strings, a sequence or the like of it.
   std::vector<bool> is_read_by_host_;
   std::vector<Storage> input_copies_;
+  std::vector<bool> is_copied_in_;  // in this run
   std::vector<Storage> output_copies_;
   struct Allocated {
     std::shared_ptr<std::byte> memory;

@@ -270,6 +270,16 @@ TEST(RandomGraphs, AgreeWithO0InAnyOrderThatTheStreamsAllow) {
   });
 }
 
+// It needs a driver. CTest gives it the simulator.
+TEST(OnAGpu, RandomGraphsAgreeWithTheCpu) {
+  if (error_from([] { backends_for("cuda"); }) != "no error") GTEST_SKIP() << "there is no GPU";
+  const auto gpu = std::move(backends_for("cuda")[0]);
+  for_each_seed(200, [&](unsigned seed) {
+    const Options options{.opt_level = seed % 7 == 0 ? 0 : 2};
+    compare_with_oracle(seed, compile_graph(RandomGraph(ops(), seed).build(), options, *gpu));
+  });
+}
+
 /// `plant` spoils a plan if it finds a way to, and `check` must then refuse it with `complaint`.
 void expect_all_caught(bool (*plant)(Compilation&), void (*check)(const Graph&, const MemoryPlan&),
                        const std::vector<std::string>& complaints,

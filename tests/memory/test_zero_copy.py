@@ -67,6 +67,14 @@ def test_an_alias_with_other_strides_is_copied_in_and_back():
     assert_close(memory[:, 1::2], random(5, 8)[:, 1::2])
 
 
+def test_an_alias_that_no_step_touches_keeps_its_value():
+    source = model_from("g (float[n,4] x) => (y) { y = Identity(x) }")
+    memory = random(5, 8)
+    result = tenon.compile(source, alias={"y": "x"}).run({"x": memory[::-1, ::2]})["y"]
+    assert_close(result, random(5, 8)[::-1, ::2])
+    assert_close(memory, random(5, 8))
+
+
 def test_out_buffers_may_move_between_runs():
     model = tenon.compile(CACHE)
     for start in (0, 3):
