@@ -81,6 +81,7 @@ PLANTED = {
         "",
         "race",
     ),
+    "part of a word": (PUT + "st.shared.u8 [{}+3], %t;", "%slot", "%near", "race"),
     "write after write": (PUT + "{} st.shared.u32 [%far], %t;", BARRIER, "", "race"),
     "within a warp": (PUT + "{}" + GET_NEAR, WARP_BARRIER, "", "race"),
     "no wait": (COPY + COMMIT + "{}" + BARRIER + GET, WAIT, "", "missing wait"),

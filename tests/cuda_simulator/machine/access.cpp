@@ -34,7 +34,8 @@ void count_sectors(Counters& counters, const Access& access, const Addresses& ad
   }
 }
 
-/// Whether the lane is safe from the kernels that programmatic launch lets run beside this one.
+/// For a lane that has not waited for the kernels that programmatic launch lets run beside this
+/// one.
 void check_overlap(const Grid& grid, const Access& access, u32 writer) {
   if (access.kind != Access::Read) {
     fail(Status::LaunchFailed, "missing wait: a write comes before griddepcontrol.wait");
@@ -99,12 +100,6 @@ void require_within(const char* space, u32 address, u32 bytes, u64 size) {
        " in ", space, " memory");
 }
 
-template <u32 Bytes>
-void read_shared(Warp& warp, Mask mask, const Addresses& addresses) {
-  for_lanes(mask,
-            [&](int lane) { warp.shared.read<Bytes>(warp.first_thread + lane, addresses[lane]); });
-}
-
 void locate_shared(Warp& warp, const Access& access, const Addresses& addresses, Places& places) {
   SharedMemory& shared = warp.shared;
   for_lanes(access.mask, [&](int lane) {
@@ -112,18 +107,13 @@ void locate_shared(Warp& warp, const Access& access, const Addresses& addresses,
     places[lane] = shared.at(addresses[lane]);
   });
   count_conflicts(warp.grid.counters, access, addresses);
-  if (access.kind == Access::Read) {
-    constexpr std::array by_size = {read_shared<1>, read_shared<2>, read_shared<4>, read_shared<8>,
-                                    read_shared<16>};
-    return by_size[std::countr_zero(access.bytes)](warp, access.mask, addresses);
-  }
+  const SharedAccess touch{warp.first_thread, access.mask, addresses.data(), access.bytes};
+  if (access.kind == Access::Read) return shared.read(touch);
+  if (access.kind == Access::Write) return shared.write(touch);
+  if (access.kind == Access::Atomic) return shared.update_atomically(touch);
+  shared.start_copy(touch);
   for_lanes(access.mask, [&](int lane) {
-    const int thread = warp.first_thread + lane;
     const u32 address = addresses[lane];
-    if (access.kind == Access::Write) return shared.write(thread, address, access.bytes);
-    if (access.kind == Access::Atomic)
-      return shared.update_atomically(thread, address, access.bytes);
-    shared.start_copy(thread, address, access.bytes);
     warp.copies.push_back({address, access.bytes, lane, warp.committed_groups[lane]});
   });
 }

@@ -1,31 +1,44 @@
 #include "machine/shared_memory.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "machine/warp.h"
 
 namespace simulator {
 namespace {
 
-[[noreturn]] void fail_race(int thread, const char* access, u32 address, const char* earlier) {
-  fail(Status::LaunchFailed, "race in shared memory: thread ", thread, " ", access, " byte ",
-       address, ", which another thread ", earlier, " with no barrier between");
-}
-
-[[noreturn]] void fail_missing_wait(int thread, u32 address) {
-  fail(Status::LaunchFailed, "missing wait: thread ", thread, " touches byte ", address,
-       " of shared memory while a cp.async to it is in flight");
+[[noreturn]] void fail_race(int thread, const char* verb, u32 address, const char* earlier) {
+  fail(Status::LaunchFailed, "race in shared memory: thread ", thread, " ", verb, " byte ", address,
+       ", which another thread ", earlier, " with no barrier between");
 }
 
 }  // namespace
 
 void SharedMemory::reset(u64 bytes) {
   data_.assign(bytes, 0xff);
-  writes_.assign(bytes, unwritten);
-  reads_.assign(bytes, 0);
+  writes_.assign((bytes >> shift_) + 1, unwritten);
+  reads_.assign(writes_.size(), 0);
   now_ = 0;
   pass_barrier();
+}
+
+void SharedMemory::split_cells() {
+  --shift_;
+  for (std::vector<Stamp>* stamps : {&writes_, &reads_}) {
+    stamps->resize(2 * stamps->size());
+    for (size_t cell = stamps->size() - 1; cell > 0; --cell) (*stamps)[cell] = (*stamps)[cell / 2];
+  }
+}
+
+template <class Visit>
+void SharedMemory::for_cells(const SharedAccess& access, Visit visit) {
+  while (access.bytes >> shift_ == 0) split_cells();
+  const int shift = shift_;
+  const u32 count = access.bytes >> shift;
+  for_lanes(access.lanes, [&](int lane) {
+    const u32 first = static_cast<u32>(access.addresses[lane]) >> shift;
+    for (u32 i = 0; i < count; ++i) visit(access.first_thread + lane, first + i);
+  });
 }
 
 void SharedMemory::advance() {
@@ -51,50 +64,76 @@ bool SharedMemory::is_before(Stamp earlier, int thread) const {
          earlier < std::min(last_warp_barrier_[thread], last_warp_barrier_[other]);
 }
 
-void SharedMemory::check_read(int thread, u32 address, u32 bytes) const {
-  for (u32 byte = address; byte < address + bytes; ++byte) {
-    if (writes_[byte] == unwritten) {
-      fail(Status::LaunchFailed, "read of unwritten shared memory at byte ", byte, " by thread ",
-           thread);
-    }
-    if (writes_[byte] == in_flight) fail_missing_wait(thread, byte);
-    if (!is_before(writes_[byte], thread)) fail_race(thread, "reads", byte, "wrote");
+void SharedMemory::check_writer(int thread, u32 cell, const char* verb) const {
+  const u32 address = cell << shift_;
+  if (writes_[cell] == unwritten) {
+    fail(Status::LaunchFailed, "read of unwritten shared memory at byte ", address, " by thread ",
+         thread);
   }
+  if (writes_[cell] == in_flight) {
+    fail(Status::LaunchFailed, "missing wait: thread ", thread, " ", verb, " byte ", address,
+         " of shared memory while a cp.async to it is in flight");
+  }
+  if (!is_before(writes_[cell], thread)) fail_race(thread, verb, address, "wrote");
 }
 
-void SharedMemory::check_readers(int thread, u32 address) const {
-  const Stamp last = reads_[address];
-  if (last < last_barrier_) return;
+void SharedMemory::check_readers(int thread, u32 cell) const {
+  const Stamp last = reads_[cell];
   const bool had_company = (last & other_warps) != 0 ||
                            ((last & other_lanes) != 0 && last >= last_warp_barrier_[thread]);
-  if (had_company || !is_before(last, thread)) fail_race(thread, "writes", address, "read");
-}
-
-void SharedMemory::write(int thread, u32 address, u32 bytes) {
-  for (u32 byte = address; byte < address + bytes; ++byte) {
-    check_readers(thread, byte);
-    const Stamp last = std::exchange(writes_[byte], now_ | thread);
-    if (last < last_barrier_ || last == unwritten) continue;
-    if (last == in_flight) fail_missing_wait(thread, byte);
-    if (!is_before(last, thread)) fail_race(thread, "writes", byte, "wrote");
+  if (last >= last_barrier_ && (had_company || !is_before(last, thread))) {
+    fail_race(thread, "writes", cell << shift_, "read");
   }
 }
 
-void SharedMemory::update_atomically(int thread, u32 address, u32 bytes) {
-  for (u32 byte = address; byte < address + bytes; ++byte) {
-    if (writes_[byte] >= in_flight || (writes_[byte] & atomic) == 0) check_read(thread, byte, 1);
-    check_readers(thread, byte);
-    writes_[byte] = now_ | atomic | thread;
+void SharedMemory::check_overwrite(int thread, u32 cell) const {
+  if (reads_[cell] >= last_barrier_) check_readers(thread, cell);
+  if (writes_[cell] >= last_barrier_ && writes_[cell] != unwritten) {
+    check_writer(thread, cell, "writes");
   }
 }
 
-void SharedMemory::start_copy(int thread, u32 address, u32 bytes) {
-  write(thread, address, bytes);
-  std::fill_n(&writes_[address], bytes, in_flight);
+void SharedMemory::read(const SharedAccess& access) {
+  const Stamp barrier = last_barrier_, now = now_;
+  for_cells(access, [&](int thread, u32 cell) {
+    if (writes_[cell] >= barrier) check_writer(thread, cell, "reads");
+    const Stamp last = reads_[cell], differs = last ^ thread;
+    // Once two warps have read it, only a barrier makes it safe to write, whoever else reads.
+    if (last >= barrier && (last & other_warps) != 0) return;
+    Stamp stamp = now | thread;
+    if (last >= barrier && (differs & warp_bits) != 0) stamp |= other_warps;
+    if (last >= last_warp_barrier_[thread] && (differs & (thread_bits | other_lanes)) != 0) {
+      stamp |= other_lanes;
+    }
+    reads_[cell] = stamp;
+  });
+}
+
+void SharedMemory::write(const SharedAccess& access) {
+  for_cells(access, [&](int thread, u32 cell) {
+    check_overwrite(thread, cell);
+    writes_[cell] = now_ | thread;
+  });
+}
+
+void SharedMemory::update_atomically(const SharedAccess& access) {
+  for_cells(access, [&](int thread, u32 cell) {
+    const bool follows_atomic = writes_[cell] < in_flight && (writes_[cell] & atomic) != 0;
+    if (!follows_atomic) check_writer(thread, cell, "updates");
+    check_readers(thread, cell);
+    writes_[cell] = now_ | atomic | thread;
+  });
+}
+
+void SharedMemory::start_copy(const SharedAccess& access) {
+  for_cells(access, [&](int thread, u32 cell) {
+    check_overwrite(thread, cell);
+    writes_[cell] = in_flight;
+  });
 }
 
 void SharedMemory::deliver(int thread, u32 address, u32 bytes) {
-  std::fill_n(&writes_[address], bytes, now_ | thread);
+  std::fill_n(&writes_[address >> shift_], bytes >> shift_, now_ | thread);
 }
 
 }  // namespace simulator

@@ -1,5 +1,5 @@
-// A block's shared memory, which knows for each byte who last wrote and read it, and when. Two
-// threads race if they touch one byte, one of them writes, and no barrier lies between.
+// A block's shared memory, which knows who last wrote and read each part, and when. Two threads
+// race if they touch one byte, one of them writes, and no barrier lies between.
 #pragma once
 
 #include <array>
@@ -8,6 +8,14 @@
 #include "fault.h"
 
 namespace simulator {
+
+/// A warp's access: thread `first_thread + lane` touches `bytes` at `addresses[lane]`.
+struct SharedAccess {
+  int first_thread;
+  u32 lanes;
+  const u64* addresses;
+  u32 bytes;
+};
 
 class SharedMemory {
  public:
@@ -20,12 +28,11 @@ class SharedMemory {
   /// `bar.warp.sync`, among the threads `first_thread + lane`.
   void pass_warp_barrier(int first_thread, u32 lanes);
 
-  template <u32 Bytes>
-  void read(int thread, u32 address);
-  void write(int thread, u32 address, u32 bytes);
-  void update_atomically(int thread, u32 address, u32 bytes);
+  void read(const SharedAccess& access);
+  void write(const SharedAccess& access);
+  void update_atomically(const SharedAccess& access);
   /// Until `deliver`, any access to these bytes is a fault.
-  void start_copy(int thread, u32 address, u32 bytes);
+  void start_copy(const SharedAccess& access);
   void deliver(int thread, u32 address, u32 bytes);
 
  private:
@@ -37,35 +44,23 @@ class SharedMemory {
   /// Of a write.
   static constexpr Stamp atomic = 1 << 10, unwritten = ~0U, in_flight = ~1U;
 
+  /// Calls `visit(thread, cell)`, after it has made the cells no larger than the access.
+  template <class Visit>
+  void for_cells(const SharedAccess& access, Visit visit);
+  void split_cells();
   bool is_before(Stamp earlier, int thread) const;
-  void check_read(int thread, u32 address, u32 bytes) const;
-  void check_readers(int thread, u32 address) const;
+  void check_writer(int thread, u32 cell, const char* verb) const;
+  void check_overwrite(int thread, u32 cell) const;
+  void check_readers(int thread, u32 cell) const;
   void advance();
 
   std::vector<u8> data_;
+  /// A cell has the stamps of 2^shift bytes. To save time, it is as large as the smallest access
+  /// yet.
+  int shift_ = 4;
   std::vector<Stamp> writes_, reads_;
   Stamp now_ = 0, last_barrier_ = 0;
   std::array<Stamp, 1024> last_warp_barrier_ = {};
 };
-
-/// Most of a product's time goes here, so it is written without branches, to be vectorised.
-template <u32 Bytes>
-void SharedMemory::read(int thread, u32 address) {
-  const Stamp barrier = last_barrier_, warp_barrier = last_warp_barrier_[thread],
-              me = now_ | thread;
-  const Stamp* __restrict writes = writes_.data() + address;
-  Stamp* __restrict reads = reads_.data() + address;
-  const auto all_if = [](bool condition) { return condition ? ~0U : 0U; };
-  u32 is_recent = 0;
-  for (u32 byte = 0; byte < Bytes; ++byte) {
-    is_recent |= all_if(writes[byte] >= barrier);
-    const Stamp last = reads[byte], differs = last ^ me;
-    const Stamp warps = (last | all_if((differs & warp_bits) != 0)) & all_if(last >= barrier);
-    const Stamp lanes =
-        (last | all_if((differs & thread_bits) != 0)) & all_if(last >= warp_barrier);
-    reads[byte] = me | (warps & other_warps) | (lanes & other_lanes);
-  }
-  if (is_recent != 0) check_read(thread, address, Bytes);
-}
 
 }  // namespace simulator
