@@ -5,8 +5,8 @@ if(NOT nanobind_DIR)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/module.cpp
-                    bindings/shutdown.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/dlpack.cpp
+                    bindings/gpu.cpp bindings/module.cpp bindings/shutdown.cpp)
 nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/compiler.cpp
                     bindings/shutdown.cpp)
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF)

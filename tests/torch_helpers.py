@@ -28,3 +28,10 @@ def assert_gradients_like_eager(function, *inputs, **options):
     assert_close(got, expected)
     weights = [torch.randn_like(y) for y in expected]
     assert_close(*(torch.autograd.grad(ys, leaves, weights) for ys in (got, expected)))
+
+
+def late(values):
+    """A copy that the current CUDA stream writes only after some milliseconds."""
+    copy = torch.zeros_like(values)
+    torch.cuda._sleep(50_000_000)
+    return copy.copy_(values)

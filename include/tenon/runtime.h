@@ -125,7 +125,8 @@ class Model {
 
   /// An output named in `out` is written there. The others lie in the GPU's memory if any tensor
   /// given does, and else in the host's. A model with state runs only through a session.
-  Outputs run(const Views& inputs, const Views& out = {}) const;
+  /// `stream` is as for `Session::set_stream`.
+  Outputs run(const Views& inputs, const Views& out = {}, std::uintptr_t stream = 0) const;
   /// Takes the place of a run for which the caller has no valid inputs, and fails with `reason`.
   /// Over MPI, the run that the other ranks are making fails too, so they stay in step.
   [[noreturn]] void refuse_run(const std::string& reason) const;

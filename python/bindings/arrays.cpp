@@ -1,11 +1,13 @@
 #include "arrays.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 
+#include "gpu.h"
 #include "shutdown.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -46,18 +48,6 @@ std::optional<DType> dtype_of(std::string_view format, Py_ssize_t width) {
   return std::nullopt;
 }
 
-std::optional<DType> dtype_of(nb::dlpack::dtype type) {
-  using Code = nb::dlpack::dtype_code;
-  const auto code = static_cast<Code>(type.code);
-  if (code == Code::Bool) return DType::Bool;
-  for (const auto& [known, family] :
-       {std::pair{Code::Float, "f"}, {Code::Bfloat, "bf"}, {Code::Int, "i"}, {Code::UInt, "u"}}) {
-    if (code == known && type.lanes == 1 && type.bits >= 8)
-      return dtype_named(family + std::to_string(type.bits));
-  }
-  return std::nullopt;
-}
-
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   Code code = signed_integers.contains(dtype) ? Code::Int : Code::UInt;
@@ -88,27 +78,19 @@ bool Borrowed::try_view(nb::handle array, TensorView& view) {
 }
 
 TensorView Borrowed::view(std::string_view name, nb::handle array) {
-  if (PyCapsule_CheckExact(array.ptr())) return view_of_capsule(name, array);
+  if (PyCapsule_CheckExact(array.ptr())) return loans_.take_capsule(name, array);
   TensorView view;
   if (try_view(array, view)) return view;
-  const nb::object converted = call_helper("as_buffer", name, array);
+  if (std::optional<TensorView> lent = loans_.try_exchange(name, array)) return *std::move(lent);
+  const nb::object converted = call_helper("as_capsule_or_buffer", name, array, stream());
+  if (PyCapsule_CheckExact(converted.ptr())) {
+    loans_.keep_stream();
+    return loans_.take_capsule(name, converted);
+  }
   const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(converted[1]));
   if (dtype == DType::String) return view_of_strings(converted[0]);
   if (!dtype || !try_view(converted[0], view)) fail("{} has no usable buffer", quote(name));
   view.dtype = *dtype;
-  return view;
-}
-
-TensorView Borrowed::view_of_capsule(std::string_view name, nb::handle capsule) {
-  auto& array = capsules_.emplace_back();
-  const std::optional<DType> dtype =
-      nb::try_cast(capsule, array, false) ? dtype_of(array.dtype()) : std::nullopt;
-  if (!dtype) fail("{} is no unused DLPack capsule of real numbers on the CPU", quote(name));
-  TensorView view{
-      *dtype, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, array.data(), {}, true};
-  for (std::size_t axis = 0; axis < array.ndim(); ++axis)
-    view.strides.push_back(array.stride(axis) * bytes_of(*dtype));
-  if (view.is_dense()) view.strides.clear();
   return view;
 }
 
@@ -167,14 +149,18 @@ nb::object to_numpy(const Tensor& tensor) {
   return is_foreign ? array.attr("view")(numpy_dtype(tensor.dtype())) : array;
 }
 
-nb::object to_python(const Output& output) {
+nb::object to_python(const Tensor& tensor, Stream stream) {
+  return tensor.location().is_host() ? to_numpy(tensor) : nb::cast(DeviceArray{tensor, stream});
+}
+
+nb::object to_python(const Output& output, Stream stream) {
   if (!output.has_value()) return nb::none();
-  if (const auto* tensor = std::get_if<Tensor>(&output.value)) return to_numpy(*tensor);
+  if (const auto* tensor = std::get_if<Tensor>(&output.value)) return to_python(*tensor, stream);
   if (const auto* maps = std::get_if<Maps>(&output.value)) {
     return call_helper("as_dicts", to_numpy(maps->keys), to_numpy(maps->values));
   }
   nb::list items;
-  for (const Tensor& item : output.sequence()) items.append(to_numpy(item));
+  for (const Tensor& item : output.sequence()) items.append(to_python(item, stream));
   return items;
 }
 

@@ -1,12 +1,12 @@
-// NumPy arrays and DLPack capsules in, and NumPy arrays out, without copies.
+// Python's arrays in and out, without copies: by the buffer protocol on the host, or by DLPack.
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 
 #include <list>
 
-#include "tenon/tenon.h"
+#include "dlpack.h"
+#include "tenon/runtime.h"
 
 namespace tenon {
 
@@ -15,7 +15,7 @@ namespace nb = nanobind;
 /// Holds the buffers of Python arrays, so that views of them stay valid while the GIL is released.
 class Borrowed {
  public:
-  Borrowed() = default;
+  explicit Borrowed(std::optional<Stream> stream = std::nullopt) : loans_(stream) {}
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
   ~Borrowed();
@@ -23,23 +23,26 @@ class Borrowed {
   TensorView view(std::string_view name, nb::handle array);
   /// `ports` says for which names a list is a sequence, and None an empty optional.
   Views views(const nb::dict& values, const std::vector<TensorInfo>& ports = {});
+  /// The one on which the arrays in a GPU's memory are ready.
+  Stream stream() const { return loans_.stream(); }
 
  private:
   bool try_view(nb::handle array, TensorView& view);
 
-  TensorView view_of_capsule(std::string_view name, nb::handle capsule);
   TensorView view_of_strings(nb::handle array);
   std::vector<TensorView> item_views(const std::string& name, nb::handle items);
 
   std::list<Py_buffer> buffers_;
-  std::vector<nb::ndarray<nb::device::cpu>> capsules_;
+  Loans loans_;
   std::vector<Tensor> strings_;
 };
 
 /// An array of numbers shares the tensor's memory.
 nb::object to_numpy(const Tensor& tensor);
+/// A NumPy array, or a `DeviceArray` that is ready on `stream`.
+nb::object to_python(const Tensor& tensor, Stream stream);
 /// An array, a list of arrays or of dicts, or None.
-nb::object to_python(const Output& output);
+nb::object to_python(const Output& output, Stream stream);
 nb::object numpy_dtype(DType dtype);
 
 }  // namespace tenon

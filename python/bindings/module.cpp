@@ -1,5 +1,6 @@
 // tenon._core: the runtime, as the Python package uses it.
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -8,7 +9,11 @@
 
 #include "arrays.h"
 #include "calls.h"
+#include "gpu.h"
 #include "runtime/cpu/thread_pool.h"
+#include "support/error.h"
+#include "support/text.h"
+#include "tenon/compiler.h"
 
 namespace tenon {
 namespace {
@@ -62,9 +67,11 @@ nb::dict metadata_of(const Model& model) {
 /// The arguments of one run, converted. Python makes it apart from the run, and so knows of any
 /// exception whether it came before the run, or after one that has succeeded.
 struct Request {
-  Request(nb::dict given, nb::dict given_out, const std::vector<TensorInfo>& ports)
+  Request(nb::dict given, nb::dict given_out, const std::vector<TensorInfo>& ports,
+          std::optional<Stream> stream)
       : inputs(std::move(given)),
         out(std::move(given_out)),
+        borrowed(stream),
         input_views(borrowed.views(inputs, ports)),
         out_views(borrowed.views(out)) {}
 
@@ -77,9 +84,9 @@ struct Request {
 };
 
 template <class Runner>
-void make_request(Request* place, const Runner& runner, const nb::dict& inputs,
-                  const nb::dict& out) {
-  new (place) Request(inputs, out, runner.inputs());
+void make_request(Request* place, const Runner& runner, const nb::dict& inputs, const nb::dict& out,
+                  std::optional<Stream> stream) {
+  new (place) Request(inputs, out, runner.inputs(), stream);
 }
 
 template <class Runner>
@@ -87,11 +94,19 @@ void refuse_run(const Runner& runner, const nb::bytes& reason) {
   without_gil([&, text = text_in(reason)] { runner.refuse_run(text); });
 }
 
+Outputs outputs_of(const Model& model, const Request& request) {
+  return model.run(request.input_views, request.out_views, request.borrowed.stream());
+}
+
+Outputs outputs_of(Session& session, const Request& request) {
+  session.set_stream(request.borrowed.stream());
+  return session.run(request.input_views, request.out_views);
+}
+
 /// A result that was left in the caller's memory comes back as the caller's own array.
 template <class Runner>
 nb::dict run(Runner& runner, Request& request) {
-  const Outputs outputs =
-      without_gil([&] { return runner.run(request.input_views, request.out_views); });
+  const Outputs outputs = without_gil([&] { return outputs_of(runner, request); });
   request.has_run = true;
   nb::dict results;
   for (const Output& output : outputs) {
@@ -101,13 +116,14 @@ nb::dict run(Runner& runner, Request& request) {
     } else if (!output.alias_of.empty()) {
       results[name] = request.inputs[nb::cast(output.alias_of)];
     } else {
-      results[name] = to_python(output);
+      results[name] = to_python(output, request.borrowed.stream());
     }
   }
   return results;
 }
 
 nb::list profile(Session& session, Request& request) {
+  session.set_stream(request.borrowed.stream());
   const std::vector<StepTime> times =
       without_gil([&] { return session.profile(request.input_views); });
   request.has_run = true;
@@ -118,6 +134,17 @@ nb::list profile(Session& session, Request& request) {
     steps.append(nb::make_tuple(step.kind, nodes, step.seconds, step.flops, step.bytes));
   }
   return steps;
+}
+
+void set_state(Session& session, std::string_view name, nb::handle array) {
+  Borrowed borrowed;
+  const TensorView view = borrowed.view(name, array);
+  if (!view.location.is_host()) session.set_stream(borrowed.stream());
+  session.set_state(name, view);
+}
+
+std::optional<int> gpu_of(const Model& model) {
+  return model.location().is_host() ? std::nullopt : std::optional(model.location().ordinal);
 }
 
 /// Every result goes to `out` or an alias. `fork_join` is the address of `GOMP_parallel`.
@@ -140,6 +167,8 @@ void set_constants(Options& options, const nb::dict& arrays) {
   });
   for (const auto& [name, value] : borrowed->views(arrays)) {
     const auto& view = std::get<TensorView>(value);
+    if (!view.location.is_host())
+      fail("the constant {} must lie in the host's memory", quote(name));
     options.constants[name] = view.is_dense() ? Tensor(view.dtype, view.shape, view.data, borrowed)
                                               : Tensor::copy_of(view);
   }
@@ -177,6 +206,7 @@ void bind_runtime(nb::module_& module) {
       .def("metadata", metadata_of)
       .def("report", &Model::report)
       .def("threads", &Model::threads)
+      .def("gpu", gpu_of)
       .def("run", run<const Model>)
       .def("refuse_run", refuse_run<Model>)
       .def("run_on_openmp", run_on_openmp)
@@ -192,16 +222,13 @@ void bind_runtime(nb::module_& module) {
       .def("profile", profile)
       .def("state", [](const Session& session,
                        std::string_view name) { return to_numpy(session.state(name)); })
-      .def("set_state",
-           [](Session& session, std::string_view name, nb::handle array) {
-             session.set_state(name, Borrowed().view(name, array));
-           })
+      .def("set_state", set_state)
       .def("truncate", &Session::truncate)
       .def("reset", &Session::reset);
 
   nb::class_<Request>(module, "Request")
-      .def("__init__", make_request<Model>)
-      .def("__init__", make_request<Session>)
+      .def("__init__", make_request<Model>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("__init__", make_request<Session>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_ro("has_run", &Request::has_run);
 }
 
@@ -219,6 +246,7 @@ NB_MODULE(_core, module) {
 
   bind_options(module);
   bind_runtime(module);
+  bind_gpu(module);
   module.def("load_file", [](const nb::bytes& path, const Options& options) {
     return without_gil(
         [&, file = text_in(path)] { return load(file, options.threads, options.plugins); });

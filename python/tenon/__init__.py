@@ -5,7 +5,18 @@ outputs = model.run({"x": x})
 """
 
 from tenon._compile import compile, load
-from tenon._core import Error, __version__
+from tenon._core import DeviceArray, Error, __version__, using_gpu
 from tenon._model import Model, Session, StepTime, TensorInfo
 
-__all__ = ["Error", "Model", "Session", "StepTime", "TensorInfo", "__version__", "compile", "load"]
+__all__ = [
+    "DeviceArray",
+    "Error",
+    "Model",
+    "Session",
+    "StepTime",
+    "TensorInfo",
+    "__version__",
+    "compile",
+    "load",
+    "using_gpu",
+]

@@ -28,6 +28,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "f6e3m2": np.dtype(ml_dtypes.float6_e3m2fn),
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_DLPACK_CUDA = 2
 
 
 def _holds_strings(value: Any) -> bool:
@@ -59,7 +60,26 @@ def as_dicts(keys: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> list[d
     return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
 
-def as_buffer(name: str, value: Any) -> tuple[np.ndarray[Any, Any], str]:
+def _capsule(value: Any, stream: int) -> Any:
+    """The producer makes the array ready for `stream`. DLPack calls the default stream 1."""
+    try:
+        return value.__dlpack__(stream=stream or 1, max_version=(1, 1))
+    except TypeError:  # from a producer older than DLPack 1
+        return value.__dlpack__(stream=stream or 1)
+
+
+def as_capsule_or_buffer(name: str, value: Any, stream: int) -> Any:
+    """A capsule for an array in a GPU's memory, and for any other what `_as_buffer` gives."""
+    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack_device__"):
+        try:
+            if value.__dlpack_device__()[0] == _DLPACK_CUDA:
+                return _capsule(value, stream)
+        except Exception as error:
+            raise Error(f'"{name}" cannot be taken by DLPack: {error}') from error
+    return _as_buffer(name, value)
+
+
+def _as_buffer(name: str, value: Any) -> tuple[np.ndarray[Any, Any], str]:
     """Returns the bits of `value` as integers or bytes, and the name of its real type."""
     try:
         original = np.asarray(value, object if _holds_strings(value) else None)

@@ -4,7 +4,7 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,15 @@ from tenon._core import Error
 # Arrays, but a list for a sequence, a list of dicts for maps, and None for an empty optional.
 Arrays = dict[str, Any]
 _Result = TypeVar("_Result")
+
+
+class _HasStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+# A CUDA stream's handle, or an object that has one, as PyTorch's and CuPy's streams do.
+Stream = int | _HasStream
+_LEGACY_STREAM = 1  # another handle of stream 0
 
 
 class _Tensor(NamedTuple):
@@ -74,6 +83,13 @@ def _as_dict(arrays: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(arrays)
 
 
+def _as_handle(stream: Any) -> int:
+    handle = stream.__cuda_stream__()[1] if hasattr(stream, "__cuda_stream__") else stream
+    if type(handle) is not int or not 0 <= handle < 2**63:
+        raise Error(f"expected a CUDA stream or its handle, not {stream!r}")
+    return 0 if handle == _LEGACY_STREAM else handle
+
+
 def _refuse_run(runner: _core.Model | _core.Session, error: BaseException) -> NoReturn:
     """Raises what kept a run from starting. Over MPI, the other ranks' run fails with it."""
     is_ours = isinstance(error, Error)
@@ -89,10 +105,12 @@ def _refuse_run(runner: _core.Model | _core.Session, error: BaseException) -> No
 def _request(
     runner: _core.Model | _core.Session,
     inputs: Mapping[str, Any],
-    out: Mapping[str, Any] | None = None,
+    out: Mapping[str, Any] | None,
+    stream: Stream | None,
 ) -> _core.Request:
     try:
-        return _core.Request(runner, _as_dict(inputs), _as_dict(out))
+        handle = None if stream is None else _as_handle(stream)
+        return _core.Request(runner, _as_dict(inputs), _as_dict(out), handle)
     except BaseException as error:
         _refuse_run(runner, error)
 
@@ -135,13 +153,18 @@ class Session:
     def state(self) -> State:
         return self._state
 
-    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> Arrays:
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any] | None = None,
+        stream: Stream | None = None,
+    ) -> Arrays:
         """As `Model.run`, and then keeps the new state."""
-        return self._advance(self._session.run, _request(self._session, inputs, out))
+        return self._advance(self._session.run, _request(self._session, inputs, out, stream))
 
-    def profile(self, inputs: Mapping[str, Any]) -> list[StepTime]:
+    def profile(self, inputs: Mapping[str, Any], stream: Stream | None = None) -> list[StepTime]:
         """Runs once, and times each step."""
-        return self._advance(self._time_steps, _request(self._session, inputs))
+        return self._advance(self._time_steps, _request(self._session, inputs, None, stream))
 
     def _time_steps(self, request: _core.Request) -> list[StepTime]:
         return [StepTime(*step) for step in self._session.profile(request)]
@@ -195,14 +218,28 @@ class Model:
     def threads(self) -> int:
         return self._model.threads()
 
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU that it runs on, or None on the CPU."""
+        return self._model.gpu()
+
     def report(self) -> dict[str, Any]:
         """The steps, the rules that fired, each remaining copy with its reason, and the memory."""
         report: dict[str, Any] = json.loads(self._model.report())
         return report
 
-    def run(self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None) -> Arrays:
-        """Returns the outputs by name, in the graph's order. Those in `out` are written there."""
-        return self._model.run(_request(self._model, inputs, out))
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        out: Mapping[str, Any] | None = None,
+        stream: Stream | None = None,
+    ) -> Arrays:
+        """Returns the outputs by name, in the graph's order. Those in `out` are written there.
+
+        If any array given lies on the GPU, the run is ordered on `stream`, and the other outputs
+        are `DeviceArray`s.
+        """
+        return self._model.run(_request(self._model, inputs, out, stream))
 
     def _run_on(self, make_inputs: Callable[[], Mapping[str, Any]]) -> Arrays:
         """For a layer that converts the inputs, whose failure the other ranks must hear of."""

@@ -7,7 +7,9 @@ tenon.ort.install()  # before anything imports onnxruntime
 
 import enum
 import os
+import re
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +18,7 @@ from typing import Any
 import numpy as np
 
 import tenon
+from tenon import _core
 
 # The release whose interface this follows. Clients compare it with the oldest that they accept.
 __version__ = "1.32.0"
@@ -27,7 +30,13 @@ NoModel = NoSuchFile = NotFound = RuntimeException = tenon.Error
 capi = onnxruntime_pybind11_state = sys.modules[__name__]
 
 _CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+_LEAST_CAPABILITY = 80
 _TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
+
+_Source = str | os.PathLike[str] | bytes
+_Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
+_ProviderOptions = Sequence[Mapping[str, Any]] | None
 
 
 def __getattr__(name: str) -> type[tenon.Error]:
@@ -179,11 +188,12 @@ def _is_stored(source: object) -> bool:
         return False  # the compile says what is wrong
 
 
-def _compile(source: str | os.PathLike[str] | bytes, options: SessionOptions) -> tenon.Model:
+def _compile(source: _Source, options: SessionOptions, target: str) -> tenon.Model:
     def with_sizes(sizes: dict[str, int]) -> tenon.Model:
         threads = max(options.intra_op_num_threads, 0)
         # A model in memory may have been decrypted there, and the cache would hold its weights.
-        return tenon.compile(source, threads=threads, dims=sizes, cache=_is_stored(source))
+        cache = _is_stored(source)
+        return tenon.compile(source, target=target, threads=threads, dims=sizes, cache=cache)
 
     try:
         return with_sizes(options._sizes)
@@ -195,19 +205,54 @@ def _compile(source: str | os.PathLike[str] | bytes, options: SessionOptions) ->
     return with_sizes({name: size for name, size in options._sizes.items() if name in names})
 
 
+def _wanted_gpu(providers: _Providers, provider_options: _ProviderOptions) -> int | None:
+    """The first provider that Tenon has counts. None is the CPU."""
+    entries = [providers] if isinstance(providers, str) else list(providers or [_CPU])
+    options = provider_options or [{}] * len(entries)
+    if len(options) != len(entries):
+        raise tenon.Error("provider_options needs an entry for each provider")
+    pairs = [(e, o) if isinstance(e, str) else e for e, o in zip(entries, options, strict=True)]
+    for name, settings in pairs:
+        if name == _CPU:
+            return None
+        if name == _CUDA:
+            number = str(settings.get("device_id", 0))
+            if not re.fullmatch(r"[0-9]{1,9}", number):
+                raise tenon.Error(f"device_id cannot be {number}")
+            return int(number)
+    names = [name for name, _ in pairs]
+    raise tenon.Error(f"Tenon has only the {_CUDA} and the {_CPU}, and the providers are {names}")
+
+
 class InferenceSession:
     def __init__(
         self,
-        path_or_bytes: str | os.PathLike[str] | bytes,
+        path_or_bytes: _Source,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        providers: _Providers = None,
+        provider_options: _ProviderOptions = None,
         **kwargs: Any,
     ) -> None:
-        self.set_providers(providers, provider_options)
+        self._source = path_or_bytes
         self._options = sess_options or SessionOptions()
-        self._model = _compile(path_or_bytes, self._options)
+        self._may_fall_back = int(kwargs.get("enable_fallback", 1)) == 1
+        self._model = self._compile_for(_wanted_gpu(providers, provider_options))
         self._inputs = {port.name: port for port in self._model.inputs}
+
+    def _compile_for(self, gpu: int | None) -> tenon.Model:
+        if gpu is None:
+            return _compile(self._source, self._options, "native")
+        try:
+            with tenon.using_gpu(gpu):
+                return _compile(self._source, self._options, "cuda")
+        except tenon.Error as error:
+            is_forbidden = self._options._entries.get("session.disable_cpu_ep_fallback") == "1"
+            if is_forbidden or not self._may_fall_back:
+                raise
+            reason = str(error)
+        model = self._compile_for(None)  # first, since the fault may be the model's
+        warnings.warn(f"falling back from the {_CUDA} to the {_CPU}: {reason}", stacklevel=3)
+        return model
 
     def run(
         self,
@@ -259,40 +304,46 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return [_CPU]
+        return list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {_CPU: {}}
+        gpu = self._model.gpu
+        return {_CPU: {}} if gpu is None else {_CUDA: {"device_id": str(gpu)}, _CPU: {}}
 
     def set_providers(
-        self,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        self, providers: _Providers = None, provider_options: _ProviderOptions = None
     ) -> None:
-        providers = [providers] if isinstance(providers, str) else providers
-        names = [entry if isinstance(entry, str) else entry[0] for entry in providers or [_CPU]]
-        if _CPU not in names:
-            raise tenon.Error(f"Tenon has only the {_CPU}, and the providers are {names}")
+        if (gpu := _wanted_gpu(providers, provider_options)) != self._model.gpu:
+            self._model = self._compile_for(gpu)
 
     def end_profiling(self) -> str:
         """The path of the profile, which is empty since none is written."""
         return ""
 
     def disable_fallback(self) -> None:
-        """There is no other provider to fall back to."""
+        self._may_fall_back = False
 
-    enable_fallback = disable_fallback
+    def enable_fallback(self) -> None:
+        self._may_fall_back = True
+
+
+def _has_gpu() -> bool:
+    try:
+        return _core.gpu_capability(0) >= _LEAST_CAPABILITY
+    except tenon.Error:
+        return False
 
 
 def get_available_providers() -> list[str]:
-    return [_CPU]
+    return get_all_providers() if _has_gpu() else [_CPU]
 
 
-get_all_providers = get_available_providers
+def get_all_providers() -> list[str]:
+    return [_CUDA, _CPU]
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if _has_gpu() else "CPU"
 
 
 def get_version_string() -> str:
@@ -300,7 +351,7 @@ def get_version_string() -> str:
 
 
 def _accept(*args: Any, **kwargs: Any) -> None:
-    """Tenon has no log, no telemetry and no device libraries."""
+    """Tenon has no log, no telemetry and no libraries to preload."""
 
 
 set_default_logger_severity = set_default_logger_verbosity = _accept

@@ -70,9 +70,11 @@ const std::string& Model::report() const { return loaded_->program->report; }
 int Model::threads() const { return loaded_->threads; }
 Location Model::location() const { return loaded_->location; }
 
-Outputs Model::run(const Views& inputs, const Views& out) const {
+Outputs Model::run(const Views& inputs, const Views& out, std::uintptr_t stream) const {
   if (!states().empty()) refuse_run("a model with state runs only through a session");
-  return Loan(*loaded_)->run(inputs, out);
+  const Loan executor(*loaded_);
+  executor->set_stream(stream);
+  return executor->run(inputs, out);
 }
 
 void Model::refuse_run(const std::string& reason) const { refuse_run_of(*loaded_, reason); }

@@ -89,12 +89,12 @@ def test_threads_sizes_and_providers(path):
     options = tenon.ort.SessionOptions()
     options.intra_op_num_threads = 3
     options.add_free_dimension_override_by_name("batch", 7)
-    providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
+    providers = [("TensorrtExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
     session = tenon.ort.InferenceSession(path.read_bytes(), options, providers)
     assert session._model.threads == 3
     assert session.get_inputs()[0].shape == [7, 3]
     assert session.get_providers() == ["CPUExecutionProvider"]
-    with pytest.raises(tenon.Error, match="CUDAExecutionProvider"):
+    with pytest.raises(tenon.Error, match="TensorrtExecutionProvider"):
         tenon.ort.InferenceSession(path, providers=providers[:1])
     assert tenon.ort.InferenceSession(path, providers=providers[1]).get_providers() == providers[1:]
 
@@ -125,3 +125,16 @@ def test_install(path):
         print(type(InferenceSession(sys.argv[1])).__module__)
     """
     assert python(script, os.fspath(path)) == "tenon.ort\n"
+
+
+def test_without_a_gpu_only_the_cpu_is_available(path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    script = """
+        import sys, pytest, tenon.ort as ort
+        assert ort.get_available_providers() == ["CPUExecutionProvider"]
+        assert ort.get_device() == "CPU"
+        with pytest.warns(UserWarning, match="falling back"):
+            session = ort.InferenceSession(sys.argv[1], providers=["CUDAExecutionProvider"])
+        print(session.get_providers())
+    """
+    assert python(script, path) == "['CPUExecutionProvider']\n"

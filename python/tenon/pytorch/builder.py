@@ -134,6 +134,10 @@ class Value:
     def wide(self) -> "Value":
         return self.to(widened(self.dtype))
 
+    def as_factor(self) -> "Value":
+        """For a product. A GPU's tensor cores take half floats as they are, and sum in f32."""
+        return self if self.graph.result.device.type == "cuda" else self.wide()
+
     def reshape(self, shape: Sequence[Size]) -> "Value":
         reshaped = self.op("Reshape", list(shape), allowzero=1)
         return Value(self.graph, reshaped.name, self.dtype, reshaped_from=self)

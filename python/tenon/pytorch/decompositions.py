@@ -3,7 +3,6 @@ where it has none that will do."""
 
 import contextlib
 import functools
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch._C import DispatchKey
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._decomp.decompositions import Reduction
 
+from tenon.pytorch.attention import ATTENTION
 from tenon.pytorch.fused_layers import FUSED_LAYERS
 from tenon.pytorch.lower import LOWERINGS
 from tenon.pytorch.lower.windows import per_axis
@@ -107,7 +107,7 @@ def _share_out(gradient: Tensor, axis: int, firsts: Tensor, ends: Tensor, most: 
     It selects them, since a product with zeros would spread a NaN to every position.
     """
     behind = [1] * (-1 - axis)
-    windows = firsts + torch.arange(most)[:, None]
+    windows = firsts + torch.arange(most, device=gradient.device)[:, None]
     in_range = windows.clamp(max=gradient.shape[axis] - 1)
     shares = gradient[(..., in_range, *[slice(None)] * len(behind))]
     is_covering = (windows < ends).view(*windows.shape, *behind)
@@ -127,31 +127,31 @@ def _average_pool_backward(
 ) -> Tensor:
     settings = (per_axis(list(setting), rank) for setting in (kernel, stride or kernel, padding))
     for axis, width, step, pad in zip(range(-rank, 0), *settings, strict=True):
-        starts = torch.arange(gradient.shape[axis]) * step - pad
+        starts = torch.arange(gradient.shape[axis], device=x.device) * step - pad
         margin = pad if counts_padding else 0
         counts = (starts + width).clamp(max=x.shape[axis] + margin) - starts.clamp(min=-margin)
         if divisor is None:
             gradient = gradient / counts.view(-1, *[1] * (-1 - axis))
-        positions = torch.arange(x.shape[axis]) + pad
+        positions = torch.arange(x.shape[axis], device=x.device) + pad
         firsts = (positions - width + step).clamp(min=0) // step
         ends = (positions // step + 1).clamp(max=gradient.shape[axis])
         gradient = _share_out(gradient, axis, firsts, ends, (width + step - 1) // step)
     return _cropped(gradient / (divisor or 1), x)
 
 
-def _adaptive_windows(size: int, count: int) -> tuple[Tensor, Tensor]:
+def _adaptive_windows(size: int, count: int, device: Any) -> tuple[Tensor, Tensor]:
     """Where each of `count` windows over `size` positions starts and ends."""
-    numbers = torch.arange(count)
+    numbers = torch.arange(count, device=device)
     return numbers * size // count, ((numbers + 1) * size + count - 1) // count
 
 
 def _adaptive_average_pool_backward(rank: int, gradient: Tensor, x: Tensor) -> Tensor:
     for axis in range(-rank, 0):
         size, count = x.shape[axis], gradient.shape[axis]
-        starts, ends = _adaptive_windows(size, count)
+        starts, ends = _adaptive_windows(size, count, x.device)
         gradient = gradient / (ends - starts).view(-1, *[1] * (-1 - axis))
         # The windows that cover a position follow from the same formula, with the roles swapped.
-        covering = _adaptive_windows(count, size)
+        covering = _adaptive_windows(count, size, x.device)
         gradient = _share_out(gradient, axis, *covering, (count + size - 1) // size + 1)
     return _cropped(gradient, x)
 
@@ -182,45 +182,9 @@ def _likelihood_loss_backward(
         share = share / total_weight
     if weight is not None:
         share = share * weight.view(along_classes)
-    is_target = (torch.arange(x.shape[axis]).view(along_classes) == target) & (target != ignored)
+    classes = torch.arange(x.shape[axis], device=x.device).view(along_classes)
+    is_target = (classes == target) & (target != ignored)
     return torch.where(is_target, -share, 0).contiguous()
-
-
-def _attention_backward(
-    gradient: Tensor,
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    result: Tensor,
-    _log_sum_exp: Tensor,
-    _dropout: float,
-    is_causal: bool,
-    *,
-    attn_mask: Tensor = None,
-    scale: float | None = None,
-) -> tuple[Tensor, ...]:
-    dtype = torch.promote_types(queries.dtype, torch.float32)
-    group = queries.shape[1] // keys.shape[1]
-    k, v = (
-        x.to(dtype).unsqueeze(2).expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (keys, values)
-    )
-    q, gradient = queries.to(dtype), gradient.to(dtype)
-    scale = 1 / torch.sym_sqrt(q.shape[-1]) if scale is None else scale
-
-    scores = q @ k.mT * scale
-    if attn_mask is not None:
-        scores = scores + attn_mask
-    if is_causal:
-        is_ahead = torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None]
-        scores = scores.masked_fill(is_ahead, -math.inf)
-    weights = scores.softmax(-1) if attn_mask is None else aten._safe_softmax(scores, -1)
-    to_scores = weights * (gradient @ v.mT - (gradient * result).sum(-1, keepdim=True)) * scale
-    shared = (to_scores.mT @ q, weights.mT @ gradient)
-    gradients = (to_scores @ k, *(x.unflatten(1, (-1, group)).sum(2) for x in shared))
-    # PyTorch's kernel lays them out as [batch, position, head, depth], which later views rely on.
-    return tuple(
-        x.to(queries.dtype).transpose(1, 2).contiguous().transpose(1, 2) for x in gradients
-    )
 
 
 class _NarrowMoments(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -285,7 +249,7 @@ def early_decompositions() -> Iterator[None]:
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = dict(core_aten_decompositions()) | FUSED_LAYERS
+    table = dict(core_aten_decompositions()) | FUSED_LAYERS | ATTENTION
     table |= get_decompositions([getattr(aten, name) for name in _BEYOND_CORE_ATEN.split()])
     table |= _EARLY
     layers = get_decompositions([getattr(aten, name) for name in _NORMALISATIONS.split()])
@@ -295,7 +259,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table[aten.nll_loss_backward.default] = _likelihood_loss_backward
     table[aten.nll_loss2d_backward.default] = _likelihood_loss_backward
     table[aten.convolution_backward.default] = _convolution_backward
-    table[aten._scaled_dot_product_flash_attention_for_cpu_backward.default] = _attention_backward
     for rank in (2, 3):
         for name, gradient in (
             (f"avg_pool{rank}d_backward", _average_pool_backward),

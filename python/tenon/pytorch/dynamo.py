@@ -13,12 +13,13 @@ from torch._functorch.aot_autograd import make_boxed_func
 from tenon._compile import make_options
 from tenon._core import Error
 from tenon.pytorch.decompositions import decompositions, early_decompositions
+from tenon.pytorch.devices import device_of, device_of_graph
 from tenon.pytorch.draws import split_passes
 from tenon.pytorch.offsets import guard_offsets
 from tenon.pytorch.partition import Partition, lacking_operators
 from tenon.pytorch.region import Region
 from tenon.pytorch.runner import Runner, Settings
-from tenon.pytorch.translation import Node, require_cpu, traced
+from tenon.pytorch.translation import Node
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 # These name a model's inputs, outputs or sizes, which are Dynamo's to choose.
@@ -40,7 +41,7 @@ def backend(
     if mode is not None and mode not in _MODES:
         raise Error(f"unknown mode {mode!r}; the modes are: {', '.join(_MODES)}")
     settings = _settings(dict(options or {}))
-    require_cpu(example_inputs)
+    device_of(example_inputs)  # refuses other devices before tracing meets them
     guard_offsets(module)
     compiler = _Compiler(settings)
     trace = aot_autograd(
@@ -105,6 +106,6 @@ def _compile(module: Any, lacking: set[Node], settings: Settings) -> Any:
         constants = [i for i, node in enumerate(operands) if node.op == "get_attr"]
         return Runner(region, constants, settings).run
 
-    require_cpu(map(traced, module.graph.nodes))
+    device_of_graph(module.graph)
     graph = Partition(module.graph, lacking).outer_graph(runner)
     return make_boxed_func(torch.fx.GraphModule(module, graph).forward)

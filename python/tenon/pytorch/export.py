@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils.dlpack import to_dlpack
 
 import tenon
 from tenon.pytorch import guards
 from tenon.pytorch.builder import Value
 from tenon.pytorch.decompositions import decompositions, early_decompositions
+from tenon.pytorch.devices import as_constant, compile_for, device_of_graph
 from tenon.pytorch.partition import is_bookkeeping, lacking_operators
 from tenon.pytorch.tensor_types import (
     TensorType,
@@ -19,7 +19,7 @@ from tenon.pytorch.tensor_types import (
     number_type,
     symbols_in,
 )
-from tenon.pytorch.translation import Node, Translation, require_cpu, traced
+from tenon.pytorch.translation import Node, Translation, traced
 
 _ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
@@ -104,7 +104,7 @@ class _ProgramTranslation(Translation):
         return (draw.reshape([]) * 2**32).to(torch.int64)
 
     def _weight(self, name: str, tensor: Any) -> Value:
-        self.options["constants"][name] = to_dlpack(tensor.detach())
+        self.options["constants"][name] = as_constant(tensor)
         return self.input(name, tensor.dtype, list(tensor.shape))
 
     def fetch(self, node: Node) -> Value:
@@ -170,7 +170,7 @@ def _decomposed(program: Any) -> Any:
 
 
 def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
-    require_cpu(map(traced, program.graph.nodes))
+    device = device_of_graph(program.graph)
     decomposed = _decomposed(program)
     untranslated = lacking_operators(decomposed.graph).items()
     if lacking := sorted({name for node, name in untranslated if node.target not in _ASSERTIONS}):
@@ -182,4 +182,4 @@ def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
     merged = {
         name: own | dict(options.get(name) or {}) for name, own in translation.options.items()
     }
-    return tenon.compile(translation.serialise(), **options | merged)
+    return compile_for(device, translation.serialise(), options | merged)

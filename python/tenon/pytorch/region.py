@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tenon.pytorch.builder import Value
+from tenon.pytorch.devices import device_of
 from tenon.pytorch.tensor_types import Size, TensorType, number_type, symbols_in
 from tenon.pytorch.translation import Node, Translation, is_write, traced
 
@@ -73,6 +74,7 @@ class Region:
     writes: dict[str, int] = field(default_factory=dict)
     symbols: list[Any] = field(default_factory=list)
     random_key_count: int = 0
+    device: Any = None  # where it runs
 
 
 def is_size(symbol: Any) -> bool:
@@ -128,5 +130,6 @@ class RegionTranslation(Translation):
                 self.value(symbol, torch.int64)
         if region.random_key_count:
             self.input(RANDOM_KEYS, torch.int64, [region.random_key_count])
+        region.device = device_of(map(traced, [*self.operands, *nodes]))
         region.model = self.serialise()
         return region

@@ -31,11 +31,11 @@ class _Axis:
         """How far apart in the source two neighbours of the result lie."""
         if self.factor is None:
             return self.old.to(dtype) / self.new.to(dtype)
-        return torch.full([], 1 / self.factor, dtype=dtype)
+        return torch.full([], 1 / self.factor, dtype=dtype, device=self.old.device)
 
 
-def _count(size: int) -> Tensor:
-    return torch.full([], size, dtype=torch.int64)
+def _count(size: int, x: Tensor) -> Tensor:
+    return x.new_full([], size, dtype=torch.int64)
 
 
 def _axes(x: Tensor, sizes: Sequence[int] | None, factors: Sequence[float] | None) -> list[_Axis]:
@@ -43,14 +43,14 @@ def _axes(x: Tensor, sizes: Sequence[int] | None, factors: Sequence[float] | Non
     for i, old in enumerate(x.shape[2:]):
         factor = factors[i] if factors else None
         new = sizes[i] if sizes else torch.sym_int(old * factor)
-        positions = torch.arange(new).view(-1, *[1] * (x.dim() - 3 - i))
-        axes.append(_Axis(_count(old), _count(new), factor, positions))
+        positions = torch.arange(new, device=x.device).view(-1, *[1] * (x.dim() - 3 - i))
+        axes.append(_Axis(_count(old, x), _count(new, x), factor, positions))
     return axes
 
 
 def _nearest(x: Tensor, sizes: Sequence[int] | None, factors: Sequence[float] | None) -> Tensor:
     axes, layout = _axes(x, sizes, factors), suggest_memory_format(x)
-    is_deep = _count(x.shape[1]) >= _LEAST_DEEP_CHANNELS
+    is_deep = _count(x.shape[1], x) >= _LEAST_DEEP_CHANNELS
     is_second_kernel = is_deep & (layout != torch.contiguous_format)
     if len(axes) == 2:
         is_second_kernel = is_second_kernel | (
@@ -59,7 +59,9 @@ def _nearest(x: Tensor, sizes: Sequence[int] | None, factors: Sequence[float] | 
     indices = []
     for axis in axes:
         step = axis.step(torch.float32)
-        for multiple in (1, 2):  # the second kernel ignores the factor for these
+        for multiple in (
+            (1, 2) if x.is_cpu else ()
+        ):  # the second kernel ignores the factor for these
             is_multiple = is_second_kernel & (axis.new == axis.old * multiple)
             step = torch.where(is_multiple, 1 / multiple, step)
         indices.append((axis.positions * step).long().minimum(axis.old - 1))

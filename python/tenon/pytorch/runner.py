@@ -1,6 +1,5 @@
-"""Runs a region on PyTorch's tensors and threads. The region is compiled on its first run."""
+"""Runs a region on PyTorch's tensors, and its threads or stream. The first run compiles it."""
 
-import ctypes
 import functools
 import warnings
 import weakref
@@ -15,14 +14,13 @@ from torch._dynamo.utils import get_static_address_type
 from torch.utils.dlpack import to_dlpack
 
 import tenon
+from tenon.pytorch.devices import as_constant, compile_for, run_on
 from tenon.pytorch.region import RANDOM_KEYS, Region, is_size
 from tenon.pytorch.tensor_types import number_type
 from tenon.pytorch.weights import Snapshot
 
 Tensor = Any
 
-# The OpenMP runtime is among the libraries that PyTorch's extension depends on.
-_FORK_JOIN = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value or 0
 _REMEMBERED_SIZES = 256
 # Each change to frozen weights costs a compile.
 _MAX_WEIGHT_CHANGES = 8
@@ -34,11 +32,6 @@ class Settings:
     strict: bool = False
     on_compile: Callable[[tenon.Model], object] | None = None
     compiler: Mapping[str, Any] = field(default_factory=dict)
-
-
-def _storage_address(tensor: Tensor) -> int:
-    """The storage's own `data_ptr` would count as a write to a frozen weight."""
-    return int(tensor.const_data_ptr() - tensor.storage_offset() * tensor.itemsize)
 
 
 @dataclass
@@ -73,24 +66,25 @@ class Runner:
             port = region.inputs[i]
             inputs[port.name] = to_dlpack(port.stored(stand_ins.get(i, tensors[i])))
         if region.random_key_count:
-            keys = torch.randint(2**32, [region.random_key_count], device="cpu")
+            keys = torch.randint(2**32, [region.random_key_count], device=region.device)
             inputs[RANDOM_KEYS] = to_dlpack(keys)
         results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-            for shape, strides, dtype in layouts
+            torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            for shape, strides, dtype, device in layouts
         ]
         out = {
             port.name: to_dlpack(port.stored(result))
             for port, result in zip(region.outputs, results, strict=True)
         }
-        compiled.model._model.run_on_openmp(_FORK_JOIN, inputs, out)
+        run_on(region.device, compiled.model, inputs, out)
         for i, stand_in in stand_ins.items():
             tensors[i].data.copy_(stand_in)
         return results
 
     def _stand_ins(self, tensors: Sequence[Tensor]) -> dict[int, Tensor]:
         """Copies of the written inputs that share their storage, or cannot be flattened."""
-        storages = list(map(_storage_address, tensors))
+        # The storage's own `data_ptr` would count as a write to a frozen weight.
+        storages = list(map(torch._C._data_address, tensors))
         users = Counter(storages)
         stand_ins = {}
         for i in self._region.writes.values():
@@ -98,7 +92,7 @@ class Runner:
             has_gaps = port.is_flat and not tensors[i].permute(port.order).is_contiguous()
             if users[storages[i]] > 1 or has_gaps:
                 blank = torch.empty_permuted(
-                    tensors[i].shape, port.order, dtype=port.type.dtype, device="cpu"
+                    tensors[i].shape, port.order, dtype=port.type.dtype, device=port.type.device
                 )
                 stand_ins[i] = blank.copy_(tensors[i].detach())
         return stand_ins
@@ -144,19 +138,19 @@ class Runner:
         ports = self._region.inputs
         # An entry in the cache would hold the constants, and they go to disk only if asked.
         defaults = {"threads": torch.get_num_threads(), "cache": not fixed}
-        model = tenon.compile(
-            self._region.model,
-            constants={ports[i].name: to_dlpack(ports[i].stored(tensors[i])) for i in fixed},
-            alias={name: ports[i].name for name, i in self._region.writes.items()},
-            **{**defaults, **self._settings.compiler},
-        )
+        interface = {
+            "constants": {ports[i].name: as_constant(ports[i].stored(tensors[i])) for i in fixed},
+            "alias": {name: ports[i].name for name, i in self._region.writes.items()},
+        }
+        options = {**defaults, **self._settings.compiler, **interface}
+        model = compile_for(self._region.device, self._region.model, options)
         if self._settings.on_compile is not None:
             self._settings.on_compile(model)
         return model
 
 
 def _bind(region: Region, numbers: tuple[Any, ...]) -> tuple[dict[str, Tensor], list[Any]]:
-    """The inputs that carry the symbols, and each output's shape, strides and type."""
+    """The inputs that carry the symbols, and each output's shape, strides, type and device."""
     inputs = {}
     for symbol, number in zip(region.symbols, numbers, strict=True):
         shape, fill = ([number, 0], 0) if is_size(symbol) else ([], number)
@@ -167,4 +161,4 @@ def _bind(region: Region, numbers: tuple[Any, ...]) -> tuple[dict[str, Tensor], 
         return [size if isinstance(size, int) else int(size.xreplace(values)) for size in sizes]
 
     types = (port.type for port in region.outputs)
-    return inputs, [(evaluated(each.shape), evaluated(each.strides), each.dtype) for each in types]
+    return inputs, [(evaluated(t.shape), evaluated(t.strides), t.dtype, t.device) for t in types]

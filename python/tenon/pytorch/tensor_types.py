@@ -49,7 +49,7 @@ def widened(dtype: DType) -> DType:
 
 def bytes_of(tensor: Any) -> Any:
     """A NumPy array that holds a copy of the elements, in row-major order."""
-    copy = tensor.detach().clone(memory_format=torch.contiguous_format)
+    copy = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
     return copy.view(-1).view(torch.uint8).numpy()
 
 
@@ -96,6 +96,7 @@ class TensorType:
     shape: Shape
     strides: Shape
     offset: Size
+    device: Any
 
     @staticmethod
     def of(tensor: Any) -> "TensorType":
@@ -106,7 +107,8 @@ class TensorType:
         if tensor.is_neg():  # its memory holds the other sign, and DLPack cannot say so
             raise UnsupportedError("a lazily negated view")
         shape, strides = ([formula(n) for n in sizes] for sizes in (tensor.shape, tensor.stride()))
-        return TensorType(tensor.dtype, shape, strides, formula(tensor.storage_offset()))
+        offset = formula(tensor.storage_offset())
+        return TensorType(tensor.dtype, shape, strides, offset, tensor.device)
 
     def repeated_axes(self) -> list[int]:
         return [

@@ -1,14 +1,11 @@
 """Translates the nodes of a traced graph through the table."""
 
 import operator
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate
-from torch.utils._pytree import tree_leaves
 
-from tenon._core import Error
 from tenon.pytorch.builder import Builder, Value
 from tenon.pytorch.lower import LOWERINGS
 from tenon.pytorch.tensor_types import SYMBOLIC, TensorType, UnsupportedError, formula
@@ -28,12 +25,6 @@ def is_number(node: Node) -> bool:
 def is_write(node: Node) -> bool:
     """Tracing leaves one kind of write: of an input's final value, at the end of the graph."""
     return bool(node.target is torch.ops.aten.copy_.default)
-
-
-def require_cpu(values: Iterable[Any]) -> None:
-    for value in tree_leaves(list(values)):
-        if isinstance(value, torch.Tensor) and value.device.type != "cpu":
-            raise Error(f'Tenon runs on the CPU, but a tensor is on the device "{value.device}"')
 
 
 def _arguments(node: Node) -> list[Any]:

@@ -21,6 +21,14 @@ from tenon.pytorch.tensor_types import bytes_of
 Tensor = Any
 
 
+def _storage_and_offset(weight: Tensor) -> int:
+    return int(torch._C._data_address(weight) + weight.storage_offset() * weight.itemsize)
+
+
+# `data_ptr` would count as a write, and older releases of PyTorch have no `const_data_ptr`.
+_address_of = getattr(torch.Tensor, "const_data_ptr", _storage_and_offset)
+
+
 @dataclass
 class _Watch:
     """Counts the times that a storage may have been written. All models that froze it share this,
@@ -88,7 +96,7 @@ class Snapshot:
         """Every call pays for this, so it calls no Python function for each weight."""
         is_marked = torch._C._is_cow_tensor
         return [
-            (has_version and x._version, x.const_data_ptr(), is_marked(x), watch.touches)
+            (has_version and x._version, _address_of(x), is_marked(x), watch.touches)
             for x, has_version, watch in zip(
                 weights, self._have_versions, self._watches, strict=True
             )

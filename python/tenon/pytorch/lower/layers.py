@@ -6,7 +6,7 @@ import torch
 
 from tenon.pytorch.builder import Builder, Operand, Value
 from tenon.pytorch.lower.table import Table
-from tenon.pytorch.tensor_types import ELEMENT_TYPES, Shape, UnsupportedError
+from tenon.pytorch.tensor_types import ELEMENT_TYPES, Shape, UnsupportedError, widened
 
 lowers = Table()
 
@@ -14,7 +14,7 @@ lowers = Table()
 @lowers("mm")
 def matmul(g: Builder, a: Value, b: Value) -> Value:
     if a.dtype.is_floating_point or a.dtype.itemsize >= 4:
-        return a.wide() @ b.wide()
+        return a.as_factor() @ b.as_factor()
     return a.to(torch.int32) @ b
 
 
@@ -31,10 +31,10 @@ def batched_matmul(g: Builder, a: Value, b: Value) -> Value:
 
 @lowers("addmm")
 def addmm(g: Builder, bias: Value, a: Value, b: Value, beta: Operand, alpha: Operand) -> Value:
-    product = matmul(g, a, b) if alpha == 1 else matmul(g, a, b) * alpha
+    product = matmul(g, a, b) if alpha == 1 else matmul(g, a, b).wide() * alpha
     if beta == 0:
         return product
-    return product + (bias if beta == 1 else bias.wide() * beta)
+    return product + bias if beta == 1 else product.wide() + bias.wide() * beta
 
 
 @lowers("native_layer_norm")
@@ -56,6 +56,17 @@ def layer_norm(
         epsilon=epsilon,
         stash_type=ELEMENT_TYPES[dtype],
     )
+
+
+@lowers("_fused_rms_norm")
+def rms_norm(
+    g: Builder, x: Value, shape: Shape, scale: Value | None, epsilon: float | None
+) -> list[Value]:
+    """Export does not decompose it on a GPU."""
+    wide = x.wide()
+    epsilon = torch.finfo(wide.dtype).eps if epsilon is None else epsilon
+    root = ((wide * wide).op("ReduceMean", list(range(-len(shape), 0))) + epsilon).op("Sqrt")
+    return [wide / root * scale if scale else wide / root, 1 / root]
 
 
 @lowers("_native_batch_norm_legit_no_training")
@@ -92,17 +103,18 @@ def attention(
     """The second result, each row's log-sum-exp, is read only by a direct caller."""
     if dropout != 0:
         raise UnsupportedError("dropout")
-    q, k, v = queries.wide(), keys.wide(), values.wide()
+    q, k, v = queries.as_factor(), keys.as_factor(), values.as_factor()
     batch, heads, length, depth = q.shape
     _, shared_heads, key_count, _ = k.shape
+    dtype = widened(q.dtype)
     if scale is None:
-        scale = depth**-0.5 if isinstance(depth, int) else 1 / g.value(depth, q.dtype).op("Sqrt")
+        scale = depth**-0.5 if isinstance(depth, int) else 1 / g.value(depth, dtype).op("Sqrt")
     if not isinstance(scale, float) or q.dtype == torch.float64:  # an attribute is a known f32
-        q, scale = q * scale, 1.0
+        q, k, v, scale = q.wide() * scale, k.wide(), v.wide(), 1.0
     bias = mask and mask.to(q.dtype).expand([*mask.shape[:-1], key_count])
     result = q.op("Attention", k, v, bias, is_causal=is_causal, scale=scale)
 
-    scores = q.reshape([batch, shared_heads, -1, depth]) @ k.permute([0, 1, 3, 2])
+    scores = q.wide().reshape([batch, shared_heads, -1, depth]) @ k.permute([0, 1, 3, 2])
     scores = scores.reshape([batch, heads, length, key_count]) * scale + (bias or 0)
     if is_causal:
         scores = g.where(g.positions(key_count) <= g.positions(length, 1), scores, -math.inf)
