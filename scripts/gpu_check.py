@@ -29,6 +29,10 @@ WORKERS = max((os.cpu_count() or 1) // 4, 1)
 SANITIZER = "compute-sanitizer --error-exitcode 1 --print-limit 10 --tool"
 SMALL_MODELS = "tests/cuda/test_small_models.py"
 INSTRUCTIONS = "tests/cuda/test_instructions.py"
+MODELS = "tests/cuda/test_models.py"
+SUITES = "tests/cuda/test_node_suite.py tests/cuda/test_random_graphs.py"
+THE_REST = " --ignore ".join(["tests/cuda", INSTRUCTIONS, MODELS, *SUITES.split()])
+EXPORT = f"PYTHONPATH=$PYTHONPATH:bench/models {PYTHON} -W ignore bench/gpu_exports.py"
 LOCK = "gpu.lock"
 # A part that is out of time is interrupted, and has this long to print what it knows.
 GRACE_SECONDS = 5
@@ -39,7 +43,8 @@ class Part:
     name: str
     command: str
     seconds: float
-    # What a rehearsal adds to the command, or None if the part needs a real GPU.
+    # What the command gets on a GPU, and in a rehearsal. None if the part needs a real GPU.
+    on_gpu: str = ""
     rehearsal: str | None = ""
     tail_lines: int = 12
 
@@ -47,12 +52,26 @@ class Part:
 PARTS = {
     part.name: part
     for part in (
-        Part("tests", f"{PYTEST} -n {2 * WORKERS} tests/cuda --ignore {INSTRUCTIONS}", 360),
+        Part("tests", f"{PYTEST} -n {WORKERS} {THE_REST}", 300),
+        Part("suites", f"{PYTEST} -n {WORKERS} {SUITES}", 360, on_gpu="--long"),
+        Part(
+            "models",
+            f"{EXPORT} exports --seeded && {PYTEST} {MODELS} --models=exports",
+            360,
+            on_gpu=f"-n {WORKERS}",
+            rehearsal="-k 'agrees and mobilenetv2'",
+        ),
         Part("instructions", f"{PYTEST} {INSTRUCTIONS}", 240),
-        Part("pytorch", f"{PYTEST} -n {WORKERS} tests/pytorch_cuda", 240, None),
-        Part("memcheck", f"{SANITIZER} memcheck {PYTEST} {SMALL_MODELS}", 240, None),
-        Part("racecheck", f"{SANITIZER} racecheck {PYTEST} {SMALL_MODELS}", 240, None),
-        Part("bench", f"{PYTHON} bench/gpu.py --lock {LOCK}", 540, "--rehearse --turns 1", 60),
+        Part("pytorch", f"{PYTEST} -n {WORKERS} tests/pytorch_cuda", 300, rehearsal=None),
+        Part("memcheck", f"{SANITIZER} memcheck {PYTEST} {SMALL_MODELS}", 240, rehearsal=None),
+        Part("racecheck", f"{SANITIZER} racecheck {PYTEST} {SMALL_MODELS}", 240, rehearsal=None),
+        Part(
+            "bench",
+            f"{PYTHON} bench/gpu.py --lock {LOCK}",
+            540,
+            rehearsal="--rehearse --turns 1",
+            tail_lines=60,
+        ),
     )
 }
 
@@ -96,8 +115,7 @@ def run_part(part: Part, tree: Path, environment: dict[str, str], logs: Path) ->
         if part.name != "bench":
             fcntl.flock(lock, fcntl.LOCK_SH)
         process = subprocess.Popen(
-            f"exec {part.command}",
-            shell=True,
+            ["bash", "-c", part.command],
             cwd=tree,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -122,7 +140,7 @@ def chosen_parts(options: argparse.Namespace) -> list[Part]:
         if options.rehearse and part.rehearsal is None:
             print(f"{name} is left out, since it needs a real GPU")
             continue
-        command = f"{part.command} {part.rehearsal if options.rehearse else ''} {words}"
+        command = f"{part.command} {part.rehearsal if options.rehearse else part.on_gpu} {words}"
         parts.append(replace(part, command=command, seconds=options.seconds or part.seconds))
     return parts
 
