@@ -15,7 +15,6 @@ import sys
 import tempfile
 import time
 import traceback
-import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -37,7 +36,6 @@ def serve(parent: Connection, folder: Path, *settings: Any) -> None:
     faulthandler.enable()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ.update({name: str(folder / name) for name in CACHES})
-    warnings.simplefilter("ignore")
     try:
         from gpu_worker import Worker  # after the caches are set
 
@@ -136,6 +134,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
+    os.environ["PYTHONWARNINGS"] = "ignore"  # for the workers, whose exports give hundreds
     sys.path.append(str(Path(__file__).parent / "models"))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         contestants = [

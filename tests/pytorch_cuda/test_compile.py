@@ -28,7 +28,7 @@ def mlp():
 
 
 def convolutions():
-    layers = nn.Conv2d(8, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2)
+    layers = nn.Conv2d(8, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.AvgPool2d(2)
     return nn.Sequential(*layers, nn.Conv2d(16, 8, 1)).cuda()
 
 
