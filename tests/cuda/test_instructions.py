@@ -11,7 +11,7 @@ import pytest
 
 from cuda_simulator import Driver
 from cuda_simulator.instructions import FLOATS, FORMS, dtype_of
-from cuda_simulator.toolkit import needs, spilled_bytes
+from cuda_simulator.toolkit import needs, spills
 
 
 @pytest.fixture(scope="module")
@@ -120,9 +120,20 @@ def test_an_instruction_agrees_with_numpy(driver, name):
     assert_same(form, form.run(driver)[0], expected)
 
 
+@pytest.mark.parametrize("name", ["add.cc.u32", "add.cc.s64", "sub.cc.u32", "sub.cc.s64"])
+def test_carries_make_wider_integers(driver, name):
+    def joined(*words):
+        size = words[0].itemsize
+        return sum(x.view(f"u{size}").astype(object) << 8 * size * i for i, x in enumerate(words))
+
+    a, b, c = FORMS[name].inputs()
+    exact = joined(a, b) + (1 if name.startswith("add") else -1) * joined(b, c)
+    assert (joined(*FORMS[name].run(driver)) == exact % 2 ** (3 * 8 * a.itemsize)).all()
+
+
 @needs("ptxas")
 def test_ptxas_accepts_every_form(tmp_path):
     header, _, _ = FORMS["add.rn.bf16"].ptx().partition(".visible")
     kernels = (form.ptx().partition(".entry form")[2] for form in FORMS.values())
     module = header + "".join(f".entry form{i}{kernel}" for i, kernel in enumerate(kernels))
-    assert spilled_bytes(module, "sm_90", tmp_path) == 0
+    assert spills(module, "sm_90", tmp_path) == {}

@@ -8,7 +8,7 @@ import pytest
 
 import tenon
 from cuda_simulator import Simulator
-from cuda_simulator.toolkit import needs, spilled_bytes
+from cuda_simulator.toolkit import needs, spills
 from helpers import assert_close, command, random
 
 DECODER = {"state": {"present.*": "past_key_values.*"}, "last": {"logits": 1}}
@@ -126,4 +126,5 @@ def test_ptxas_accepts_every_kernel_and_spills_nothing(trial, target, tmp_path):
     (trial.model if target == "sm_80" else trial.compile(target)).save(tmp_path / "model.tenon")
     command("inspect", tmp_path / "model.tenon", "--ptx", tmp_path / "model.ptx")
     (tmp_path / "model.tenon").unlink()
-    assert spilled_bytes((tmp_path / "model.ptx").read_text(), target, tmp_path) == 0
+    spilled = spills((tmp_path / "model.ptx").read_text(), target, tmp_path)
+    assert spilled == {}

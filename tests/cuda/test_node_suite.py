@@ -12,6 +12,8 @@ def pytest_generate_tests(metafunc):
 def where_it_runs(model):
     steps = model.report()["steps"]
     places = {step["runs_on"] for step in steps if step["kind"] != "copy"}
+    if not places:
+        return "as copies alone"
     if "host" not in places:
         return "on the device"
     return "partly on the host" if "device" in places else "on the host"

@@ -122,7 +122,7 @@ def test_a_planted_fault_is_found(driver, simulator, name):
     ("body", "complaint"),
     [
         ("vadd.u32.u32.u32 %r0, %t, %t;", "unknown instruction"),
-        ("add.cc.u32 %r0, %t, %t;", "unknown modifier .cc"),
+        ("add.sat.s32 %r0, %t, %t;", "unknown modifier .sat"),
         ("add.u32 %r0, %t, %t, %t;", "too many operands"),
         ("add.u32 %r0, %t;", "too few operands"),
         ("add.u32 %r0, %t, %g;", "wrong size"),

@@ -150,6 +150,9 @@ def integer_forms():
             yield Form(f"mad.wide.{t}", wide, f"{t} {t} {wide}")
         if bits > 16:
             yield Form(f"bfe.{t}", t, f"{t} u32:0..70 u32:0..70")
+    for name, t in itertools.product(("add", "sub"), ("u32", "s64")):
+        text = f"{name}.cc.{t} %d0, %s0, %s1; {name}c.cc.{t} %d1, %s1, %s2; {name}c.{t} %d2, 0, 0;"
+        yield Form(f"{name}.cc.{t}", f"{t} " * 3, f"{t} " * 3, text)
     for a, b in itertools.product(("s32", "u32"), repeat=2):
         yield Form(f"dp4a.{a}.{b}", "b32", "b32 b32 b32")
     yield Form("setp.xor", "pred pred", "u32 u32 pred", "setp.lo.xor.u32 %d0|%d1, %s0, %s1, !%s2;")

@@ -50,6 +50,8 @@ class Decoder {
 
   Register constant(u64 value, int bits = 32);
   Register lane_number();
+  /// The flag that `.cc` sets.
+  Register carry() const { return carry_; }
   Register temporary(int bits);
   void emit(Handler handler, const Registers& results, const Registers& sources,
             Detail detail = {});
@@ -84,6 +86,7 @@ class Decoder {
   std::vector<int> register_bits_;
   std::map<std::tuple<Preset::Kind, u64, bool>, u32> presets_;
   std::map<std::string_view, int> labels_;
+  Register carry_ = temporary(32);
   int block_ = 0;
 
   const Statement* statement_ = nullptr;

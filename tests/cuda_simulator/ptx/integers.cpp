@@ -67,6 +67,26 @@ void multiply_add(Decoder& d) {
                      {part, d.source(3, type)}));
 }
 
+/// `addc` and `subc` take in the flag, which is a carry or a borrow, and `.cc` gives out the next.
+template <class Function>
+void add_or_subtract(Decoder& d, bool takes_flag) {
+  const Type type = d.type();
+  const Registers sources = {d.source(1, type), d.source(2, type),
+                             takes_flag ? d.carry() : d.constant(0)};
+  const Register result = d.compute(
+      ON_INTEGER(type, [](T a, T b, u32 flag) -> T { return Function()(a, T(b + flag)); }),
+      type.bits, sources);
+  if (d.has("cc")) {
+    const Type bits{Type::Bits, type.bits};
+    d.emit(ON_INTEGER(bits,
+                      [](T a, T b, u32 flag) {
+                        return Function()(Doubled<T>{a}, Doubled<T>{b} + flag) >> width<T> != 0;
+                      }),
+           {d.carry()}, sources);
+  }
+  d.assign(result);
+}
+
 /// The ISA leaves division by zero to the machine, and it does not trap.
 template <class T>
 T quotient(T a, T b) {
@@ -239,8 +259,10 @@ void assign_comparison(Decoder& d, Register holds) {
 }
 
 void add_integer_instructions(Instructions& table) {
-  table["add"] = UNIFORM(2, [](T a, T b) -> T { return a + b; });
-  table["sub"] = UNIFORM(2, [](T a, T b) -> T { return a - b; });
+  table["add"] = [](Decoder& d) { add_or_subtract<std::plus<>>(d, false); };
+  table["addc"] = [](Decoder& d) { add_or_subtract<std::plus<>>(d, true); };
+  table["sub"] = [](Decoder& d) { add_or_subtract<std::minus<>>(d, false); };
+  table["subc"] = [](Decoder& d) { add_or_subtract<std::minus<>>(d, true); };
   table["div"] = UNIFORM(2, [](T a, T b) { return quotient(a, b); });
   table["rem"] = UNIFORM(2, [](T a, T b) -> T { return b == 0 ? ~T{0} : a - quotient(a, b) * b; });
   table["min"] = UNIFORM(2, [](T a, T b) { return a < b ? a : b; });
