@@ -64,7 +64,7 @@ def test_half_precision(make, shape, dtype):
 
 @pytest.mark.parametrize(("make", "shape"), MODELS)
 def test_gradients(make, shape):
-    model = make()
+    model = make().eval()
     assert_gradients_like_eager(lambda x: [model(x)], random(*shape))
 
 
