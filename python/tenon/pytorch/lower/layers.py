@@ -6,7 +6,7 @@ import torch
 
 from tenon.pytorch.builder import Builder, Operand, Value
 from tenon.pytorch.lower.table import Table
-from tenon.pytorch.tensor_types import ELEMENT_TYPES, Shape, UnsupportedError, widened
+from tenon.pytorch.tensor_types import ELEMENT_TYPES, Shape, UnsupportedError
 
 lowers = Table()
 
@@ -103,18 +103,17 @@ def attention(
     """The second result, each row's log-sum-exp, is read only by a direct caller."""
     if dropout != 0:
         raise UnsupportedError("dropout")
-    q, k, v = queries.as_factor(), keys.as_factor(), values.as_factor()
+    q, k, v = queries.wide(), keys.wide(), values.wide()
     batch, heads, length, depth = q.shape
     _, shared_heads, key_count, _ = k.shape
-    dtype = widened(q.dtype)
     if scale is None:
-        scale = depth**-0.5 if isinstance(depth, int) else 1 / g.value(depth, dtype).op("Sqrt")
+        scale = depth**-0.5 if isinstance(depth, int) else 1 / g.value(depth, q.dtype).op("Sqrt")
     if not isinstance(scale, float) or q.dtype == torch.float64:  # an attribute is a known f32
-        q, k, v, scale = q.wide() * scale, k.wide(), v.wide(), 1.0
+        q, scale = q * scale, 1.0
     bias = mask and mask.to(q.dtype).expand([*mask.shape[:-1], key_count])
     result = q.op("Attention", k, v, bias, is_causal=is_causal, scale=scale)
 
-    scores = q.wide().reshape([batch, shared_heads, -1, depth]) @ k.permute([0, 1, 3, 2])
+    scores = q.reshape([batch, shared_heads, -1, depth]) @ k.permute([0, 1, 3, 2])
     scores = scores.reshape([batch, heads, length, key_count]) * scale + (bias or 0)
     if is_causal:
         scores = g.where(g.positions(key_count) <= g.positions(length, 1), scores, -math.inf)
