@@ -9,7 +9,10 @@ import torch
 from gpu_engines import Engine, Exported
 
 ROWS = 24
-NAME_WIDTH = 64
+NAME_WIDTH = 72
+DIGEST_DIGITS = 6
+# The first launches of a graph under the profiler are slow.
+TRACED_CALLS = 3
 
 
 class Kernel(NamedTuple):
@@ -45,16 +48,21 @@ def tenon_kernels(engine: Exported) -> list[Kernel]:
             launched[kernel.name.rpartition("_")[0]].append(kernel)
     else:
         profile()
-    results = {tuple(step["nodes"]): step["result"] for step in engine.model.report()["steps"]}
+    # With no control flow, the profile and the report list the same steps.
+    pairs = zip(steps, engine.model.report()["steps"], strict=True)
+    by_kind = defaultdict(list)
+    for step, facts in pairs:
+        by_kind[step.kind, facts.get("runs_on", "host")].append((step, facts["result"]))
     kernels = []
-    for kind in dict.fromkeys(step.kind for step in steps):
-        own = [step for step in steps if step.kind == kind]
-        is_traced = len(launched[kind]) == len(own)
-        for i, step in enumerate(own):
-            name = f"{kind} {results.get(tuple(step.nodes), '')}"
-            # An event's time includes the launch, so it is some microseconds too long.
-            timed = launched[kind][i] if is_traced else Kernel("(by events)", step.seconds * 1e6)
-            kernels.append(Kernel(f"{name} {timed.name}", timed[1], step.flops, step.bytes))
+    for (kind, place), own in by_kind.items():
+        is_traced = place == "device" and len(launched[kind]) == len(own)
+        for i, (step, result) in enumerate(own):
+            if is_traced:
+                name, microseconds, *_ = launched[kind][i]
+                note = name.rpartition("_")[2][:DIGEST_DIGITS]
+            else:  # an event's time includes the launch, so it is some microseconds too long
+                note, microseconds = f"(on the {place}, by events)", step.seconds * 1e6
+            kernels.append(Kernel(f"{kind} {result} {note}", microseconds, step.flops, step.bytes))
     return kernels
 
 
@@ -73,12 +81,19 @@ def table(kernels: list[Kernel]) -> list[str]:
     return lines
 
 
+def call_repeatedly(engine: Engine) -> None:
+    for _ in range(TRACED_CALLS):
+        engine.call(engine.inputs[0])
+        engine.wait()
+
+
 def describe(engine: Engine) -> str:
-    """Of the first call of a round."""
+    """Of a call on the first input of a round."""
     lines = []
     if engine.device == "cuda":
         engine.begin_round()
-        events = traced(lambda: engine.call(engine.inputs[0]))
+        events = traced(lambda: call_repeatedly(engine))
+        events = events[len(events) - len(events) // TRACED_CALLS :]
         kernels = kernels_of(events)
         ends = [event.time_range.end for event in events]
         span = max(ends) - events[0].time_range.start if events else 0

@@ -24,7 +24,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 PYTHON = shlex.quote(sys.executable)
-PYTEST = f"{PYTHON} -m pytest --tb=short --show-capture=stderr -p no:cacheprovider"
+PYTEST = f"{PYTHON} -m pytest --tb=short --show-capture=stderr -p no:cacheprovider -p no:benchmark"
 WORKERS = max((os.cpu_count() or 1) // 4, 1)
 SANITIZER = "compute-sanitizer --error-exitcode 1 --print-limit 10 --tool"
 SMALL_MODELS = "tests/cuda/test_small_models.py"
