@@ -8,5 +8,6 @@ def pytest_generate_tests(metafunc):
 
 
 def test_a_random_graph(seed):
-    report = check_seed(seed, "sm_80")
+    """The simulator is an sm_90, whose kernels start early."""
+    report = check_seed(seed, "cuda" if seed % 2 else "sm_80")
     assert report is None, report
