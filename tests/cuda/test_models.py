@@ -91,6 +91,13 @@ def test_it_agrees_with_the_cpu(trial, record_property):
     record_property(trial.name, f"is within {worst:.1e} of the CPU")
 
 
+def test_another_run_gives_the_same_bits(trial):
+    """On the simulator, its streams, blocks and warps come in other orders."""
+    first = trial.runs[0]
+    for name, again in trial.model.session().run(first.feed).items():
+        assert again.tobytes() == first.outputs[name].tobytes()
+
+
 @pytest.mark.usefixtures("simulator")
 def test_nothing_crosses_but_inputs_and_outputs(trial):
     report = trial.model.report()
