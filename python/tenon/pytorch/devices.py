@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -48,7 +49,8 @@ def compile_for(device: Device, source: bytes, options: dict[str, Any]) -> tenon
     """A `target` among the options has the last word."""
     if device.type == "cpu":
         return tenon.compile(source, **options)
-    with tenon.using_gpu(device.index):
+    # A program can be exported on fake tensors, where there is no GPU.
+    with tenon.using_gpu(device.index) if torch.cuda.is_available() else nullcontext():
         return tenon.compile(source, **options | {"target": options.get("target") or "cuda"})
 
 
