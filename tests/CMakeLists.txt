@@ -12,13 +12,20 @@ if(NOT TENON_BUILD_COMPILER)
   return()
 endif()
 
-if(TENON_BUILD_PYTHON)  # The tests that use it are in Python.
+set(gpu_sources ${CMAKE_CURRENT_SOURCE_DIR}/cuda/interface_test.cpp)
+if(TENON_BUILD_PYTHON)  # Most tests that use it are in Python.
   add_subdirectory(cuda_simulator)
+  add_executable(tenon_gpu_tests ${gpu_sources})
+  target_link_libraries(tenon_gpu_tests PRIVATE tenon_runtime cuda_simulator GTest::gtest_main)
+  target_link_options(tenon_gpu_tests PRIVATE LINKER:--no-as-needed)
+  target_compile_definitions(tenon_gpu_tests PRIVATE
+                             STORED_FILE="${CMAKE_CURRENT_SOURCE_DIR}/format/version_2.model")
+  gtest_discover_tests(tenon_gpu_tests DISCOVERY_MODE PRE_TEST)
 endif()
 
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
-list(REMOVE_ITEM sources ${runtime_sources})
+list(REMOVE_ITEM sources ${runtime_sources} ${gpu_sources})
 add_executable(tenon_tests harness.cpp ${sources})
 target_include_directories(tenon_tests PRIVATE .)
 target_link_libraries(tenon_tests PRIVATE tenon_cli GTest::gtest_main ${RAPIDCHECK})

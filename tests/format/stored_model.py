@@ -1,6 +1,6 @@
-"""The model in version_1.model, which Tenon must run for ever.
+"""The model in version_1.model and version_2.model, which Tenon must run for ever.
 
-That file was written once, by running this script. It is never written again.
+Each file was written once, by running this script. It is never written again.
 """
 
 from pathlib import Path
@@ -10,7 +10,8 @@ import numpy as np
 import tenon
 from helpers import model_from
 
-STORED = Path(__file__).with_name("version_1.model")
+TARGETS = {1: ["x86-64-v3", "aarch64"], 2: ["sm_80", "x86-64-v3", "aarch64"]}
+STORED = {version: Path(__file__).with_name(f"version_{version}.model") for version in TARGETS}
 STATE = {"present": "past"}
 
 
@@ -35,4 +36,6 @@ def source():
 
 
 if __name__ == "__main__":
-    tenon.compile(source(), state=STATE, target=["x86-64-v3", "aarch64"]).save(STORED)
+    for version, path in STORED.items():
+        if not path.exists():
+            tenon.compile(source(), state=STATE, target=TARGETS[version]).save(path)

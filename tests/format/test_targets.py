@@ -1,4 +1,4 @@
-"""Files for several CPUs, and the stored file of format version 1, here and under qemu-user."""
+"""Files for several CPUs, and the stored file of each format version, here and under qemu-user."""
 
 import runpy
 import shutil
@@ -32,13 +32,16 @@ def assert_pipe_gives(machine, file, size, inputs, expected):
 
 
 @pytest.mark.parametrize("machine", PIPES)
-def test_the_stored_file_of_version_1_runs(machine):
+@pytest.mark.parametrize("version", STORED_MODEL["STORED"])
+def test_a_stored_file_runs(version, machine):
+    file = STORED_MODEL["STORED"][version]
+    assert file.read_bytes()[16] == version
     inputs = [np.abs(random(5, 24)), -np.abs(random(5, 24, seed=1)).round()]
     past, expected = np.zeros((0, 24), np.float32), []
     for x in inputs:
         *results, past = onnx_runtime(STORED_MODEL["source"](), {"x": x, "past": past})
         expected += results
-    assert_pipe_gives(machine, STORED_MODEL["STORED"], 5, inputs, expected)
+    assert_pipe_gives(machine, file, 5, inputs, expected)
 
 
 @pytest.mark.parametrize("machine", PIPES)
