@@ -15,7 +15,11 @@ Buffers::Buffers(const Shard& shard, Device& device, Sizes& sizes, Door& door, S
   for (const auto& variant : shard.program->variants) {
     arena_count = std::max(arena_count, variant->arena_count);
     heap_count = std::max(heap_count, variant->heap_count);
-    pointers_.resize(std::max(pointers_.size(), variant->buffers.size()));
+    std::vector<std::byte*>& pointers = weights_.emplace_back();
+    for (const plan::Buffer& buffer : variant->buffers) {
+      const bool is_weight = buffer.kind() == plan::BufferKind::Weight;
+      pointers.push_back(is_weight ? device.weight_at(buffer.where()) : nullptr);
+    }
     fixed_arenas_.push_back(storages_in(device, variant->arena_count));
   }
   arenas_ = storages_in(device, arena_count);
@@ -28,14 +32,11 @@ void Buffers::bind(std::size_t variant) {
   variant_ = shard_.program->variants[variant].get();
   for (const auto& binding : variant_->bindings) make_room_in_state(*binding);
 
+  pointers_ = weights_[variant];
   auto pointer = pointers_.begin();
   for (const plan::Buffer& buffer : variant_->buffers) {
-    switch (buffer.kind()) {
-      case plan::BufferKind::Input: *pointer = door_.input_data(buffer.where()); break;
-      case plan::BufferKind::Weight: *pointer = device_.weights + buffer.where(); break;
-      case plan::BufferKind::State: *pointer = states_[buffer.where()].current.data(); break;
-      default: *pointer = nullptr;
-    }
+    if (buffer.kind() == plan::BufferKind::Input) *pointer = door_.input_data(buffer.where());
+    if (buffer.kind() == plan::BufferKind::State) *pointer = states_[buffer.where()].current.data();
     ++pointer;
   }
 }

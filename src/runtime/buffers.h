@@ -46,6 +46,8 @@ class Buffers {
   const plan::VariantT* variant_ = nullptr;
   std::size_t variant_number_ = 0;
   std::vector<std::byte*> pointers_;  // by buffer
+  /// By variant and buffer, and null for all but the weights.
+  std::vector<std::vector<std::byte*>> weights_;
   std::vector<Storage> arenas_;
   /// By variant and block. These never move, so persistent requests can be bound to them.
   std::vector<std::vector<Storage>> fixed_arenas_;

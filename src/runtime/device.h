@@ -52,7 +52,6 @@ struct DeviceFacts {
   Location location;
   /// What a kernel needs of an operand's buffer: a power of two.
   std::int64_t alignment;
-  std::byte* weights;
   /// Whether a run reads weights from the model's file.
   bool reads_file;
 };
@@ -65,6 +64,8 @@ class Device : public Memory, public DeviceFacts {
   /// Between views of one shape and any strides. Either may be of the host's memory, which is read
   /// before this returns, but may not be written until `wait`.
   virtual void copy(const TensorView& from, const TensorView& to) = 0;
+  /// Where kernels find the weight that lies at `offset` in the file's section.
+  virtual std::byte* weight_at(std::int64_t offset) const = 0;
   /// What the host can reach too.
   virtual Memory& host_memory() = 0;
   /// Uninitialised memory for an output. The caller may keep it for ever, and drop it on any

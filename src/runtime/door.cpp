@@ -187,7 +187,7 @@ bool Door::suits_kernels(const TensorView& view) const {
 
 std::byte* Door::input_data(std::size_t input) {
   const TensorView* view = given_inputs_[input];
-  if (view == nullptr) return device_.weights + program_.inputs[input]->default_offset;
+  if (view == nullptr) return device_.weight_at(program_.inputs[input]->default_offset);
   if (suits_kernels(*view)) return static_cast<std::byte*>(view->data);
   if (is_copied_in_[input]) return input_copies_[input].data();
   is_copied_in_[input] = true;

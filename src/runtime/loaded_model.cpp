@@ -1,6 +1,7 @@
 #include "runtime/loaded_model.h"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/compounds.h"
 #include "runtime/cpu/thread_pool.h"
@@ -12,6 +13,47 @@
 #include "support/host.h"
 
 namespace tenon {
+namespace {
+
+const plan::ProgramT& program_of_shard(const TargetSections& target, std::size_t shard) {
+  return shard == 0 ? *target.program : *target.program->job->other_ranks.at(shard - 1);
+}
+
+void add_weight_offsets(const plan::ProgramT& program, std::set<int64_t>& offsets) {
+  for (const auto& input : program.inputs) {
+    if (input->default_offset >= 0) offsets.insert(input->default_offset);
+  }
+  for (const auto& variant : program.variants) {
+    for (const plan::Buffer& buffer : variant->buffers) {
+      if (buffer.kind() == plan::BufferKind::Weight) offsets.insert(buffer.where());
+    }
+  }
+}
+
+/// The targets share one section, in which each weight ends where the next begins.
+std::vector<std::span<const std::byte>> weights_of(const TargetSections& target,
+                                                   const FileContents& file, std::size_t shard) {
+  const std::span<const std::byte> section = file.weights[shard];
+  std::set<int64_t> own;
+  add_weight_offsets(program_of_shard(target, shard), own);
+  std::set<int64_t> all{std::ssize(section)};
+  for (const TargetSections& any : file.targets)
+    add_weight_offsets(program_of_shard(any, shard), all);
+
+  std::vector<std::span<const std::byte>> parts;
+  for (const int64_t offset : own) {
+    if (offset == std::ssize(section)) break;  // it is empty
+    const std::byte* begin = section.data() + offset;
+    if (!parts.empty() && parts.back().data() + parts.back().size() == begin) {
+      begin = parts.back().data();
+      parts.pop_back();
+    }
+    parts.emplace_back(begin, section.data() + *all.upper_bound(offset));
+  }
+  return parts;
+}
+
+}  // namespace
 
 LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_threads,
                          const std::vector<std::string>& plugins)
@@ -36,9 +78,10 @@ LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_th
   }
 
   for (const std::span<const std::byte> weights : contents.weights) {
-    const plan::ProgramT* own =
-        shards.empty() ? program.get() : program->job->other_ranks.at(shards.size() - 1).get();
-    shards.push_back({own, weights, find_host_kernels(own->host_kernels, plugins)});
+    const std::size_t number = shards.size();
+    const plan::ProgramT& own = program_of_shard(target, number);
+    shards.push_back({&own, weights, find_host_kernels(own.host_kernels, plugins)});
+    if (!location.is_host()) shards.back().own_weights = weights_of(target, contents, number);
   }
   has_unverified_weights = checksums == Checksums::VerifyForOneRank && is_split();
 

@@ -22,6 +22,8 @@ struct Shard {
   const plan::ProgramT* program;
   std::span<const std::byte> weights;
   std::vector<HostKernel> host_kernels;
+  /// For a GPU: the parts of `weights` that are not for other targets alone, in order.
+  std::vector<std::span<const std::byte>> own_weights;
 };
 
 struct LoadedModel {

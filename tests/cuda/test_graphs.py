@@ -147,6 +147,15 @@ def test_sessions_share_the_weights_and_the_kernels(simulator):
     assert uploaded < 1000
 
 
+def test_the_weights_of_other_targets_stay_in_the_file(simulator):
+    uploaded = []
+    for target in ("sm_80", ["native", "sm_80", "aarch64"]):
+        x = random(5, 16)
+        assert_close(tenon.compile(BRANCHES, target=target).run({"x": x})["y"], expected(x))
+        uploaded += costs(simulator, "bytes_uploaded")
+    assert uploaded[0] == uploaded[1]
+
+
 def test_a_profile_times_each_step_in_order(model):
     session = model.session()
     for _ in range(3):

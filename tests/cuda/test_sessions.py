@@ -11,7 +11,7 @@ import pytest
 
 import tenon
 from foreign_arrays import ForeignArray, new_stream
-from helpers import assert_close, model_from, random, reference
+from helpers import assert_close, model_from, onnx_runtime, random
 
 STORED_MODEL = runpy.run_path(Path(__file__).parents[1] / "format/stored_model.py")
 CACHE = model_from("""g (float[2,n,3] x, float[2,m,3] past) => (y, present) {
@@ -28,7 +28,7 @@ def test_the_stored_file_of_version_2_runs():
     assert model.report()["target"] == "sm_80"
     session, past = model.session(), np.zeros((0, 24), np.float32)
     for x in [np.abs(random(5, 24)), -np.abs(random(5, 24, seed=1)).round(), random(3, 24)]:
-        *expected, past = reference(STORED_MODEL["source"](), {"x": x, "past": past})
+        *expected, past = onnx_runtime(STORED_MODEL["source"](), {"x": x, "past": past})
         assert_close(list(session.run({"x": x}).values()), expected)
 
 

@@ -38,9 +38,9 @@ struct KernelCall {
 }  // namespace
 
 CpuDevice::CpuDevice(std::byte* code, std::span<const std::byte> weights, int threads)
-    : Device(
-          {.alignment = 1, .weights = const_cast<std::byte*>(weights.data()), .reads_file = true}),
+    : Device({.alignment = 1, .reads_file = true}),
       code_(code),
+      weights_(const_cast<std::byte*>(weights.data())),
       threads_(threads) {}
 
 std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string_view name) {

@@ -18,6 +18,7 @@ class CpuDevice final : public Device {
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override;
   void copy(std::span<const std::byte> from, std::byte* to) override;
   void copy(const TensorView& from, const TensorView& to) override;
+  std::byte* weight_at(std::int64_t offset) const override { return weights_ + offset; }
   Memory& host_memory() override { return *this; }
   std::shared_ptr<std::byte> allocate_result(std::int64_t bytes, std::string_view name) override;
 
@@ -30,6 +31,7 @@ class CpuDevice final : public Device {
 
  private:
   std::byte* code_;
+  std::byte* weights_;
   int threads_;
   const MathCall* math_functions_ = math_table();
   /// Only during a run.

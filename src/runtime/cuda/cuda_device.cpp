@@ -26,7 +26,6 @@ std::span<std::byte> bytes_under(const TensorView& dense) {
 CudaDevice::CudaDevice(std::shared_ptr<const Program> program)
     : Device({.location = {Location::Kind::Cuda, program->gpu().ordinal},
               .alignment = cuda_buffer_alignment,
-              .weights = program->weights(),
               .reads_file = program->has_host_steps()}),
       program_(std::move(program)),
       gpu_(program_->gpu()),

@@ -22,6 +22,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override;
   void copy(std::span<const std::byte> from, std::byte* to) override;
   void copy(const TensorView& from, const TensorView& to) override;
+  std::byte* weight_at(std::int64_t offset) const override { return program_->weight_at(offset); }
   Memory& host_memory() override { return host_memory_; }
   std::shared_ptr<std::byte> allocate_result(std::int64_t bytes, std::string_view name) override;
 

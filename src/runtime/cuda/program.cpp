@@ -112,17 +112,29 @@ Program::Program(const LoadedModel& model, const Shard& shard)
 }
 
 void Program::upload_weights(const LoadedModel& model, const Shard& shard) {
-  weights_ = in_context("the model's weights", [&] {
-    return new_memory(gpu_, MemoryKind::Device, std::ssize(shard.weights));
-  });
-  if (shard.weights.empty()) return;
+  int64_t bytes = 0;
+  for (const std::span<const std::byte> part : shard.own_weights) bytes += std::ssize(part);
+  weights_ = in_context("the model's weights",
+                        [&] { return new_memory(gpu_, MemoryKind::Device, bytes); });
+
   const FileVersion version = model.image.begin_reading();
   model.verify_weights_of(shard);
   const OwnedStream stream = new_stream(gpu_);
-  gpu_.driver.upload(weights(), shard.weights.data(), shard.weights.size(), stream.get());
+  Address next = weights_.get();
+  for (const std::span<const std::byte> part : shard.own_weights) {
+    parts_[part.data() - shard.weights.data()] = next;
+    gpu_.driver.upload(next, part.data(), part.size(), stream.get());
+    next += part.size();
+  }
   gpu_.driver.synchronize_stream(stream.get());
   model.image.end_reading(version);
   if (model.image.mapping().is_of_file()) drop_pages(shard.weights);
+}
+
+Address Program::weight_at(int64_t offset) const {
+  if (parts_.empty()) return weights_.get();  // all its weights are empty
+  const auto& [start, address] = *std::prev(parts_.upper_bound(offset));
+  return address + (offset - start);
 }
 
 void Program::load_kernels(const LoadedModel& model) {

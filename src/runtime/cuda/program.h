@@ -27,7 +27,8 @@ class Program {
   Program(const LoadedModel& model, const Shard& shard);
 
   const Gpu& gpu() const { return gpu_; }
-  std::byte* weights() const { return weights_.get(); }
+  /// `Device::weight_at`.
+  Address weight_at(std::int64_t offset) const;
   const Kernel& kernel(const plan::KernelStepT& step) const { return kernels_.at(&step); }
   bool has_host_steps() const { return has_host_steps_; }
 
@@ -37,6 +38,8 @@ class Program {
 
   const Gpu& gpu_;
   OwnedMemory weights_;
+  /// Where each of the shard's parts lies, by its offset in the file's section.
+  std::map<std::int64_t, Address> parts_;
   std::vector<OwnedModule> modules_;
   std::unordered_map<const plan::KernelStepT*, Kernel> kernels_;
   bool has_host_steps_ = false;
