@@ -30,7 +30,9 @@ Buffers::Buffers(const Shard& shard, Device& device, Sizes& sizes, Door& door, S
 void Buffers::bind(std::size_t variant) {
   variant_number_ = variant;
   variant_ = shard_.program->variants[variant].get();
-  for (const auto& binding : variant_->bindings) make_room_in_state(*binding);
+  for (const auto& binding : variant_->bindings) {
+    if (shard_.program->inputs[binding->input]->is_state) make_room_in_state(*binding);
+  }
 
   pointers_ = weights_[variant];
   auto pointer = pointers_.begin();
@@ -42,7 +44,6 @@ void Buffers::bind(std::size_t variant) {
 }
 
 void Buffers::make_room_in_state(const plan::BindingT& binding) {
-  if (!shard_.program->inputs[binding.input]->is_state) return;
   const bool grows = binding.growing_axis >= 0;
   states_.make_room(binding.input, binding.growing_axis, grows ? sizes_[binding.needed] : 0);
   if (grows) sizes_[binding.capacity] = states_[binding.input].capacity;

@@ -5,6 +5,15 @@
 #include "tenon/interrupt.h"
 
 namespace tenon {
+namespace {
+
+template <class T>
+std::span<T> first_of(std::vector<T>& space, std::size_t count) {
+  if (space.size() < count) space.resize(count);
+  return {space.data(), count};
+}
+
+}  // namespace
 
 void Interpreter::enter(const plan::BlockT& block) {
   sizes_.compute(block.instructions);
@@ -78,21 +87,22 @@ void Interpreter::run_kernel(const plan::KernelStepT& step, int position) {
   if (is_for_host) device_.wait();
   if (step.overwrites_state) states_.begin_changes();
   if (step.reserve >= 0) buffers_.reserve(step.operands.back().buffer(), sizes_[step.reserve]);
-  if (is_for_host) return run_on_host(step);
+  const std::span operands = first_of(operands_, step.operands.size());
+  if (is_for_host) return run_on_host(step, operands);
 
-  operands_.clear();
-  for (const plan::Operand& operand : step.operands) operands_.push_back(buffers_.address(operand));
-  sizes_.read(step.sizes, kernel_sizes_);
-  device_.launch({step, position, tiles, operands_, kernel_sizes_, sizes_[step.work],
-                  sizes_[step.scratch_bytes]});
+  void** next = operands.data();
+  for (const plan::Operand& operand : step.operands) *next++ = buffers_.address(operand);
+  const std::span sizes = first_of(kernel_sizes_, step.sizes.size());
+  sizes_.read(step.sizes, sizes.data());
+  device_.launch(
+      {step, position, tiles, operands, sizes, sizes_[step.work], sizes_[step.scratch_bytes]});
 }
 
-void Interpreter::run_on_host(const plan::KernelStepT& step) {
-  operands_.clear();
-  for (const plan::Operand& operand : step.operands)
-    operands_.push_back(buffers_.host_address(operand));
-  if (step.host) return host_.call(*step.host, operands_);
-  rank_->start_collective(*step.collective, operands_[0], operands_[1]);
+void Interpreter::run_on_host(const plan::KernelStepT& step, std::span<void*> operands) {
+  void** next = operands.data();
+  for (const plan::Operand& operand : step.operands) *next++ = buffers_.host_address(operand);
+  if (step.host) return host_.call(*step.host, operands);
+  rank_->start_collective(*step.collective, operands[0], operands[1]);
 }
 
 void Interpreter::time_kernel(const plan::KernelStepT& step, int position) {

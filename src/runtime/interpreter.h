@@ -36,7 +36,7 @@ class Interpreter {
   void run_loop(const plan::LoopStepT& step);
   void run_kernel(const plan::KernelStepT& step, int position);
   void time_kernel(const plan::KernelStepT& step, int position);
-  void run_on_host(const plan::KernelStepT& step);
+  void run_on_host(const plan::KernelStepT& step, std::span<void*> operands);
   void wait_for(const plan::WaitStepT& step);
   void read_sizes(const plan::ReadSizesStepT& step);
 

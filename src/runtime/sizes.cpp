@@ -7,11 +7,6 @@
 
 namespace tenon {
 
-void Sizes::read(const std::vector<int>& slots, std::vector<int64_t>& values) const {
-  values.clear();
-  for (const int slot : slots) values.push_back(slots_[slot]);
-}
-
 void Sizes::compute(const std::vector<plan::Instruction>& instructions) {
   for (const plan::Instruction& instruction : instructions) {
     const int64_t a = slots_[instruction.a()];

@@ -16,7 +16,13 @@ class Sizes {
   std::int64_t& operator[](int slot) { return slots_[slot]; }
   std::int64_t operator[](int slot) const { return slots_[slot]; }
   /// Replaces `values`, whose memory the caller keeps so that it is not allocated again.
-  void read(const std::vector<int>& slots, std::vector<std::int64_t>& values) const;
+  void read(const std::vector<int>& slots, std::vector<std::int64_t>& values) const {
+    values.resize(slots.size());
+    read(slots, values.data());
+  }
+  void read(const std::vector<int>& slots, std::int64_t* values) const {
+    for (const int slot : slots) *values++ = slots_[slot];
+  }
 
   void compute(const std::vector<plan::Instruction>& instructions);
   /// Gives the first slot of each pair the value of the second, all at once.

@@ -7,8 +7,6 @@ namespace tenon {
 namespace {
 
 constexpr int64_t page_bytes = 4096;
-/// Below this, allocating the memory again would cost more than it is worth.
-constexpr int64_t least_to_release = int64_t{1} << 20;
 constexpr int roomy_runs_to_release = 3;
 
 }  // namespace
@@ -32,16 +30,15 @@ std::byte* Storage::extend(int64_t bytes) {
   return data();
 }
 
-void Storage::end_run() {
-  const bool is_roomy = capacity_ >= least_to_release && needed_ < capacity_ / 4;
-  roomy_runs_ = is_roomy ? roomy_runs_ + 1 : 0;
-  needed_ = 0;
+void Storage::consider_releasing() {
+  roomy_runs_ = needed_ < capacity_ / 4 ? roomy_runs_ + 1 : 0;
   if (roomy_runs_ >= roomy_runs_to_release) release();
 }
 
 void Storage::release() {
   block_.reset();
   capacity_ = 0;
+  roomy_runs_ = 0;
 }
 
 std::vector<Storage> storages_in(Memory& memory, std::size_t count) {

@@ -27,12 +27,19 @@ class Storage {
   /// The same, but it keeps what it held, and grows by doubling.
   std::byte* extend(std::int64_t bytes);
   /// Gives the memory back once several runs in a row have needed only a small part of it.
-  void end_run();
+  void end_run() {
+    if (capacity_ >= least_to_release) consider_releasing();
+    needed_ = 0;
+  }
   /// Gives it back now.
   void release();
 
  private:
+  /// Below this, allocating the memory again would cost more than it is worth.
+  static constexpr std::int64_t least_to_release = std::int64_t{1} << 20;
+
   void replace(std::int64_t bytes);
+  void consider_releasing();
 
   Memory* memory_;
   std::shared_ptr<std::byte> block_;
