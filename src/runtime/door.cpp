@@ -244,7 +244,7 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
 
   std::byte* data =
       is_alias ? input_data(output.input) : reserve_output(number, byte_count(dtype, shape));
-  Tensor result = tensor_at(data, results_[number].memory, device_.location);
+  Tensor result = tensor_at(data, std::move(results_[number].memory), device_.location);
   if (home != nullptr) {
     device_.copy(result.view(), *home);
     if (home->is_dense()) return tensor_at(home->data, nullptr, home->location);

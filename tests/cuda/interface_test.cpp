@@ -22,7 +22,8 @@ TEST(GpuInterface, CGivesTheSameResultsOnTheGpusMemory) {
   std::vector<float> x(48);
   std::iota(x.begin(), x.end(), 1.0F);
   const std::array<std::int64_t, 2> shape{2, 24};
-  const Outputs on_host = load(STORED_FILE).session().run({{"x", TensorView::of(x.data(), {2, 24})}});
+  const Outputs on_host =
+      load(STORED_FILE).session().run({{"x", TensorView::of(x.data(), {2, 24})}});
   const std::span<float> expected = on_host["y"].values<float>();
 
   const Gpu& gpu = Gpu::at_hand();
@@ -43,7 +44,8 @@ TEST(GpuInterface, CGivesTheSameResultsOnTheGpusMemory) {
   tenon_model_free(model);
 
   std::vector<float> y(expected.size());
-  gpu.driver.download(y.data(), static_cast<std::byte*>(tenon_results_tensors(results).items[0].data),
+  gpu.driver.download(y.data(),
+                      static_cast<std::byte*>(tenon_results_tensors(results).items[0].data),
                       expected.size_bytes(), stream.get());
   gpu.driver.synchronize_stream(stream.get());
   tenon_results_free(results);

@@ -1,6 +1,7 @@
 """Each fault gives an error that names its cause, and leaves the process usable."""
 
 from ctypes import byref, c_void_p
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,7 +129,8 @@ def test_use_after_fork(files):
         session = model.session()
         session.run(inputs)
         if os.fork() == 0:
-            for use in (lambda: session.run(inputs), model.session, lambda: tenon.load(sys.argv[1])):
+            uses = lambda: session.run(inputs), model.session, lambda: tenon.load(sys.argv[1])
+            for use in uses:
                 try:
                     use()
                 except tenon.Error as error:
@@ -139,3 +141,21 @@ def test_use_after_fork(files):
         print(os.wait()[1], session.run(inputs)["y"].shape)
     """
     assert python(script, *files).splitlines() == ["True"] * 3 + ["(1, 4)", "0 (1, 4)"]
+
+
+@pytest.mark.usefixtures("simulator")
+def test_objects_that_outlive_the_driver(files):
+    script = """
+        import ctypes, sys, numpy as np, tenon
+        sys.path.append(sys.argv[2])
+        from foreign_arrays import ForeignArray
+        session, inputs = tenon.load(sys.argv[1]).session(), {"i": np.int64([1])}
+        kept = [session.run({"i": ForeignArray(inputs["i"])}) for _ in range(3)]
+        ctypes.CDLL("libcuda.so.1").simulator_shut_down()
+        try:
+            session.run(inputs)
+        except tenon.Error as error:
+            print(error)
+        del session, kept
+    """
+    assert "driver shutting down" in python(script, files[0], Path(__file__).parents[1])

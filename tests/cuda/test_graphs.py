@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tenon
-from foreign_arrays import ForeignArray, download, new_stream, address_in
+from foreign_arrays import ForeignArray, address_in, download, new_stream
 from helpers import assert_close, model_from, random, reference
 
 WEIGHTS = {name: random(16, 16, seed=seed) / 4 for seed, name in enumerate("uvw")}
@@ -58,7 +58,9 @@ def test_a_run_on_host_arrays_is_one_launch_between_two_copies(model, simulator)
         session.run({"x": x})
     simulator.reset_counters()
     session.run({"x": x})
-    assert costs(simulator, "uploads", "graph_launches", "downloads", "synchronisations") == (1,) * 4
+    assert (
+        costs(simulator, "uploads", "graph_launches", "downloads", "synchronisations") == (1,) * 4
+    )
 
 
 def test_a_run_on_the_same_device_arrays_is_one_launch_and_nothing_else(model, simulator):

@@ -9,7 +9,9 @@ from ranks import run_cases
 
 @pytest.mark.usefixtures("simulator")  # a machine with a GPU may lack MPI
 def test_collectives_and_a_split_model(tmp_path):
-    own = model_from("g (float[4,8] x) => (y) { a = Neg(x) s = ai.tenon.AllReduce(a) y = Mul(s, x) }")
+    own = model_from(
+        "g (float[4,8] x) => (y) { a = Neg(x) s = ai.tenon.AllReduce(a) y = Mul(s, x) }"
+    )
     split = model_from(
         "g (float[4,8] x) => (y) { a = MatMul(x, u) h = Relu(a) y = MatMul(h, v) }",
         u=random(8, 1024),

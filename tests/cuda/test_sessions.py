@@ -56,7 +56,8 @@ def test_a_cache_grows_and_is_cut_assigned_and_reset():
 
 
 def test_state_that_swaps_its_buffers_starts_from_zeros_after_each_reset():
-    text = "g (float[4,4] x, float[4,4] s) => (y, next) { p = MatMul(s, x) next = Add(p, x) y = Neg(s) }"
+    text = """g (float[4,4] x, float[4,4] s) => (y, next) {
+        p = MatMul(s, x) next = Add(p, x) y = Neg(s) }"""
     session = tenon.compile(model_from(text), target="cuda", state={"next": "s"}).session()
     x = random(4, 4) / 2
     for _ in range(2):

@@ -23,6 +23,7 @@ enum class Status {
   InvalidValue = 1,
   OutOfMemory = 2,
   NotInitialized = 3,
+  Deinitialized = 4,
   NoDevice = 100,
   InvalidDevice = 101,
   InvalidContext = 201,

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 
 #include "support/error.h"
@@ -43,11 +42,15 @@ CpuDevice::CpuDevice(std::byte* code, std::span<const std::byte> weights, int th
       weights_(const_cast<std::byte*>(weights.data())),
       threads_(threads) {}
 
-std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string_view name) {
-  void* memory =
-      std::aligned_alloc(buffer_alignment, round_up(std::max<int64_t>(bytes, 1), buffer_alignment));
-  if (memory == nullptr) fail("out of memory for the {} bytes of output {}", bytes, quote(name));
-  return {static_cast<std::byte*>(memory), std::free};
+/// One plain allocation holds the count of owners too. It is much quicker than an aligned one.
+std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string_view name) try {
+  std::size_t room = checked_add(bytes, buffer_alignment);
+  auto block = std::make_shared_for_overwrite<std::byte[]>(room);
+  void* start = block.get();
+  return {std::move(block),
+          static_cast<std::byte*>(std::align(buffer_alignment, bytes, start, room))};
+} catch (const std::bad_alloc&) {
+  fail("out of memory for the {} bytes of output {}", bytes, quote(name));
 }
 
 std::shared_ptr<std::byte> CpuDevice::allocate(int64_t bytes) {

@@ -17,6 +17,7 @@ const Description* describe(Status status) {
       {InvalidValue, {"CUDA_ERROR_INVALID_VALUE", "invalid argument"}},
       {OutOfMemory, {"CUDA_ERROR_OUT_OF_MEMORY", "out of memory"}},
       {NotInitialized, {"CUDA_ERROR_NOT_INITIALIZED", "initialization error"}},
+      {Deinitialized, {"CUDA_ERROR_DEINITIALIZED", "driver shutting down"}},
       {NoDevice, {"CUDA_ERROR_NO_DEVICE", "no CUDA-capable device is detected"}},
       {InvalidDevice, {"CUDA_ERROR_INVALID_DEVICE", "invalid device ordinal"}},
       {InvalidContext, {"CUDA_ERROR_INVALID_CONTEXT", "invalid device context"}},

@@ -73,6 +73,11 @@ DRIVER_API void simulator_seed(u64 seed) {
   enter(Needs::Nothing, [&](Device& device) { device.scheduler.seed(seed); });
 }
 
+/// As the driver does while the process exits, before some destructors have run.
+DRIVER_API void simulator_shut_down() {
+  enter(Needs::Nothing, [](Device& device) { device.has_shut_down = true; });
+}
+
 /// Sets the size of the device's memory, and gives the size that it had.
 DRIVER_API u64 simulator_resize_memory(u64 bytes) {
   enter(Needs::Nothing, [&](Device& device) { std::swap(device.settings.memory, bytes); });

@@ -111,6 +111,7 @@ Status enter(Needs needs, const std::function<void(Device&)>& body) {
   const pid_t owner = device.initialised_in;
   if (owner != 0 && owner != getpid()) return Status::NotInitialized;
   const std::lock_guard lock(mutex);
+  if (needs != Needs::Nothing && device.has_shut_down) return Status::Deinitialized;
   if (needs == Needs::Context && device.scheduler.fault) return device.scheduler.fault->status;
   try {
     if (needs != Needs::Nothing && device.initialised_in == 0) {

@@ -118,6 +118,7 @@ struct Device {
 
   Settings settings = Settings::from_environment();
   std::atomic<pid_t> initialised_in = 0;
+  bool has_shut_down = false;
   int context_references = 0;
   GlobalMemory memory;
   Scheduler scheduler;
