@@ -67,7 +67,9 @@ def _convolution_backward(
 
 def _cropped(x: Tensor, like: Tensor) -> Tensor:
     """To the image size of `like`, and with its strides."""
-    return aten.copy(torch.empty_like(like), x[(..., *map(slice, like.shape[2:]))])
+    for axis, size in enumerate(like.shape[2:], 2):
+        x = aten.slice(x, axis, 0, size)
+    return aten.copy(torch.empty_like(like), x)
 
 
 def _spread_back(
@@ -107,9 +109,9 @@ def _share_out(gradient: Tensor, axis: int, firsts: Tensor, ends: Tensor, most: 
     It selects them, since a product with zeros would spread a NaN to every position.
     """
     behind = [1] * (-1 - axis)
-    windows = firsts + torch.arange(most, device=gradient.device)[:, None]
+    windows = firsts + torch.arange(most, device=gradient.device).unsqueeze(1)
     in_range = windows.clamp(max=gradient.shape[axis] - 1)
-    shares = gradient[(..., in_range, *[slice(None)] * len(behind))]
+    shares = aten.index(gradient, [*[None] * (gradient.dim() + axis), in_range])
     is_covering = (windows < ends).view(*windows.shape, *behind)
     return torch.where(is_covering, shares, 0).sum(axis - 1)
 
