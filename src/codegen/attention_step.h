@@ -38,7 +38,8 @@ class AttentionStep {
   bool zeros_masked_rows() const { return node.attributes.size("zero_masked_rows") != 0; }
   bool zeros_nan_rows() const { return node.attributes.size("zero_nan_rows") != 0; }
 
-  /// The element of each mask.
+  std::span<Value* const> masks() const { return std::span(node.inputs()).subspan(FirstMask); }
+  /// The element of each.
   std::vector<Val> load_masks(Scope& scope) const;
   /// Scales and caps the product, and applies those elements. It leaves `causal` to the kernel.
   Val score(const Val& product, std::span<const Val> masks) const;

@@ -4,6 +4,7 @@
 #include <llvm-c/Core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "support/error.h"
 
@@ -64,18 +65,33 @@ LLVMBasicBlockRef KernelBuilder::new_block() const {
   return LLVMAppendBasicBlockInContext(module_.context.get(), function_, "");
 }
 
-LLVMValueRef KernelBuilder::in_entry(const std::function<LLVMValueRef()>& make) {
+LLVMValueRef KernelBuilder::in_block(LLVMBasicBlockRef block,
+                                     const std::function<LLVMValueRef()>& make) {
   LLVMBasicBlockRef here = LLVMGetInsertBlock(builder_);
-  LLVMPositionBuilderBefore(builder_, LLVMGetLastInstruction(LLVMGetEntryBasicBlock(function_)));
+  LLVMPositionBuilderBefore(builder_, LLVMGetLastInstruction(block));
   LLVMValueRef made = make();
   LLVMPositionBuilderAtEnd(builder_, here);
   return made;
 }
 
+LLVMValueRef KernelBuilder::in_entry(const std::function<LLVMValueRef()>& make) {
+  return in_block(LLVMGetEntryBasicBlock(function_), make);
+}
+
 LLVMValueRef KernelBuilder::once_in_entry(int64_t key, const std::function<LLVMValueRef()>& make) {
-  LLVMValueRef& value = in_entry_[key];
-  if (value == nullptr) value = in_entry(make);
+  LLVMValueRef& value = arguments_.by_key[key];
+  if (value == nullptr)
+    value = arguments_.block != nullptr ? in_block(arguments_.block, make) : in_entry(make);
   return value;
+}
+
+void KernelBuilder::with_arguments_reloaded(const std::function<void()>& body) {
+  Arguments outer = std::exchange(arguments_, {LLVMGetInsertBlock(builder_)});
+  LLVMBasicBlockRef next = new_block();
+  LLVMBuildBr(builder_, next);
+  LLVMPositionBuilderAtEnd(builder_, next);
+  body();
+  arguments_ = std::move(outer);
 }
 
 LLVMAttributeRef KernelBuilder::attribute(std::string_view name) const {

@@ -108,6 +108,8 @@ class KernelBuilder {
   /// Keeps `then` out of the way of the usual path.
   void if_rarely(const Val& condition, const std::function<void()>& then);
   void return_if(const Val& condition, int status);
+  /// Loads here the sizes and addresses that `body` needs, so that they take no registers before.
+  void with_arguments_reloaded(const std::function<void()>& body);
 
   virtual KernelModule finish() = 0;
 
@@ -144,6 +146,13 @@ class KernelBuilder {
   /// Ends the kernel with a failure.
   virtual void leave(int status) = 0;
   LLVMBasicBlockRef new_block() const;
+  LLVMValueRef in_block(LLVMBasicBlockRef block, const std::function<LLVMValueRef()>& make);
+
+  /// Those that have been loaded, and the block that loads them if it is not the entry.
+  struct Arguments {
+    LLVMBasicBlockRef block = nullptr;
+    std::map<int64_t, LLVMValueRef> by_key;
+  };
 
   const Machine& machine_;
   unsigned address_space_;
@@ -151,7 +160,7 @@ class KernelBuilder {
   LLVMValueRef function_;
   LLVMBuilderRef builder_;
   LLVMValueRef zeros_ = nullptr;
-  std::map<int64_t, LLVMValueRef> in_entry_;
+  Arguments arguments_;
   std::vector<Size> size_arguments_;
 };
 

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
-from onnx.helper import np_dtype_to_tensor_dtype
+from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
 
 import tenon
-from helpers import assert_close, model_from, random, step_kinds
+from cuda_simulator.toolkit import needs, spills
+from helpers import assert_close, command, model_from, random, step_kinds
 
 ONNX_NAMES = {
     np.float64: "double",
@@ -21,7 +22,7 @@ FEW, MANY = 2, 37
 
 
 def on_gpu(model, **options):
-    compiled = tenon.compile(model, **{"target": "sm_80"} | options)
+    compiled = tenon.compile(model, **{"target": "cuda"} | options)
     assert step_kinds(compiled).count("attention") == 1
     return compiled
 
@@ -199,3 +200,87 @@ def test_every_run_gives_the_same_bits():
     for s in (FEW, MANY):
         inputs = operands(s, 200)
         assert len({model.run(inputs)["y"].tobytes() for _ in range(3)}) == 1
+
+
+def kernel_text(model, folder):
+    model.save(folder / "model.tenon")
+    command("inspect", folder / "model.tenon", "--ptx", folder / "model.ptx")
+    return (folder / "model.ptx").read_text()
+
+
+def is_on_tensor_cores(model, folder):
+    kernels = kernel_text(model, folder).split(".entry ")
+    return any(text.startswith("attention") and "mma.sync" in text for text in kernels)
+
+
+def test_only_a_rounded_result_allows_rounded_weights(tmp_path):
+    model = operator(np.float16)
+    assert is_on_tensor_cores(on_gpu(model), tmp_path)
+    model.graph.output[0].CopyFrom(make_tensor_value_info("wide_y", type_number(np.float32), None))
+    compiled, inputs = on_gpu(model), operands(MANY, 40, np.float16)
+    assert not is_on_tensor_cores(compiled, tmp_path)
+    widened = {name: x.astype(np.float32) for name, x in inputs.items()}
+    assert_close(compiled.run(inputs)["wide_y"], expected(widened))
+
+
+def test_an_operator_in_f16_runs_on_tensor_cores(tmp_path):
+    model = model_from(
+        """g (float16[1,s,96] q, float16[1,t,96] k, float16[1,t,96] v) => (float16[] y) {
+            y = com.microsoft.MultiHeadAttention<num_heads=6>(q, k, v)
+        }"""
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    compiled = on_gpu(model)
+    assert is_on_tensor_cores(compiled, tmp_path)
+    for s in (FEW, MANY):
+        inputs = {
+            name: random(1, s + (name != "q"), 96, dtype=np.float16, seed=i)
+            for i, name in enumerate("qkv")
+        }
+        q, k, v = (x.reshape(-1, 6, 16).swapaxes(0, 1) for x in wide(inputs))
+        y = (softmax(q @ k.swapaxes(1, 2) / 4) @ v).swapaxes(0, 1).reshape(1, s, 96)
+        assert_close(compiled.run(inputs)["y"], y.astype(np.float16), TOLERANCES[np.float16])
+
+
+def decoder_layer():
+    return model_from(
+        """g (float[1,6,s,16] x, float[1,2,s,16] new, float[1,2,p,16] past)
+            => (float[] y, float[] present) {
+            q = Relu(x)
+            present = Concat<axis=2>(past, new)
+            y = Attention<scale=0.25>(q, present, present)
+        }""",
+        opset=23,
+    )
+
+
+def test_bf16_rounds_queries_at_their_source_and_a_cache_as_it_is_read(tmp_path):
+    model = on_gpu(decoder_layer(), precision="bf16", state={"present": "past"})
+    assert is_on_tensor_cores(model, tmp_path)
+    results = [step["result"] for step in model.report()["steps"]]
+    assert [result for result in results if result.startswith("bf16")] == ["bf16[1,6,s,16]"]
+    session, cache = model.session(), random(1, 2, 0, 16)
+    for s in (MANY, 1, 1, 150):
+        x, new = random(1, 6, s, 16), random(1, 2, s, 16, seed=cache.size)
+        cache = np.concatenate([cache, new], 2)
+        y = expected({"q": np.maximum(x, 0), "k": cache, "v": cache, "mask": np.zeros((1, 1))})
+        assert_close(session.run({"x": x, "new": new})["y"], y, 2 * TOLERANCES[bfloat16])
+
+
+def test_keep_dtype_keeps_attention_in_f32():
+    check(on_gpu(operator(), precision="bf16", keep_dtype=["Attention"]), operands(MANY, 40))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize("size", [32, 64])
+def test_tiles_have_no_bank_conflicts(simulator, dtype, size):
+    check(on_gpu(operator(dtype, size, size)), operands(32, 256, dtype, size, size))
+    assert simulator.counters()["bank_conflicts"] == 0
+
+
+@needs("ptxas")
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 64), (bfloat16, 64), (bfloat16, 128)])
+def test_ptxas_spills_nothing(dtype, size, target, tmp_path):
+    model = on_gpu(operator(dtype, size, size), target=target)
+    assert spills(kernel_text(model, tmp_path), target, tmp_path) == {}

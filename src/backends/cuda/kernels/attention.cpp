@@ -14,11 +14,19 @@ DType product_type(const Node& node) {
   return node.is("Attention") ? node.input()->dtype() : node.attributes.dtype("products");
 }
 
-/// As 0 or 1. Rows are also faster for as long as each has a multiprocessor to itself, and only
-/// they can do without keys.
+/// As 0 or 1. Rows are also faster for as long as each has a multiprocessor to itself.
 Size takes_tiles(const AttentionStep& a, const CudaTarget& gpu) {
   const Size spare = gpu.multiprocessors - product(a.batch) * a.queries;
-  return if_negative(max(spare, most_queries_by_rows - a.queries), min(a.keys, 1), 0);
+  return if_negative(max(spare, most_queries_by_rows - a.queries), 1, 0);
+}
+
+/// Whether a thread makes do with 128 registers, half of what a multiprocessor has for a block. The
+/// other half lets the kernels before and after this one overlap it. Products in f32 gain more from
+/// the registers, into which they load their operands ahead.
+bool is_light(const AttentionStep& a) {
+  constexpr int most_width = 64;
+  return half_floats.contains(product_type(a.node)) && known_at_most(a.depth, most_width) &&
+         known_at_most(a.features, most_width) && a.masks().size() <= 1;
 }
 
 }  // namespace
@@ -29,6 +37,7 @@ void emit_gpu_attention(Step& step, GpuBuilder& b) {
   step.call.tiles = by_rows.tiles();
   if (step.call.tiles == 0) return;
 
+  b.set_resident_blocks(b.gpu().starts_kernels_early() && is_light(attention) ? 2 : 1);
   const DType dtype = product_type(attention.node);
   if (!AttentionByTiles::suits(attention, dtype))
     return b.for_each_tile([&](const Val& tile) { by_rows.emit(tile); });
@@ -38,7 +47,10 @@ void emit_gpu_attention(Step& step, GpuBuilder& b) {
   b.if_else(
       equal(b.size(choice), 0),
       [&] { b.for_each_tile([&](const Val& tile) { by_rows.emit(tile); }); },
-      [&] { b.for_each_tile([&](const Val& tile) { by_tiles.emit(tile); }); });
+      [&] {
+        b.for_each_tile(
+            [&](const Val& tile) { b.with_arguments_reloaded([&] { by_tiles.emit(tile); }); });
+      });
 }
 
 }  // namespace tenon

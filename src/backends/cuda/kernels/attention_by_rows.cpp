@@ -15,18 +15,21 @@ using enum AttentionStep::Input;
 constexpr int team_size = 8;
 constexpr int teams_in_warp = warp_size / team_size;
 /// The registers that a thread gives to keys and values on their way from memory. A block then has
-/// 64 KB in flight, which covers the latency at the rate that one multiprocessor can load.
-constexpr int words_in_flight = 64;
+/// 48 KB in flight, which covers the latency of L2 at the rate that one multiprocessor can load.
+constexpr int words_in_flight = 48;
 constexpr int most_keys_in_flight = 4;
+/// Of one key, or of its values.
+constexpr int most_words = 16;
 
-int words_of(DType dtype) { return static_cast<int>(bytes_of(dtype)) / 4; }
+/// The registers that a vector takes as it lies in memory. A short one needs more for its address.
+int words_of(int lanes, DType dtype) {
+  return std::max(lanes * static_cast<int>(bytes_of(dtype)) / 4, 2);
+}
 
-/// Enough for a team to cover `extent`, if its registers allow. Single elements each need an
-/// address as well.
+/// Enough for a team to cover `extent`, if its registers allow.
 int vectors_for(const Size& extent, int lanes, DType dtype) {
-  const int most = words_in_flight / 4 / std::max(lanes * words_of(dtype), 2);
-  return static_cast<int>(
-      std::clamp<int64_t>(ceil_div(extent, team_size * lanes).range().max, 1, most));
+  return static_cast<int>(std::clamp<int64_t>(ceil_div(extent, team_size * lanes).range().max, 1,
+                                              most_words / words_of(lanes, dtype)));
 }
 
 }  // namespace
@@ -38,9 +41,9 @@ AttentionByRows::AttentionByRows(GpuBuilder& b, const AttentionStep& attention)
       value_lanes_(lanes_dividing(a_.features, a_.node.input(Values)->dtype())),
       key_vectors_(vectors_for(a_.depth, key_lanes_, a_.dtype)),
       value_vectors_(vectors_for(a_.features, value_lanes_, a_.dtype)) {
-  const int elements = key_vectors_ * key_lanes_ + value_vectors_ * value_lanes_;
-  keys_in_flight_ =
-      std::min(words_in_flight / (elements * words_of(a_.dtype)), most_keys_in_flight);
+  const int words = key_vectors_ * words_of(key_lanes_, a_.node.input(Keys)->dtype()) +
+                    value_vectors_ * words_of(value_lanes_, a_.node.input(Values)->dtype());
+  keys_in_flight_ = std::min(words_in_flight / words, most_keys_in_flight);
 }
 
 int AttentionByRows::slab_width() const { return value_vectors_ * team_size * value_lanes_; }
@@ -63,15 +66,19 @@ void AttentionByRows::emit(const Val& tile) const {
     progress.sums.emplace_back(splat(b_.number(0, a_.dtype), value_lanes_));
   // All threads of a warp go round equally often, since they exchange values.
   const int warps = b_.threads() / warp_size;
-  b_.for_range(quotient(b_.thread(), warp_size) * teams_in_warp, b_.size(a_.keys),
-               warps * teams_in_warp * keys_in_flight_, [&](const Val& first) {
+  const int step = warps * teams_in_warp * keys_in_flight_;
+  b_.for_range(quotient(b_.thread(), warp_size) * teams_in_warp, b_.size(a_.keys), step,
+               [&](const Val& first) {
                  const Val team = quotient(b_.thread(), team_size) & (teams_in_warp - 1);
+                 prefetch_keys(query, first + team + step, first_feature);
                  add_keys(query, first + team, first_feature, progress);
                });
 
-  const PartialResults partials(b_, a_, warps, slab_width());
-  store_warp(progress, partials);
-  partials.finish(head, {query_number, b_.integer(1), first_feature, b_.integer(warps), warps});
+  const PartialResults partials(b_, a_, warps, slab_width(), /*padding=*/0);
+  b_.with_arguments_reloaded([&] {
+    store_warp(progress, partials);
+    partials.finish(head, {query_number, b_.integer(1), first_feature, b_.integer(warps), warps});
+  });
 }
 
 // Past the last feature, it repeats. Those sums are dropped.
@@ -110,6 +117,27 @@ std::vector<Val> AttentionByRows::products(const Scope& query, std::span<const V
     for (Val& product : products) product = product + shuffle_xor(b_, product, bit);
   }
   return products;
+}
+
+// A cache has mostly left L2 since the last token. Each member asks for one of the first two lines
+// of one of the team's next keys, and the same of its values.
+void AttentionByRows::prefetch_keys(const Scope& query, const Val& first_key,
+                                    const Val& first_feature) const {
+  const Val member = b_.thread() & (team_size - 1);
+  const Val key = first_key + min(member >> 1, keys_in_flight_ - 1) * (b_.threads() / team_size);
+  b_.if_else((key < b_.size(a_.keys)) & (0 < b_.size(a_.depth)), [&] {
+    const auto prefetch_line = [&](AttentionStep::Input input, const Size& axis, const Val& first) {
+      const Expr element = a_.element(input);
+      if (element->kind != ExprKind::Load) return;
+      const Val position =
+          first + (member & 1) * (team_size * chunk_bytes / bytes_of(element.dtype()));
+      const Scope row = query.with(a_.key, key);
+      Scope line = row.with(axis, min(position, b_.size(extent_of(axis) - 1)));
+      b_.instruction("prefetch.global.L2 [$0];", {}, {line.address(element).ref});
+    };
+    prefetch_line(Keys, a_.along_depth, b_.integer(0));
+    prefetch_line(Values, a_.feature, first_feature);
+  });
 }
 
 // Every load comes before the first use of one. Past the last key, it repeats with no weight.

@@ -27,6 +27,7 @@ class AttentionByRows {
   Val position_of(int vector, int lanes) const;
   std::vector<Val> load_values(const Scope& key, const Val& first_feature) const;
   std::vector<Val> products(const Scope& query, std::span<const Val> keys) const;
+  void prefetch_keys(const Scope& query, const Val& first_key, const Val& first_feature) const;
   void add_keys(const Scope& query, const Val& first_key, const Val& first_feature,
                 const Progress& progress) const;
   void store_warp(const Progress& progress, const PartialResults& partials) const;

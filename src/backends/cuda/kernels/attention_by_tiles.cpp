@@ -20,6 +20,26 @@ int staged_width(const Size& extent) {
   return static_cast<int>(ceil_div(extent.constant(), step)) * step;
 }
 
+bool converts_keys(const AttentionStep& a, DType dtype) {
+  return a.node.input(Keys)->dtype() != dtype;
+}
+
+/// Longer slices rescale the sums less often. Shorter ones share multiply-adds among more warps,
+/// and leave registers for keys that are being converted.
+int slice_keys_for(const AttentionStep& a, DType dtype) {
+  return dtype == DType::F32 || converts_keys(a, dtype) ? 16 : 32;
+}
+
+/// Eight threads write to shared memory at once. If they have several rows, those are as far apart
+/// as a row has chunks, which puts them into different banks.
+Val row_to_fetch(const Val& thread, int threads_in_row) {
+  constexpr int at_once = 8;
+  const Val row = quotient(thread, threads_in_row);
+  if (threads_in_row >= at_once) return row;
+  return (row & -at_once) + (thread & (at_once - threads_in_row)) +
+         (quotient(thread, at_once) & (threads_in_row - 1));
+}
+
 }  // namespace
 
 bool AttentionByTiles::suits(const AttentionStep& attention, DType dtype) {
@@ -34,9 +54,11 @@ AttentionByTiles::AttentionByTiles(GpuBuilder& b, const AttentionStep& attention
     : b_(b),
       a_(attention),
       dtype_(dtype),
-      products_(AttentionProducts::of(b, dtype)),
+      products_(AttentionProducts::of(b, dtype, slice_keys_for(attention, dtype))),
       key_width_(staged_width(a_.depth)),
       value_width_(staged_width(a_.features)) {
+  // A thread waits for the keys that it has to convert, so fetching them early gains nothing.
+  if (converts_keys(a_, dtype)) stages_ = 1;
   const auto is_enough = [&](int keys) { return known_at_most(a_.keys, keys); };
   while (stage_keys_ > products_->slice_keys && is_enough(stage_keys_ / 2)) stage_keys_ /= 2;
   if (shared_bytes() > max_shared_bytes || is_enough(stage_keys_)) stages_ = 1;
@@ -85,29 +107,25 @@ void AttentionByTiles::emit(const Val& tile) const {
   const Scope top(b_);
   const Scope head = top.with(a_.head, head_number);
 
-  fetch(head, Queries, {shared(), key_width_}, first_query,
-        min(first_query + rows, b_.size(a_.queries)), most_queries);
-  if (stages_ == 2) fetch_stage(head, b_.integer(0));
-  const Warp warp = start_warp(head, first_query);
-  const Val keys = b_.size(a_.keys);
-  b_.for_range(b_.integer(0), keys, stage_keys_, [&](const Val& first_key) {
-    if (stages_ == 1) fetch_stage(head, first_key);
-    wait_for_copies(b_, 0);
-    b_.barrier();
-    const Val next = first_key + stage_keys_;
-    if (stages_ == 2) b_.if_else(next < keys, [&] { fetch_stage(head, next); });
-    add_stage(warp, first_key);
-    if (stages_ == 1) b_.barrier();
+  b_.if_else(0 < b_.size(a_.keys), [&] {
+    const Val end = min(first_query + rows, b_.size(a_.queries));
+    fetch(head, Queries, {shared(), key_width_}, first_query, end, most_queries);
+    if (stages_ == 2) fetch_stage(head, b_.integer(0));
   });
-  if (stages_ == 2) b_.barrier();
+  const Warp warp = start_warp(head, first_query);
+  add_all_keys(head, warp);
 
   const int warps = b_.threads() / warp_size;
-  const PartialResults partials(b_, a_, warps * warp_queries, value_width_);
-  store_warp(warp, partials);
+  // With this between the rows, the stores of a warp fall into different banks.
+  const int padding = products_->feature_of(1);
+  const PartialResults partials(b_, a_, warps * warp_queries, value_width_, padding);
   // Any further warps have had no slice.
   const int most_splits = std::min(warps, stage_keys_ / products_->slice_keys);
-  partials.finish(
-      head, {first_query, rows, b_.integer(0), b_.size(min(splits(), most_splits)), most_splits});
+  b_.with_arguments_reloaded([&] {
+    store_warp(warp, partials);
+    partials.finish(head, {first_query, b_.size(height()), b_.integer(0),
+                           b_.size(min(splits(), most_splits)), most_splits});
+  });
 }
 
 // Fills `rows` rows with the operand's rows from `first` to `end`, and the rest with zeros.
@@ -119,7 +137,7 @@ void AttentionByTiles::fetch(const Scope& head, AttentionStep::Input input, cons
   const int lanes = chunk_bytes / static_cast<int>(bytes_of(dtype_));
   const auto threads_in_row = static_cast<int>(std::bit_ceil<unsigned>(to.width / lanes));
   const int rows_at_once = b_.threads() / threads_in_row;
-  const Val row = quotient(b_.thread(), threads_in_row);
+  const Val row = row_to_fetch(b_.thread(), threads_in_row);
   const Val column = (b_.thread() & (threads_in_row - 1)) * lanes;
   const StagedMatrix own = to.from(row, column);
   const Val rows_left = select(column < b_.size(extent_of(inner)), end - first - row, row.like(0));
@@ -170,46 +188,62 @@ AttentionByTiles::Warp AttentionByTiles::start_warp(const Scope& head,
   return warp;
 }
 
-void AttentionByTiles::add_stage(const Warp& warp, const Val& first_key) const {
-  const Stage stage = stage_for(first_key);
-  const Val end = min(b_.size(a_.keys) - first_key, stage_keys_);
-  const Var slice(warp.split * products_->slice_keys);
-  b_.while_loop([&] { return slice < end; },
+// It ends with shared memory free. Keys are counted in 32 bits, which saves registers.
+void AttentionByTiles::add_all_keys(const Scope& head, const Warp& warp) const {
+  const Val keys = convert(b_.size(a_.keys), DType::U32);
+  const auto fetch_from = [&](const Val& first_key) {
+    b_.with_arguments_reloaded([&] { fetch_stage(head, convert(first_key, DType::I64)); });
+  };
+  b_.for_range(keys.like(0), keys, stage_keys_, [&](const Val& first_key) {
+    if (stages_ == 1) fetch_from(first_key);
+    wait_for_copies(b_, 0);
+    b_.barrier();
+    const Val next = first_key + stage_keys_;
+    if (stages_ == 2) b_.if_else(next < keys, [&] { fetch_from(next); });
+    add_stage(warp, first_key, min(keys - first_key, stage_keys_));
+    if (stages_ == 1) b_.barrier();
+  });
+  if (stages_ == 2) b_.barrier();
+}
+
+void AttentionByTiles::add_stage(const Warp& warp, const Val& first_key, const Val& count) const {
+  const Stage stage = stage_for(convert(first_key, DType::I64));
+  const Var slice(convert(warp.split * products_->slice_keys, DType::U32));
+  b_.while_loop([&] { return slice < count; },
                 [&] {
-                  const Val left = b_.integer(0);
+                  const auto part_of = [&](const StagedMatrix& whole) {
+                    return whole.from(convert(slice, DType::I64), b_.integer(0));
+                  };
                   const Held<Val> weights =
-                      weigh(warp, first_key + slice, stage.keys.from(slice, left));
-                  products_->add_values(weights, stage.values.from(slice, left), warp.sums);
-                  slice.set(slice + b_.size(splits() * products_->slice_keys));
+                      weigh(warp, convert(first_key + slice, DType::I64), part_of(stage.keys));
+                  products_->add_values(weights, part_of(stage.values), warp.sums);
+                  slice.set(slice + convert(b_.size(splits()) * products_->slice_keys, DType::U32));
                 });
 }
 
-// For each held score, the element of each mask. In all slices but the last, their addresses differ
-// by constants.
+// For each held score, the element of each mask. Keys past the last are skipped and not clamped, so
+// that the addresses differ by constants.
 AttentionByTiles::Held<std::vector<Var>> AttentionByTiles::load_masks(const Warp& warp,
                                                                       const Val& first_key) const {
-  Held<std::vector<Var>> masks;
-  for (auto& of_query : masks) of_query.resize(products_->held_keys());
   const Val own_key = first_key + products_->column() * 2;
-  const auto load_all = [&](bool is_whole) {
-    for (std::size_t q = 0; q < masks.size(); ++q) {
-      for (int i = 0; i < products_->held_keys(); ++i) {
-        const int further = AttentionProducts::key_of(i);
-        Scope key = warp.own[q].scope.with(
-            a_.key, is_whole ? own_key : min(own_key + further, b_.size(a_.keys - 1)));
-        if (is_whole) key.shift(a_.key, further);
-        const std::vector<Val> loaded = a_.load_masks(key);
-        for (std::size_t m = 0; m < loaded.size(); ++m) {
-          if (m == masks[q][i].size()) masks[q][i].emplace_back(loaded[m]);
-          masks[q][i][m].set(loaded[m]);
-        }
-      }
+  const Val keys_left = convert(b_.size(a_.keys) - own_key, DType::I32);
+  const bool are_slices_whole = floor_mod(a_.keys, products_->slice_keys) == 0;
+  Held<std::vector<Var>> masks;
+  for (int i = 0; i < products_->held_keys(); ++i) {
+    for (auto& of_query : masks) {
+      of_query.emplace_back();
+      for (const Value* mask : a_.masks()) of_query[i].emplace_back(b_.number(0, mask->dtype()));
     }
-  };
-  const Val is_whole = floor_mod(a_.keys, products_->slice_keys) == 0
-                           ? b_.integer(1, DType::Bool)
-                           : first_key + products_->slice_keys <= b_.size(a_.keys);
-  b_.if_else(is_whole, [&] { load_all(true); }, [&] { load_all(false); });
+    const int further = AttentionProducts::key_of(i);
+    b_.if_else(are_slices_whole ? b_.integer(1, DType::Bool) : further < keys_left, [&] {
+      for (std::size_t q = 0; q < masks.size(); ++q) {
+        Scope key = warp.own[q].scope.with(a_.key, own_key);
+        key.shift(a_.key, further);
+        const std::vector<Val> loaded = a_.load_masks(key);
+        for (std::size_t m = 0; m < loaded.size(); ++m) masks[q][i][m].set(loaded[m]);
+      }
+    });
+  }
   return masks;
 }
 

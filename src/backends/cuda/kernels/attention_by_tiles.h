@@ -59,7 +59,8 @@ class AttentionByTiles {
   void fetch_stage(const Scope& head, const Val& first_key) const;
 
   Warp start_warp(const Scope& head, const Val& first_query) const;
-  void add_stage(const Warp& warp, const Val& first_key) const;
+  void add_all_keys(const Scope& head, const Warp& warp) const;
+  void add_stage(const Warp& warp, const Val& first_key, const Val& count) const;
   Held<std::vector<Var>> load_masks(const Warp& warp, const Val& first_key) const;
   Held<Val> weigh(const Warp& warp, const Val& first_key, const StagedMatrix& keys) const;
   void store_warp(const Warp& warp, const PartialResults& partials) const;

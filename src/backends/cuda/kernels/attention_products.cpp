@@ -7,8 +7,8 @@ namespace {
 
 class OnTensorCores final : public AttentionProducts {
  public:
-  OnTensorCores(GpuBuilder& b, const MatrixInstruction& instruction)
-      : AttentionProducts(b, /*slice_keys=*/32, /*run_length=*/2, /*column_shift=*/0),
+  OnTensorCores(GpuBuilder& b, int slice_keys, const MatrixInstruction& instruction)
+      : AttentionProducts(b, slice_keys, /*run_length=*/2, /*column_shift=*/0),
         instruction_(instruction) {}
 
   Held<Val> multiply_keys(const StagedMatrix& queries, const StagedMatrix& keys) const override {
@@ -84,8 +84,8 @@ class OnTensorCores final : public AttentionProducts {
 // to the row and bit 1 to the column, and both operands load at that rate.
 class ByMultiplyAdds final : public AttentionProducts {
  public:
-  explicit ByMultiplyAdds(GpuBuilder& b)
-      : AttentionProducts(b, /*slice_keys=*/16, /*run_length=*/lanes, /*column_shift=*/1) {}
+  ByMultiplyAdds(GpuBuilder& b, int slice_keys)
+      : AttentionProducts(b, slice_keys, /*run_length=*/lanes, /*column_shift=*/1) {}
 
   Held<Val> multiply_keys(const StagedMatrix& queries, const StagedMatrix& keys) const override {
     Held<Var> sums;
@@ -133,10 +133,11 @@ class ByMultiplyAdds final : public AttentionProducts {
 
 }  // namespace
 
-std::unique_ptr<AttentionProducts> AttentionProducts::of(GpuBuilder& b, DType dtype) {
+std::unique_ptr<AttentionProducts> AttentionProducts::of(GpuBuilder& b, DType dtype,
+                                                         int slice_keys) {
   const MatrixInstruction* instruction = MatrixInstruction::find(dtype, dtype, DType::F32);
-  if (instruction == nullptr) return std::make_unique<ByMultiplyAdds>(b);
-  return std::make_unique<OnTensorCores>(b, *instruction);
+  if (instruction == nullptr) return std::make_unique<ByMultiplyAdds>(b, slice_keys);
+  return std::make_unique<OnTensorCores>(b, slice_keys, *instruction);
 }
 
 Val AttentionProducts::row() const {

@@ -48,8 +48,8 @@ class AttentionProducts {
   template <class T>
   using Held = std::array<std::vector<T>, queries / rows>;
 
-  /// For operands of this type.
-  static std::unique_ptr<AttentionProducts> of(GpuBuilder& b, DType dtype);
+  /// For operands of this type, and slices of a multiple of 16 keys.
+  static std::unique_ptr<AttentionProducts> of(GpuBuilder& b, DType dtype, int slice_keys);
   virtual ~AttentionProducts() = default;
 
   const int slice_keys;

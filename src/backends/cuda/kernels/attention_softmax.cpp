@@ -9,9 +9,6 @@
 namespace tenon {
 namespace {
 
-/// Elements between the rows of sums, which spread the stores of a warp over all banks.
-constexpr int padding = 8;
-
 /// exp(score - largest). The difference comes first, since both may be as large as a mask.
 Val relative_weight(const Val& score, const Val& largest) {
   if (score.dtype != DType::F32) return emit_function(MathFunction::Exp, score - largest);
@@ -53,19 +50,24 @@ class CarefulAttention {
   }
 
  private:
-  void for_each_key(const std::function<void(Scope&)>& body) const {
-    b_.for_range(b_.size(a_.keys), [&](const Val& key) {
-      Scope scope = place_.with(a_.key, key);
+  /// The driver would otherwise spend a third of its time on unrolling these loops.
+  void for_each(const Scope& outer, const Size& axis,
+                const std::function<void(Scope&)>& body) const {
+    b_.for_range(b_.size(extent_of(axis)), [&](const Val& position) {
+      b_.instruction(R"(.pragma "nounroll";)");
+      Scope scope = outer.with(axis, position);
       body(scope);
     });
+  }
+  void for_each_key(const std::function<void(Scope&)>& body) const {
+    for_each(place_, a_.key, body);
   }
 
   Val values(Scope& key) const { return key(a_.element(AttentionStep::Values)); }
 
   Val product(const Scope& key) const {
     const Var sum(zero_);
-    b_.for_range(b_.size(a_.depth), [&](const Val& position) {
-      Scope scope = key.with(a_.along_depth, position);
+    for_each(key, a_.along_depth, [&](Scope& scope) {
       const Val of_query = scope(a_.element(AttentionStep::Queries));
       sum.set(fma(of_query, scope(a_.element(AttentionStep::Keys)), sum));
     });
@@ -120,7 +122,8 @@ Val RunningSoftmax::weigh(const Val& score, const std::optional<Val>& times) con
   return weight;
 }
 
-PartialResults::PartialResults(GpuBuilder& b, const AttentionStep& attention, int count, int width)
+PartialResults::PartialResults(GpuBuilder& b, const AttentionStep& attention, int count, int width,
+                               int padding)
     : b_(b),
       a_(attention),
       count_(count),

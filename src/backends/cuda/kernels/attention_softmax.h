@@ -31,8 +31,8 @@ class RunningSoftmax {
 /// The partial results of a block, which lie at the start of its shared memory.
 class PartialResults {
  public:
-  /// `count` of them, each with the sums of `width` features.
-  PartialResults(GpuBuilder& b, const AttentionStep& attention, int count, int width);
+  /// `count` of them, each with the sums of `width` features and then `padding` unused elements.
+  PartialResults(GpuBuilder& b, const AttentionStep& attention, int count, int width, int padding);
 
   void store_weights(const Val& number, const Val& largest, const Val& total) const;
   /// `feature` is a multiple of the lanes of `sums`.

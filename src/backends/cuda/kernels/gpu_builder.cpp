@@ -45,7 +45,9 @@ Val GpuBuilder::special_register(const char* name) {
 }
 
 // The mask tells LLVM the range, so that it narrows the arithmetic.
-Val GpuBuilder::thread() { return special_register("tid") & (threads_ - 1); }
+Val GpuBuilder::thread() {
+  return (thread_in_tile_ ? *thread_in_tile_ : special_register("tid")) & (threads_ - 1);
+}
 Val GpuBuilder::blocks() { return special_register("nctaid"); }
 Val GpuBuilder::begin() { return special_register("ctaid"); }
 
@@ -54,7 +56,13 @@ void GpuBuilder::for_each_tile(const std::function<void(Val)>& body) {
   while_loop([&] { return tile < end(); },
              [&] {
                const Val current = tile;
+               // Where registers are short, nothing that follows from the thread's number is kept
+               // from tile to tile. LLVM cannot hoist what depends on this instruction.
+               if (resident_blocks_)
+                 thread_in_tile_ =
+                     convert(instruction("mov.u32 $0, %tid.x;", {DType::U32})[0], DType::I64);
                body(current);
+               thread_in_tile_.reset();
                tile.set(current + blocks());
              });
 }
@@ -161,6 +169,7 @@ KernelModule GpuBuilder::finish() {
   };
   annotate("kernel", 1);
   annotate("maxntidx", threads_);
+  if (resident_blocks_) annotate("minctasm", *resident_blocks_);
   return module();
 }
 

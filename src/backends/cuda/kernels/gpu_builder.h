@@ -21,6 +21,9 @@ class GpuBuilder final : public KernelBuilder {
   /// In a block: a power of two. It can be set until `thread` is first called.
   int threads() const { return threads_; }
   void set_threads(int threads) { threads_ = threads; }
+  /// Has the driver leave registers for this many blocks on a multiprocessor, and no more than
+  /// that.
+  void set_resident_blocks(int blocks) { resident_blocks_ = blocks; }
   /// Its number in the block.
   Val thread();
   /// How many blocks the launch has.
@@ -63,6 +66,8 @@ class GpuBuilder final : public KernelBuilder {
   const CudaTarget& gpu_;
   Ints alignments_;
   int threads_ = usual_threads;
+  std::optional<int> resident_blocks_;
+  std::optional<Val> thread_in_tile_;
   int shared_bytes_ = 0;
   LLVMValueRef shared_ = nullptr;
 };
