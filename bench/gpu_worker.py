@@ -40,6 +40,11 @@ class Worker:
         seconds = time.perf_counter() - start
         for _ in range(WARM_ROUNDS):
             self.engine.seconds_per_call()
+        if (
+            torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+            and self.engine.device == "cuda"
+        ):
+            print("Inductor has left out its CUDA graphs, so its time is not its best", flush=True)
         return seconds, relative_error(self.engine.answers(), self.expected), self.eager_error
 
     def turn(self) -> float:
