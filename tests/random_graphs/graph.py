@@ -4,6 +4,7 @@ Beside its array, each value has shadows: what it would be had every node rounde
 spread says how closely a right answer must agree, element by element.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,18 @@ class Pow(OpRun):
         return (np.asarray(np.float_power(a, b), a.dtype),)
 
 
+class Gelu(OpRun):
+    """Before ONNX 1.24, the reference cannot run this node outside a model."""
+
+    def _run(self, x, approximate="none"):
+        wide = x.astype(float)
+        if approximate == "tanh":
+            rise = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
+        else:
+            rise = np.vectorize(math.erf, otypes=[float])(wide / math.sqrt(2))
+        return (np.asarray(wide / 2 * (1 + rise), x.dtype),)
+
+
 class UnsuitableError(Exception):
     """The graph has no operands for this recipe."""
 
@@ -57,7 +70,7 @@ def evaluator_of(node):
     """A function from the node's operands to its results."""
     if node.op_type == "Resize":
         return lambda arrays: [resized(node, *arrays)]
-    reference = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[MatMul, Pow])
+    reference = ReferenceEvaluator(node, opsets={"": OPSET}, new_ops=[Gelu, MatMul, Pow])
 
     def evaluate(arrays):
         dtype = arrays[0].dtype
