@@ -195,6 +195,30 @@ def test_masks_guards_and_epilogue(has_transposed_keys, is_guarded):
         assert_close(model.run(inputs)["y"], y.astype(np.float32))
 
 
+@pytest.mark.parametrize("options", [{}, {"opt_level": 0}, {"precision": "bf16"}], ids=str)
+def test_operands_that_are_views_with_no_alignment(options):
+    model = model_from(
+        """g (float[1,6,s,67] x) => (float[] y) {
+            q, both, v = Split<axis=3>(x, widths)
+            k = Slice(both, start, end, axis, step)
+            y = Attention<is_causal=1>(q, k, v)
+        }""",
+        opset=23,
+        widths=[16, 35, 16],
+        start=[1],
+        end=[33],
+        axis=[3],
+        step=[2],
+    )
+    compiled = on_gpu(model, **options)
+    tolerance = TOLERANCES[bfloat16 if "precision" in options else np.float32]
+    for s in (FEW, MANY):
+        x = random(1, 6, s, 67)
+        scores = x[..., :16].astype(np.float64) @ x[..., 17:49:2].swapaxes(2, 3) / 4
+        y = softmax(np.where(np.tri(s), scores, -np.inf)) @ x[..., 51:]
+        assert_close(compiled.run({"x": x})["y"], y.astype(np.float32), tolerance)
+
+
 def test_every_run_gives_the_same_bits():
     model = on_gpu(operator())
     for s in (FEW, MANY):

@@ -26,7 +26,7 @@ Size takes_tiles(const AttentionStep& a, const CudaTarget& gpu) {
 bool is_light(const AttentionStep& a) {
   constexpr int most_width = 64;
   return half_floats.contains(product_type(a.node)) && known_at_most(a.depth, most_width) &&
-         known_at_most(a.features, most_width) && a.masks().size() <= 1;
+         known_at_most(a.features, most_width) && a.masks().size() + (a.is_causal() ? 1 : 0) <= 1;
 }
 
 }  // namespace

@@ -177,6 +177,8 @@ AttentionByTiles::Warp AttentionByTiles::start_warp(const Scope& head,
   const Val first_row = place & b_.size(height() - 1);
   Warp warp{.split = quotient(place * b_.size(splits()), b_.threads() / warp_size * warp_queries),
             .queries = StagedMatrix{shared(), key_width_}.from(first_row, b_.integer(0))};
+  const Val last_query = min(first_query + first_row + (warp_queries - 1), b_.size(a_.queries - 1));
+  warp.visible_keys = head.with(a_.query, last_query).scalar(a_.visible_keys());
   const Val zeros = splat(b_.number(0, a_.dtype), products_->run_length);
   for (int q = 0; q < std::ssize(warp.sums); ++q) {
     const Val query = first_query + first_row + products_->row() + q * AttentionProducts::rows;
@@ -188,7 +190,7 @@ AttentionByTiles::Warp AttentionByTiles::start_warp(const Scope& head,
   return warp;
 }
 
-// It ends with shared memory free. Keys are counted in 32 bits, which saves registers.
+// It ends with shared memory free. Counting in 32 bits and reloading arguments save registers.
 void AttentionByTiles::add_all_keys(const Scope& head, const Warp& warp) const {
   const Val keys = convert(b_.size(a_.keys), DType::U32);
   const auto fetch_from = [&](const Val& first_key) {
@@ -214,8 +216,8 @@ void AttentionByTiles::add_stage(const Warp& warp, const Val& first_key, const V
                   const auto part_of = [&](const StagedMatrix& whole) {
                     return whole.from(convert(slice, DType::I64), b_.integer(0));
                   };
-                  const Held<Val> weights =
-                      weigh(warp, convert(first_key + slice, DType::I64), part_of(stage.keys));
+                  const Held<Val> weights = weigh_if_seen(
+                      warp, convert(first_key + slice, DType::I64), part_of(stage.keys));
                   products_->add_values(weights, part_of(stage.values), warp.sums);
                   slice.set(slice + convert(b_.size(splits()) * products_->slice_keys, DType::U32));
                 });
@@ -269,6 +271,20 @@ AttentionByTiles::Held<Val> AttentionByTiles::weigh(const Warp& warp, const Val&
     for (Val& score : held[q]) score = softmax.weigh(score);
   }
   return held;
+}
+
+// The values of keys that `causal` hides are still weighed with 0, since they may be NaN.
+AttentionByTiles::Held<Val> AttentionByTiles::weigh_if_seen(const Warp& warp, const Val& first_key,
+                                                            const StagedMatrix& keys) const {
+  if (!a_.is_causal()) return weigh(warp, first_key, keys);
+  const Held<Var> weights = products_->zero_scores();
+  b_.if_else(first_key < warp.visible_keys, [&] {
+    const Held<Val> seen = weigh(warp, first_key, keys);
+    for (std::size_t q = 0; q < seen.size(); ++q) {
+      for (std::size_t i = 0; i < seen[q].size(); ++i) weights[q][i].set(seen[q][i]);
+    }
+  });
+  return AttentionProducts::values_of(weights);
 }
 
 void AttentionByTiles::store_warp(const Warp& warp, const PartialResults& partials) const {

@@ -33,6 +33,7 @@ class AttentionByTiles {
   struct Warp {
     Val split;
     StagedMatrix queries;
+    Val visible_keys;  // to the last of its queries
     std::vector<Query> own;
     Held<Var> sums;
   };
@@ -47,8 +48,7 @@ class AttentionByTiles {
   /// How many warps have the same queries.
   Size splits() const;
 
-  // Shared memory holds the queries and then the stages. The partial results come after both in
-  // time.
+  // Shared memory holds the queries and then the stages, until the partial results replace them.
   int64_t elements_of_queries() const;
   int64_t elements_of_stage() const;
   int64_t shared_bytes() const;
@@ -63,6 +63,7 @@ class AttentionByTiles {
   void add_stage(const Warp& warp, const Val& first_key, const Val& count) const;
   Held<std::vector<Var>> load_masks(const Warp& warp, const Val& first_key) const;
   Held<Val> weigh(const Warp& warp, const Val& first_key, const StagedMatrix& keys) const;
+  Held<Val> weigh_if_seen(const Warp& warp, const Val& first_key, const StagedMatrix& keys) const;
   void store_warp(const Warp& warp, const PartialResults& partials) const;
 
   GpuBuilder& b_;

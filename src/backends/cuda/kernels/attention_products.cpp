@@ -88,10 +88,7 @@ class ByMultiplyAdds final : public AttentionProducts {
       : AttentionProducts(b, slice_keys, /*run_length=*/lanes, /*column_shift=*/1) {}
 
   Held<Val> multiply_keys(const StagedMatrix& queries, const StagedMatrix& keys) const override {
-    Held<Var> sums;
-    for (std::vector<Var>& of_query : sums) {
-      for (int i = 0; i < held_keys(); ++i) of_query.emplace_back(b.number(0, DType::F32));
-    }
+    const Held<Var> sums = zero_scores();
     constexpr int step = StagedMatrix::width_step;
     b.for_range(b.integer(0), b.integer(queries.width), step, [&](const Val& start) {
       const StagedMatrix own_queries = queries.from(row(), start);
@@ -105,7 +102,7 @@ class ByMultiplyAdds final : public AttentionProducts {
         }
       }
     });
-    return {{{sums[0].begin(), sums[0].end()}, {sums[1].begin(), sums[1].end()}}};
+    return values_of(sums);
   }
 
   // A thread takes the weights of each column of its row in turn, starting with its own.
@@ -151,6 +148,14 @@ Val AttentionProducts::across_row(Val x,
                                   const std::function<Val(const Val&, const Val&)>& combine) const {
   for (const int bit : {1, 2}) x = combine(x, shuffle_xor(b, x, bit << column_shift));
   return x;
+}
+
+AttentionProducts::Held<Var> AttentionProducts::zero_scores() const {
+  Held<Var> scores;
+  for (std::vector<Var>& of_query : scores) {
+    for (int i = 0; i < held_keys(); ++i) of_query.emplace_back(b.number(0, DType::F32));
+  }
+  return scores;
 }
 
 Val add_products(const Val& a, const Val& b, Val sum) {

@@ -65,6 +65,11 @@ class AttentionProducts {
   /// The same for the start of a run. Each column is `run_length` further on.
   int feature_of(int run) const { return run * columns * run_length; }
 
+  Held<Var> zero_scores() const;
+  static Held<Val> values_of(const Held<Var>& held) {
+    return {{{held[0].begin(), held[0].end()}, {held[1].begin(), held[1].end()}}};
+  }
+
   virtual Held<Val> multiply_keys(const StagedMatrix& queries, const StagedMatrix& keys) const = 0;
   virtual void add_values(const Held<Val>& weights, const StagedMatrix& values,
                           const Held<Var>& sums) const = 0;
