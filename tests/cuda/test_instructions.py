@@ -131,6 +131,15 @@ def test_carries_make_wider_integers(driver, name):
     assert (joined(*FORMS[name].run(driver)) == exact % 2 ** (3 * 8 * a.itemsize)).all()
 
 
+def test_a_tiny_addend_breaks_a_tie_in_bf16(driver):
+    """17 * 17 lies midway between 288 and 290."""
+    function = driver.function(driver.module(FORMS["fma.rn.bf16"].ptx()), "form")
+    factors = np.full(3, 17, FLOATS["bf16"])
+    addends = np.array([-1e-30, 0, 1e-30], FLOATS["bf16"])
+    sums, *_ = driver.run(function, np.zeros_like(factors), factors, factors, addends, block=3)
+    assert sums.tolist() == [288, 288, 290]
+
+
 @needs("ptxas")
 def test_ptxas_accepts_every_form(tmp_path):
     header, _, _ = FORMS["add.rn.bf16"].ptx().partition(".visible")

@@ -12,6 +12,15 @@ namespace {
 #define ON_FLOAT(...) \
   [](Type type) { return for_float(type, []<class T>() { return lanewise(__VA_ARGS__); }); }
 
+/// The product of two halves is exact in f64, and may lie midway between two halves. An addend too
+/// small for f64 to notice must still break that tie, so the sum is rounded to odd.
+double fma_of_halves(double a, double b, double c) {
+  const double product = a * b, sum = product + c, added = sum - product;
+  const double error = (product - (sum - added)) + (c - added);
+  if (error == 0 || !std::isfinite(sum) || (std::bit_cast<u64>(sum) & 1) != 0) return sum;
+  return std::nextafter(sum, error * INFINITY);
+}
+
 struct Arithmetic {
   /// Which modifiers say how exact it is.
   enum Precision { Exact, MayRound, MustRound, RoundOrApproximate, Approximate };
@@ -52,7 +61,9 @@ struct Arithmetic {
         half = d.compute(lanewise([](float a) { return double{a}; }), 64,
                          {widen_half(d, half, type.kind)});
       }
-      const Register exact = d.compute(handler(f64), 64, halves);
+      const Handler fused =
+          lanewise([](double a, double b, double c) { return fma_of_halves(a, b, c); });
+      const Register exact = d.compute(arity == 3 ? fused : handler(f64), 64, halves);
       return narrow_to_half(d, rectifies ? rectify(d, exact) : exact, type.kind, Rounding::Nearest);
     };
     const Register low = one(sources);
