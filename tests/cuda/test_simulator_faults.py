@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("simulator")
 # %g is the argument and %s is 4096 bytes of shared memory. %mine and %slot are the thread's own
 # word in each, and %far is the slot of a thread in the other warp.
 KERNEL = """
-.version 7.8
+.version 8.0
 .target sm_90
 .address_size 64
 .visible .entry probe(.param .u64 data) {{
@@ -40,11 +40,11 @@ def kernel(driver, body):
     return driver.function(driver.module(KERNEL.format(body=body)), "probe")
 
 
-def launch(driver, body, block=64):
-    """The argument has 1024 bytes, of which the first 256 have been written."""
+def launch(driver, body, block=64, blocks=1):
+    """The argument has 1024 bytes, the first 256 of them written. The blocks form one cluster."""
     data = driver.allocate(1024)
     driver.call("cuMemsetD8Async", data, 1, 256, 0)
-    driver.launch(kernel(driver, body), data, block=block)
+    driver.launch(kernel(driver, body), data, block=block, grid=blocks, cluster=blocks)
 
 
 PUT, GET = "st.shared.u32 [%slot], %t;", "ld.shared.u32 %r0, [%slot];"
@@ -115,6 +115,31 @@ def test_a_planted_fault_is_found(driver, simulator, name):
         driver.synchronize()
     with pytest.raises(DriverError):
         driver.allocate(4)
+    assert simulator.take_fault()
+
+
+MEET = "barrier.cluster.arrive; barrier.cluster.wait;"
+MEET_RELAXED = "barrier.cluster.arrive.relaxed; barrier.cluster.wait;"
+GET_FROM_BLOCK = """cvt.u32.u64 %r1, %slot; mapa.shared::cluster.u32 %r2, %r1, {};
+                    ld.shared::cluster.b32 %r0, [%r2];"""
+GET_FROM_FIRST = GET_FROM_BLOCK.format(0)
+PLANTED_IN_A_CLUSTER = {
+    "a block's barrier": (PUT + "{}" + GET_FROM_FIRST + MEET, MEET, BARRIER, "race|unwritten"),
+    "no release": (PUT + "{}" + GET_FROM_FIRST + MEET, MEET, MEET_RELAXED, "race"),
+    "exit while read": (PUT + MEET + GET_FROM_FIRST + "{}", MEET_RELAXED, "", "exit"),
+    "write while read": (PUT + MEET + GET_FROM_FIRST + "{}" + PUT + MEET, MEET, BARRIER, "race"),
+    "no such block": (PUT + MEET + GET_FROM_BLOCK + MEET, 1, 2, "out of bounds"),
+}
+
+
+@pytest.mark.parametrize("name", PLANTED_IN_A_CLUSTER)
+def test_a_fault_between_blocks_is_found(driver, simulator, name):
+    program, right, wrong, complaint = PLANTED_IN_A_CLUSTER[name]
+    launch(driver, program.format(right), blocks=2)
+    driver.synchronize()
+    launch(driver, program.format(wrong), blocks=2)
+    with pytest.raises(DriverError, match=f"kernel probe, block .*({complaint})"):
+        driver.synchronize()
     assert simulator.take_fault()
 
 

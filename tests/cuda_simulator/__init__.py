@@ -15,7 +15,7 @@ class DriverError(Exception):
 
 
 class LaunchAttribute(ctypes.Structure):
-    _fields_ = (("id", c_int), ("value", c_uint64 * 8))
+    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_uint * 16))
 
 
 class LaunchConfig(ctypes.Structure):
@@ -84,12 +84,17 @@ class Driver:
         self.call("cuMemcpyDtoH_v2", array.ctypes.data, address, array.nbytes)
         return array
 
-    def launch(self, function, *arguments, grid=1, block=32, shared=0, stream=0, early=False):
+    def launch(
+        self, function, *arguments, grid=1, block=32, cluster=1, shared=0, stream=0, early=False
+    ):
         """`early` asks for programmatic dependent launch."""
         values = [c_uint64(argument) for argument in arguments]
         pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        attribute = ctypes.pointer(LaunchAttribute(6, (1,)))
-        config = LaunchConfig((grid, 1, 1), (block, 1, 1), shared, stream, attribute, int(early))
+        wanted = [LaunchAttribute(6, value=(1,))] if early else []
+        if cluster != 1:
+            wanted.append(LaunchAttribute(4, value=(cluster, 1, 1)))
+        attributes = (LaunchAttribute * len(wanted))(*wanted)
+        config = LaunchConfig((grid, 1, 1), (block, 1, 1), shared, stream, attributes, len(wanted))
         self.call("cuLaunchKernelEx", byref(config), function, pointers, None)
 
     def synchronize(self):

@@ -46,6 +46,7 @@ enum class Status {
   CaptureImplicit = 906,
   CapturedEvent = 907,
   CaptureWrongThread = 908,
+  InvalidClusterSize = 912,
 };
 
 struct Fault {

@@ -39,7 +39,8 @@ const Description* describe(Status status) {
       {CaptureIsolation, {"CUDA_ERROR_STREAM_CAPTURE_ISOLATION", "a wait leaves the capture"}},
       {CaptureImplicit, {"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT", "a wait by the legacy stream"}},
       {CapturedEvent, {"CUDA_ERROR_CAPTURED_EVENT", "the event was recorded in a capture"}},
-      {CaptureWrongThread, {"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", "another thread began it"}}};
+      {CaptureWrongThread, {"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", "another thread began it"}},
+      {InvalidClusterSize, {"CUDA_ERROR_INVALID_CLUSTER_SIZE", "invalid size of cluster"}}};
   return descriptions.contains(status) ? &descriptions.at(status) : nullptr;
 }
 

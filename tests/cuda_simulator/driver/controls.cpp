@@ -7,8 +7,9 @@ namespace simulator {
 namespace {
 
 void write_counters(std::ostream& out, const Counters& counters) {
-  out << "{\"launches\":" << counters.launches << ",\"sectors_read\":" << counters.sectors_read
-      << ",\"bytes_read\":" << counters.bytes_read
+  out << "{\"launches\":" << counters.launches
+      << ",\"cluster_launches\":" << counters.cluster_launches
+      << ",\"sectors_read\":" << counters.sectors_read << ",\"bytes_read\":" << counters.bytes_read
       << ",\"sectors_written\":" << counters.sectors_written
       << ",\"bytes_written\":" << counters.bytes_written
       << ",\"shared_requests\":" << counters.shared_requests

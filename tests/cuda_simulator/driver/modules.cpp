@@ -81,6 +81,20 @@ void check_shape(const LaunchConfig& config, const Function& function) {
           "more dynamic shared memory than the function's attribute allows");
 }
 
+u32 cluster_size(const Device& device, const LaunchAttribute& attribute, const Extents& grid) {
+  constexpr int most_blocks = 8;
+  const int blocks = attribute.value[0];
+  if (device.settings.capability < 90) fail(Status::NotSupported, "clusters need sm_90");
+  require(attribute.value[1] == 1 && attribute.value[2] == 1, "only clusters along x are known");
+  if (blocks < 1 || blocks > most_blocks) {
+    fail(Status::InvalidClusterSize, "a cluster has from 1 to ", most_blocks, " blocks");
+  }
+  if (grid[0] % blocks != 0) {
+    fail(Status::InvalidClusterSize, "the grid is not a multiple of the cluster");
+  }
+  return blocks;
+}
+
 void launch(Device& device, const LaunchConfig& config, const Function& function,
             void** parameters) {
   check_shape(config, function);
@@ -90,12 +104,18 @@ void launch(Device& device, const LaunchConfig& config, const Function& function
     require(parameters != nullptr, "the kernel has parameters");
     std::memcpy(&made.parameters[parameter.offset], *parameters++, parameter.bytes);
   }
-  Work work{std::make_shared<Launch>(std::move(made))};
+  bool is_programmatic = false;
   for (const LaunchAttribute& attribute : std::span(config.attributes, config.attribute_count)) {
-    constexpr int programmatic_stream_serialization = 6;
-    require(attribute.id == programmatic_stream_serialization, "unknown launch attribute");
-    work.is_programmatic = attribute.value[0] != 0;
+    constexpr int cluster_dimension = 4, programmatic_stream_serialization = 6;
+    if (attribute.id == cluster_dimension) {
+      made.cluster = cluster_size(device, attribute, config.grid);
+    } else {
+      require(attribute.id == programmatic_stream_serialization, "unknown launch attribute");
+      is_programmatic = attribute.value[0] != 0;
+    }
   }
+  Work work{std::make_shared<Launch>(std::move(made))};
+  work.is_programmatic = is_programmatic;
   Stream& stream = device.stream(config.stream);
   if (work.is_programmatic && device.settings.capability < 90) {
     fail(Status::NotSupported, "programmatic dependent launch needs sm_90");

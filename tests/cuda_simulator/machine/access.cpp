@@ -118,10 +118,29 @@ void locate_shared(Warp& warp, const Access& access, const Addresses& addresses,
   });
 }
 
+void locate_in_cluster(Warp& warp, const Access& access, Addresses addresses, Places& places) {
+  Access own = access;
+  for_lanes(access.mask, [&](int lane) {
+    const u64 window = addresses[lane] / block_window;
+    if (window > warp.cluster.size()) {
+      fail(Status::IllegalAddress, "out of bounds: no block is at ", hex(addresses[lane]));
+    }
+    addresses[lane] %= block_window;
+    SharedMemory& owner = window == 0 ? warp.shared : warp.cluster[window - 1];
+    if (&owner == &warp.shared) return;
+    own.mask &= ~(1U << lane);
+    require_within("shared", addresses[lane], access.bytes, owner.size());
+    owner.read_from(warp.shared, {warp.first_thread, 1U << lane, addresses.data(), access.bytes});
+    places[lane] = owner.at(addresses[lane]);
+  });
+  if (own.mask != 0) locate_shared(warp, own, addresses, places);
+}
+
 void locate_in(Space space, Warp& warp, const Access& access, const Addresses& addresses,
                Places& places) {
   if (access.mask == 0) return;
   if (space == Space::Shared) return locate_shared(warp, access, addresses, places);
+  if (space == Space::Cluster) return locate_in_cluster(warp, access, addresses, places);
   if (space != Space::Local && space != Space::Parameter) {
     return locate_global(warp, access, addresses, places);
   }

@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cfenv>
 #include <numeric>
+#include <utility>
 
 #include "machine/warp.h"
 
 namespace simulator {
 namespace {
+
+using End = BasicBlock::End;
 
 /// The caller may have set another rounding mode, or flushing to zero.
 class DefaultArithmetic {
@@ -29,8 +32,8 @@ u32 coordinate(u64 index, const Extents& extents, u64 axis) {
 
 class WarpRunner {
  public:
-  WarpRunner(Grid& grid, SharedMemory& shared, int first_thread)
-      : kernel_(*grid.launch.kernel), warp_{grid, shared, first_thread} {
+  WarpRunner(Grid& grid, std::span<SharedMemory> cluster, u32 rank, int first_thread)
+      : kernel_(*grid.launch.kernel), warp_{grid, cluster, cluster[rank], first_thread} {
     warp_.registers.assign(kernel_.register_file_bytes / sizeof(u64), ~u64{0});
     for (const Preset& preset : kernel_.presets) set(preset, 0);
   }
@@ -48,24 +51,24 @@ class WarpRunner {
     send(0, warp_.alive);
   }
 
-  /// Runs to the next barrier, and says whether there was one.
-  bool resume() {
+  /// Runs to the next barrier, or until all lanes have exited, and says which it was.
+  End resume() {
     while (!paths_.empty()) {
       const auto [number, mask] = take_path();
       const BasicBlock& block = kernel_.blocks[number];
       run(block, mask);
       switch (block.end) {
-        case BasicBlock::End::Jump: send(block.next, mask); break;
-        case BasicBlock::End::Branch:
+        case End::Jump: send(block.next, mask); break;
+        case End::Branch:
           send(block.taken, mask & warp_.taken);
           send(block.next, mask & ~warp_.taken);
           break;
-        case BasicBlock::End::Barrier: send(block.next, mask); return true;
-        case BasicBlock::End::Exit: warp_.alive &= ~mask; break;
+        case End::Exit: warp_.alive &= ~mask; break;
+        default: send(block.next, mask); return block.end;
       }
     }
     if (warp_.waited == 0) warp_.grid.passes_overlap_on = true;
-    return false;
+    return End::Exit;
   }
 
  private:
@@ -145,17 +148,84 @@ class WarpRunner {
   std::vector<Path> paths_;  ///< The earliest block last.
 };
 
-void run_block(std::vector<WarpRunner>& warps, SharedMemory& shared, u64 block,
-               std::mt19937_64& random) {
-  std::vector<WarpRunner*> running;
-  for (WarpRunner& warp : warps) {
-    warp.start(block);
-    running.push_back(&warp);
+/// Its warps reach each barrier together, and so each half of the cluster's barrier too.
+class BlockRunner {
+ public:
+  BlockRunner(Grid& grid, std::span<SharedMemory> cluster, u32 rank)
+      : launch_(grid.launch), cluster_(cluster), shared_(cluster[rank]) {
+    for (u64 thread = 0; thread < volume(launch_.block); thread += warp_size) {
+      warps_.emplace_back(grid, cluster, rank, thread);
+    }
+  }
+
+  void start(u64 number) {
+    number_ = number;
+    shared_.reset(launch_.kernel->shared_bytes + launch_.dynamic_shared_bytes);
+    for (WarpRunner& warp : warps_) {
+      warp.start(number);
+      running_.push_back(&warp);
+    }
+  }
+
+  /// Runs to the next barrier, unless it must wait for another block.
+  void resume(std::mt19937_64& random) {
+    if (is_waiting_ && !all_have_arrived()) return;
+    try {
+      if (std::exchange(is_waiting_, false)) shared_.pass_cluster_wait();
+      switch (run_warps(random)) {
+        case End::Barrier: shared_.pass_barrier(); break;
+        case End::Arrive: shared_.arrive(true); break;
+        case End::RelaxedArrive: shared_.arrive(false); break;
+        case End::ClusterWait: is_waiting_ = true; break;
+        default: shared_.exit();
+      }
+    } catch (const Fault& fault) {
+      fail(fault.status, "kernel ", launch_.kernel->name, ", block ", number_, ", ", fault.message);
+    }
+  }
+
+  bool has_exited() const { return shared_.has_exited(); }
+
+ private:
+  bool all_have_arrived() const {
+    return std::ranges::all_of(cluster_, [&](const SharedMemory& block) {
+      return block.has_exited() || block.arrivals() >= shared_.arrivals();
+    });
+  }
+
+  End run_warps(std::mt19937_64& random) {
+    End reached = End::Exit;
+    std::ranges::shuffle(running_, random);
+    std::erase_if(running_, [&](WarpRunner* warp) {
+      const End end = warp->resume();
+      if (end == End::Exit) return true;
+      if (reached != End::Exit && reached != end) {
+        fail(Status::LaunchFailed, "warps of one block are at different kinds of barrier");
+      }
+      reached = end;
+      return false;
+    });
+    return reached;
+  }
+
+  const Launch& launch_;
+  std::span<SharedMemory> cluster_;
+  SharedMemory& shared_;
+  std::vector<WarpRunner> warps_;
+  std::vector<WarpRunner*> running_;
+  u64 number_ = 0;
+  bool is_waiting_ = false;
+};
+
+void run_cluster(std::vector<BlockRunner>& blocks, u64 first_block, std::mt19937_64& random) {
+  std::vector<BlockRunner*> running;
+  for (BlockRunner& block : blocks) {
+    block.start(first_block++);
+    running.push_back(&block);
   }
   while (!running.empty()) {
-    std::ranges::shuffle(running, random);
-    std::erase_if(running, [](WarpRunner* warp) { return !warp->resume(); });
-    shared.pass_barrier();
+    running[random() % running.size()]->resume(random);
+    std::erase_if(running, [](const BlockRunner* block) { return block->has_exited(); });
   }
 }
 
@@ -165,22 +235,15 @@ void run_grid(Grid& grid, std::mt19937_64& random) {
   const DefaultArithmetic arithmetic;
   const Launch& launch = grid.launch;
   ++grid.counters.launches;
-  SharedMemory shared;
-  std::vector<WarpRunner> warps;
-  for (u64 thread = 0; thread < volume(launch.block); thread += warp_size) {
-    warps.emplace_back(grid, shared, thread);
-  }
-  std::vector<u64> blocks(volume(launch.grid));
-  std::iota(blocks.begin(), blocks.end(), 0);
-  std::ranges::shuffle(blocks, random);
-  for (const u64 block : blocks) {
-    shared.reset(launch.kernel->shared_bytes + launch.dynamic_shared_bytes);
-    try {
-      run_block(warps, shared, block, random);
-    } catch (const Fault& fault) {
-      fail(fault.status, "kernel ", launch.kernel->name, ", block ", block, ", ", fault.message);
-    }
-  }
+  if (launch.cluster > 1) ++grid.counters.cluster_launches;
+  std::vector<SharedMemory> shared(launch.cluster);
+  std::vector<BlockRunner> blocks;
+  blocks.reserve(launch.cluster);
+  for (u32 rank = 0; rank < launch.cluster; ++rank) blocks.emplace_back(grid, shared, rank);
+  std::vector<u64> clusters(volume(launch.grid) / launch.cluster);
+  std::iota(clusters.begin(), clusters.end(), 0);
+  std::ranges::shuffle(clusters, random);
+  for (const u64 cluster : clusters) run_cluster(blocks, cluster * launch.cluster, random);
 }
 
 }  // namespace simulator

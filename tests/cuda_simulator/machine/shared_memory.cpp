@@ -12,19 +12,29 @@ namespace {
        ", which another thread ", earlier, " with no barrier between");
 }
 
+[[noreturn]] void fail_cluster_race(int thread, const char* verb, u32 address,
+                                    const char* earlier) {
+  fail(Status::LaunchFailed, "race in a cluster: thread ", thread, " ", verb, " byte ", address,
+       ", which another block ", earlier, ", and no barrier of the cluster orders the two");
+}
+
 }  // namespace
 
 void SharedMemory::reset(u64 bytes) {
   data_.assign(bytes, 0xff);
   writes_.assign((bytes >> shift_) + 1, unwritten);
   reads_.assign(writes_.size(), 0);
-  now_ = 0;
+  waits_to_write_.clear();
+  released_ = {0};
+  now_ = waits_ = waits_to_exit_ = 0;
+  has_exited_ = false;
   pass_barrier();
 }
 
 void SharedMemory::split_cells() {
   --shift_;
-  for (std::vector<Stamp>* stamps : {&writes_, &reads_}) {
+  for (std::vector<Stamp>* stamps : {&writes_, &reads_, &waits_to_write_}) {
+    if (stamps->empty()) continue;
     stamps->resize(2 * stamps->size());
     for (size_t cell = stamps->size() - 1; cell > 0; --cell) (*stamps)[cell] = (*stamps)[cell / 2];
   }
@@ -48,7 +58,7 @@ void SharedMemory::advance() {
 
 void SharedMemory::pass_barrier() {
   advance();
-  last_barrier_ = now_;
+  write_barrier_ = read_barrier_ = now_;
   last_warp_barrier_.fill(now_);
 }
 
@@ -57,14 +67,35 @@ void SharedMemory::pass_warp_barrier(int first_thread, u32 lanes) {
   for_lanes(lanes, [&](int lane) { last_warp_barrier_[first_thread + lane] = now_; });
 }
 
+void SharedMemory::arrive(bool releases) {
+  if (arrivals() > waits_) fail(Status::LaunchFailed, "a second arrival comes before the wait");
+  advance();
+  last_arrival_ = now_;
+  released_.push_back(releases ? now_ : released_.back());
+}
+
+void SharedMemory::pass_cluster_wait() {
+  if (arrivals() == waits_)
+    fail(Status::LaunchFailed, "deadlock: a wait with no arrival before it");
+  write_barrier_ = std::max(write_barrier_, released_[++waits_]);
+  read_barrier_ = std::max(read_barrier_, last_arrival_);
+}
+
+void SharedMemory::exit() {
+  has_exited_ = true;
+  if (waits_ >= waits_to_exit_) return;
+  fail(Status::LaunchFailed, "the block has exited while another may still read its shared memory");
+}
+
+/// For an access since the last barrier of the block.
 bool SharedMemory::is_before(Stamp earlier, int thread) const {
   const int other = earlier & thread_bits;
-  if (earlier < last_barrier_ || other == thread) return true;
+  if (other == thread) return true;
   return other / warp_size == thread / warp_size &&
          earlier < std::min(last_warp_barrier_[thread], last_warp_barrier_[other]);
 }
 
-void SharedMemory::check_writer(int thread, u32 cell, const char* verb) const {
+void SharedMemory::check_written(int thread, u32 cell, const char* verb) const {
   const u32 address = cell << shift_;
   if (writes_[cell] == unwritten) {
     fail(Status::LaunchFailed, "read of unwritten shared memory at byte ", address, " by thread ",
@@ -74,38 +105,63 @@ void SharedMemory::check_writer(int thread, u32 cell, const char* verb) const {
     fail(Status::LaunchFailed, "missing wait: thread ", thread, " ", verb, " byte ", address,
          " of shared memory while a cp.async to it is in flight");
   }
-  if (!is_before(writes_[cell], thread)) fail_race(thread, verb, address, "wrote");
+}
+
+void SharedMemory::check_writer(int thread, u32 cell, const char* verb) const {
+  check_written(thread, cell, verb);
+  if (writes_[cell] >= write_barrier_ && !is_before(writes_[cell], thread)) {
+    fail_race(thread, verb, cell << shift_, "wrote");
+  }
 }
 
 void SharedMemory::check_readers(int thread, u32 cell) const {
+  if (waits_ < waits_to_exit_ && waits_ < waits_to_write_[cell]) {
+    fail_cluster_race(thread, "writes", cell << shift_, "read");
+  }
   const Stamp last = reads_[cell];
   const bool had_company = (last & other_warps) != 0 ||
                            ((last & other_lanes) != 0 && last >= last_warp_barrier_[thread]);
-  if (last >= last_barrier_ && (had_company || !is_before(last, thread))) {
+  if (last >= read_barrier_ && (had_company || !is_before(last, thread))) {
     fail_race(thread, "writes", cell << shift_, "read");
   }
 }
 
 void SharedMemory::check_overwrite(int thread, u32 cell) const {
-  if (reads_[cell] >= last_barrier_) check_readers(thread, cell);
-  if (writes_[cell] >= last_barrier_ && writes_[cell] != unwritten) {
+  if (reads_[cell] >= read_barrier_ || waits_ < waits_to_exit_) check_readers(thread, cell);
+  if (writes_[cell] >= write_barrier_ && writes_[cell] != unwritten) {
     check_writer(thread, cell, "writes");
   }
 }
 
 void SharedMemory::read(const SharedAccess& access) {
-  const Stamp barrier = last_barrier_, now = now_;
+  const Stamp write_barrier = write_barrier_, barrier = read_barrier_, now = now_;
   for_cells(access, [&](int thread, u32 cell) {
-    if (writes_[cell] >= barrier) check_writer(thread, cell, "reads");
+    if (writes_[cell] >= write_barrier) check_writer(thread, cell, "reads");
     const Stamp last = reads_[cell], differs = last ^ thread;
     // Once two warps have read it, only a barrier makes it safe to write, whoever else reads.
-    if (last >= barrier && (last & other_warps) != 0) return;
+    if (last >= now && (last & other_warps) != 0) return;
     Stamp stamp = now | thread;
-    if (last >= barrier && (differs & warp_bits) != 0) stamp |= other_warps;
-    if (last >= last_warp_barrier_[thread] && (differs & (thread_bits | other_lanes)) != 0) {
+    if (last >= barrier && (differs & (warp_bits | other_warps)) != 0) stamp |= other_warps;
+    if (last >= std::max(barrier, last_warp_barrier_[thread]) &&
+        (differs & (thread_bits | other_lanes)) != 0) {
       stamp |= other_lanes;
     }
     reads_[cell] = stamp;
+  });
+}
+
+void SharedMemory::read_from(const SharedMemory& reader, const SharedAccess& access) {
+  if (has_exited_)
+    fail(Status::LaunchFailed, "read of the shared memory of a block that has exited");
+  const u32 waits = reader.arrivals() + 1;
+  waits_to_exit_ = std::max(waits_to_exit_, waits);
+  waits_to_write_.resize(writes_.size());
+  for_cells(access, [&](int thread, u32 cell) {
+    check_written(thread, cell, "reads");
+    if (writes_[cell] >= released_[reader.waits_]) {
+      fail_cluster_race(thread, "reads", cell << shift_, "wrote");
+    }
+    waits_to_write_[cell] = std::max(waits_to_write_[cell], waits);
   });
 }
 

@@ -1,5 +1,6 @@
 // A block's shared memory, which knows who last wrote and read each part, and when. Two threads
-// race if they touch one byte, one of them writes, and no barrier lies between.
+// race if they touch one byte, one of them writes, and no barrier lies between. Between blocks,
+// that barrier must be the cluster's.
 #pragma once
 
 #include <array>
@@ -28,7 +29,18 @@ class SharedMemory {
   /// `bar.warp.sync`, among the threads `first_thread + lane`.
   void pass_warp_barrier(int first_thread, u32 lanes);
 
+  /// The two halves of the cluster's barrier. Any arrival puts the block's earlier reads before
+  /// what follows the wait, but only one that `releases` does so for its writes.
+  void arrive(bool releases);
+  void pass_cluster_wait();
+  u32 arrivals() const { return released_.size() - 1; }
+  u32 waits() const { return waits_; }
+  void exit();
+  bool has_exited() const { return has_exited_; }
+
   void read(const SharedAccess& access);
+  /// By threads of the block that owns `reader`.
+  void read_from(const SharedMemory& reader, const SharedAccess& access);
   void write(const SharedAccess& access);
   void update_atomically(const SharedAccess& access);
   /// Until `deliver`, any access to these bytes is a fault.
@@ -49,6 +61,7 @@ class SharedMemory {
   void for_cells(const SharedAccess& access, Visit visit);
   void split_cells();
   bool is_before(Stamp earlier, int thread) const;
+  void check_written(int thread, u32 cell, const char* verb) const;
   void check_writer(int thread, u32 cell, const char* verb) const;
   void check_overwrite(int thread, u32 cell) const;
   void check_readers(int thread, u32 cell) const;
@@ -59,8 +72,20 @@ class SharedMemory {
   /// yet.
   int shift_ = 4;
   std::vector<Stamp> writes_, reads_;
-  Stamp now_ = 0, last_barrier_ = 0;
+  Stamp now_ = 0;
+  /// The writes and the reads that are older than these come before all that the block does now.
+  Stamp write_barrier_ = 0, read_barrier_ = 0;
   std::array<Stamp, 1024> last_warp_barrier_ = {};
+
+  Stamp last_arrival_ = 0;
+  /// A block that has passed n waits sees the writes that are older than element n.
+  std::vector<Stamp> released_;
+  u32 waits_ = 0;
+  /// How many waits put other blocks' reads in the past: of each cell, and of all cells. The vector
+  /// is empty until there is such a read.
+  std::vector<u32> waits_to_write_;
+  u32 waits_to_exit_ = 0;
+  bool has_exited_ = false;
 };
 
 }  // namespace simulator

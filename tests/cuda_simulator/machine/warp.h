@@ -4,6 +4,7 @@
 #include <bit>
 #include <memory>
 #include <random>
+#include <span>
 
 #include "machine/counters.h"
 #include "machine/global_memory.h"
@@ -21,6 +22,7 @@ struct Launch {
   Extents grid, block;
   u64 dynamic_shared_bytes;
   std::vector<u8> parameters;
+  u32 cluster = 1;  ///< How many blocks, neighbours along x, form one.
 };
 
 /// A launch that is under way.
@@ -36,7 +38,8 @@ struct Grid {
   bool passes_overlap_on = false;
 };
 
-/// Runs the blocks one after another and their warps from barrier to barrier, in random orders.
+/// Runs the clusters one after another, and their blocks and warps from barrier to barrier, in
+/// random orders.
 void run_grid(Grid& grid, std::mt19937_64& random);
 
 struct Warp {
@@ -48,6 +51,7 @@ struct Warp {
   };
 
   Grid& grid;
+  std::span<SharedMemory> cluster;  ///< That of each block, by its rank.
   SharedMemory& shared;
   int first_thread;
   std::vector<u64> registers;
@@ -91,5 +95,8 @@ Places locate(Warp& warp, const Access& access);
 
 /// Generic addresses of shared and local memory, which no host address can equal.
 inline constexpr u64 shared_window = u64{0x5} << 56, local_window = u64{0x6} << 56;
+/// Among the addresses of a cluster, the first window of this size shows a thread its own block's
+/// shared memory, and those that follow show each block's.
+inline constexpr u32 block_window = 1 << 24;
 
 }  // namespace simulator

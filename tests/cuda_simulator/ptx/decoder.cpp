@@ -118,6 +118,10 @@ void Decoder::require_target(int target) const {
   if (module_.target < target) refuse("needs sm_" + std::to_string(target));
 }
 
+void Decoder::require_version(int version) const {
+  if (module_.version < version) refuse("needs PTX version " + std::to_string(version));
+}
+
 bool Decoder::has(std::string_view modifier) {
   const auto found = std::ranges::find(modifiers_, modifier);
   if (found == modifiers_.end()) return false;

@@ -68,6 +68,7 @@ class Decoder {
   void jump(std::string_view label);
 
   void require_target(int target) const;
+  void require_version(int version) const;
   [[noreturn]] void refuse(std::string_view why) const;
 
  private:

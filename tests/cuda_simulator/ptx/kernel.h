@@ -40,7 +40,7 @@ struct Op {
 struct BasicBlock {
   /// Whom a lane waits for before it enters: `Members` are those in `Warp::members`.
   enum class Gate { Nobody, Members, Warp };
-  enum class End { Jump, Branch, Barrier, Exit };
+  enum class End { Jump, Branch, Barrier, Arrive, RelaxedArrive, ClusterWait, Exit };
 
   std::vector<Op> ops;
   Gate gate = Gate::Nobody;

@@ -72,7 +72,8 @@ std::span<const Operand> vector_operand(Decoder& d, int index) {
 
 void decode_load(Decoder& d) {
   const Type type = d.type();
-  const Space space = d.space();
+  const Space space = d.has("shared::cluster") ? Space::Cluster : d.space();
+  if (space == Space::Cluster) d.require_target(90);
   take_hints(d);
   if (space == Space::Global) d.has("nc");
   const auto targets = vector_operand(d, 0);
@@ -233,6 +234,23 @@ void convert_address(Decoder& d) {
                      {d.source(1, type), d.constant(d.has("to") ? -window : window, 64)}));
 }
 
+void map_to_block(Warp& warp, const Op& op, Mask mask) {
+  for_lanes(mask, [&](int lane) {
+    const u32 address = warp.lanes<u32>(op, 1)[lane], rank = warp.lanes<u32>(op, 2)[lane];
+    if (rank >= warp.cluster.size()) {
+      fail(Status::IllegalAddress, "out of bounds: block ", rank, " of a cluster of ",
+           warp.cluster.size());
+    }
+    warp.lanes<u32>(op, 0)[lane] = (rank + 1) * block_window + address % block_window;
+  });
+}
+
+void decode_map_to_block(Decoder& d) {
+  d.require_target(90);
+  if (!d.has("shared::cluster") || !d.has("u32")) d.refuse("unknown form");
+  d.assign(d.compute(map_to_block, 32, {d.source(1, b32), d.source(2, b32)}));
+}
+
 }  // namespace
 
 void add_memory_instructions(Instructions& table) {
@@ -242,6 +260,7 @@ void add_memory_instructions(Instructions& table) {
   table["red"] = [](Decoder& d) { decode_atomic(d, false); };
   table["cp"] = decode_copy;
   table["cvta"] = convert_address;
+  table["mapa"] = decode_map_to_block;
   table["fence"] = take_hints;
   table["membar"] = [](Decoder& d) { d.choice({"cta", "gl", "sys"}); };
   table["prefetch"] = [](Decoder& d) {  // It is a hint, and faults at no address.

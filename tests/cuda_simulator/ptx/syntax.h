@@ -25,7 +25,7 @@ struct Type {
 inline constexpr Type b16{Type::Bits, 16}, b32{Type::Bits, 32}, b64{Type::Bits, 64};
 inline constexpr Type f32{Type::Float, 32}, f64{Type::Float, 64}, pred{Type::Predicate, 1};
 
-enum class Space { Generic, Global, Constant, Shared, Local, Parameter };
+enum class Space { Generic, Global, Constant, Shared, Local, Parameter, Cluster };
 
 struct Operand {
   enum Kind { Register, Integer, Float32, Float64, Name, Address, List };

@@ -13,6 +13,19 @@ void converge_on(Decoder& d, int index) {
   d.converge(d.source(members, b32));
 }
 
+void cluster_barrier(Decoder& d) {
+  using enum BasicBlock::End;
+  d.require_target(90);
+  const bool waits = d.has("wait");
+  if (!waits && !d.has("arrive")) d.refuse("unknown form");
+  const int order = waits ? d.choice({"acquire"}) : d.choice({"release", "relaxed"});
+  if (order >= 0) d.require_version(80);
+  d.has("aligned");
+  d.converge();
+  const BasicBlock::End arrival = order == 1 ? RelaxedArrive : Arrive;
+  d.end_block(waits ? ClusterWait : arrival);
+}
+
 void barrier(Decoder& d) {
   const bool in_warp = d.has("warp");
   if (!d.has("sync")) d.refuse("only .sync is known");
@@ -109,7 +122,8 @@ void add_warp_instructions(Instructions& table) {
   table["trap"] = [](Decoder& d) {
     d.emit([](Warp&, const Op&, Mask) { fail(Status::LaunchFailed, "trap"); }, {}, {});
   };
-  table["bar"] = table["barrier"] = barrier;
+  table["bar"] = barrier;
+  table["barrier"] = [](Decoder& d) { d.has("cluster") ? cluster_barrier(d) : barrier(d); };
   table["shfl"] = decode_shuffle;
   table["vote"] = decode_vote;
   table["activemask"] = active_mask;
