@@ -65,11 +65,12 @@ void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs) {
     if (!is_one_run) continue;
 
     const Size merged = Size::axis(inner.as_atom()->id, extent_of(outer) * extent_of(inner));
-    for (Expr& expr : exprs) {
-      expr = map_sizes(expr, [&](const Size& size) {
-        return substitute_axis(substitute_axis(size, outer, 0), inner, merged);
-      });
-    }
+    // Under one root, so that they still share what they shared.
+    const Expr all =
+        map_sizes(Expr(ExprNode{.operands = {exprs.begin(), exprs.end()}}), [&](const Size& size) {
+          return substitute_axis(substitute_axis(size, outer, 0), inner, merged);
+        });
+    std::ranges::copy(all->operands, exprs.begin());
     axes[i - 1] = merged;
     axes.erase(axes.begin() + i);
   }

@@ -14,10 +14,12 @@ struct Grid {
   std::string symbol;
   int threads = 0;
   int shared_bytes = 0;
+  int cluster = 1;
   bool starts_early = false;
 };
 
-/// What the runtime needs to call a kernel. Its operands are the node's inputs and then its result.
+/// What the runtime needs to call a kernel. Its operands are the node's inputs and then its
+/// results.
 struct KernelCall {
   std::size_t kernel = 0;  ///< its number in the code generator
   std::vector<Size> sizes;

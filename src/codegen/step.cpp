@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/editing.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "tenon/ir/builder.h"
@@ -44,17 +45,12 @@ Cost cost_of(const Expr& root, std::vector<Size> axes) {
 }  // namespace
 
 Step::Step(const Node& node, std::vector<Layout> layouts, KernelBuilder& builder, KernelCall& call)
-    : builder(builder), call(call), root_(&node), layouts_(std::move(layouts)) {
+    : builder(builder), call(call), anchor_(anchor_of(node)), layouts_(std::move(layouts)) {
   for (Layout& layout : layouts_) layout.offset = 0;
-  std::vector<Value*> operands = node.inputs();
-  if (node.op().form == Form::Family) anchor_ = &node;
-  if (node.op().form == Form::Fused) {
-    operands = node.region().parameters();
-    root_ = node.region().results()[0]->producer();
-    for (const Node* member : node.region().nodes()) {
-      if (member->op().form == Form::Family) anchor_ = member;
-    }
-  }
+  const bool is_fused = node.op().form == Form::Fused;
+  const std::vector<Value*> operands = is_fused ? node.region().parameters() : node.inputs();
+  results_ = is_fused ? node.region().results() : node.outputs();
+  root_ = results_[0]->producer();
   for (int slot = 0; slot < std::ssize(operands); ++slot) slots_.emplace(operands[slot], slot);
 }
 
@@ -115,39 +111,40 @@ Index Step::new_axes(const Shape& extents, const Index& /*index*/) {
   return axes;
 }
 
-Step::Store Step::store_at(const Index& index) {
-  const int result = static_cast<int>(layouts_.size()) - 1;
-  const DType dtype = root_->output()->dtype();
-  if (root_->op().form != Form::Update) {
-    return {access(result, dtype, as_exprs(index), always()), read(*root_->output(), index)};
+Step::Stores Step::stores_at(const Index& index) {
+  Stores stores;
+  auto slot = static_cast<int>(layouts_.size() - results_.size());
+  for (const Value* result : results_) {
+    const Update write = root_->op().form == Form::Update
+                             ? root_->op().update({*root_, index, *this})
+                             : Update{as_exprs(index), read(*result, index)};
+    stores.push_back({access(slot++, result->dtype(), write.index, always()), write.value});
   }
-  const Update update = root_->op().update({*root_, index, *this});
-  return {access(result, dtype, update.index, always()), update.value};
+  return stores;
 }
 
-std::pair<Index, Step::Store> Step::whole_nest() {
+std::pair<Index, Step::Stores> Step::whole_nest() {
   const bool is_update = root_->op().form == Form::Update;
   const Value& domain = *(is_update ? root_->input(root_->op().update_domain) : root_->output());
   const Index axes = new_axes(domain.shape());
-  const Store store = store_at(axes);
-  const Cost cost = cost_of(store.value, axes);
+  const Stores stores = stores_at(axes);
+  const Cost cost = cost_of(stores[0].value, axes);
   call.kind = is_update ? "scatter" : cost.reduces ? "reduction" : "elementwise";
   call.work = cost.operations + domain.type.count();
   call.flops = cost.operations;
-  return {axes, store};
+  return {axes, stores};
 }
 
-Step::Store Step::epilogue_at(const Index& index) {
+Expr Step::accumulator_at(const Index& index) const {
   const DType dtype = anchor_->output()->dtype();
-  return epilogue_of(Expr(ExprNode{.kind = ExprKind::Accumulator, .dtype = dtype, .axes = index}),
-                     index);
+  return Expr(ExprNode{.kind = ExprKind::Accumulator, .dtype = dtype, .axes = index});
 }
 
-Step::Store Step::epilogue_of(const Expr& element, const Index& index) {
+Step::Stores Step::epilogues_of(const Expr& element, const Index& index) {
   // What was read of an earlier epilogue depends on its element.
   if (accumulator_) elements_.clear();
   accumulator_ = element;
-  return store_at(reshape_index(index, anchor_->output()->shape(), root_->output()->shape()));
+  return stores_at(reshape_index(index, anchor_->output()->shape(), root_->output()->shape()));
 }
 
 }  // namespace tenon

@@ -15,7 +15,7 @@ class Step final : public ElementSource {
   /// The family fills in `tiles`, `work`, `scratch_bytes` and `kind`.
   KernelCall& call;
 
-  /// The node, or the last one in it if it is fused.
+  /// The node, or if it is fused, the one in it that gives the first result.
   const Node& root() const { return *root_; }
   /// The tuned operator among them, if any. Expressions see its result as the Accumulator.
   const Node* anchor() const { return anchor_; }
@@ -27,20 +27,23 @@ class Step final : public ElementSource {
   }
   const Layout& layout(const Value* input) const { return layouts_[slots_.at(input)]; }
 
-  /// A write of the result: `target` is a Load that names the place.
+  /// A write of a result: `target` is a Load that names the place.
   struct Store {
     Expr target;
     Expr value;
   };
-  /// Of the root's element at `index`.
-  Store store_at(const Index& index);
-  /// Of a step without an anchor: axes over all its writes, and the write. It also fills in the
+  /// One for each result. All results have the same shape.
+  using Stores = std::vector<Store>;
+
+  /// Of a step without an anchor: axes over all its writes, and the writes. It also fills in the
   /// call's `kind`, `work` and `flops`.
-  std::pair<Index, Store> whole_nest();
-  /// Of whatever the epilogue makes of the anchor's element at `index`.
-  Store epilogue_at(const Index& index);
-  /// The same, where that element is `element` and not the Accumulator.
-  Store epilogue_of(const Expr& element, const Index& index);
+  std::pair<Index, Stores> whole_nest();
+  /// What stands for the anchor's element at `index`, until a Scope is given its value.
+  Expr accumulator_at(const Index& index) const;
+  /// Of whatever the epilogue makes of `element`, which is the anchor's at `index`.
+  Stores epilogues_of(const Expr& element, const Index& index);
+  /// The same of the accumulator, in a kernel that stores one result.
+  Store epilogue_at(const Index& index) { return epilogues_of(accumulator_at(index), index)[0]; }
 
   Expr read(const Value& value, const Index& index) override;
   Expr load(const Value& value, const std::vector<Expr>& index, const Expr& guard) override;
@@ -48,10 +51,12 @@ class Step final : public ElementSource {
   Index new_axes(const Shape& extents, const Index& index = {}) override;
 
  private:
+  Stores stores_at(const Index& index);
   Expr access(int slot, DType dtype, const std::vector<Expr>& index, const Expr& guard) const;
 
   const Node* root_;
-  const Node* anchor_ = nullptr;
+  const Node* anchor_;
+  std::vector<Value*> results_;
   std::vector<Layout> layouts_;
   std::map<const Value*, int> slots_;
   std::map<std::pair<const Value*, Index>, Expr> elements_;

@@ -227,6 +227,7 @@ class VariantEmitter {
       launch.symbol = grid->symbol;
       launch.threads = grid->threads;
       launch.shared_bytes = grid->shared_bytes;
+      launch.cluster = grid->cluster;
       launch.starts_early = grid->starts_early;
     }
     step.kind = node.op().form == Form::Copy ? "copy" : call.kind;
@@ -235,7 +236,7 @@ class VariantEmitter {
     }
     step.flops = sizes_.slot(call.flops);
     step.bytes_moved = sizes_.slot(bytes_moved);
-    note_write(node, step);
+    for (std::size_t i = 0; i < node.output_count(); ++i) note_write(node, i, step);
     emitted_.steps.emplace_back(&node, &step);
   }
 
@@ -270,10 +271,10 @@ class VariantEmitter {
     return {.tiles = node.output()->type.count(), .kind = "host"};
   }
 
-  void note_write(const Node& node, plan::KernelStepT& step) {
-    const Value* result = node.output();
+  void note_write(const Node& node, std::size_t output, plan::KernelStepT& step) {
+    const Value* result = node.output(output);
     const Buffer& buffer = memory_.buffer(result);
-    step.overwrites_state =
+    step.overwrites_state |=
         buffer.kind == Buffer::Kind::State && !memory_.lies_in_spare_room(result);
     const bool is_on_demand =
         buffer.kind == Buffer::Kind::Heap || buffer.kind == Buffer::Kind::Host ||
@@ -287,8 +288,13 @@ class VariantEmitter {
     const Size whole = buffer.owner->type.bytes();
     const Size written =
         (memory_.place(result).layout.address(last) + 1) * bytes_of(result->dtype());
-    step.reserve =
+    const int bytes =
         sizes_.slot(buffer.kind == Buffer::Kind::Output && is_known(whole) ? whole : written);
+    if (output + 1 == node.output_count()) {
+      step.reserve = bytes;
+    } else {
+      step.more_reserves.emplace_back(node.inputs().size() + output, bytes);
+    }
   }
 
   void emit_read_sizes(const Node& node, plan::ReadSizesStepT& step) {

@@ -75,6 +75,8 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"fuse_epilogues", Optional,
        [](P p, C c) { fuse_epilogues(c.graph, p.backend_.fusion_policy()); }},
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
+      {"fuse_roundings", Optional,
+       [](P p, C c) { fuse_roundings(c.graph, p.backend_.fusion_policy()); }},
       {"bind_collectives", Always,
        [](P p, C c) { bind_collectives(c.graph, p.options_.refresh_addresses, memories(p)); }},
       {"insert_copies", Always, [](P p, C c) { insert_copies(c.graph, memories(p)); }},

@@ -101,4 +101,13 @@ bool is_static(const Node& node) {
       node.outputs(), [](Value* output) { return constants_in(output->shape()).has_value(); });
 }
 
+const Node* anchor_of(const Node& step) {
+  if (step.op().form == Form::Family) return &step;
+  if (step.op().form != Form::Fused) return nullptr;
+  for (const Node* member : step.region().nodes()) {
+    if (member->op().form == Form::Family) return member;
+  }
+  return nullptr;
+}
+
 }  // namespace tenon

@@ -28,5 +28,7 @@ std::vector<Node*> collectives_in(const Graph& graph);
 bool is_pure(const Node& node);
 /// Whether the node's attributes and results mention no symbol.
 bool is_static(const Node& node);
+/// The tuned operator that a step computes: the node itself, one fused into it, or null.
+const Node* anchor_of(const Node& step);
 
 }  // namespace tenon

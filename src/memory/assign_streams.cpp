@@ -122,7 +122,7 @@ class Stretch {
       if (found != by_buffer.end()) advance(clock, found->second);
     };
     for (const Value* input : node.inputs()) follow(written_, input);
-    follow(used_, node.output());
+    for (const Value* result : node.outputs()) follow(used_, result);
   }
 
   void note_uses_of_moving_buffers(const Node& node, const Clock& clock) {
@@ -130,7 +130,7 @@ class Stretch {
       const int buffer = plan_.place(value).buffer;
       if (!may_move_[buffer]) continue;
       advance(used_.try_emplace(buffer, nothing_).first->second, clock);
-      if (value == node.output()) written_[buffer] = clock;
+      if (value->producer() == &node) written_[buffer] = clock;
     }
   }
 

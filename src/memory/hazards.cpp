@@ -77,11 +77,13 @@ Refusal Hazards::share(const Node& copy) {
 }
 
 bool Hazards::reads_only_in_place(const Node& writer, const Relocation& moved) const {
-  const Place written = moved.place(plan_, writer.output());
-  for (std::size_t i = 0; i < writer.inputs().size(); ++i) {
-    const Place read = moved.place(plan_, writer.input(i));
-    const bool may_share = writer.op().form == Form::Copy || may_overwrite(writer, i);
-    if (read.buffer == written.buffer && (read != written || !may_share)) return false;
+  for (const Value* result : writer.outputs()) {
+    const Place written = moved.place(plan_, result);
+    for (std::size_t i = 0; i < writer.inputs().size(); ++i) {
+      const Place read = moved.place(plan_, writer.input(i));
+      const bool may_share = writer.op().form == Form::Copy || may_overwrite(writer, i);
+      if (read.buffer == written.buffer && (read != written || !may_share)) return false;
+    }
   }
   return true;
 }

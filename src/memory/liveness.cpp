@@ -30,7 +30,9 @@ Liveness::Liveness(const Graph& graph, const MemoryPlan& plan)
     const Form form = node->op().form;
     const bool only_reads = form == Form::ReadSizes || form == Form::Loop || form == Form::Yield;
     if (!plan.is_kernel(*node) && !only_reads) continue;
-    if (!only_reads && !is_static_step(*node)) is_fixed_[plan.place(node->output()).buffer] = false;
+    if (!only_reads && !is_static_step(*node)) {
+      for (const Value* result : node->outputs()) is_fixed_[plan.place(result).buffer] = false;
+    }
     for (const Value* value : concatenated(node->inputs(), node->outputs())) {
       const int buffer = plan.place(value).buffer;
       if (plan.buffers[buffer].kind != Buffer::Kind::Arena) continue;

@@ -41,11 +41,13 @@ void put_dependents_last(Nodes& nodes, const Node* collective, const Precedence&
 bool must_wait(const Node& node, const Node& collective, const MemoryPlan& plan) {
   if (node.op().is_control_flow() || node.op().form == Form::Yield || ends_block(node)) return true;
   if (!plan.is_kernel(node)) return false;
-  const int result = plan.place(collective.output()).buffer;
-  const int written = plan.place(node.output()).buffer;
-  return written == result || written == plan.place(collective.input()).buffer ||
-         std::ranges::any_of(
-             node.inputs(), [&](const Value* input) { return plan.place(input).buffer == result; });
+  const auto shares = [&](const std::vector<Value*>& values, const Value* other) {
+    return std::ranges::any_of(values, [&](const Value* value) {
+      return plan.place(value).buffer == plan.place(other).buffer;
+    });
+  };
+  return shares(node.outputs(), collective.output()) ||
+         shares(node.outputs(), collective.input()) || shares(node.inputs(), collective.output());
 }
 
 }  // namespace

@@ -27,13 +27,13 @@ Expr pick_size(const Element& e) {
 void infer_fused(Inference& in) {
   const Region& body = in.node.region();
   const std::vector<Value*> parameters = body.parameters();
-  if (parameters.size() != in.node.inputs().size() || body.results().size() != 1) {
-    fail("the body needs one parameter for each input, and one result");
+  if (parameters.size() != in.node.inputs().size() || body.results().empty()) {
+    fail("the body needs one parameter for each input, and a result");
   }
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (parameters[i]->type != in.type(i)) fail("input {} does not match its parameter", i);
   }
-  in.results.push_back(body.results()[0]->type);
+  for (const Value* result : body.results()) in.results.push_back(result->type);
 }
 
 /// The strictest demand of the nodes inside.

@@ -171,9 +171,7 @@ void fuse_loops(Graph& graph) {
   FusionContext context(graph);
   const std::vector<Node*> nodes = all_nodes(graph.body());
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const Node* owner = (*node)->parent()->owner();
-    const bool is_taken = owner != nullptr && owner->op().form == Form::Fused;
-    if (is_taken || (*node)->op().form != Form::Element) continue;
+    if (is_fused(**node) || (*node)->op().form != Form::Element) continue;
     const std::vector<Node*> members = Nest(**node, context).grow();
     if (members.size() > 1) context.outline(members);
   }

@@ -20,6 +20,11 @@ Value* storage_source(Value* value) {
 
 }  // namespace
 
+bool is_fused(const Node& node) {
+  const Node* owner = node.parent()->owner();
+  return owner != nullptr && owner->op().form == Form::Fused;
+}
+
 FusionContext::FusionContext(Graph& graph) : graph_(graph) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   for (const Node* node : nodes) positions_.emplace(node, static_cast<int>(positions_.size()));

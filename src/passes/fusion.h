@@ -8,6 +8,9 @@
 
 namespace tenon {
 
+/// Whether the node lies inside a Fused one.
+bool is_fused(const Node& node);
+
 class FusionContext {
  public:
   explicit FusionContext(Graph& graph);

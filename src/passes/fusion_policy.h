@@ -12,6 +12,9 @@ class FusionPolicy {
   /// For each operand that the kernel of `anchor` had better compute than load, the nodes behind
   /// it. Nothing else may read them. The pass takes all nodes of a list, or none.
   virtual std::vector<std::vector<Node*>> sources(const Node& anchor) const = 0;
+  /// Whether the kernel of `anchor`, or a loop nest if that is null, can store more than one
+  /// result.
+  virtual bool stores_several_results(const Node* /*anchor*/) const { return false; }
 };
 
 /// The producer of `value`, if it stands beside `anchor` and has no other user.

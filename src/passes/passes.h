@@ -26,6 +26,8 @@ void decompose(Graph& graph, const Target& target);
 void fuse_epilogues(Graph& graph, const FusionPolicy& policy);
 /// Joins elementwise, data-movement and reduction operators into loop nests.
 void fuse_loops(Graph& graph);
+/// Where a value is needed both in f32 and rounded to 16 bits, lets its step store both.
+void fuse_roundings(Graph& graph, const FusionPolicy& policy);
 
 /// Compiles a graph for this machine and runs it once.
 using Evaluator = std::function<std::vector<Tensor>(Graph, const std::vector<Tensor>& inputs)>;

@@ -87,6 +87,8 @@ void Interpreter::run_kernel(const plan::KernelStepT& step, int position) {
   if (is_for_host) device_.wait();
   if (step.overwrites_state) states_.begin_changes();
   if (step.reserve >= 0) buffers_.reserve(step.operands.back().buffer(), sizes_[step.reserve]);
+  for (const plan::Pair& reserve : step.more_reserves)
+    buffers_.reserve(step.operands[reserve.first()].buffer(), sizes_[reserve.second()]);
   const std::span operands = first_of(operands_, step.operands.size());
   if (is_for_host) return run_on_host(step, operands);
 

@@ -5,6 +5,7 @@ import pytest
 from onnx import helper
 
 import tenon
+from cuda_simulator import Simulator
 from helpers import (
     assert_close,
     assert_follows_terms,
@@ -85,6 +86,38 @@ def test_a_long_sum_does_not_drift(rows):
     x, w = np.full((rows, depth), 0.1, np.float32), np.full((depth, 3), 0.7, np.float32)
     got = tenon.compile(product_of("float", rows, depth, w), target="cuda").run({"x": x})["y"]
     assert_close(got, (x.astype(float) @ w).astype(np.float32), 5e-6)
+
+
+@pytest.mark.parametrize("depth", [1000, 1544, 3072])
+@pytest.mark.parametrize("precision", ["model", "bf16"])
+def test_a_cluster_shares_the_depth_of_few_tiles(driver, depth, precision):
+    x, w = rounded_to_bf16(random(21, depth)), rounded_to_bf16(random(depth, 44))
+    compiled = tenon.compile(product_of("float", 21, depth, w), target="sm_90", precision=precision)
+    if driver.is_simulated:
+        Simulator(driver).reset_counters()
+    got = compiled.run({"x": x})["y"]
+    assert_follows_terms(got, x.astype(float) @ w, np.abs(x) @ np.abs(w), 1e-6)
+    if driver.is_simulated:
+        assert sum(k["cluster_launches"] for k in Simulator(driver).kernels().values()) == 1
+
+
+@pytest.mark.parametrize("first", ["MatMul(x, w)", "LayerNormalization(x, gamma)", "Tanh(x)"])
+def test_a_value_is_stored_wide_and_narrow_by_one_step(first):
+    model = model_from(
+        f"""g(float[n,48] x) => (float[] y, float[] h) {{
+             h = {first}  p = MatMul(h, w)  y = Add(p, h) }}""",
+        w=random(48, 48),
+        gamma=random(48),
+    )
+    fused, apart = (
+        tenon.compile(model, target="cuda", precision="bf16", disable=disabled)
+        for disabled in ([], ["fuse_roundings"])
+    )
+    assert len(step_kinds(fused)) == len(step_kinds(apart)) - 1
+    for rows in (1, 37):
+        feed = {"x": random(rows, 48)}
+        got, expected = fused.run(feed), apart.run(feed)
+        assert all(got[name].tobytes() == expected[name].tobytes() for name in ("y", "h"))
 
 
 def test_a_nan_reaches_only_its_own_row():

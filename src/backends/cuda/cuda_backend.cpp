@@ -62,6 +62,7 @@ class CudaGenerator final : public Generator {
     call.grid = {.symbol = kernels_.symbol(call.kernel),
                  .threads = builder.threads(),
                  .shared_bytes = builder.shared_bytes(),
+                 .cluster = builder.cluster(),
                  .starts_early = gpu_.starts_kernels_early()};
     return call;
   }

@@ -27,6 +27,8 @@ class CudaTarget final : public Target, public Machine {
 
   /// Whether a kernel can be launched while the one before it still runs.
   bool starts_kernels_early() const { return generation >= 90; }
+  /// Whether blocks can form clusters, and read each other's shared memory.
+  bool has_clusters() const { return generation >= 90; }
 
   std::string kind() const override { return "cuda"; }
   bool has_cast(DType from, DType to) const override;

@@ -212,7 +212,10 @@ class Replay {
 
   void run_kernel(const Node& node) {
     read_inputs(node);
-    const Value* result = node.output();
+    for (const Value* result : node.outputs()) write(node, result);
+  }
+
+  void write(const Node& node, const Value* result) {
     for (std::size_t i = node.op().form == Form::Update ? 1 : 0; i < node.inputs().size(); ++i) {
       const Place& place = plan_.place(node.input(i));
       const bool is_apart = place.buffer != plan_.place(result).buffer ||

@@ -85,13 +85,14 @@ void check_streams(const Graph& graph, const MemoryPlan& plan) {
   Footprints footprints(graph, plan);
   const std::set<std::string> late_symbols = symbols_bound_in(graph.body());
   const auto require_apart = [&](const Node& writer, const Node& other) {
-    const Value* written = writer.output();
-    const int buffer = plan.place(written).buffer;
-    for (const Value* used : concatenated(other.inputs(), other.outputs())) {
-      if (plan.place(used).buffer != buffer) continue;
-      if (grows_on_demand(plan.buffers[buffer], late_symbols) ||
-          !footprints.are_disjoint(written, used)) {
-        reject_plan(writer, "may write memory while " + other.label() + " uses it");
+    for (const Value* written : writer.outputs()) {
+      const int buffer = plan.place(written).buffer;
+      for (const Value* used : concatenated(other.inputs(), other.outputs())) {
+        if (plan.place(used).buffer != buffer) continue;
+        if (grows_on_demand(plan.buffers[buffer], late_symbols) ||
+            !footprints.are_disjoint(written, used)) {
+          reject_plan(writer, "may write memory while " + other.label() + " uses it");
+        }
       }
     }
   };

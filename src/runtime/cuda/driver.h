@@ -39,9 +39,9 @@ enum class StreamFlags : unsigned { NonBlocking = 1 };
 enum class EventFlags : unsigned { Timed = 0, Untimed = 2 };
 enum class HostMemoryFlags : unsigned { Mapped = 2 };
 
-/// `CUlaunchAttribute`, for those whose value is an int.
+/// `CUlaunchAttribute`, for those whose value is one or more ints.
 struct LaunchAttribute {
-  enum class Id : int { ProgrammaticStreamSerialization = 6 };
+  enum class Id : int { ClusterDimension = 4, ProgrammaticStreamSerialization = 6 };
 
   Id id;
   alignas(8) std::array<int, 16> value;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tenon/support/arithmetic.h"
+
 namespace tenon::cuda {
 namespace {
 
@@ -116,14 +118,18 @@ void Launcher::launch_one(const Batch::Entry& entry, unsigned blocks, Address re
                           Lane& lane) const {
   if (blocks == 0) return;
   const plan::GridLaunchT& grid = *entry.step->grid;
-  LaunchAttribute early{LaunchAttribute::Id::ProgrammaticStreamSerialization, {1}};
-  const bool starts_early = grid.starts_early && lane.ends_in_kernel && can_start_early(gpu_);
-  const LaunchConfig config{.grid = {blocks, 1, 1},
+  using enum LaunchAttribute::Id;
+  std::array<LaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (grid.starts_early && lane.ends_in_kernel && can_start_early(gpu_))
+    attributes[count++] = {ProgrammaticStreamSerialization, {1}};
+  if (grid.cluster > 1) attributes[count++] = {ClusterDimension, {grid.cluster, 1, 1}};
+  const LaunchConfig config{.grid = {static_cast<unsigned>(round_up(blocks, grid.cluster)), 1, 1},
                             .block = {static_cast<unsigned>(grid.threads), 1, 1},
                             .shared_bytes = static_cast<unsigned>(grid.shared_bytes),
                             .stream = lane.stream,
-                            .attributes = starts_early ? &early : nullptr,
-                            .attribute_count = starts_early ? 1U : 0U};
+                            .attributes = attributes.data(),
+                            .attribute_count = count};
   Address record = records + entry.record * sizeof(int64_t);
   void* parameter = &record;
   gpu_.driver.launch(&config, program_.kernel(*entry.step).function, &parameter, nullptr);

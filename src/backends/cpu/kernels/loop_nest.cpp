@@ -18,8 +18,8 @@ class LoopNest {
  public:
   explicit LoopNest(Step& step)
       : step_(step), b_(step.builder), is_update_(step.root().op().form == Form::Update) {
-    const auto [axes, store] = step.whole_nest();
-    const auto& [target, value] = store;
+    const auto [axes, stores] = step.whole_nest();
+    const auto& [target, value] = stores[0];
     axes_ = axes;
     is_plain_ = step.call.kind == "elementwise";
     if (is_plain_) order_as_stored(target);

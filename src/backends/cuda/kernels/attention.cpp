@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/attention_by_rows.h"
 #include "backends/cuda/kernels/attention_by_tiles.h"
 #include "backends/cuda/kernels/families.h"
+#include "backends/cuda/kernels/prologue.h"
 
 namespace tenon {
 namespace {
@@ -39,18 +40,18 @@ void emit_gpu_attention(Step& step, GpuBuilder& b) {
 
   b.set_resident_blocks(b.gpu().starts_kernels_early() && is_light(attention) ? 2 : 1);
   const DType dtype = product_type(attention.node);
-  if (!AttentionByTiles::suits(attention, dtype))
-    return b.for_each_tile([&](const Val& tile) { by_rows.emit(tile); });
+  const auto emit_by_rows = [&] {
+    let_next_kernel_start(b);
+    b.for_each_tile([&](const Val& tile) { by_rows.emit(tile); });
+  };
+  if (!AttentionByTiles::suits(attention, dtype)) return emit_by_rows();
   const AttentionByTiles by_tiles(b, attention, dtype);
   const Size choice = takes_tiles(attention, b.gpu());
   step.call.tiles = if_zero(choice, by_rows.tiles(), by_tiles.tiles());
-  b.if_else(
-      equal(b.size(choice), 0),
-      [&] { b.for_each_tile([&](const Val& tile) { by_rows.emit(tile); }); },
-      [&] {
-        b.for_each_tile(
-            [&](const Val& tile) { b.with_arguments_reloaded([&] { by_tiles.emit(tile); }); });
-      });
+  b.if_else(equal(b.size(choice), 0), emit_by_rows, [&] {
+    b.for_each_tile(
+        [&](const Val& tile) { b.with_arguments_reloaded([&] { by_tiles.emit(tile); }); });
+  });
 }
 
 }  // namespace tenon

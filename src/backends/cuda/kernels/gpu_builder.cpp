@@ -17,6 +17,7 @@ namespace {
 constexpr unsigned global_space = 1;
 constexpr unsigned shared_space = 3;
 
+constexpr unsigned line_bytes = 128;
 constexpr int64_t word_bytes = 8;
 constexpr int64_t first_operand_word = sizeof(KernelRecord) / word_bytes;
 
@@ -33,6 +34,13 @@ char constraint_for(LLVMTypeRef type) {
 }
 
 }  // namespace
+
+std::string register_list(int first, int count) {
+  std::string text;
+  for (int i = first; i < first + count; ++i)
+    text += fmt::format("{}${}", i > first ? ", " : "", i);
+  return "{" + text + "}";
+}
 
 GpuBuilder::GpuBuilder(const CudaTarget& gpu, Ints alignments)
     : KernelBuilder(gpu, signature, global_space), gpu_(gpu), alignments_(std::move(alignments)) {
@@ -102,7 +110,7 @@ Ptr GpuBuilder::scratch(DType dtype) {
   if (shared_ == nullptr) {
     shared_ = LLVMAddGlobalInAddressSpace(module().module, LLVMArrayType2(type(DType::U8, 1), 0),
                                           "shared", shared_space);
-    LLVMSetAlignment(shared_, chunk_bytes);
+    LLVMSetAlignment(shared_, line_bytes);
   }
   return {this, shared_, dtype, chunk_bytes};
 }

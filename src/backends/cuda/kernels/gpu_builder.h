@@ -24,6 +24,9 @@ class GpuBuilder final : public KernelBuilder {
   /// Has the driver leave registers for this many blocks on a multiprocessor, and no more than
   /// that.
   void set_resident_blocks(int blocks) { resident_blocks_ = blocks; }
+  /// The blocks in a cluster. They take neighbouring tiles, so the tiles must be a multiple of it.
+  int cluster() const { return cluster_; }
+  void set_cluster(int blocks) { cluster_ = blocks; }
   /// Its number in the block.
   Val thread();
   /// How many blocks the launch has.
@@ -68,8 +71,12 @@ class GpuBuilder final : public KernelBuilder {
   int threads_ = usual_threads;
   std::optional<int> resident_blocks_;
   std::optional<Val> thread_in_tile_;
+  int cluster_ = 1;
   int shared_bytes_ = 0;
   LLVMValueRef shared_ = nullptr;
 };
+
+/// "{$2, $3}", for the text of an instruction.
+std::string register_list(int first, int count);
 
 }  // namespace tenon

@@ -42,9 +42,9 @@ void emit_updates(Step& step, GpuBuilder& b, const Index& axes, const Step::Stor
 }  // namespace
 
 void emit_gpu_loop_nest(Step& step, GpuBuilder& b) {
-  const auto [axes, store] = step.whole_nest();
-  if (step.root().op().form == Form::Update) return emit_updates(step, b, axes, store);
-  const Nest nest(b, axes, store);
+  const auto [axes, stores] = step.whole_nest();
+  if (step.root().op().form == Form::Update) return emit_updates(step, b, axes, stores[0]);
+  const Nest nest(b, axes, stores);
   step.call.tiles = nest.tiles();
   nest.emit();
 }

@@ -34,8 +34,7 @@ void emit_gpu_matmul(Step& step, GpuBuilder& b) {
        .left =
            [&](const Size& group, const Size& row, const Size& /*run*/, const Size& position) {
              const Index at = outer(group, row);
-             return cast(element(left, part(at, 0, -1), {at.back(), position}),
-                         node.attributes.dtype("left"));
+             return element(left, part(at, 0, -1), {at.back(), position});
            },
        .right =
            [&](const Size& group, const Size& column, const Size& /*run*/, const Size& position) {
@@ -67,9 +66,8 @@ void emit_gpu_conv(Step& step, GpuBuilder& b) {
              const Index pixel = unflatten(row, pixels);
              const Index position = window.source(part(pixel, 1), unflatten(tap, window.kernel));
              const Index source = channels_last(pixel[0], position, group * channels + channel);
-             return cast(step.load(image, as_exprs(source),
-                                   window.is_inside(position, spatial(image.shape()))),
-                         node.attributes.dtype("left"));
+             return step.load(image, as_exprs(source),
+                              window.is_inside(position, spatial(image.shape())));
            },
        .right =
            [&](const Size& group, const Size& column, const Size& tap, const Size& channel) {

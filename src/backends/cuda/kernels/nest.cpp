@@ -69,17 +69,18 @@ int team_size(const CudaTarget& gpu, const Size& rows, const Size& work, int lea
 
 }  // namespace
 
-Nest::Nest(GpuBuilder& b, Index axes, Step::Store store) : b_(b), store_(std::move(store)) {
+Nest::Nest(GpuBuilder& b, Index axes, const Step::Stores& stores) : b_(b) {
   std::erase(axes, 0);
   // The result may be a transposed view, which is still written from one end to the other.
   std::ranges::stable_sort(axes, std::greater(), [&](const Size& axis) {
-    return std::abs(stride_along(store_.target->size, axis).value_or(0).typical());
+    return std::abs(stride_along(stores[0].target->size, axis).value_or(0).typical());
   });
-  std::array exprs{store_.target, store_.value};
+  std::vector<Expr> exprs;
+  for (const auto& [target, value] : stores) exprs.insert(exprs.end(), {target, value});
   merge_axes(axes, exprs);
-  store_ = {exprs[0], exprs[1]};
+  for (std::size_t i = 0; i < exprs.size(); i += 2) stores_.push_back({exprs[i], exprs[i + 1]});
 
-  const std::vector<Expr> reductions = long_reductions(store_.value, set_of(axes));
+  const std::vector<Expr> reductions = long_reductions(stores_[0].value, set_of(axes));
   if (reductions.empty()) {
     plan_elements(axes);
     return;
@@ -91,14 +92,15 @@ Nest::Nest(GpuBuilder& b, Index axes, Step::Store store) : b_(b), store_(std::mo
 }
 
 int Nest::lanes_to_store(const Index& axes) const {
-  return axes.empty() ? 1 : lanes_dividing(axes.back(), lanes_in_a_chunk(store_.target.dtype()));
+  return axes.empty() ? 1
+                      : lanes_dividing(axes.back(), lanes_in_a_chunk(stores_[0].target.dtype()));
 }
 
 void Nest::plan_elements(const Index& axes) {
   rows_ = Sweep(axes, lanes_to_store(axes));
   team_.emplace(b_, 1, Team::Neighbours::DifferentTeams);
   std::optional<Size> across;
-  for_each_node({&store_.value, 1}, [&](const Expr& expr) {
+  for_each_node({&stores_[0].value, 1}, [&](const Expr& expr) {
     if (expr->kind != ExprKind::Load || axes.empty() || contiguity(expr, axes.back()) >= 0) return;
     for (const Size& axis : part(axes, 0, -1)) {
       if (contiguity(expr, axis) > 0) across = axis;
@@ -125,7 +127,7 @@ void Nest::plan_rows(const Index& axes, const Expr& widest) {
   rest_ = Sweep(rest_axes, is_by_columns ? 1 : lanes_to_store(rest_axes));
 
   Size work = rest_.count();
-  for (const Expr& reduction : long_reductions(store_.value, widest->free_axes)) {
+  for (const Expr& reduction : long_reductions(stores_[0].value, widest->free_axes)) {
     Expr term = reduction->operands[0];
     Index terms = reduction->axes;
     merge_axes(terms, {&term, 1});
@@ -156,11 +158,11 @@ void Nest::emit() const {
     for (const auto& [reduction, term, terms] : shared_)
       row.define(reduction, team_->reduce(row, reduction->combine, terms, term));
     b_.if_else(rows_.is_inside(position), [&] {
-      row.hoist(store_.value);
+      row.hoist(stores_[0].value);
       const Val first = team_->size() == 1 ? b_.integer(0) : team_->member();
       b_.for_range(first, b_.size(rest_.count()), team_->size(), [&](const Val& i) {
         Scope element = rest_.at(row, i);
-        element.store(store_.target, element(store_.value));
+        for (const auto& [target, value] : stores_) element.store(target, element(value));
       });
     });
   });

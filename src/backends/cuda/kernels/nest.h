@@ -1,4 +1,4 @@
-// Writes one expression for each position of some axes.
+// Writes a step's results for each position of some axes.
 //
 // The axes divide into rows and the rest. A row has a team of threads, which first computes the
 // reductions that are the same for the whole row, and then shares out the rest. Where there are no
@@ -12,7 +12,7 @@ namespace tenon {
 
 class Nest {
  public:
-  Nest(GpuBuilder& b, Index axes, Step::Store store);
+  Nest(GpuBuilder& b, Index axes, const Step::Stores& stores);
 
   Size tiles() const;
   void emit() const;
@@ -30,7 +30,8 @@ class Nest {
   int lanes_to_store(const Index& axes) const;
 
   GpuBuilder& b_;
-  Step::Store store_;
+  /// The first result guides the plan, as the others are computed from it.
+  Step::Stores stores_;
   Sweep rows_;
   Sweep rest_;
   std::vector<Shared> shared_;

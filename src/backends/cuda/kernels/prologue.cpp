@@ -39,7 +39,10 @@ void emit_prologue(GpuBuilder& b, const Node& node, std::span<const Layout> layo
     }
   });
   b.instruction("griddepcontrol.wait;");
-  b.instruction("griddepcontrol.launch_dependents;");
+}
+
+void let_next_kernel_start(GpuBuilder& b) {
+  if (b.gpu().starts_kernels_early()) b.instruction("griddepcontrol.launch_dependents;");
 }
 
 }  // namespace tenon

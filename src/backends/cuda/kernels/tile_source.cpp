@@ -50,7 +50,7 @@ std::pair<Val, Val> TileSource::own_position(const Slice& slice, const Val& firs
 
 Ptr TileSource::place_of(const Slice& slice, const Val& first) const {
   const auto [row, chunk] = own_position(slice, first);
-  const Ptr place = slice.to + (row * slice.tiling.row_bytes() + chunk * chunk_bytes);
+  const Ptr place = slice.to + slice.tiling.offset_of(row, chunk);
   return place.as(staged_).aligned(chunk_bytes);
 }
 
@@ -111,13 +111,11 @@ void TileSource::compute(const Slice& slice) const {
   });
 }
 
-TileSource::Finish TileSource::start(const Scope& tile, const Tiling& tiling, const Val& first_row,
-                                     int rows, const Val& number, const Ptr& to) const {
-  const Slice slice{tile, tiling, first_row, rows, number, to};
-  Val takes_part = number * (slice.chunks_in_a_row() * lanes_) < b_.size(depth_);
+TileSource::Finish TileSource::start(const Slice& slice, const Val& is_wanted) const {
+  Val takes_part = is_wanted;
   if (slice.chunks() < b_.threads()) takes_part = takes_part & (b_.thread() < slice.chunks());
 
-  const Scope lanes = tile.with_aligned_lanes(position_, b_.integer(0), lanes_);
+  const Scope lanes = slice.tile.with_aligned_lanes(position_, b_.integer(0), lanes_);
   const bool is_load =
       has_whole_chunks_ && element_->kind == ExprKind::Load && !lanes.varies(element_->operands[1]);
   const bool is_aligned = is_load && lanes.is_aligned_run(element_, chunk_bytes);

@@ -15,17 +15,7 @@ class TileSource {
   /// Stores what was fetched into registers. Other work can hide the wait for it.
   using Finish = std::function<void()>;
 
-  /// `group` and `row` are the axes that the operand is read at.
-  TileSource(Step& step, GpuBuilder& b, const RowProduct& product,
-             const RowProduct::Operand& operand, const Size& group, const Size& row, DType staged);
-
-  /// Starts to fill `to` with slice `number` of the `rows` rows from `first_row`, if there is such
-  /// a slice. Rows past the end repeat the last, and zeros follow the end of the depth.
-  Finish start(const Scope& tile, const Tiling& tiling, const Val& first_row, int rows,
-               const Val& number, const Ptr& to) const;
-
- private:
-  /// The arguments of `start`.
+  /// Part `number` of the depth of some rows, and where in shared memory it goes.
   struct Slice {
     const Scope& tile;
     const Tiling& tiling;
@@ -37,6 +27,15 @@ class TileSource {
     int chunks_in_a_row() const { return tiling.slice_bytes / chunk_bytes; }
     int chunks() const { return rows * chunks_in_a_row(); }
   };
+
+  /// `group` and `row` are the axes that the operand is read at.
+  TileSource(Step& step, GpuBuilder& b, const RowProduct& product,
+             const RowProduct::Operand& operand, const Size& group, const Size& row, DType staged);
+
+  /// Rows past the end repeat the last, and zeros follow the end of the depth.
+  Finish start(const Slice& slice, const Val& is_wanted) const;
+
+ private:
   struct Chunk {
     Scope scope;
     Val is_inside;

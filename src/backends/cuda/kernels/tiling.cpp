@@ -29,23 +29,30 @@ Tiling of_shape(int rows, int columns, const Tiling::Problem& problem) {
   return t;
 }
 
-/// A rough count of cycles, good only for comparing tilings.
-double cycles(const Tiling& t, const Tiling::Problem& problem, const CudaTarget& gpu) {
-  constexpr double l2_bytes_in_a_cycle = 36;  // for one multiprocessor, while all are reading
-  constexpr double cycles_of_a_slice = 60;    // for its barrier
-  constexpr double cycles_of_a_tile = 900;    // for the first loads, and the epilogue's
-  const double products_in_a_cycle = problem.has_tensor_cores ? 2400.0 / problem.operand_bytes : 80;
+/// A fit to timings on an H100, good only for comparing tilings.
+double microseconds(const Tiling& t, const Tiling::Problem& problem, const CudaTarget& gpu) {
+  // Of one multiprocessor, in a microsecond.
+  constexpr double bytes_loaded_alone = 90e3;
+  constexpr double bytes_loaded_beside_all = 70e3;  // more time, in proportion to the others
+  constexpr double sums_shared = 14e3;
+  const double products = problem.has_tensor_cores ? 8e6 / problem.operand_bytes : 140e3;
+  constexpr double time_of_a_tile = 0.3;
+  constexpr double time_of_a_cluster = 0.6;
 
-  const double tiles =
-      problem.groups * std::ceil(problem.rows / t.rows) * std::ceil(problem.columns / t.columns);
-  const double slices = std::ceil(problem.depth * problem.operand_bytes / t.slice_bytes);
+  const double blocks = problem.groups * std::ceil(problem.rows / t.rows) *
+                        std::ceil(problem.columns / t.columns) * t.blocks_deep;
+  // Large clusters do not divide the groups of multiprocessors evenly.
+  const double wave = gpu.multiprocessors * (t.blocks_deep > 2 ? 0.9 : 1);
+  const double depth_bytes = t.slice_bytes * std::ceil(problem.depth * problem.operand_bytes /
+                                                       t.slice_bytes / t.blocks_deep);
+  const double bytes = depth_bytes * (t.rows + t.columns);
   const double area = t.rows * t.columns;
-  const double loading = t.slice_bytes * (t.rows + t.columns) / l2_bytes_in_a_cycle;
-  const double computing = area * t.slice_bytes / problem.operand_bytes / products_in_a_cycle;
-  const double finishing = area * (t.warps_deep + 2) / 16;
-  return std::ceil(tiles / gpu.multiprocessors) *
-         (cycles_of_a_tile + slices * (cycles_of_a_slice + std::max(loading, computing)) +
-          finishing);
+  const double of_a_block = time_of_a_tile + bytes / bytes_loaded_alone +
+                            area * depth_bytes / problem.operand_bytes / products +
+                            area * (t.warps_deep + (t.blocks_deep > 1 ? 1 : 0)) / sums_shared;
+  return std::ceil(blocks / wave) * of_a_block +
+         blocks / gpu.multiprocessors * bytes / bytes_loaded_beside_all +
+         (t.blocks_deep > 1 ? time_of_a_cluster : 0);
 }
 
 }  // namespace
@@ -54,13 +61,17 @@ Tiling Tiling::best_for(const Problem& problem, const CudaTarget& gpu) {
   std::vector<Tiling> fitting;
   for (const int rows : {16, 32, 64, 128}) {
     for (const int columns : {32, 64, 128}) {
-      const Tiling t = of_shape(rows, columns, problem);
-      if (t.warp_rows() * warp_columns / warp_size <= problem.most_sums &&
-          t.warps_deep * rows * t.sums_pitch() * problem.sum_bytes <= max_shared_bytes)
-        fitting.push_back(t);
+      for (int deep = 1; deep <= problem.most_blocks_deep; deep *= 2) {
+        Tiling t = of_shape(rows, columns, problem);
+        t.blocks_deep = deep;
+        if (t.warp_rows() * warp_columns / warp_size <= problem.most_sums &&
+            t.warps_deep * rows * t.sums_pitch() * problem.sum_bytes <= max_shared_bytes)
+          fitting.push_back(t);
+      }
     }
   }
-  return std::ranges::min(fitting, {}, [&](const Tiling& t) { return cycles(t, problem, gpu); });
+  return std::ranges::min(fitting, {},
+                          [&](const Tiling& t) { return microseconds(t, problem, gpu); });
 }
 
 }  // namespace tenon

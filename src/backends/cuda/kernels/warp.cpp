@@ -18,14 +18,6 @@ constexpr auto matrix_instructions = std::to_array<MatrixInstruction>({
     {U8, U8, I32, "m16n8k32.row.col.s32.u8.u8.s32"},
 });
 
-/// "{$2, $3}"
-std::string registers(int first, int count) {
-  std::string text;
-  for (int i = first; i < first + count; ++i)
-    text += fmt::format("{}${}", i > first ? ", " : "", i);
-  return "{" + text + "}";
-}
-
 Val shuffle_word(GpuBuilder& b, const Val& word, int bits) {
   const auto number = [&](int value) { return b.integer(value, I32).ref; };
   return {&b,
@@ -68,7 +60,7 @@ void wait_for_copies(GpuBuilder& b, int pending) {
 std::vector<Val> load_matrices(GpuBuilder& b, const Ptr& row, int count, Transposed transposed) {
   return b.instruction(
       fmt::format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, [${}];", count,
-                  transposed == Transposed::Yes ? ".trans" : "", registers(0, count), count),
+                  transposed == Transposed::Yes ? ".trans" : "", register_list(0, count), count),
       std::vector(count, U32), {row.ref});
 }
 
@@ -87,8 +79,8 @@ MatrixInstruction::Sums MatrixInstruction::multiply_add(GpuBuilder& b, std::span
     for (const Val& word : operand) arguments.push_back(word.ref);
   }
   const std::vector<Val> d =
-      b.instruction(fmt::format("mma.sync.aligned.{} {}, {}, {}, {};", name, registers(0, 4),
-                                registers(4, 4), registers(8, 2), registers(10, 4)),
+      b.instruction(fmt::format("mma.sync.aligned.{} {}, {}, {}, {};", name, register_list(0, 4),
+                                register_list(4, 4), register_list(8, 2), register_list(10, 4)),
                     std::vector(c.size(), sums), arguments);
   return {d[0], d[1], d[2], d[3]};
 }

@@ -33,22 +33,22 @@ WarpTile::WarpTile(GpuBuilder& b, const Tiling& tiling, const MatrixInstruction*
 }
 
 void WarpTile::add_slice(const Ptr& stage) const {
-  const int own_bytes = tiling_.slice_bytes / tiling_.warps_deep;
-  const Ptr start = stage + part_ * own_bytes;
-  const Ptr left = start + first_row_ * tiling_.row_bytes();
-  const Ptr right = start + (first_column_ + tiling_.rows) * tiling_.row_bytes();
+  const int own_chunks = tiling_.slice_bytes / chunk_bytes / tiling_.warps_deep;
+  const Val first = part_ * own_chunks;
+  const Ptr left = stage + first_row_ * tiling_.slice_bytes;
+  const Ptr right = stage + (first_column_ + tiling_.rows) * tiling_.slice_bytes;
   if (instruction_ == nullptr) {
-    return b_.for_range(b_.integer(0), b_.integer(own_bytes), chunk_bytes,
-                        [&](const Val& offset) { multiply_chunk(left + offset, right + offset); });
+    return b_.for_range(b_.integer(own_chunks),
+                        [&](const Val& i) { multiply_chunk(left, right, first + i); });
   }
-  for (int offset = 0; offset < own_bytes; offset += MatrixInstruction::depth_bytes)
-    multiply_on_tensor_cores(left + offset, right + offset);
+  for (int i = 0; i < own_chunks; i += MatrixInstruction::depth_bytes / chunk_bytes)
+    multiply_on_tensor_cores(left, right, first + i);
 }
 
-void WarpTile::multiply_on_tensor_cores(const Ptr& left, const Ptr& right) const {
-  const auto matrices = [&](const Ptr& rows, int first, const Val& row, const Val& chunk) {
-    const Ptr own = rows + (row * tiling_.row_bytes() + chunk * chunk_bytes);
-    return load_matrices(b_, own + int64_t{first} * tiling_.row_bytes(), 4);
+void WarpTile::multiply_on_tensor_cores(const Ptr& left, const Ptr& right, const Val& chunk) const {
+  const auto matrices = [&](const Ptr& rows, int64_t first, const Val& row, const Val& half) {
+    const Ptr own = rows + tiling_.offset_of(row, chunk + half);
+    return load_matrices(b_, own + first * tiling_.slice_bytes, 4);
   };
   std::vector<Val> columns;  // two words for each instruction
   for (int first = 0; first < Tiling::warp_columns; first += 2 * MatrixInstruction::columns) {
@@ -66,17 +66,18 @@ void WarpTile::multiply_on_tensor_cores(const Ptr& left, const Ptr& right) const
   }
 }
 
-void WarpTile::multiply_chunk(const Ptr& left, const Ptr& right) const {
+void WarpTile::multiply_chunk(const Ptr& left, const Ptr& right, const Val& chunk) const {
   const int lanes = chunk_bytes / static_cast<int>(bytes_of(dtype_));
-  const auto chunk = [&](const Ptr& rows, const Val& row) {
-    return load((rows + row * tiling_.row_bytes()).as(dtype_).aligned(chunk_bytes), lanes);
+  const auto read = [&](const Ptr& rows, int64_t first, const Val& row) {
+    const Ptr own = rows + tiling_.offset_of(row, chunk) + first * tiling_.slice_bytes;
+    return load(own.as(dtype_).aligned(chunk_bytes), lanes);
   };
   std::vector<Val> rows;
   rows.reserve(rows_of_a_thread_);
   for (int i = 0; i < rows_of_a_thread_; ++i)
-    rows.push_back(chunk(left, (lane_ >> 2) + i * rows_apart));
+    rows.push_back(read(left, i * rows_apart, lane_ >> 2));
   for (int j = 0; j < columns_of_a_thread; ++j) {
-    const Val column = chunk(right, (lane_ & 3) * 2 + column_offset(j));
+    const Val column = read(right, column_offset(j - j % 2), (lane_ & 3) * 2 + j % 2);
     for (int k = 0; k < lanes; ++k) {
       for (int i = 0; i < rows_of_a_thread_; ++i)
         sum(i, j).set(fma(lane(rows[i], b_.integer(k)), lane(column, b_.integer(k)), sum(i, j)));

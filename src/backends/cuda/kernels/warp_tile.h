@@ -29,8 +29,8 @@ class WarpTile {
   const Var& sum(int i, int j) const { return sums_[i * columns_of_a_thread + j]; }
   /// Of this thread's column `j`, from its first.
   static int column_offset(int j) { return j / 2 * MatrixInstruction::columns + j % 2; }
-  void multiply_on_tensor_cores(const Ptr& left, const Ptr& right) const;
-  void multiply_chunk(const Ptr& left, const Ptr& right) const;
+  void multiply_on_tensor_cores(const Ptr& left, const Ptr& right, const Val& chunk) const;
+  void multiply_chunk(const Ptr& left, const Ptr& right, const Val& chunk) const;
 
   static constexpr int columns_of_a_thread = Tiling::warp_columns / 4;
 

@@ -2,8 +2,8 @@
 // [batch..., columns, depth]. Each result is then the dot product of two rows, and both operands
 // reach the tensor cores in the same way.
 //
-// The operands may be narrower than `sums`, the type of the result. The left one is rounded to the
-// type `left` as it is read.
+// The operands may be narrower than `sums`, the type of the result. `siblings` counts the products
+// that read the same left operand, and so are likely to share the GPU.
 #include "backends/cuda/ops/ops.h"
 #include "ops/products.h"
 #include "ops/window.h"
@@ -44,7 +44,7 @@ Strides conv_strides(const Node& node, std::size_t input) {
 Definition with_operands(Definition definition) {
   return definition.input("left", numeric)
       .input("right", numeric)
-      .attribute("left", AttributeKind::DType)
+      .attribute("siblings", Size(1))
       .attribute("sums", AttributeKind::DType);
 }
 
@@ -56,6 +56,12 @@ void define_row_products(Registry& ops) {
       .infer(infer_row_conv)
       .strides(conv_strides)
       .family("conv", product_flops);
+
+  // Unlike a Pad, it is folded however many zeros it adds.
+  Op pad = ops.at("Pad");
+  pad.name = "PadWeights";
+  pad.is_packing = true;
+  ops.add(std::move(pad));
 }
 
 }  // namespace tenon

@@ -11,12 +11,12 @@
 namespace tenon {
 namespace {
 
-Term padded(const Term& x, int64_t axis, const Size& zeros) {
+Term padded(std::string_view op, const Term& x, int64_t axis, const Size& zeros) {
   const Term narrow = before_widening(x);
   Shape after(x.rank(), 0);
   after.end()[axis] = zeros;
   const Attributes pads{{"before", Shape(x.rank(), 0)}, {"after", after}};
-  return cast(call("Pad", {narrow, narrow.scalar(0)}, pads), x.dtype());
+  return cast(call(op, {narrow, narrow.scalar(0)}, pads), x.dtype());
 }
 
 Rule pad_channels(bool rounds_to_bf16) {
@@ -34,8 +34,10 @@ Rule pad_channels(bool rounds_to_bf16) {
                product(Window::of(m.root_node()).kernel) != 1 && missing(m) != 0;
       })
       .replace([=](const Match& m) {
-        return call("Conv", {padded(m[x], -1, missing(m)), padded(m[w], -2, missing(m))},
-                    m.root_node().attributes);
+        return call(
+            "Conv",
+            {padded("Pad", m[x], -1, missing(m)), padded("PadWeights", m[w], -2, missing(m))},
+            m.root_node().attributes);
       });
 }
 

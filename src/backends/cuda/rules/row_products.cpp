@@ -10,25 +10,27 @@
 namespace tenon {
 namespace {
 
-/// A Cast to 16 bits is free at the end of its producer's kernel, unless the f32 value is needed
-/// too. It would then be a launch of its own, which costs more than reading twice the bytes.
-Term before_lone_rounding(const Term& x) {
-  const Node* cast = x.value()->producer();
-  if (cast == nullptr || !cast->is("Cast") || !half_floats.contains(x.dtype())) return x;
-  const Value* wide = cast->input();
-  const auto is_another = [&](const Use& use) {
-    return !use.user->is("Cast") || use.user->output()->dtype() != x.dtype();
-  };
-  const bool is_alone =
-      wide->dtype() == DType::F32 && std::ranges::any_of(wide->uses(), is_another);
-  return is_alone ? x.term(cast->input()) : x;
+bool only_passes_on(const Node& node) { return node.is("Cast") || node.op().form == Form::View; }
+
+int64_t products_reading(const Value& value) {
+  int64_t count = 0;
+  for (const Use& use : value.uses()) {
+    if (only_passes_on(*use.user)) count += products_reading(*use.user->output());
+    count += use.user->op().form == Form::Family && use.operand == 0 ? 1 : 0;
+  }
+  return count;
 }
 
 Term row_product(const Match& m, std::string_view op, const Term& right, Attributes attributes) {
-  const Term left = before_widening(m.operands()[0]);
-  attributes.set("left", left.dtype());
+  const Term left = m.operands()[0];
+  const Value* source = left;
+  while (source->producer() != nullptr && only_passes_on(*source->producer()))
+    source = source->producer()->input();
+  // More than these do not run at once.
+  attributes.set("siblings",
+                 Size(std::min<int64_t>(products_reading(*source), m.target().streams())));
   attributes.set("sums", m.root().dtype());
-  return call(op, {before_lone_rounding(left), right}, std::move(attributes));
+  return call(op, {before_widening(left), right}, std::move(attributes));
 }
 
 Rule row_matmul() {
