@@ -21,14 +21,6 @@ from tenon.pytorch.tensor_types import bytes_of
 Tensor = Any
 
 
-def _storage_and_offset(weight: Tensor) -> int:
-    return int(torch._C._data_address(weight) + weight.storage_offset() * weight.itemsize)
-
-
-# `data_ptr` would count as a write, and older releases of PyTorch have no `const_data_ptr`.
-_address_of = getattr(torch.Tensor, "const_data_ptr", _storage_and_offset)
-
-
 @dataclass
 class _Watch:
     """Counts the times that a storage may have been written. All models that froze it share this,
@@ -95,9 +87,8 @@ class Snapshot:
     def _stamps_of(self, weights: Sequence[Tensor]) -> list[tuple[int, ...]]:
         """Every call pays for this, so it calls no Python function for each weight."""
         is_marked = torch._C._is_cow_tensor
+        address = torch._C._data_address  # `data_ptr` would count as a write
         return [
-            (has_version and x._version, _address_of(x), is_marked(x), watch.touches)
-            for x, has_version, watch in zip(
-                weights, self._have_versions, self._watches, strict=True
-            )
+            (versioned and x._version, address(x), x.storage_offset(), is_marked(x), watch.touches)
+            for x, versioned, watch in zip(weights, self._have_versions, self._watches, strict=True)
         ]

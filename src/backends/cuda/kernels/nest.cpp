@@ -151,6 +151,8 @@ Size Nest::tiles() const {
 
 void Nest::emit() const {
   if (tiles() == 0) return;
+  // A norm keeps its row in registers from pass to pass, which the driver would rather spill.
+  if (shared_.size() > 1) b_.set_resident_blocks(2);
   b_.for_each_tile([&](const Val& tile) {
     const Val position = tile * team_->teams_in_a_block() + team_->number();
     const Scope top(b_);

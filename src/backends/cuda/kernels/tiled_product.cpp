@@ -75,6 +75,8 @@ Shape TiledProduct::grid(const Tiling& tiling) const {
 }
 
 void TiledProduct::emit(const Tiling& tiling) const {
+  // The driver would spill to fit a second block, which is worth it only to overlap another kernel.
+  if (!b_.gpu().starts_kernels_early()) b_.set_resident_blocks(1);
   b_.set_cluster(tiling.blocks_deep);
   b_.for_each_tile([&](const Val& number) {
     const std::vector<Val> at = coordinates_of(number, grid(tiling));
