@@ -38,12 +38,12 @@ std::string file_name_for(std::string_view name) {
   return escaped + ".npy";
 }
 
-Graph read_graph(const std::string& path, const Registry& ops, const Options& options) {
+Graph read_graph(const std::string& path, const Registry& ops, const Pipeline& pipeline) {
   const Mapping file = Mapping::of_file(path);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (Scanner(text).accept("graph")) return parse(text, ops);
   onnx::ModelFile model = onnx::ModelFile::open(path);
-  return import_first_variant(model, ops, options);
+  return import_first_variant(model, ops, pipeline);
 }
 
 void refuse_to_replace_model(const Arguments& arguments, const std::string& path) {
@@ -166,10 +166,10 @@ void opt_command(const Arguments& arguments) {
   in_context(arguments.model, [&] {
     const std::unique_ptr<Backend> backend = std::move(backends_for(options.target)[0]);
     const Definitions definitions = definitions_with(options, *backend);
-    Compilation compilation(read_graph(arguments.model, definitions.ops, options));
+    const Pipeline pipeline(options, *backend, definitions.ops, definitions.rules);
+    Compilation compilation(read_graph(arguments.model, definitions.ops, pipeline));
     compilation.ranks = ranks_to_split_over(compilation.graph, options);
-    Pipeline(options, *backend, definitions.ops, definitions.rules)
-        .run(compilation, arguments.passes);
+    pipeline.run(compilation, arguments.passes);
     fmt::print("{}", print(compilation.graph,
                            arguments.elides_constants ? max_shown_elements : INT64_MAX));
   });

@@ -48,7 +48,8 @@ class Verification {
     require_arrays("output", plain.outputs());
     inputs_ = inputs_for(plain, arguments, Generated::ForChecking);
     expected_ = results_of(plain);
-    graph_.emplace(import_first_variant(file_, definitions_.ops, options_));
+    const Pipeline pipeline(options_, host_backend(), definitions_.ops, definitions_.rules);
+    graph_.emplace(import_first_variant(file_, definitions_.ops, pipeline));
     tolerance_ = arguments.tolerance.value_or(tolerance_for(*graph_, options_));
     if (const auto unsteady = compare(results_of(plain), expected_)) {
       fail(

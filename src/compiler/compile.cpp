@@ -9,14 +9,31 @@
 #include "compiler/cache.h"
 #include "compiler/definitions.h"
 #include "compiler/interface.h"
-#include "compiler/keep_dtypes.h"
-#include "compiler/last_positions.h"
 #include "compiler/ranks.h"
 #include "support/error.h"
 #include "support/lasting_interrupt.h"
 
 namespace tenon {
 namespace {
+
+struct Import {
+  Variant variant;
+  /// Whether it leaves out some runs that the model allows.
+  bool is_specialised;
+};
+
+Import import_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
+                      bool expected_case) {
+  const Options& options = pipeline.options();
+  Interface interface = interface_of(file.proto().graph, options);
+  onnx::Imported imported{Graph(ops)};
+  pipeline.observe("import", imported.graph,
+                   [&] { imported = import_with(file, ops, options, interface, expected_case); });
+  Compilation compilation(std::move(imported.graph));
+  compilation.interface = std::move(interface);
+  pipeline.apply_options(compilation);
+  return {{std::move(compilation), std::move(imported.assumptions)}, imported.is_specialised};
+}
 
 struct Imports {
   std::vector<Variant> variants;
@@ -29,10 +46,9 @@ Imports import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeli
   Imports imports;
   auto& [variants, refusal] = imports;
   for (const bool expected_case : {true, false}) {
-    onnx::Imported imported{Graph(ops)};
+    std::optional<Import> imported;
     try {
-      pipeline.observe("import", imported.graph,
-                       [&] { imported = import_with(file, ops, options, expected_case); });
+      imported = import_variant(file, ops, pipeline, expected_case);
     } catch (const InternalError&) {
       throw;
     } catch (const Error& error) {
@@ -41,13 +57,14 @@ Imports import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeli
       if (!expected_case) refusal = error.what();
       continue;
     }
-    if (!variants.empty() && ranks_to_split_over(imported.graph, options) > 1)
-      refusal = refusal_to_split(imported.graph);
+    const Graph& graph = imported->variant.compilation.graph;
+    if (!variants.empty() && ranks_to_split_over(graph, options) > 1)
+      refusal = refusal_to_split(graph);
     if (!refusal.empty()) break;
-    variants.push_back({Compilation(std::move(imported.graph)), std::move(imported.assumptions)});
+    variants.push_back(std::move(imported->variant));
     // The general variant may miss a pair, and must not bring its whole weights back for that.
     if (variants.size() > 1) variants.back().compilation.lone_products = LoneProducts::All;
-    if (!imported.is_specialised) break;
+    if (!imported->is_specialised) break;
   }
   return imports;
 }
@@ -137,35 +154,31 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
 }  // namespace
 
 onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
-                           bool expected_case) {
+                           const Interface& interface, bool expected_case) {
   const auto evaluate = [&](Value* value) {
     std::optional<Tensor> result = try_evaluate(value, ops, evaluator_for(options));
     // It may have read a whole weight.
     if (result) std::ranges::for_each(file.mapped_files(), drop_pages);
     return result;
   };
-  const Interface interface(file.proto().graph, options);
-  onnx::Imported imported = onnx::import_model(file, ops,
-                                               {.dims = options.dims,
-                                                .shapes = options.shapes,
-                                                .constants = options.constants,
-                                                .outputs = interface.output_names(),
-                                                .required_inputs = interface.written_inputs(),
-                                                .ranks = options.shards > 1 ? options.shards : 0,
-                                                .expected_case = expected_case,
-                                                .evaluate = evaluate});
-  interface.apply(imported.graph);
-  keep_last_positions(imported.graph, options.last);
-  keep_dtypes(imported.graph, options.keep_dtype);
-  return imported;
+  return onnx::import_model(file, ops,
+                            {.dims = options.dims,
+                             .shapes = options.shapes,
+                             .constants = options.constants,
+                             .outputs = interface.output_names(),
+                             .required_inputs = interface.written_inputs(),
+                             .ranks = options.shards > 1 ? options.shards : 0,
+                             .expected_case = expected_case,
+                             .evaluate = evaluate});
 }
 
-Graph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Options& options) try {
-  return import_with(file, ops, options, true).graph;
+Graph import_first_variant(onnx::ModelFile& file, const Registry& ops,
+                           const Pipeline& pipeline) try {
+  return import_variant(file, ops, pipeline, true).variant.compilation.graph;
 } catch (const InternalError&) {
   throw;
 } catch (const Error&) {
-  return import_with(file, ops, options, false).graph;
+  return import_variant(file, ops, pipeline, false).variant.compilation.graph;
 }
 
 std::vector<std::string> all_stage_names() {

@@ -4,13 +4,13 @@
 
 #include "support/error.h"
 #include "support/text.h"
-#include "tenon/ops/term.h"
 
 namespace tenon {
 namespace {
 
 using Names = std::vector<std::string>;
 using Kind = GraphOutput::Kind;
+using Port = Interface::Port;
 
 /// The text that each `*` stands for, if `name` fits `pattern`.
 std::optional<Names> match_name(std::string_view pattern, std::string_view name) {
@@ -65,33 +65,9 @@ Names names_of(const std::vector<onnx::ValueInfoProto>& infos) {
   return names;
 }
 
-/// Spells the result's sizes as the input's, wherever they have to be equal.
-Value* fit(Graph& graph, Value* result, const Value& input, const GraphOutput& output) {
-  const std::string what = fmt::format(
-      "{}: output {}", output.kind == Kind::Alias ? "alias" : "state", quote(output.name));
-  const Message mismatch("{} is {}, which does not fit input {} of {}", what, result->type,
-                         quote(graph.inputs[output.input].name), input.type);
-  if (result->dtype() != input.dtype() || result->rank() != input.rank())
-    throw Error(mismatch.str());
-  Builder builder(graph);
-  Shape shape = result->shape();
-  for (int64_t axis = 0; axis < input.rank(); ++axis) {
-    if (output.kind == Kind::State && !input.shape()[axis].is_constant()) continue;
-    builder.require({equals(shape[axis], input.shape()[axis]), mismatch});
-    shape[axis] = input.shape()[axis];
-  }
-  return reshape({builder, result}, shape);
-}
-
 }  // namespace
 
-bool is_state(const Graph& graph, int input) {
-  return std::ranges::any_of(graph.outputs, [&](const GraphOutput& output) {
-    return output.kind == Kind::State && output.input == input;
-  });
-}
-
-Interface::Interface(const onnx::GraphProto& model, const Options& options) {
+Interface interface_of(const onnx::GraphProto& model, const Options& options) {
   const Names inputs = names_of(model.inputs);
   const Names declared = names_of(model.outputs);
   const Names returned = options.outputs.empty() ? declared : options.outputs;
@@ -101,6 +77,7 @@ Interface::Interface(const onnx::GraphProto& model, const Options& options) {
   const auto aliases = expand_pairs(options.alias, returned, inputs, "alias");
   const auto states = expand_pairs(options.state, keepable, inputs, "state");
 
+  Interface interface;
   std::set<std::string> seen;
   for (const std::string& name : returned) {
     // State is returned as well only if it is asked for by name.
@@ -108,60 +85,23 @@ Interface::Interface(const onnx::GraphProto& model, const Options& options) {
         (states.contains(name) && options.outputs.empty() && !aliases.contains(name)))
       continue;
     const auto alias = aliases.find(name);
-    outputs_.push_back(alias == aliases.end() ? Port{name, Kind::Returned, ""}
-                                              : Port{name, Kind::Alias, alias->second});
+    interface.outputs.push_back(alias == aliases.end() ? Port{name, Kind::Returned, ""}
+                                                       : Port{name, Kind::Alias, alias->second});
   }
-  for (const auto& [output, input] : states) outputs_.push_back({output, Kind::State, input});
+  for (const auto& [output, input] : states)
+    interface.outputs.push_back({output, Kind::State, input});
 
   std::set<std::string> claimed;
-  for (const Port& port : outputs_) {
+  for (const Port& port : interface.outputs) {
     if (port.kind != Kind::Returned && !claimed.insert(port.input).second) {
       fail("two outputs cannot both go to the input {}", quote(port.input));
     }
   }
   for (const std::string& pattern : options.donate) {
     for (const std::string& name : matching(pattern, inputs, "donate", "input"))
-      donated_.insert(name);
+      interface.donated.insert(name);
   }
-}
-
-std::vector<std::string> Interface::output_names() const {
-  Names names;
-  for (const Port& port : outputs_) names.push_back(port.name);
-  return names;
-}
-
-std::set<std::string> Interface::written_inputs() const {
-  std::set<std::string> names = donated_;
-  for (const Port& port : outputs_) {
-    if (port.kind != Kind::Returned) names.insert(port.input);
-  }
-  return names;
-}
-
-void Interface::apply(Graph& graph) const {
-  const auto number_of = [&](const std::string& name) {
-    const auto input = std::ranges::find(graph.inputs, name, &GraphInput::name);
-    if (input == graph.inputs.end())
-      fail("the input {} is a constant, and cannot be overwritten", quote(name));
-    return static_cast<int>(input - graph.inputs.begin());
-  };
-  for (const std::string& name : donated_) graph.inputs[number_of(name)].donated = true;
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    if (outputs_[i].kind == Kind::Returned) continue;
-    GraphOutput& output = graph.outputs[i];
-    if (std::ranges::count(graph.compound_outputs, output.name, &CompoundPort::name) != 0) {
-      fail("output {}: only a tensor of numbers can be an alias or state", quote(output.name));
-    }
-    output.kind = outputs_[i].kind;
-    output.input = number_of(outputs_[i].input);
-    graph.body().yield().set_input(
-        i, fit(graph, graph.body().results()[i], *graph.body().parameters()[output.input], output));
-  }
-  // The caller must give what the model overwrites. State keeps its default, as its initial value.
-  for (const std::string& name : written_inputs()) {
-    if (!is_state(graph, number_of(name))) graph.inputs[number_of(name)].fallback.reset();
-  }
+  return interface;
 }
 
 }  // namespace tenon

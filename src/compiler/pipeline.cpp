@@ -25,6 +25,7 @@ constexpr bool verifies_each_stage = true;
 constexpr int64_t max_dumped_elements = 64;
 
 enum class Need : std::uint8_t {
+  OnImport,  // it runs as soon as a variant is imported
   Always,
   Optional,
   Degrades,  // it always runs, but does only what it must when it is disabled
@@ -52,6 +53,9 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
     return p.backend_.target().has_own_memory() ? Memories::HostAndDevice : Memories::One;
   };
   static constexpr auto all = std::to_array<Stage>({
+      {"interface", OnImport, [](P, C c) { apply_interface(c.graph, c.interface); }},
+      {"last_positions", OnImport, [](P p, C c) { keep_last_positions(c.graph, p.options_.last); }},
+      {"keep_dtype", OnImport, [](P p, C c) { keep_dtypes(c.graph, p.options_.keep_dtype); }},
       {"dead_code", Always, [](P, C c) { remove_dead_code(c.graph); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fold_constants", Optional, [](P p, C c) { fold(p, c, LargeViews::Keep); }},
@@ -134,7 +138,8 @@ std::vector<std::string> Pipeline::stage_names() {
 std::vector<std::string> Pipeline::optional_stage_names() {
   std::vector<std::string> names = stage_names();
   std::erase_if(names, [](const std::string& name) {
-    return std::ranges::find(stages(), name, &Stage::name)->need == Need::Always;
+    const Need need = std::ranges::find(stages(), name, &Stage::name)->need;
+    return need == Need::OnImport || need == Need::Always;
   });
   return names;
 }
@@ -160,8 +165,15 @@ void Pipeline::run(Compilation& compilation, const Stage& stage) const {
   }
 }
 
+void Pipeline::apply_options(Compilation& compilation) const {
+  for (const Stage& stage : stages()) {
+    if (stage.need == Need::OnImport) run(compilation, stage);
+  }
+}
+
 void Pipeline::run(const std::vector<Compilation*>& variants) const {
   for (const Stage& stage : stages()) {
+    if (stage.need == Need::OnImport) continue;
     if (stage.need == Need::Optional && !is_enabled(stage.name)) continue;
     for (Compilation* variant : variants) run(*variant, stage);
   }

@@ -4,6 +4,7 @@
 #include "backends/backend.h"
 #include "compiler/weight_memory.h"
 #include "memory/plan.h"
+#include "passes/apply_interface.h"
 #include "rewrite/rewriter.h"
 #include "tenon/compiler.h"
 
@@ -14,6 +15,7 @@ struct Compilation {
   explicit Compilation(Graph graph) : graph(std::move(graph)) {}
 
   Graph graph;
+  Interface interface;
   /// It becomes this part of a graph that is split over this many ranks.
   int rank = 0;
   int ranks = 1;
@@ -35,6 +37,10 @@ class Pipeline {
   WeightMemory& weights() const { return *weights_; }
   bool is_enabled(std::string_view stage) const;
 
+  /// The stages that give an imported graph the inputs, outputs and roundings that the options ask
+  /// for. They run on one variant at a time, because a variant that fails them is left out.
+  void apply_options(Compilation& compilation) const;
+  /// All the other stages.
   void run(Compilation& compilation) const { run(std::vector{&compilation}); }
   /// Takes the variants of a model through each stage together. The early stages touch every weight
   /// of the file, and so must be over before the packed weights take up memory.

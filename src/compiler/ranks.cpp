@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/interface.h"
 #include "ir/editing.h"
 #include "support/error.h"
 #include "support/text.h"

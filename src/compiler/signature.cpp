@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/interface.h"
+#include "ir/editing.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"

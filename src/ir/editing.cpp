@@ -110,4 +110,10 @@ const Node* anchor_of(const Node& step) {
   return nullptr;
 }
 
+bool is_state(const Graph& graph, int input) {
+  return std::ranges::any_of(graph.outputs, [&](const GraphOutput& output) {
+    return output.kind == GraphOutput::Kind::State && output.input == input;
+  });
+}
+
 }  // namespace tenon

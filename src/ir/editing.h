@@ -30,5 +30,7 @@ bool is_pure(const Node& node);
 bool is_static(const Node& node);
 /// The tuned operator that a step computes: the node itself, one fused into it, or null.
 const Node* anchor_of(const Node& step);
+/// Whether an output of the graph is fed to the input of this number.
+bool is_state(const Graph& graph, int input);
 
 }  // namespace tenon

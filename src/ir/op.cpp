@@ -160,6 +160,25 @@ Definition& Definition::random() {
   return *this;
 }
 
+Definition& Definition::checking_indices() {
+  op_.checks_indices = true;
+  return *this;
+}
+
+Definition& Definition::role(Role role) {
+  op_.role = role;
+  return *this;
+}
+
+Definition& Definition::axes(AxisRule rule) {
+  op_.axes = std::move(rule);
+  return *this;
+}
+
+Definition& Definition::axes(AxisRule::Follow follow) {
+  return axes(AxisRule{.follow = std::move(follow)});
+}
+
 Definition& Definition::host(std::string kernel) {
   op_.host_kernel = std::move(kernel);
   return form(Form::Host);

@@ -16,6 +16,17 @@ Size attention_flops(const Node& node) {
   return 2 * product(part(result, 0, -1)) * keys[1] * (keys[0] + result.back());
 }
 
+/// The rows come from the queries and the masks, and the columns from the values.
+Passage through_attention(const Node& node, int64_t axis) {
+  const int64_t rows = node.output()->rank() - 2;
+  if (axis < rows) return Passage::aligned(node, axis);
+  if (axis > rows) return Passage::aligned(node, axis, {2});
+  Passage passage =
+      Passage::aligned(node, axis, concatenated({0}, iota(3, std::ssize(node.inputs()))));
+  passage.offset_attribute = "causal_offset";
+  return passage;
+}
+
 }  // namespace
 
 void infer_attention(Inference& in, DType dtype) {
@@ -62,6 +73,7 @@ void define_attention(Registry& ops) {
       // So does a row whose softmax is NaN for any reason.
       .attribute("zero_nan_rows", Size(0))
       .infer([](Inference& in) { infer_attention(in, in.dtype()); })
+      .axes(through_attention)
       .family("attention", attention_flops);
 }
 

@@ -106,6 +106,10 @@ Term broadcast_from(const Term& x, int64_t root) {
   return call("Broadcast", {x}, {{"root", Size(root)}});
 }
 
+Term gather_rows(const Term& own_rows, const Term& indices, int64_t first, int64_t rows) {
+  return call("GatherRows", {own_rows, indices}, {{"first", Size(first)}, {"rows", Size(rows)}});
+}
+
 void define_collectives(Registry& ops) {
   using Kind = AttributeKind;
   // The `bind_collectives` stage sets `binding`.

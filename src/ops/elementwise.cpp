@@ -125,6 +125,7 @@ void define_unary(Registry& ops) {
   ops.op("Cast")
       .input("X", numeric | boolean)
       .attribute("to", AttributeKind::DType)
+      .role(Role::Cast)
       .elementwise([](const Element& e) {
         const DType to = e.attributes().dtype("to");
         if (!(numeric | boolean).contains(to)) fail("cannot compute in {}", name_of(to));

@@ -1,4 +1,6 @@
 // Operators that move elements about: joining, padding, gathering and scattering.
+#include "ops/indexing.h"
+
 #include "ops/builtin.h"
 #include "support/error.h"
 
@@ -108,6 +110,22 @@ Expr gather_element(const Element& e) {
   return e.load(0, concatenated(source, as_exprs(part(e.index, end))));
 }
 
+/// The indices' axes stand in the result where the data has `axis`.
+Passage through_gather(const Node& node, int64_t axis) {
+  const int64_t first = axis_of(node);
+  const int64_t index_rank = node.input(1)->rank();
+  if (axis < first) return {{axis, std::nullopt}};
+  if (axis < first + index_rank) return {{std::nullopt, axis - first}};
+  return {{axis - index_rank + 1, std::nullopt}};
+}
+
+/// Indices that are shorter than the data cover only its start, and do not broadcast.
+std::optional<Passage> through_element_indices(const Node& node, int64_t axis) {
+  if (axis == axis_of(node) || node.input(0)->shape()[axis] != node.input(1)->shape()[axis])
+    return std::nullopt;
+  return Passage::aligned(node, axis);
+}
+
 /// The indices of GatherElements and ScatterElements stay inside the data on the other axes.
 void check_element_indices(Inference& in) {
   if (in.type(1).rank() != in.type().rank()) {
@@ -184,12 +202,19 @@ Update scatter_to(const Element& e, const std::vector<Expr>& position) {
 
 void define_gathers(Registry& ops) {
   const auto gather = [&](const char* name) {
-    return ops.op(name).input("data", any_type).input("indices", index_types);
+    return ops.op(name).input("data", any_type).input("indices", index_types).checking_indices();
   };
-  gather("Gather").attribute("axis", Size(0)).infer(infer_gather).element(gather_element);
+  gather("Gather")
+      .attribute("axis", Size(0))
+      .infer(infer_gather)
+      .role(Role::Lookup)
+      .axes(
+          {.follow = through_gather, .reorderable_operands = 1, .attributes_naming_axes = {"axis"}})
+      .element(gather_element);
 
   gather("GatherElements")
       .attribute("axis", Size(0))
+      .axes(through_element_indices)
       .infer([](Inference& in) {
         check_element_indices(in);
         in.result(in.dtype(), in.shape(1));
@@ -210,6 +235,7 @@ void define_gathers(Registry& ops) {
   };
   scatter("ScatterElements")
       .attribute("axis", Size(0))
+      .axes(through_element_indices)
       .infer([](Inference& in) {
         check_element_indices(in);
         infer_scatter(in, in.shape(1));
@@ -223,12 +249,20 @@ void define_gathers(Registry& ops) {
 
 }  // namespace
 
+Term pad_end(const Term& x, int64_t axis, int64_t count) {
+  if (count == 0) return x;
+  Shape after(x.rank());
+  after[axis] = count;
+  return call("Pad", {x, x.scalar(0)}, {{"before", Shape(x.rank())}, {"after", after}});
+}
+
 void define_indexing(Registry& ops) {
   ops.op("Concat")
       .input("inputs", any_type)
       .variadic()
       .attribute("axis", AttributeKind::Int)
       .infer(infer_concat)
+      .axes(AxisRule::along("axis").in_any_order())
       .element(concat_element)
       .gathering(concat_origins);
 
@@ -239,6 +273,7 @@ void define_indexing(Registry& ops) {
       .attribute("after", AttributeKind::Ints)
       .attribute("mode", std::string("constant"))
       .infer(infer_pad)
+      .axes(AxisRule().in_any_order({"before", "after"}))
       .element(pad_element);
 
   // 0, 1, 2 and so on.

@@ -27,6 +27,13 @@ void infer_conv(Inference& in) {
              "{} output channels do not divide into {} groups", weights.back(), Size(groups));
 }
 
+/// The rows come from the left operand, the columns from the right one, and the stack from both.
+Passage through_matmul(const Node& node, int64_t axis) {
+  const int64_t rows = node.output()->rank() - 2;
+  if (axis < rows) return Passage::aligned(node, axis);
+  return Passage::aligned(node, axis, {axis == rows ? 0 : 1});
+}
+
 }  // namespace
 
 void infer_product(Inference& in, const Type& right, DType sums) {
@@ -45,9 +52,13 @@ int64_t rank_of_groups(const Shape& batch, const Shape& right_batch) {
 }
 
 void define_products(Registry& ops) {
-  ops.op("MatMul").input("A", numeric).input("B", "A").form(Form::Family).infer([](Inference& in) {
-    infer_product(in, in.type(1), in.dtype());
-  });
+  ops.op("MatMul")
+      .input("A", numeric)
+      .input("B", "A")
+      .form(Form::Family)
+      .role(Role::MatrixProduct)
+      .axes(through_matmul)
+      .infer([](Inference& in) { infer_product(in, in.type(1), in.dtype()); });
 
   Window::declare(ops.op("Conv"))
       .input("X", numeric)

@@ -117,10 +117,18 @@ Term layer_norm(const Term& x, const Node& node, const Ints& axes) {
 
 void define_reductions(Registry& ops) {
   const auto over_axes = [&](const char* name, DTypeSet types) {
-    return ops.op(name).input("X", types).attribute("axes", AttributeKind::Ints);
+    return ops.op(name)
+        .input("X", types)
+        .attribute("axes", AttributeKind::Ints)
+        .axes(AxisRule::along("axes"));
+  };
+  const auto reducing = [&](const char* name, DTypeSet types) {
+    return over_axes(name, types)
+        .infer(infer_reduction)
+        .axes(AxisRule::along("axes").in_any_order());
   };
   const auto reduction = [&](const char* name, DTypeSet types, ExprKind combine) {
-    over_axes(name, types).infer(infer_reduction).element([combine](const Element& e) {
+    reducing(name, types).element([combine](const Element& e) {
       return reduce_element(e, combine, e.result().dtype);
     });
   };
@@ -128,7 +136,7 @@ void define_reductions(Registry& ops) {
   reduction("ReduceProd", numeric, ExprKind::Mul);
   reduction("ReduceMin", numeric | boolean, ExprKind::Min);
   reduction("ReduceMax", numeric | boolean, ExprKind::Max);
-  over_axes("ReduceMean", numeric).infer(infer_reduction).element(mean_element);
+  reducing("ReduceMean", numeric).element(mean_element);
 
   over_axes("Softmax", floats).infer(infer_normalisation).decompose(widened(softmax));
   over_axes("LogSoftmax", floats).infer(infer_normalisation).decompose(widened(log_softmax));

@@ -83,6 +83,7 @@ void define_views(Registry& ops) {
       .input("X", any_type)
       .attribute("shape", Kind::Ints)
       .infer(infer_reshape)
+      .role(Role::Reshape)
       .view(
           [](const Node& node, const Index& index) {
             return reshape_index(index, node.output()->shape(), node.input()->shape());
@@ -109,6 +110,8 @@ void define_views(Registry& ops) {
       .attribute("steps", Kind::Ints)
       .attribute("shape", Kind::Ints)
       .infer(infer_slice)
+      .role(Role::Slice)
+      .axes(AxisRule().in_any_order({"starts", "steps", "shape"}))
       .view(slice_source);
 
   // The last axis becomes two: `count` runs of `length` elements, which may overlap.

@@ -142,7 +142,7 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
 /// cast. A product can read that as it is stored.
 bool is_large_view(Value* value) {
   const Node& source = *viewed_source(value)->producer();
-  if (source.is("Cast"))
+  if (source.op().role == Role::Cast)
     return bytes_in(value) > weight_bytes && constant_in(source.input()) != nullptr;
   return bytes_in(value) > small_bytes &&
          (source.op().form == Form::Constant || source.op().is_packing);

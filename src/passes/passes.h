@@ -9,6 +9,12 @@
 
 namespace tenon {
 
+/// Slices each named output down to the last position on its axis, which stays at size 1.
+void keep_last_positions(Graph& graph, const std::map<std::string, int64_t>& axes);
+/// Rounds the values on each side of the nodes that have one of `names` as their name or operator
+/// type.
+void keep_dtypes(Graph& graph, const std::vector<std::string>& names);
+
 void remove_dead_code(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 /// Computes only the slice of a value that is read.

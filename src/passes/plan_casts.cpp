@@ -6,7 +6,7 @@
 
 #include "ir/editing.h"
 #include "passes/passes.h"
-#include "tenon/ir/builder.h"
+#include "tenon/ops/term.h"
 
 namespace tenon {
 namespace {
@@ -54,7 +54,7 @@ std::optional<Numbers> numbers_of(DType dtype) {
 }
 
 bool is_link(const Node* node) {
-  return node != nullptr && node->is("Cast") && numbers_of(node->input()->dtype()) &&
+  return node != nullptr && node->op().role == Role::Cast && numbers_of(node->input()->dtype()) &&
          numbers_of(node->output()->dtype());
 }
 
@@ -136,7 +136,7 @@ void shorten(Graph& graph, Node& last, const Target& target, Roundings roundings
   if (path.size() == links.size()) return;
 
   Builder builder(graph, last, std::move(origins));
-  for (const DType dtype : path) value = builder.add("Cast", {value}, {{"to", dtype}});
+  for (const DType dtype : path) value = cast({builder, value}, dtype);
   last.output()->replace_uses_with(value);
   erase_if_dead(last);
 }

@@ -3,6 +3,7 @@
 // it meets an operator that mixes its axis, or a value that something reads whole.
 #include <algorithm>
 
+#include "ir/axis_flow.h"
 #include "ir/editing.h"
 #include "passes/passes.h"
 #include "tenon/ops/term.h"
@@ -20,7 +21,7 @@ struct Cut {
 };
 
 std::optional<Cut> cut_made_by(const Node& node) {
-  if (!node.is("Slice")) return std::nullopt;
+  if (node.op().role != Role::Slice) return std::nullopt;
   const Shape& whole = node.input()->shape();
   const Shape& shape = node.output()->shape();
   const int64_t axis = std::ranges::mismatch(whole, shape).in1 - whole.begin();
@@ -36,77 +37,46 @@ bool is_constant_cut(const Node* node) {
   return cut && cut->is_constant();
 }
 
-/// Builds the part of a node's result that `cut` names, from parts of its inputs.
-class Narrowing {
- public:
-  Narrowing(Builder& builder, const Node& node, Cut cut)
-      : node_(node), cut_(std::move(cut)), from_back_(cut_.axis - node.output()->rank()) {
-    for (Value* input : node.inputs()) operands_.emplace_back(builder, input);
-  }
+/// A tuned kernel is narrowed by rows. Its other axes may run through a weight, which it packs
+/// ahead of time, so columns are cut only where the part is itself a constant.
+bool suits_kernel(const Node& node, const Cut& cut) {
+  const int64_t from_back = cut.axis - node.output()->rank();
+  if (from_back == -2) return true;
+  return from_back == -1 && node.op().role == Role::MatrixProduct && cut.is_constant() &&
+         constant_in(viewed_source(node.input(1))) != nullptr;
+}
 
-  std::optional<Term> run() {
-    const Attribute* axes = node_.attributes.find("axes");
-    const bool keeps_rows =
-        axes != nullptr && std::ranges::count(std::get<Shape>(*axes), Size(cut_.axis)) == 0 &&
-        (node_.op().form == Form::Element || node_.op().form == Form::Decomposed);
-    if (node_.op().is_elementwise || keeps_rows)
-      return cut_operands(iota(0, std::ssize(operands_)));
-    if (node_.is("MatMul") && from_back_ == -2) return cut_operands({0});
-    if (node_.is("MatMul") && from_back_ == -1 && cuts_weight()) return cut_operands({1});
-    if (node_.is("Attention") && from_back_ == -2) {
-      attributes_.set("causal_offset", attributes_.size("causal_offset") + cut_.start);
-      return cut_operands(concatenated({0}, iota(3, std::ssize(operands_))));
-    }
-    // A Slice that is itself a cut must stay on top, to move on in its turn.
-    const bool is_passable = node_.op().result_index || (node_.is("Slice") && !cut_made_by(node_));
-    return is_passable ? cut_view() : std::nullopt;
+/// Whether the cut should move above the node, if its axis passes.
+bool is_worth_narrowing(const Node& node, const Cut& cut) {
+  const Op& op = node.op();
+  switch (op.form) {
+    case Form::Element:
+    case Form::Decomposed:
+    case Form::Host: return !op.checks_indices;
+    case Form::Family: return suits_kernel(node, cut);
+    // A slice that is itself a cut must stay on top, to move on in its turn.
+    case Form::View: return !op.repeats_elements && !cut_made_by(node);
+    // The rest work in place where they can, and a slice among their operands would need a copy.
+    default: return false;
   }
+}
 
- private:
-  /// Whether the columns that are cut from the right operand can still be packed ahead of time.
-  bool cuts_weight() const {
-    return cut_.is_constant() && constant_in(viewed_source(operands_[1])) != nullptr;
+/// Builds the part of a node's result that `cut` names, from parts of its operands.
+std::optional<Term> narrowed(Builder& builder, const Node& node, const Cut& cut) {
+  if (!is_worth_narrowing(node, cut)) return std::nullopt;
+  const std::optional<Passage> passage = follow_axis(node, cut.axis);
+  if (!passage) return std::nullopt;
+  std::vector<Term> operands;
+  for (std::size_t i = 0; i < node.inputs().size(); ++i) {
+    const Term whole(builder, node.input(i));
+    const std::optional<int64_t>& axis = passage->operand_axes[i];
+    operands.push_back(axis ? slice(whole, *axis, cut.start, cut.count) : whole);
   }
-
-  std::optional<Term> cut_operands(const Ints& which) {
-    const Size& extent = node_.output()->shape()[cut_.axis];
-    if (extent == 1) return std::nullopt;  // every operand would pass for a broadcast one
-    const auto size_of = [&](int64_t i) {
-      return operands_[i].rank() < -from_back_ ? 1 : operands_[i].size(from_back_);
-    };
-    if (!std::ranges::all_of(which,
-                             [&](int64_t i) { return size_of(i) == 1 || size_of(i) == extent; }))
-      return std::nullopt;
-    for (const int64_t i : which) {
-      if (size_of(i) != 1) operands_[i] = slice(operands_[i], from_back_, cut_.start, cut_.count);
-    }
-    return call(node_.op().name, operands_, attributes_);
-  }
-
-  /// Through a view that leaves the axis whole.
-  std::optional<Term> cut_view() {
-    Shape shape = node_.output()->shape();
-    const Index index = index_over(shape);
-    const Index source = node_.op().source_index(node_, index);
-    const int64_t axis = std::ranges::find(source, index[cut_.axis]) - source.begin();
-    const auto depends = [&](const Size& position) {
-      return (position.axes() & index[cut_.axis].axes()) != 0;
-    };
-    if (axis == std::ssize(source) || std::ranges::count_if(source, depends) != 1 ||
-        operands_[0].size(axis) != shape[cut_.axis]) {
-      return std::nullopt;
-    }
-    shape[cut_.axis] = cut_.count;
-    if (attributes_.find("shape") != nullptr) attributes_.set("shape", shape);
-    return call(node_.op().name, {slice(operands_[0], axis, cut_.start, cut_.count)}, attributes_);
-  }
-
-  const Node& node_;
-  Cut cut_;
-  int64_t from_back_;
-  std::vector<Term> operands_;
-  Attributes attributes_ = node_.attributes;
-};
+  Attributes attributes = attributes_for_part(node, cut.axis, cut.count);
+  if (const std::string& offset = passage->offset_attribute; !offset.empty())
+    attributes.set(offset, attributes.size(offset) + cut.start);
+  return call(node.op().name, operands, attributes);
+}
 
 }  // namespace
 
@@ -118,7 +88,7 @@ void skip_unused_work(Graph& graph) {
     for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
       Node& node = **next;
       if (!node.binds().empty()) std::erase_if(readers, std::not_fn(is_constant_cut));
-      if (node.is("Slice")) readers.insert(&node);
+      if (node.op().role == Role::Slice) readers.insert(&node);
       if (node.output_count() != 1 || node.output()->uses().empty() || !is_pure(node)) continue;
       const std::vector<Use> uses = node.output()->uses();
       const std::optional<Cut> cut = cut_made_by(*uses[0].user);
@@ -128,7 +98,7 @@ void skip_unused_work(Graph& graph) {
       if (!cut || !std::ranges::all_of(uses, agrees)) continue;
 
       Builder builder(graph, node, node.origins);
-      const std::optional<Term> narrow = Narrowing(builder, node, *cut).run();
+      const std::optional<Term> narrow = narrowed(builder, node, *cut);
       if (!narrow) continue;
       Value* result = reshape(*narrow, uses[0].user->output()->shape());
       for (const Use& use : uses) {

@@ -1,4 +1,5 @@
 #include "compiler/compile.h"
+#include "compiler/interface.h"
 #include "fuzz.h"
 #include "ir/verifier.h"
 #include "ops/builtin.h"
@@ -7,5 +8,5 @@ void tenon::fuzz::read(std::span<const std::byte> bytes) {
   static const Registry ops = builtin_ops();
   onnx::ModelFile file = onnx::ModelFile::from_bytes(bytes);
   const bool expected_case = bytes.size() % 2 == 0;
-  verify(import_with(file, ops, {}, expected_case).graph);
+  verify(import_with(file, ops, {}, interface_of(file.proto().graph, {}), expected_case).graph);
 }

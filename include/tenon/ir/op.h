@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "tenon/ir/axis_rule.h"
 #include "tenon/ir/expr.h"
 #include "tenon/ir/graph.h"
 
@@ -120,6 +121,17 @@ enum class Form : std::uint8_t {
   Yield,
 };
 
+/// A meaning that general passes reason about, beyond what the form and the axes tell them. It
+/// promises the operands and attributes that are named here.
+enum class Role : std::uint8_t {
+  None,
+  Cast,           // converts its operand's numbers to the result's type
+  Reshape,        // shows its operand's elements in the same order, as `shape`
+  Slice,          // shows `shape` elements of its operand, from `starts` on and `steps` apart
+  MatrixProduct,  // multiplies two stacks of matrices
+  Lookup,         // picks from its first operand, along `axis`, the positions in its second
+};
+
 struct InputSpec {
   std::string name;
   DTypeSet allowed;
@@ -156,6 +168,10 @@ struct Op {
   bool is_unpacking = false;
   /// Each run of each node gives another result, so it is never folded or merged.
   bool is_random = false;
+  /// An index out of range fails the run, so computing only a part could hide an error.
+  bool checks_indices = false;
+  Role role = Role::None;
+  AxisRule axes;
 
   std::function<Expr(const Element&)> element;
   /// For a view: where an element of the result lies in the input.
@@ -209,6 +225,11 @@ class Definition {
   Definition& unpacking();
   Definition& repeating();
   Definition& random();
+  Definition& checking_indices();
+  Definition& role(Role role);
+  /// How axes pass through it. Without this clause, none passes unless it is elementwise or a view.
+  Definition& axes(AxisRule rule);
+  Definition& axes(AxisRule::Follow follow);
   Definition& host(std::string kernel);
   Definition& form(Form form);
   Definition& strides(std::function<Strides(const Node&, std::size_t input)> strides);

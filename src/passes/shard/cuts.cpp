@@ -1,36 +1,11 @@
 #include "passes/shard/cuts.h"
 
-#include <algorithm>
-
-#include "tenon/ir/op.h"
+#include "ir/axis_flow.h"
 
 namespace tenon {
 namespace {
 
 using MaybeCuts = std::optional<OperandCuts>;
-
-Cut on_axis(Cut cut, int64_t axis) {
-  cut.axis = axis;
-  return cut;
-}
-
-/// For operands whose axes line up with the result's from the back. The rest are needed whole.
-MaybeCuts broadcasting(const Node& node, const Cut& cut, const Ints& operands) {
-  const Value& result = *node.output();
-  OperandCuts cuts(node.inputs().size());
-  for (const int64_t i : operands) {
-    const Shape& shape = node.input(i)->shape();
-    const int64_t axis = cut.axis - result.rank() + std::ssize(shape);
-    if (axis < 0 || shape[axis] == 1) continue;
-    if (shape[axis] != result.shape()[cut.axis]) return std::nullopt;
-    cuts[i] = on_axis(cut, axis);
-  }
-  return cuts;
-}
-
-MaybeCuts broadcasting(const Node& node, const Cut& cut) {
-  return broadcasting(node, cut, iota(0, std::ssize(node.inputs())));
-}
 
 /// The whole number by which `b` must be multiplied to give `a`, or 0 if there is none.
 int64_t ratio(const Size& a, const Size& b) {
@@ -70,30 +45,16 @@ MaybeCuts through_slice(const Node& node, const Cut& cut) {
   return OperandCuts{Cut{cut.axis, whole.constant(), cut.offset + start.constant(), cut.extent}};
 }
 
-MaybeCuts through_gather(const Node& node, const Cut& cut) {
-  const int64_t axis = node.attributes.integer("axis");
-  const int64_t index_rank = node.input(1)->rank();
-  if (cut.axis < axis) return OperandCuts{cut, std::nullopt};
-  if (cut.axis < axis + index_rank) return OperandCuts{std::nullopt, on_axis(cut, cut.axis - axis)};
-  return OperandCuts{on_axis(cut, cut.axis - index_rank + 1), std::nullopt};
-}
-
-/// For operators that work along one axis, and whose operands agree on the others.
-MaybeCuts beside_axis(const Node& node, const Cut& cut) {
-  const auto is_as_long = [&](const Value* input) {
-    return input->shape()[cut.axis] == node.output()->shape()[cut.axis];
-  };
-  if (node.attributes.integer("axis") == cut.axis ||
-      !std::ranges::all_of(node.inputs(), is_as_long))
-    return std::nullopt;
-  return OperandCuts(node.inputs().size(), cut);
-}
-
-/// Whether the node is a reduction or a normalisation that leaves `axis` alone.
-bool keeps_apart(const Node& node, int64_t axis) {
-  const Attribute* axes = node.attributes.find("axes");
-  return axes != nullptr && std::ranges::count(std::get<Shape>(*axes), Size(axis)) == 0 &&
-         (node.op().form == Form::Element || node.op().form == Form::Decomposed);
+MaybeCuts through_whole_axis(const Node& node, const Cut& cut) {
+  const std::optional<Passage> passage = follow_axis(node, cut.axis);
+  // A piece has a run of positions in each period, which no one offset describes.
+  if (!passage || !passage->offset_attribute.empty()) return std::nullopt;
+  OperandCuts cuts;
+  for (const std::optional<int64_t>& axis : passage->operand_axes) {
+    cuts.push_back(axis ? std::optional(Cut{*axis, cut.period, cut.offset, cut.extent})
+                        : std::nullopt);
+  }
+  return cuts;
 }
 
 }  // namespace
@@ -106,36 +67,20 @@ std::optional<Cut> Cut::across(const Value* value, int64_t axis) {
 }
 
 MaybeCuts operand_cuts(const Node& node, const Cut& cut) {
-  const int64_t from_back = cut.axis - node.output()->rank();
-  if (node.op().is_elementwise || node.op().form == Form::Copy || node.is("Expand") ||
-      keeps_apart(node, cut.axis)) {
-    return broadcasting(node, cut);
-  }
-  if (node.is("Reshape")) return through_reshape(node, cut);
-  if (node.is("Slice")) return through_slice(node, cut);
-  if (node.is("Transpose"))
-    return OperandCuts{on_axis(cut, node.attributes.integers("perm")[cut.axis])};
-  if (node.is("Gather")) return through_gather(node, cut);
-  if (node.is("Concat") || node.is("GatherElements") || node.is("ScatterElements"))
-    return beside_axis(node, cut);
-  if (node.is("MatMul")) {
-    return from_back < -2 ? broadcasting(node, cut) : broadcasting(node, cut, {from_back + 2});
-  }
-  if (node.is("Attention") && from_back < -2) return broadcasting(node, cut);
-  if (node.is("Attention") && from_back == -1) return broadcasting(node, cut, {2});
-  return std::nullopt;
+  // A cut can also lie within an axis that is merged, split or shortened.
+  if (node.op().role == Role::Reshape) return through_reshape(node, cut);
+  if (node.op().role == Role::Slice) return through_slice(node, cut);
+  return through_whole_axis(node, cut);
 }
 
 Attributes attributes_for_piece(const Node& node, const Cut& cut, const Size& length) {
-  Attributes attributes = node.attributes;
-  const auto change = [&](std::string_view name, const Size& size) {
-    if (node.op().form != Form::View || attributes.find(name) == nullptr) return;
-    Shape sizes = attributes.sizes(name);
-    sizes[cut.axis] = size;
-    attributes.set(name, sizes);
-  };
-  change("shape", length);
-  change("starts", 0);
+  Attributes attributes = attributes_for_part(node, cut.axis, length);
+  if (node.op().role == Role::Slice) {
+    // The operand's cut has taken over the start.
+    Shape starts = attributes.sizes("starts");
+    starts[cut.axis] = 0;
+    attributes.set("starts", starts);
+  }
   return attributes;
 }
 

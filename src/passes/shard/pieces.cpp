@@ -5,6 +5,7 @@
 
 #include "ir/editing.h"
 #include "ops/collectives.h"
+#include "ops/indexing.h"
 
 namespace tenon {
 namespace {
@@ -19,13 +20,6 @@ Shape by_periods(Shape shape, const Cut& cut, const Size& length) {
   shape[cut.axis] = floor_div(shape[cut.axis], cut.period);
   shape.insert(shape.begin() + cut.axis + 1, length);
   return shape;
-}
-
-Term pad_end(const Term& x, int64_t axis, int64_t count) {
-  if (count == 0) return x;
-  Shape after(x.rank());
-  after[axis] = count;
-  return call("Pad", {x, x.scalar(0)}, {{"before", Shape(x.rank())}, {"after", after}});
 }
 
 }  // namespace
@@ -51,8 +45,8 @@ Prospect Pieces::explore_operands(const Node& node, const Cut& cut, int depth) {
     const std::optional<Cut>& own = cuts[i];
     if (!own) continue;
     const auto [gain, units] = explore(node.input(i), *own, depth + 1);
-    const bool is_weight =
-        node.is("MatMul") && gain == Gain::Storage && is_constant_expression(node.input(i));
+    const bool is_weight = node.op().role == Role::MatrixProduct && gain == Gain::Storage &&
+                           is_constant_expression(node.input(i));
     prospect = {std::max(prospect.gain, is_weight ? Gain::Product : gain),
                 std::gcd(prospect.units, units)};
   }

@@ -24,20 +24,21 @@ constexpr double large_table = 1 << 20;
 constexpr double large_share = 0.05;
 
 bool multiplies_by_weight(const Node& node) {
-  return node.is("MatMul") && is_constant_expression(node.input(1)) &&
+  return node.op().role == Role::MatrixProduct && is_constant_expression(node.input(1)) &&
          !is_constant_expression(node.input(0));
 }
 
 bool looks_up_rows(const Node& node) {
-  return node.is("Gather") && node.attributes.integer("axis") == 0 && node.input()->rank() > 1 &&
-         numeric.contains(node.input()->dtype()) && is_constant_expression(node.input(0)) &&
-         !is_constant_expression(node.input(1));
+  return node.op().role == Role::Lookup && node.attributes.integer("axis") == 0 &&
+         node.input()->rank() > 1 && numeric.contains(node.input()->dtype()) &&
+         is_constant_expression(node.input(0)) && !is_constant_expression(node.input(1));
 }
 
 /// Whether the node at most moves its operands on their way to being returned.
 bool only_returns(const Node& node) {
   const Form form = node.op().form;
-  if (form != Form::View && form != Form::Gathering && !node.is("Cast")) return form == Form::Yield;
+  if (form != Form::View && form != Form::Gathering && node.op().role != Role::Cast)
+    return form == Form::Yield;
   return std::ranges::all_of(node.output()->uses(),
                              [](const Use& use) { return only_returns(*use.user); });
 }
@@ -49,7 +50,7 @@ void settle_depths(Graph& graph) {
     if (!multiplies_by_weight(*node)) continue;
     const Node* view = node->input()->producer();
     Shape shape = node->input()->shape();
-    if (view == nullptr || !view->is("Reshape") || shape.back().is_constant()) continue;
+    if (view == nullptr || view->op().role != Role::Reshape || shape.back().is_constant()) continue;
     shape.back() = node->input(1)->shape().end()[-2];
     Builder builder(graph, *node, view->origins);
     node->set_input(0, reshape({builder, view->input()}, shape));
@@ -192,9 +193,8 @@ class Sharder {
     if (!rows) return;
     Builder builder = builder_at(lookup);
     const Term table = pieces_.piece({builder, lookup.input()}, *rows);
-    replace(lookup, all_reduce(call("GatherRows", {table, table.term(lookup.input(1))},
-                                    {{"first", Size(pieces_.start(*rows))},
-                                     {"rows", Size(rows->cut.period)}})));
+    replace(lookup, all_reduce(gather_rows(table, table.term(lookup.input(1)), pieces_.start(*rows),
+                                           rows->cut.period)));
   }
 
   /// State that is read in pieces is kept in pieces, if its next value is made of the same ones.

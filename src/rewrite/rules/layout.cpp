@@ -3,6 +3,7 @@
 // next one and they cancel.
 #include <algorithm>
 
+#include "ir/axis_flow.h"
 #include "ir/editing.h"
 #include "rewrite/builtin.h"
 
@@ -29,9 +30,9 @@ bool follows_freely(const Value* operand, const Ints& permutation) {
          moves_only_unit_axes(operand, permutation);
 }
 
-/// A permutation that can move from the first `count` operands of the node to its result.
-std::optional<Ints> sinkable(const Node& node, std::size_t count) {
-  const std::vector<Value*> operands = part(node.inputs(), 0, static_cast<int64_t>(count));
+/// A permutation that can move from the operands of the node to its result.
+std::optional<Ints> sinkable(const Node& node) {
+  const std::vector<Value*> operands = reorderable_operands(node);
   for (const Value* candidate : operands) {
     std::optional<Ints> permutation = permutation_of(candidate);
     if (!permutation || candidate->rank() != node.output()->rank() ||
@@ -54,53 +55,25 @@ Term untransposed(const Term& x, const Ints& permutation) {
              : transpose(full, inverse(permutation));
 }
 
-/// Restates attributes for the axes below the transpose.
-Attributes untransposed(const Attributes& attributes, const Ints& permutation) {
-  Attributes result = attributes;
-  for (const auto& [name, value] : attributes.entries()) {
-    if (name == "axis") {
-      result.set(name, Size(permutation[attributes.integer(name)]));
-    } else if (name == "axes") {
-      const Ints axes = permuted(permutation, attributes.integers(name));
-      result.set(name, shape_of(normal_axes(axes, std::ssize(permutation))));
-    } else if (const auto* per_axis = std::get_if<Shape>(&value)) {
-      result.set(name, permuted(*per_axis, inverse(permutation)));
-    }
-  }
-  return result;
-}
-
-/// The first `count` operands of `root` are laid out like its result.
-Rule sink_through(const Pattern& root, std::size_t count) {
-  return Rule(root)
-      .when([=](const Match& m) { return sinkable(m.root_node(), count).has_value(); })
-      .replace([=](const Match& m) {
+Rule sink_transpose() {
+  return Rule(op(works_in_any_order))
+      .when([](const Match& m) { return sinkable(m.root_node()).has_value(); })
+      .replace([](const Match& m) {
         const Node& node = m.root_node();
-        const Ints permutation = sinkable(node, count).value_or(Ints());
+        const Ints permutation = sinkable(node).value_or(Ints());
         std::vector<Term> operands = m.operands();
-        for (std::size_t i = 0; i < std::min(count, operands.size()); ++i) {
-          operands[i] = untransposed(operands[i], permutation);
-        }
-        const Attributes attributes =
-            node.op().is_elementwise ? node.attributes : untransposed(node.attributes, permutation);
-        return transpose(call(node.op().name, operands, attributes), permutation);
+        for (Term& operand : std::span(operands).first(reorderable_operands(node).size()))
+          operand = untransposed(operand, permutation);
+        return transpose(
+            call(node.op().name, operands, attributes_before_transpose(node, permutation)),
+            permutation);
       });
 }
 
 }  // namespace
 
 void add_layout_rules(RuleSet& rules) {
-  rules.add(Phase::Layout, "sink_transpose", [] {
-    return sink_through(either({op([](const Op& op) { return op.is_elementwise; }), op("Concat")}),
-                        INT32_MAX);
-  });
-  rules.add(Phase::Layout, "sink_transpose", [] {
-    const Pattern list = any([](const Value& value) { return value.rank() == 1; });
-    return sink_through(
-        either({op("Slice"), op("Pad"), op("Gather", {any(), list}), op("ReduceSum"),
-                op("ReduceMean"), op("ReduceProd"), op("ReduceMin"), op("ReduceMax")}),
-        1);
-  });
+  rules.add(Phase::Layout, "sink_transpose", sink_transpose);
 }
 
 }  // namespace tenon

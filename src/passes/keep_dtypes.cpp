@@ -1,8 +1,9 @@
-#include "compiler/keep_dtypes.h"
-
+// The `keep_dtype` option. No rule looks through the roundings that it adds, and a fused kernel
+// rounds there.
+#include "ops/rounding.h"
+#include "passes/passes.h"
 #include "support/error.h"
 #include "support/text.h"
-#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {
@@ -18,7 +19,7 @@ bool may_lose_its_rounding(const Value& value) {
   const Node* producer = value.producer();
   if (producer == nullptr || producer->op().form == Form::Constant) return false;
   return half_floats.contains(value.dtype()) ||
-         (value.dtype() == DType::F32 && producer->is("Cast"));
+         (value.dtype() == DType::F32 && producer->op().role == Role::Cast);
 }
 
 }  // namespace
@@ -47,7 +48,8 @@ void keep_dtypes(Graph& graph, const std::vector<std::string>& names) {
       Value* value = user->input(i);
       const Node* owner = kept.contains(value->producer()) ? value->producer() : user;
       if (!kept.contains(owner) || !may_lose_its_rounding(*value)) continue;
-      user->set_input(i, Builder(graph, *user, owner->origins).add("RoundToType", {value}));
+      Builder builder(graph, *user, owner->origins);
+      user->set_input(i, round_to_type({builder, value}));
     }
   }
 }

@@ -1,7 +1,7 @@
-#include "compiler/last_positions.h"
-
+// The `last` option. It only slices outputs; `skip_unused_work` then saves the work.
 #include <algorithm>
 
+#include "passes/passes.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/ops/term.h"
