@@ -7,8 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/dlpack.cpp
                     bindings/gpu.cpp bindings/module.cpp bindings/shutdown.cpp)
-nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/compiler.cpp
-                    bindings/shutdown.cpp)
+nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/builder.cpp
+                    bindings/compiler.cpp bindings/shutdown.cpp)
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
 target_link_libraries(_core PRIVATE tenon_runtime)
 target_link_libraries(_compiler PRIVATE tenon_compiler)

@@ -4,11 +4,13 @@
 
 #include <nanobind/stl/string.h>
 
+#include "builder.h"
 #include "calls.h"
 #include "frontends/onnx/lifters.h"
 
 NB_MODULE(_compiler, module) {
   using namespace tenon;
+  bind_builder(module);
   module.def("operators", [] {
     nb::list names;
     for (const auto& [name, lifter] : onnx::all_lifters().table()) names.append(name);

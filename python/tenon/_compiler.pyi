@@ -1,4 +1,25 @@
+from collections.abc import Mapping, Sequence
+
 from tenon._core import Model, Options
+
+class GraphBuilder:
+    """See src/frontends/builder/graph_builder.h. An element type is ONNX's number for it."""
+
+    def add_input(self, name: str, element_type: int, shape: Sequence[int | str], /) -> None: ...
+    def add_constant(
+        self, name: str, element_type: int, shape: Sequence[int], elements: bytes, /
+    ) -> None: ...
+    def add_node(
+        self,
+        name: str,
+        operator: str,
+        inputs: Sequence[str],
+        attributes: Mapping[str, int | float | str | Sequence[int]],
+        result_count: int,
+        /,
+    ) -> list[str]: ...
+    def add_output(self, name: str, value: str, /) -> None: ...
+    def compile(self, options: Options, /) -> Model: ...
 
 def operators() -> list[str]: ...
 def compile_file(path: bytes, options: Options, /) -> Model: ...

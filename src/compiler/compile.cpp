@@ -185,6 +185,10 @@ std::vector<std::string> all_stage_names() {
   return concatenated(concatenated({"import"}, Pipeline::stage_names()), {"generate_code"});
 }
 
+Model compile(onnx::ModelFile file, const Options& options) {
+  return compile_file(std::move(file), options);
+}
+
 Model compile(const std::string& path, const Options& options) {
   return in_context(path, [&] { return compile_file(onnx::ModelFile::open(path), options); });
 }

@@ -14,6 +14,9 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
 /// It has been through `Pipeline::apply_options`.
 Graph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline);
 
+/// For a model that is open already, such as one from a `GraphBuilder`.
+Model compile(onnx::ModelFile file, const Options& options);
+
 /// Every stage that `Options::on_stage` can hear of, in order.
 std::vector<std::string> all_stage_names();
 

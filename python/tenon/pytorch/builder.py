@@ -1,4 +1,5 @@
-"""Builds the graph that the importer reads. Equal calls give equal bytes, which the cache needs."""
+"""The notation that lowerings are written in: PyTorch's types, numbers and formulas, over the
+compiler's graph builder. Equal calls give equal graphs, which the cache needs."""
 
 import functools
 import math
@@ -10,7 +11,7 @@ from typing import Any
 import sympy
 import torch
 
-from tenon.pytorch import wire
+from tenon._compiler import GraphBuilder
 from tenon.pytorch.tensor_types import (
     ELEMENT_TYPES,
     DType,
@@ -159,10 +160,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.origin = "input"
-        self._nodes: list[bytes] = []
-        self._tensors: list[bytes] = []
-        self._inputs: list[bytes] = []
-        self._outputs: list[str] = []
+        self.built = GraphBuilder()
         self._constants: dict[tuple[DType, tuple[int, ...], bytes], Value] = {}
         self._formulas: dict[Any, Value] = {}
 
@@ -175,18 +173,14 @@ class Builder:
         raise NotImplementedError
 
     def input(self, name: str, dtype: DType, shape: Sequence[int | str]) -> Value:
-        self._inputs.append(wire.graph_input(name, ELEMENT_TYPES[dtype], shape))
+        self.built.add_input(name, ELEMENT_TYPES[dtype], shape)
         return Value(self, name, dtype)
 
     def default(self, input_: Value, shape: Sequence[int], data: bytes) -> None:
-        self._tensors.append(wire.tensor(input_.name, ELEMENT_TYPES[input_.dtype], shape, data))
+        self.built.add_constant(input_.name, ELEMENT_TYPES[input_.dtype], shape, data)
 
     def output(self, name: str, value: Value) -> None:
-        self._nodes.append(wire.node(name, "Identity", [value.name], [name], {}))
-        self._outputs.append(name)
-
-    def serialise(self) -> bytes:
-        return wire.model(self._nodes, self._tensors, self._inputs, self._outputs)
+        self.built.add_output(name, value.name)
 
     def op(self, operator: str, *inputs: Any, dtype: DType = None, **attributes: Any) -> Value:
         """A list is one of sizes. A number, and by default the result, has the first's type."""
@@ -206,8 +200,7 @@ class Builder:
             if any(isinstance(n, sympy.Basic) for n in (value if type(value) is list else [value])):
                 raise UnsupportedError("a symbolic setting")
         names = [name_of(operand) for operand in inputs]
-        results = [f"{self.origin}/{len(self._nodes)}.{i}" for i in range(len(dtypes))]
-        self._nodes.append(wire.node(self.origin, operator, names, results, attributes))
+        results = self.built.add_node(self.origin, operator, names, attributes, len(dtypes))
         return [Value(self, name, dtype) for name, dtype in zip(results, dtypes, strict=True)]
 
     def value(self, operand: Operand, dtype: DType) -> Value:
@@ -249,8 +242,8 @@ class Builder:
 
     def _constant(self, dtype: DType, shape: tuple[int, ...], data: bytes) -> Value:
         if (dtype, shape, data) not in self._constants:
-            name = f"constant/{len(self._tensors)}"
-            self._tensors.append(wire.tensor(name, ELEMENT_TYPES[dtype], shape, data))
+            name = f"constant/{len(self._constants)}"
+            self.built.add_constant(name, ELEMENT_TYPES[dtype], shape, data)
             self._constants[dtype, shape, data] = Value(self, name, dtype)
         return self._constants[dtype, shape, data]
 

@@ -10,6 +10,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.dlpack import to_dlpack
 
 import tenon
+from tenon._compile import make_options
+from tenon._compiler import GraphBuilder
 
 Device = Any
 
@@ -45,13 +47,17 @@ def as_constant(tensor: Any) -> Any:
     return to_dlpack(tensor.detach().cpu())
 
 
-def compile_for(device: Device, source: bytes, options: dict[str, Any]) -> tenon.Model:
+def _compiled(graph: GraphBuilder, options: dict[str, Any]) -> tenon.Model:
+    return tenon.Model(graph.compile(make_options(options)))
+
+
+def compile_for(device: Device, graph: GraphBuilder, options: dict[str, Any]) -> tenon.Model:
     """A `target` among the options has the last word."""
     if device.type == "cpu":
-        return tenon.compile(source, **options)
+        return _compiled(graph, options)
     # A program can be exported on fake tensors, where there is no GPU.
     with tenon.using_gpu(device.index) if torch.cuda.is_available() else nullcontext():
-        return tenon.compile(source, **options | {"target": options.get("target") or "cuda"})
+        return _compiled(graph, options | {"target": options.get("target") or "cuda"})
 
 
 def run_on(device: Device, model: tenon.Model, inputs: dict[str, Any], out: dict[str, Any]) -> None:

@@ -182,4 +182,4 @@ def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
     merged = {
         name: own | dict(options.get(name) or {}) for name, own in translation.options.items()
     }
-    return compile_for(device, translation.serialise(), options | merged)
+    return compile_for(device, translation.built, options | merged)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tenon._compiler import GraphBuilder
 from tenon.pytorch.builder import Value
 from tenon.pytorch.devices import device_of
 from tenon.pytorch.tensor_types import Size, TensorType, number_type, symbols_in
@@ -67,7 +68,7 @@ class Port:
 class Region:
     """A run takes a tensor for each input and then a number for each symbol."""
 
-    model: bytes = b""
+    graph: GraphBuilder
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
     # From the name of an output to the position of the input that it overwrites.
@@ -87,7 +88,7 @@ class RegionTranslation(Translation):
 
     def __init__(self, replayed: set[Node]) -> None:
         super().__init__()
-        self.region = Region()
+        self.region = Region(self.built)
         self.operands: list[Node] = []
         self._replayed = replayed
 
@@ -131,5 +132,4 @@ class RegionTranslation(Translation):
         if region.random_key_count:
             self.input(RANDOM_KEYS, torch.int64, [region.random_key_count])
         region.device = device_of(map(traced, [*self.operands, *nodes]))
-        region.model = self.serialise()
         return region

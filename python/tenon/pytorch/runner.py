@@ -143,7 +143,7 @@ class Runner:
             "alias": {name: ports[i].name for name, i in self._region.writes.items()},
         }
         options = {**defaults, **self._settings.compiler, **interface}
-        model = compile_for(self._region.device, self._region.model, options)
+        model = compile_for(self._region.device, self._region.graph, options)
         if self._settings.on_compile is not None:
             self._settings.on_compile(model)
         return model

@@ -11,18 +11,7 @@
 namespace tenon::onnx {
 namespace {
 
-/// `AttributeProto.AttributeType`.
-enum AttributeType : std::uint8_t {
-  Float = 1,
-  Int = 2,
-  String = 3,
-  TensorValue = 4,
-  GraphValue = 5,
-  Floats = 6,
-  IntList = 7,
-  Strings = 8,
-  TypeValue = 13,
-};
+using enum AttributeProto::Type;
 
 /// The most elements that are computed, or bound to symbols, for one tensor.
 constexpr int64_t max_sizes_read = 1024;
@@ -219,8 +208,8 @@ double Call::number(Text name, std::optional<double> fallback) {
 
 std::vector<double> Call::numbers(Text name, std::optional<std::vector<double>> fallback) {
   const AttributeProto* attribute = take(name, Floats, fallback.has_value());
-  if (attribute == nullptr) return std::move(fallback).value_or(std::vector<double>());
-  return {attribute->floats.begin(), attribute->floats.end()};
+  return attribute != nullptr ? attribute->floats
+                              : std::move(fallback).value_or(std::vector<double>());
 }
 
 Text Call::text(Text name, std::optional<Text> fallback) {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <set>
 
+#include "frontends/onnx/description.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
@@ -108,13 +109,20 @@ ModelFile ModelFile::from_bytes(std::span<const std::byte> bytes) {
   return {Mapping::copy_of(bytes), ""};
 }
 
+ModelFile ModelFile::from_proto(ModelProto proto, std::shared_ptr<const void> owner) {
+  ModelFile file;
+  file.proto_ = std::move(proto);
+  file.text_owner_ = std::move(owner);
+  return file;
+}
+
 Tensor ModelFile::tensor(const TensorProto& proto) {
   return in_context("tensor " + quote(proto.name), [&] { return decode(proto); });
 }
 
 Value* ModelFile::constant(Builder& builder, const TensorProto& proto) {
   const std::optional<DType> dtype = dtype_numbered(proto.data_type);
-  if (!dtype || bits_of(*dtype) > 4) return builder.constant(tensor(proto));
+  if (proto.decoded || !dtype || bits_of(*dtype) > 4) return builder.constant(tensor(proto));
   TensorProto stream = proto;
   stream.data_type = static_cast<int>(DType::U8);
   stream.dims = {
@@ -134,7 +142,7 @@ std::vector<std::span<const std::byte>> ModelFile::mapped_files() const {
 }
 
 void ModelFile::require_unchanged() const {
-  mapping_->require_unchanged();
+  if (mapping_) mapping_->require_unchanged();
   for (const auto& entry : external_files_) {
     if (!entry.second) continue;
     in_context("external data " + quote(entry.first), [&] { entry.second->require_unchanged(); });
@@ -142,6 +150,7 @@ void ModelFile::require_unchanged() const {
 }
 
 void ModelFile::for_each_piece(const std::function<void(std::span<const std::byte>)>& visit) {
+  if (!mapping_) return describe(proto_, visit);
   std::vector<const TensorProto*> tensors;
   collect_external(proto_.graph, tensors);
   for (const FunctionProto& function : proto_.functions) {
@@ -167,6 +176,7 @@ void ModelFile::for_each_piece(const std::function<void(std::span<const std::byt
 }
 
 Tensor ModelFile::decode(const TensorProto& proto) {
+  if (proto.decoded) return *proto.decoded;
   const DType dtype = dtype_from_onnx(proto.data_type);
   if (dtype == DType::StringId) {
     const int64_t count = byte_count(DType::U8, proto.dims);

@@ -19,6 +19,8 @@ class ModelFile {
   static ModelFile open(const std::string& path);
   /// Copies the bytes. Such a model has no folder, and so no external data.
   static ModelFile from_bytes(std::span<const std::byte> bytes);
+  /// A model that was built in memory, whose text `owner` keeps alive.
+  static ModelFile from_proto(ModelProto proto, std::shared_ptr<const void> owner);
 
   const ModelProto& proto() const { return proto_; }
   /// Points into the mapped file wherever that holds the plain bytes.
@@ -31,18 +33,20 @@ class ModelFile {
   /// Fails if one of those has been written to since it was opened.
   void require_unchanged() const;
   /// Passes the bytes of the model and of each file that it names, a few megabytes at a time. An
-  /// empty piece ends a file.
+  /// empty piece ends a file. For a model that was built in memory, the pieces describe it.
   void for_each_piece(const std::function<void(std::span<const std::byte>)>& visit);
   /// The strings that have been asked for, in tensors or otherwise.
   StringPool& strings() { return *strings_; }
 
  private:
+  ModelFile() = default;
   ModelFile(Mapping mapping, std::string path);
   Tensor decode(const TensorProto& proto);
   Tensor external_tensor(const TensorProto& proto, DType dtype);
   const std::shared_ptr<const Mapping>& external_file(const std::string& location);
 
-  std::shared_ptr<const Mapping> mapping_;
+  std::shared_ptr<const Mapping> mapping_;  // null for a model that was built in memory
+  std::shared_ptr<const void> text_owner_;  // of such a model
   std::string path_;
   ModelProto proto_;
   std::unique_ptr<StringPool> strings_ = std::make_unique<StringPool>();

@@ -35,7 +35,7 @@ class Field {
     expect(pbf_wire_type::length_delimited);
     for (const std::int64_t value : reader_.get_packed_int64()) list.push_back(value);
   }
-  void append_to(std::vector<float>& list) {
+  void append_to(std::vector<double>& list) {
     if (reader_.wire_type() == pbf_wire_type::fixed32) return list.push_back(reader_.get_float());
     expect(pbf_wire_type::length_delimited);
     for (const float value : reader_.get_packed_float()) list.push_back(value);

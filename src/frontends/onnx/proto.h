@@ -1,5 +1,5 @@
 // The parts of ONNX's protobuf messages that Tenon reads. Text and tensor bytes point into the
-// file.
+// file, or into the `GraphBuilder` that made the model in memory.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,8 @@
 #include <optional>
 #include <string_view>
 #include <vector>
+
+#include "tenon/tensor.h"
 
 namespace tenon::onnx {
 
@@ -30,16 +32,32 @@ struct TensorProto {
   std::vector<Text> strings;
   bool is_external = false;
   std::map<Text, Text> external_data;
+  /// In a model that was built in memory, this stands for the type, the shape and the data.
+  std::optional<Tensor> decoded;
 };
 
 struct GraphProto;
 struct ValueInfoProto;
 
 struct AttributeProto {
+  /// The values of `type` that Tenon reads.
+  enum Type : std::uint8_t {
+    Float = 1,
+    Int = 2,
+    String = 3,
+    TensorValue = 4,
+    GraphValue = 5,
+    Floats = 6,
+    IntList = 7,
+    Strings = 8,
+    TypeValue = 13,
+  };
+
   Text name;
   Text reference;  ///< inside a function, the caller's attribute that this one stands for
   std::int64_t type = 0;
-  std::vector<float> floats;  ///< a single float or int is a list of one
+  /// A single float or int is a list of one. A file holds f32, but a built model need not.
+  std::vector<double> floats;
   std::vector<std::int64_t> ints;
   std::vector<Text> strings;
   std::shared_ptr<const TensorProto> tensor;

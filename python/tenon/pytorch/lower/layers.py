@@ -42,12 +42,6 @@ def layer_norm(
     g: Builder, x: Value, shape: Shape, scale: Value | None, bias: Value | None, epsilon: float
 ) -> list[Value]:
     dtype = x.wide().dtype
-    if dtype == torch.float64:  # an attribute would round epsilon to f32
-        axes = list(range(-len(shape), 0))
-        mean = x.op("ReduceMean", axes)
-        centred = x - mean
-        factor = 1 / ((centred * centred).op("ReduceMean", axes) + epsilon).op("Sqrt")
-        return [centred * factor * (scale or 1) + (bias or 0), mean, factor]
     return g.multiple(
         "LayerNormalization",
         [x.wide(), g.value(scale or 1, dtype), bias and bias.to(dtype)],
@@ -81,8 +75,6 @@ def batch_norm(
     epsilon: float,
 ) -> list[Value]:
     dtype = x.wide().dtype
-    if dtype == torch.float64:  # an attribute would round epsilon to f32
-        variance, epsilon = variance + epsilon, 0.0
     given = (scale or 1, bias or 0, mean, variance)
     channels = (g.value(operand, dtype).expand([x.shape[1]]) for operand in given)
     nothing = g.value(0, dtype).expand([0])
@@ -108,7 +100,7 @@ def attention(
     _, shared_heads, key_count, _ = k.shape
     if scale is None:
         scale = depth**-0.5 if isinstance(depth, int) else 1 / g.value(depth, q.dtype).op("Sqrt")
-    if not isinstance(scale, float) or q.dtype == torch.float64:  # an attribute is a known f32
+    if not isinstance(scale, float):  # an attribute must be known
         q, scale = q * scale, 1.0
     bias = mask and mask.to(q.dtype).expand([*mask.shape[:-1], key_count])
     result = q.op("Attention", k, v, bias, is_causal=is_causal, scale=scale)
