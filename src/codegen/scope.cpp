@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "codegen/math.h"
-#include "codegen/quantising.h"
 #include "codegen/reductions.h"
 #include "support/error.h"
 
@@ -150,7 +149,6 @@ void store_together(std::span<Scope> scopes, const Expr& target, const Expr& val
 }
 
 Val Scope::emit(const Expr& expr) {
-  if (const std::optional<Val> quantised = emit_quantising(*this, expr)) return *quantised;
   const auto operand = [&](std::size_t i) { return (*this)(expr->operands[i]); };
   switch (expr->kind) {
     case ExprKind::Number: return builder_.number(expr->number, expr.dtype());

@@ -52,6 +52,12 @@ Value* viewed_source(Value* value) {
   return value;
 }
 
+const Value* viewed_source(const Value* value) {
+  const Node* producer = value->producer();
+  const bool is_view = producer != nullptr && producer->op().form == Form::View;
+  return is_view ? viewed_source(producer->input()) : value;
+}
+
 Index index_in(const Value* source, const Value* result, Index index) {
   for (const Value* value = result; value != source; value = value->producer()->input()) {
     index = value->producer()->op().source_index(*value->producer(), index);

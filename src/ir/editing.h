@@ -14,6 +14,7 @@ void erase_if_dead(Node& node, const std::function<void(Node&)>& erasing = {});
 
 /// The value that `value` is a view of, through any number of views.
 Value* viewed_source(Value* value);
+const Value* viewed_source(const Value* value);
 /// Follows `index` in `result` up through the views to `source`.
 Index index_in(const Value* source, const Value* result, Index index);
 /// Whether a few nodes compute the value from constants, so that folding will make it one.

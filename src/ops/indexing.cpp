@@ -1,6 +1,4 @@
 // Operators that move elements about: joining, padding, gathering and scattering.
-#include "ops/indexing.h"
-
 #include "ops/builtin.h"
 #include "support/error.h"
 
@@ -248,13 +246,6 @@ void define_gathers(Registry& ops) {
 }
 
 }  // namespace
-
-Term pad_end(const Term& x, int64_t axis, int64_t count) {
-  if (count == 0) return x;
-  Shape after(x.rank());
-  after[axis] = count;
-  return call("Pad", {x, x.scalar(0)}, {{"before", Shape(x.rank())}, {"after", after}});
-}
 
 void define_indexing(Registry& ops) {
   ops.op("Concat")

@@ -1,5 +1,5 @@
-// Conversions to and from the types that have no arithmetic: floats of 8 bits and fewer, and
-// integers of 4 and 2 bits.
+#include "ops/narrow_types.h"
+
 #include <cmath>
 
 #include "ops/builtin.h"
@@ -106,19 +106,10 @@ Expr encode_integer(X x, DType to) {
   return (is_float(x.dtype()) ? select(fits, whole, 0) : whole) & (count - 1);
 }
 
-Expr decode(X x) {
-  const Expr bits = cast(bitcast(x, U8), I32);
-  if (x.dtype() == F8E8M0) return decode_e8m0(bits);
-  if (narrow_floats.contains(x.dtype())) return Format::of(x.dtype()).decode(bits);
-  const int sign = sign_bit_of(x.dtype());
-  return ((bits & ((1 << bits_of(x.dtype())) - 1)) ^ sign) - sign;
-}
-
-Expr encoded_bits(const Element& e, DType to) {
-  if (narrow_integers.contains(to)) return encode_integer(e[0], to);
-  const Expr x = cast(e[0], bytes_of(e[0].dtype()) == 8 ? F64 : F32);
-  const bool saturate = e.attributes().integer("saturate") != 0;
-  if (to == F8E8M0) return encode_e8m0(x, saturate, e.attributes().text("round_mode"));
+Expr encoded_bits(X given, DType to, bool saturate, std::string_view round_mode) {
+  if (narrow_integers.contains(to)) return encode_integer(given, to);
+  const Expr x = cast(given, bytes_of(given.dtype()) == 8 ? F64 : F32);
+  if (to == F8E8M0) return encode_e8m0(x, saturate, round_mode);
   return Format::of(to).encode(x, saturate);
 }
 
@@ -165,6 +156,18 @@ Expr pack_planes(const Element& e) {
 
 }  // namespace
 
+Expr decode_narrow(const Expr& x) {
+  const Expr bits = cast(bitcast(x, U8), I32);
+  if (x.dtype() == F8E8M0) return decode_e8m0(bits);
+  if (narrow_floats.contains(x.dtype())) return Format::of(x.dtype()).decode(bits);
+  const int sign = sign_bit_of(x.dtype());
+  return ((bits & ((1 << bits_of(x.dtype())) - 1)) ^ sign) - sign;
+}
+
+Expr encode_narrow(const Expr& x, DType to, bool saturate, std::string_view round_mode) {
+  return bitcast(cast(encoded_bits(x, to, saturate, round_mode), U8), to);
+}
+
 void define_narrow_types(Registry& ops) {
   // Elements of under a byte, from the stream of bits that ONNX stores them as.
   ops.op("UnpackStream")
@@ -184,8 +187,7 @@ void define_narrow_types(Registry& ops) {
       .element(pack_planes)
       .packing();
 
-  // Floats become f32, and integers i32.
-  ops.op("Decode").input("X", narrow_types).elementwise(decode);
+  ops.op("Decode").input("X", narrow_types).elementwise(decode_narrow);
 
   ops.op("Encode")
       .input("X", numeric | boolean)
@@ -193,8 +195,9 @@ void define_narrow_types(Registry& ops) {
       .attribute("saturate", Size(1))
       .attribute("round_mode", std::string("up"))
       .elementwise([](const Element& e) {
-        const DType to = e.attributes().dtype("to");
-        return bitcast(cast(encoded_bits(e, to), U8), to);
+        const Attributes& given = e.attributes();
+        return encode_narrow(e[0], given.dtype("to"), given.integer("saturate") != 0,
+                             given.text("round_mode"));
       });
 
   // A kernel holds a bool as one bit, so it has no byte to reinterpret.

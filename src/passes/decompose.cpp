@@ -14,6 +14,7 @@ void decompose(Graph& graph, const Target& target) {
     const std::vector<Value*> parts =
         in_context(node->label(), [&] { return node->op().decompose(builder, *node); });
     for (std::size_t i = 0; i < node->output_count(); ++i) {
+      if (node->output(i)->uses().empty()) continue;  // a decomposition need not compute it
       ensure(parts.at(i)->type == node->output(i)->type, "a decomposition changed a type");
       node->output(i)->replace_uses_with(parts[i]);
     }

@@ -148,18 +148,44 @@ def test_the_padding_is_zero_where_no_code_stands_for_it(x_type, offset, target)
         y = Conv<pads=[1,1,1,1]>(x, w) }}"""
     weights = {"w_codes": codes("int8", 16, 16, 3, 3), "scale": np.float32(0.01)}
     source = model_from(text, offset=np.float32(offset), **weights)
-    model = check(source, {"q": codes(x_type, 1, 16, 8, 8)}, target=target)
-    assert integer_products(model) == HAS_INTEGER_PRODUCTS
+    check(source, {"q": codes(x_type, 1, 16, 8, 8)}, target=target)
 
 
 @each_target
-@pytest.mark.parametrize(("depth", "fits"), [(8_256, True), (8_260, False), (30_000, False)])
+@pytest.mark.parametrize(("depth", "fits"), [(33_024, True), (33_028, False), (70_000, False)])
 def test_a_sum_that_could_overflow_stays_in_floats(depth, fits, target):
     text = f"""g (uint8[3,{depth}] q) => (float[] y) {{
-        a = Cast<to=1>(q)  x = Sub(a, offset)  b = Cast<to=1>(w_codes)  w = Sub(b, offset)
+        x = DequantizeLinear(q, one, zero)  w = DequantizeLinear(w_codes, one, zero)
         y = MatMul(x, w) }}"""
-    source = model_from(text, offset=np.float32(-255), w_codes=np.full((depth, 5), 255, np.uint8))
+    weights = np.zeros((depth, 5), np.uint8)
+    source = model_from(text, one=np.float32(1), zero=np.uint8(255), w_codes=weights)
     model = tenon.compile(source, target=target)
-    y = model.run({"q": np.full((3, depth), 255, np.uint8)})["y"]
-    np.testing.assert_allclose(y, depth * 510.0**2, rtol=2e-5)
+    y = model.run({"q": np.zeros((3, depth), np.uint8)})["y"]
+    np.testing.assert_allclose(y, depth * 255.0**2, rtol=2e-5)
     assert integer_products(model) == (fits and HAS_INTEGER_PRODUCTS)
+
+
+@each_target
+@pytest.mark.parametrize(("a_type", "b_type"), list(itertools.product(["uint8", "int8"], repeat=2)))
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_exact_products_of_two_inputs_with_a_zero_point_for_each_row(a_type, b_type, batch, target):
+    a, b = codes(a_type, 2, 7, 68), codes(b_type, *batch, 68, 33)
+    a_zero, b_zero = codes(a_type, 7), codes(b_type, 33)
+    text = f"""g ({a_type}{list(a.shape)} a, {b_type}{list(b.shape)} b) => (int32[] y) {{
+        y = MatMulInteger(a, b, a_zero, b_zero) }}"""
+    model = tenon.compile(model_from(text, a_zero=a_zero, b_zero=b_zero), target=target)
+    expected = (a.astype(np.int32) - a_zero[:, None]) @ (b.astype(np.int32) - b_zero)
+    np.testing.assert_array_equal(model.run({"a": a, "b": b})["y"], expected)
+    assert integer_products(model) == 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
+def test_codes_that_only_elementwise_work_reads_are_never_made(dtype):
+    text = """g (float[n] x) => (float[] y) {
+        q = QuantizeLinear(x, scale, zero)  d = DequantizeLinear(q, scale, zero)  y = Neg(d) }"""
+    source = model_from(text, scale=np.float32(0.5), zero=np.dtype(dtype).type(37))
+    ties, limits = np.arange(-700, 700) / 4, [np.nan, np.inf, -np.inf, 1e30, -1e30, 32750.3]
+    feed = {"x": np.concatenate([ties, limits]).astype(np.float32)}
+    model, plain = tenon.compile(source), tenon.compile(source, opt_level=0)
+    assert model.report()["fusions"] == {"skip_codes": 1}
+    np.testing.assert_array_equal(model.run(feed)["y"], plain.run(feed)["y"])

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import tenon
-from cuda_simulator.toolkit import needs, spilled_bytes
+from cuda_simulator.toolkit import needs, spills
 from helpers import assert_close, command, model_from, random
 
 BRANCHES = model_from(
@@ -109,7 +109,7 @@ def test_the_ptx_has_one_header_and_each_kernel_once(source, target):
 @needs("ptxas")
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
 def test_ptxas_accepts_the_ptx(source, target):
-    assert spilled_bytes(ptx_of(source, target), target, source.parent) == 0
+    assert spills(ptx_of(source, target), target, source.parent) == {}
 
 
 def test_a_file_for_a_cpu_has_no_ptx(source):

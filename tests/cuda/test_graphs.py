@@ -97,14 +97,14 @@ def test_new_outputs_come_from_a_pool(model, simulator):
 
 def test_a_dropped_output_is_not_reused_under_a_reader_on_another_stream(model, driver):
     session, reader, x = model.session(), new_stream(), random(1, 16)
-    inputs = [{"x": ForeignArray(x * i)} for i in range(40)]
+    inputs = [{"x": ForeignArray(x * (i / 8))} for i in range(40)]
     copies = [driver.allocate(x.nbytes) for _ in inputs]
     for copy, given in zip(copies, inputs, strict=True):
         capsule = session.run(given)["y"].__dlpack__(stream=reader, max_version=(1, 0))
         driver.call("cuMemcpyDtoDAsync_v2", copy, address_in(capsule), x.nbytes, reader)
     driver.call("cuStreamSynchronize", 0)
     for i, copy in enumerate(copies):
-        assert_close(download(copy, x.shape, x.dtype, reader), expected(x * i))
+        assert_close(download(copy, x.shape, x.dtype, reader), expected(x * (i / 8)))
 
 
 def test_changing_lengths_rarely_capture(simulator):

@@ -7,8 +7,8 @@
 #include <random>
 #include <utility>
 
-#include "frontends/onnx/loop_builder.h"
 #include "ops/control_flow.h"
+#include "ops/loop_builder.h"
 #include "tenon/ops/term.h"
 
 namespace tenon::testing {
@@ -216,11 +216,11 @@ class RandomGraph {
     const auto body = [&](Builder& inner, const Size& counter, const std::vector<Term>& carried) {
       generator_.seed(seed);
       const std::optional<Size> outer = std::exchange(counter_, counter);
-      onnx::Iteration next = inside(inner, [&] { return iteration(counter, carried); });
+      Iteration next = inside(inner, [&] { return iteration(counter, carried); });
       counter_ = outer;
       return next;
     };
-    for (const Term& result : onnx::LoopBuilder(*builder_, trips, initial).run(body)) {
+    for (const Term& result : LoopBuilder(*builder_, trips, initial).run(body)) {
       if (result.rank() == 2) pool_.push_back(result);
       if (result.rank() == 3) pool_.push_back(nonempty(reshape(result, {result.size(0), 4})));
     }
@@ -230,10 +230,10 @@ class RandomGraph {
     return known_at_most(1, x.size(0)) ? x : concat({x, shaped({1, x.size(1)})}, 0);
   }
 
-  onnx::Iteration iteration(const Size& counter, const std::vector<Term>& carried) {
+  Iteration iteration(const Size& counter, const std::vector<Term>& carried) {
     pool_.insert(pool_.end(), carried.begin(), carried.end());
     add_steps(below(4));
-    onnx::Iteration next;
+    Iteration next;
     for (const Term& x : carried) {
       const int64_t axis = below(2);
       Shape line = x.shape();

@@ -5,6 +5,7 @@
 
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
+#include "ops/quantisation.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
@@ -13,93 +14,62 @@ namespace {
 
 using enum DType;
 
-Pattern bytes() {
-  return any([](const Value& value) { return value.dtype() == U8 || value.dtype() == I8; });
+/// Whether it is a Dequantise of bytes, whose zero point is one of those bytes.
+bool is_dequantised_bytes(const Value& value) {
+  const Node* node = value.producer();
+  if (node == nullptr || !node->is("Dequantise")) return false;
+  const Type& codes = node->input()->type;
+  return (codes.dtype == U8 || codes.dtype == I8) && codes.shape == value.shape() &&
+         (node->inputs().size() == 2 || node->input(2)->dtype() == codes.dtype);
 }
 
-/// `(codes - zero) * scale`, as an operand of a product shows it through any number of views.
-class Quantised {
+/// An operand of a product that shows such a Dequantise, through any number of views. Its scale and
+/// zero point may vary along `free_axis`, which is not summed over.
+class Operand {
  public:
-  explicit Quantised(const Term& operand) : operand_(operand), inner_(viewed_source(operand)) {
-    const Pattern codes = bytes();
-    const Pattern zero = any();
-    const Pattern scale = any();
-    const Pattern wide = op("Cast", {codes});
-    const Pattern centred = either({op("Sub", {wide, zero}), wide});
-    Bindings found;
-    const auto has_the_shape = [&] { return found.find(codes)->shape() == inner_->shape(); };
-    if (!match_pattern(either({op("Mul", {centred, scale}), centred}), inner_, found,
-                       has_the_shape))
-      return;
-    codes_ = found.find(codes);
-    zero_ = found.find(zero);
-    scale_ = found.find(scale);
-  }
+  Operand(const Term& operand, std::optional<int64_t> free_axis)
+      : operand_(operand),
+        inner_(operand.term(viewed_source(operand))),
+        codes_(operand.term(inner_.value()->producer()->input())),
+        by_(Quantisation::of(inner_)),
+        free_axis_(free_axis) {}
 
-  bool is_found() const { return codes_ != nullptr; }
-  bool is_signed() const { return codes_->dtype() == I8; }
-  bool has_zero() const { return zero_ != nullptr; }
-  /// Whether the zero point is a whole number, and both it and the scale vary along no axis but,
-  /// if `per_column`, the last.
-  bool is_uniform(bool per_column) const {
-    const Index index = index_over(operand_.shape());
-    const Index inner = index_in(inner_, operand_, index);
-    const auto is_even = [&](const Value* parameter) {
-      if (parameter == nullptr || parameter->type.count() == 1) return true;
-      const Shape& shape = parameter->shape();
-      return per_column && product(shape) == operand_.size(-1) &&
-             flatten(broadcast_index(inner, inner_->shape(), shape), shape) == index.back();
-    };
-    return is_even(zero_) && is_even(scale_) && zero_range();
-  }
-  /// Of a uniform operand: the most that a code can differ from its zero point.
-  int64_t largest() const {
-    const Range codes = range_of(codes_->dtype());
-    const Range zero = zero_range().value();
-    return std::max(codes.max - zero.min, zero.max - codes.min);
-  }
-  /// Of a uniform operand: whether some code stands for zero.
-  bool can_hold_zero() const { return range_of(codes_->dtype()).contains(zero_range().value()); }
+  bool is_signed() const { return codes_.dtype() == I8; }
+  bool has_zero() const { return by_.zero.has_value(); }
+  bool is_uniform() const { return is_uniform(by_.scale) && (!by_.zero || is_uniform(*by_.zero)); }
+  /// The most that a code can differ from its zero point.
+  int64_t largest() const { return is_signed() && !has_zero() ? -INT8_MIN : UINT8_MAX; }
 
   /// With the top bit flipped if that is what it takes to make them `dtype`.
   Term codes(DType dtype) const {
-    const Term given = operand_.term(codes_);
-    return viewed(given.dtype() == dtype ? given : cast(cast(given, I32) + offset(dtype), dtype));
+    return viewed(codes_.dtype() == dtype ? codes_
+                                          : cast(cast(codes_, I32) + offset(dtype), dtype));
   }
   /// The codes less their zero point, in i16.
   Term centred() const {
-    const Term wide = cast(operand_.term(codes_), I16);
-    return viewed(zero_ == nullptr ? wide : wide - cast(per_column(zero_), I16));
+    const Term wide = cast(codes_, I16);
+    return viewed(by_.zero ? wide - cast(*by_.zero, I16) : wide);
   }
-  /// Of `codes(dtype)`, in i32.
+  /// These two broadcast over the product. The zero point is that of `codes(dtype)`, in i32.
+  Term scale() const { return for_product(by_.scale); }
   Term zero(DType dtype) const {
     const Term shift = operand_.term(operand_.builder().scalar(I32, offset(dtype)));
-    return zero_ == nullptr ? shift : cast(per_column(zero_), I32) + shift;
-  }
-  Term scaled(const Term& sums) const {
-    return scale_ == nullptr ? sums : sums * per_column(scale_);
+    return by_.zero ? cast(for_product(*by_.zero), I32) + shift : shift;
   }
 
  private:
   double offset(DType dtype) const {
-    return codes_->dtype() == dtype ? 0 : (dtype == U8 ? 128 : -128);
+    return codes_.dtype() == dtype ? 0 : (dtype == U8 ? 128 : -128);
   }
 
-  /// Nothing unless the zero point is a whole number near the codes.
-  std::optional<Range> zero_range() const {
-    if (zero_ == nullptr) return Range{0, 0};
-    const Node* producer = viewed_source(zero_)->producer();
-    if (producer != nullptr && producer->is("Cast")) {
-      const DType from = producer->input()->dtype();
-      return from == U8 || from == I8 ? std::optional(range_of(from)) : std::nullopt;
-    }
-    Range range{0, 0};
-    const bool is_whole = each_element(zero_, [&](double n) {
-      if (n != std::round(n) || std::abs(n) > UINT8_MAX) return false;
-      range = {std::min(range.min, std::lround(n)), std::max(range.max, std::lround(n))};
-      return true;
-    });
-    return is_whole ? std::optional(range) : std::nullopt;
+  bool is_uniform(const Term& parameter) const {
+    const Shape& shape = parameter.shape();
+    if (product(shape) == 1) return true;
+    if (!free_axis_ || product(shape) != operand_.size(*free_axis_)) return false;
+    const Index index = index_over(operand_.shape());
+    const Index inner = index_in(inner_, operand_, index);
+    return flatten(broadcast_index(inner, inner_.shape(), shape), shape) ==
+           index.end()[*free_axis_];
   }
 
   Term viewed(const Term& inner, const Value* outer = nullptr) const {
@@ -109,100 +79,132 @@ class Quantised {
     return call(view.op().name, {viewed(inner, view.input())}, view.attributes);
   }
 
-  Term per_column(Value* parameter) const {
-    const Size count = parameter->type.count();
-    return reshape(operand_.term(parameter), count == 1 ? Shape() : Shape{count});
+  Term for_product(const Term& parameter) const {
+    if (parameter.type().count() == 1) return reshape(parameter, {});
+    return along(parameter, 0, -free_axis_.value());
   }
 
   Term operand_;
-  Value* inner_;
-  Value* codes_ = nullptr;
-  Value* zero_ = nullptr;
-  Value* scale_ = nullptr;
+  Term inner_;
+  Term codes_;
+  Quantisation by_;
+  std::optional<int64_t> free_axis_;  // from the back
 };
 
+Operand left_of(const Match& m) {
+  return {m.operands()[0], m.root_node().is("MatMul") ? std::optional(-2) : std::nullopt};
+}
+Operand right_of(const Match& m) { return {m.operands()[1], -1}; }
+
+/// The axes of the right operand that are summed over.
+Ints depth_axes(const Match& m) {
+  const int64_t rank = m.operands()[1].rank();
+  return iota(m.root_node().is("MatMul") ? rank - 2 : 0, rank - 1);
+}
+Size depth_of(const Match& m) { return product(permuted(m.operands()[1].shape(), depth_axes(m))); }
+
 /// Among bytes the padding stands for the zero point, so it is written out.
-Term integer_conv(const Match& m, const Term& left, const Quantised& x, const Term& w) {
+Term integer_conv(const Match& m, const Term& left, const Term& right) {
   Window window = Window::of(m.root_node());
-  const Term image = left.dtype() == U8 ? take_padding(window, left, cast(x.zero(U8), U8)) : left;
-  return call("Conv", {cast(image, I32), cast(w, I32)}, window.attributes());
+  const Term image =
+      left.dtype() == U8 ? take_padding(window, left, cast(left_of(m).zero(U8), U8)) : left;
+  return call("Conv", {cast(image, I32), cast(right, I32)}, window.attributes());
+}
+
+/// sum (a - za)(b - zb) = sum ab - za sum (b - zb) - zb sum a
+Term centred_sums(const Match& m, bool takes_bytes) {
+  const Operand x = left_of(m);
+  const Operand w = right_of(m);
+  const Term left = takes_bytes ? x.codes(U8) : x.centred();
+  const Term right = w.codes(I8);
+  const bool is_conv = m.root_node().is("Conv");
+  Term sums = is_conv ? integer_conv(m, left, right) : matmul(cast(left, I32), cast(right, I32));
+  Term column_sums = total(cast(right, I32), depth_axes(m));
+  if (is_conv || right.rank() == 2) column_sums = flat(column_sums);
+  if (w.has_zero() || !w.is_signed()) {
+    column_sums = column_sums - w.zero(I8) * sums.scalar(depth_of(m));
+    sums = sums - w.zero(I8) * total(cast(left, I32), {-1});
+  }
+  return takes_bytes && (x.has_zero() || x.is_signed()) ? sums - x.zero(U8) * column_sums : sums;
 }
 
 Rule integer_product(IntegerProducts products) {
-  const bool multiplies_bytes = products == IntegerProducts::OfBytes;
-  const Pattern a = any();
-  const Pattern b = constant();
-  const auto depth = [=](const Match& m) { return product(part(m[b].shape(), 0, -1)); };
-  return Rule(op(is_product, {a, b}))
+  const auto quantised = [] {
+    return any([](const Value& value) { return is_dequantised_bytes(*viewed_source(&value)); });
+  };
+  const Pattern weights = quantised();
+  const auto is_exact = [](const Match& m) { return m.root().dtype() == I32; };
+  return Rule(op(is_product, {quantised(), weights}))
       .when([=](const Match& m) {
-        const Quantised x(m[a]);
-        const Quantised w(m[b]);
-        const bool is_done = m.root().dtype() == I32 && x.is_found() && w.is_found() &&
-                             !x.is_signed() && w.is_signed() && !x.has_zero() && !w.has_zero() &&
-                             multiplies_bytes;
-        return x.is_found() && w.is_found() && !is_done && products != IntegerProducts::None &&
-               (m.root().dtype() == I32 || m.root().dtype() == F32);
+        return is_exact(m) || (m.root().dtype() == F32 && products != IntegerProducts::None &&
+                               is_constant_expression(m[weights]));
       })
       .require("a scale or zero point varies along the sum",
-               [=](const Match& m) {
-                 return Quantised(m[a]).is_uniform(false) && Quantised(m[b]).is_uniform(true);
-               })
+               [](const Match& m) { return left_of(m).is_uniform() && right_of(m).is_uniform(); })
       // The sums on the way may wrap, since the corrections for zero points wrap them back.
       .require("the sum may not fit 32 bits",
                [=](const Match& m) {
-                 const int64_t largest = Quantised(m[a]).largest() * Quantised(m[b]).largest();
-                 return depth(m) != 0 && known_at_most(depth(m), INT32_MAX / largest);
+                 const int64_t largest = left_of(m).largest() * right_of(m).largest();
+                 return depth_of(m) != 0 &&
+                        (is_exact(m) || known_at_most(depth_of(m), INT32_MAX / largest));
                })
-      .require("the weights are grouped, batched or, in a convolution, not centred on zero",
-               [=](const Match& m) {
-                 if (m.root_node().is("MatMul")) return m[b].rank() == 2;
-                 return m.root_node().attributes.size("groups") == 1 &&
-                        Quantised(m[b]).is_signed() && !Quantised(m[b]).has_zero();
+      .require("the filters are grouped, or not centred on zero",
+               [](const Match& m) {
+                 return m.root_node().is("MatMul") ||
+                        (m.root_node().attributes.size("groups") == 1 && right_of(m).is_signed() &&
+                         !right_of(m).has_zero());
                })
       .replace([=](const Match& m) {
-        const Quantised x(m[a]);
-        const Quantised w(m[b]);
-        const bool takes_bytes = multiplies_bytes && x.can_hold_zero();
-        const Term left = takes_bytes ? x.codes(U8) : x.centred();
-        const Term right = w.codes(I8);
-        Term sums = m.root_node().is("Conv") ? integer_conv(m, left, x, right)
-                                             : matmul(cast(left, I32), cast(right, I32));
-        // sum (a - za)(b - zb) = sum ab - za sum (b - zb) - zb sum a
-        Term column_sums = reshape(reduce("ReduceSum", cast(right, I32), iota(0, right.rank() - 1)),
-                                   {right.size(-1)});
-        if (w.has_zero() || !w.is_signed()) {
-          column_sums = column_sums - w.zero(I8) * sums.scalar(depth(m));
-          sums = sums - w.zero(I8) * reduce("ReduceSum", cast(left, I32), {-1});
-        }
-        if (takes_bytes && (x.has_zero() || x.is_signed())) sums = sums - x.zero(U8) * column_sums;
-        const Term result = cast(sums, m.root().dtype());
-        const Term factor = w.scaled(x.scaled(result.scalar(1)));
-        return scalar_in(factor) == 1 ? result : result * factor;
+        const Term sums = centred_sums(m, products == IntegerProducts::OfBytes);
+        const Term left = left_of(m).scale();
+        const Term right = right_of(m).scale();
+        if (is_exact(m) && scalar_in(left) == 1 && scalar_in(right) == 1) return sums;
+        return Quantisation{left * right}.dequantise(sums);
       });
 }
 
 /// Quantising the result of an integer product divides by a scale, which can join the product's
 /// own.
 Rule requantise() {
-  const Pattern sums = op("Cast", {any([](const Value& value) {
-                            const Node* producer = value.producer();
-                            if (producer != nullptr && producer->is("Sub"))
-                              producer = producer->input()->producer();
-                            return producer != nullptr && is_product(producer->op());
-                          })});
+  const Pattern sums = any([](const Value& value) { return value.dtype() == I32; });
   const Pattern factor = constant();
   const Pattern bias = constant();
   const Pattern scale = any([](const Value& value) {
     const double size = std::abs(scalar_in(&value).value_or(0));
-    return value.rank() == 0 && size >= 0x1p-30 && size <= 0x1p30;
+    return value.rank() == 0 && value.dtype() == F32 && size >= 0x1p-30 && size <= 0x1p30 &&
+           size != 1;
   });
-  const Pattern scaled = op("Mul", {sums, factor});
-  return Rule(op("Round", {op("Div", {optional_op("Add", scaled, {bias}), scale})}))
-      .when([=](const Match& m) { return m.node(sums).input()->dtype() == I32; })
+  const Pattern real = optional_op("Add", op("Dequantise", {sums, factor}), {bias});
+  return Rule(either({op("Quantise", {real, scale}), op("Quantise", {real, scale, any()})}))
       .exclusive()
       .replace([=](const Match& m) {
-        const Term steps = m[sums] * (m[factor] / m[scale]);
-        return call("Round", m.has(bias) ? steps + m[bias] / m[scale] : steps);
+        const Term scaled = Quantisation{m[factor] / m[scale]}.dequantise(m[sums]);
+        std::vector<Term> operands = m.operands();
+        operands[0] = m.has(bias) ? scaled + m[bias] / m[scale] : scaled;
+        operands[1] = scaled.scalar(1);
+        return call("Quantise", operands, m.root_node().attributes);
+      });
+}
+
+/// Codes that are only turned back into numbers, for elementwise work, need never be made.
+Rule skip_codes() {
+  const Pattern x = any();
+  const Pattern scale = any();
+  const Pattern new_scale = any([](const Value& value) { return value.dtype() == F32; });
+  const Pattern zero = any();
+  return Rule(either({op("Dequantise", {op("Quantise", {x, scale}), new_scale}),
+                      op("Dequantise", {op("Quantise", {x, scale, zero}), new_scale, zero})}))
+      .when([](const Match& m) {
+        const Term codes = m.operands()[0];
+        const auto is_elementwise = [](const Use& use) { return use.user->op().is_elementwise; };
+        const std::optional<Term> point = Quantisation::of(codes).zero;
+        return small_codes.contains(codes.dtype()) && (!point || point->dtype() == codes.dtype()) &&
+               std::ranges::all_of(m.root().value()->uses(), is_elementwise);
+      })
+      .when([](const Match& m) { return m.operands()[0].value()->uses().size() == 1; })
+      .replace([=](const Match& m) {
+        const Term codes = m.operands()[0];
+        return Quantisation::of(codes).round_to_codes(m[x], codes.dtype()) * m[new_scale];
       });
 }
 
@@ -219,20 +221,18 @@ bool always_meets_its_input(const Node& pool) {
 
 /// Dequantising keeps the order of values, so a maximum can be taken among the bytes.
 Rule pool_codes() {
-  const Pattern codes = bytes();
-  const Pattern zero = scalar();
-  const Pattern scale = scalar();
-  const Pattern centred = optional_op("Sub", op("Cast", {codes}), {zero});
-  return Rule(op("MaxPool", {op("Mul", {centred, scale})}))
+  const Pattern real = any(is_dequantised_bytes);
+  return Rule(op("MaxPool", {real}))
       .when([=](const Match& m) {
-        return m.root().dtype() == F32 && m[codes].rank() == m.root().rank() &&
-               m.number(scale) > 0 && std::isfinite(m.number(scale)) &&
-               always_meets_its_input(m.root_node());
+        const auto [scale, zero] = Quantisation::of(m[real]);
+        const double step = scalar_in(scale).value_or(0);
+        return step > 0 && std::isfinite(step) && (!zero || zero->type().count() == 1) &&
+               m[real].value()->uses().size() == 1 && always_meets_its_input(m.root_node());
       })
-      .exclusive()
       .replace([=](const Match& m) {
-        const Term largest = cast(call("MaxPool", {m[codes]}, m.root_node().attributes), F32);
-        return (m.has(zero) ? largest - m[zero] : largest) * m[scale];
+        const Term codes = m.root().term(m.node(real).input());
+        return Quantisation::of(m[real]).dequantise(
+            call("MaxPool", {codes}, m.root_node().attributes));
       });
 }
 
@@ -241,6 +241,7 @@ Rule pool_codes() {
 void add_integer_product_rules(RuleSet& rules, IntegerProducts products) {
   rules.add(Phase::Tune, "integer_product", [=] { return integer_product(products); });
   rules.add(Phase::Tune, "requantise", requantise);
+  rules.add(Phase::Tune, "skip_codes", skip_codes);
   rules.add(Phase::Tune, "pool_codes", pool_codes);
 }
 

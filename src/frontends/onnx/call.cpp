@@ -73,16 +73,6 @@ Term required(const std::optional<Term>& input, std::size_t i) {
 
 }  // namespace
 
-Terms terms_of(Builder& builder, const std::vector<Value*>& values) {
-  Terms terms;
-  for (Value* value : values) terms.emplace_back(builder, value);
-  return terms;
-}
-
-void set_results(Region& region, const Terms& results) {
-  region.yield().set_inputs(std::vector<Value*>(results.begin(), results.end()));
-}
-
 std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
   if (is_float(tensor.dtype()) || tensor.dtype() == DType::StringId) {
     fail("expected integers, not {}", tensor.type().str());

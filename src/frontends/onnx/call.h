@@ -5,16 +5,11 @@
 #include <unordered_set>
 
 #include "frontends/onnx/proto.h"
-#include "tenon/ops/term.h"
+#include "ops/formulas.h"
 
 namespace tenon::onnx {
 
 class Scope;
-
-using Terms = std::vector<Term>;
-
-Terms terms_of(Builder& builder, const std::vector<Value*>& values);
-void set_results(Region& region, const Terms& results);
 
 class Call {
  public:

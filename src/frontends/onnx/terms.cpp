@@ -6,24 +6,8 @@
 
 namespace tenon::onnx {
 
-Term fold(std::string_view op, const Terms& terms) {
-  Term result = terms.at(0);
-  for (std::size_t i = 1; i < terms.size(); ++i) result = call(op, {result, terms[i]});
-  return result;
-}
-
-Term along(const Term& list, int64_t axis, int64_t rank) {
-  Shape shape(rank - normal_axis(axis, rank), 1);
-  shape[0] = list.type().count();
-  return reshape(list, shape);
-}
-
 Term positions(Call& node, const Size& count, int64_t axis, int64_t rank) {
   return along(iota(node.builder(), count), axis, rank);
-}
-
-Term item(const Term& x, const Size& position, int64_t axis) {
-  return squeeze(slice(x, axis, position, 1), {axis});
 }
 
 Terms split_into(Call& node, const Term& x, int64_t axis, const Shape& sizes) {
@@ -37,37 +21,6 @@ Terms split_into(Call& node, const Term& x, int64_t axis, const Shape& sizes) {
   return parts;
 }
 
-Term stack(const Terms& terms, int64_t axis) {
-  Terms slabs;
-  slabs.reserve(terms.size());
-  for (const Term& term : terms) slabs.push_back(unsqueeze(term, {axis}));
-  return concat(slabs, axis);
-}
-
-Term gather(const Term& x, const Term& indices, int64_t axis) {
-  return call("Gather", {x, indices}, {{"axis", Size(normal_axis(axis, x.rank()))}});
-}
-
-Term gather_elements(const Term& x, const Term& indices, int64_t axis) {
-  return call("GatherElements", {x, indices}, {{"axis", Size(normal_axis(axis, x.rank()))}});
-}
-
-Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t axis,
-             std::string reduction) {
-  return call(
-      "ScatterElements", {data, indices, updates},
-      {{"axis", Size(normal_axis(axis, data.rank()))}, {"reduction", std::move(reduction)}});
-}
-
-Term repeat_each(const Term& x, int64_t axis, const Size& times) {
-  if (times == 1) return x;
-  Shape repeated = x.shape();
-  repeated.insert(repeated.begin() + axis + 1, times);
-  Shape merged = x.shape();
-  merged[axis] *= times;
-  return reshape(expand(unsqueeze(x, {axis + 1}), repeated), merged);
-}
-
 Term numpy_matmul(const Term& a, const Term& b) {
   const Term product =
       matmul(a.rank() == 1 ? unsqueeze(a, {0}) : a, b.rank() == 1 ? unsqueeze(b, {1}) : b);
@@ -75,16 +28,6 @@ Term numpy_matmul(const Term& a, const Term& b) {
   if (a.rank() == 1) added.push_back(-2);
   if (b.rank() == 1) added.push_back(-1);
   return squeeze(product, added);
-}
-
-Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after) {
-  if (before == 0 && after == 0) return x;
-  const auto on_axis = [&](const Size& amount) {
-    Shape amounts(x.rank(), 0);
-    amounts[normal_axis(axis, x.rank())] = amount;
-    return amounts;
-  };
-  return call("Pad", {x, x.scalar(0)}, {{"before", on_axis(before)}, {"after", on_axis(after)}});
 }
 
 Size count_true(Call& node, const Term& flags) {
@@ -118,10 +61,6 @@ Term list_of(Call& node, DType dtype, const std::vector<double>& values) {
 }
 
 Term list_of(Call& node, const Ints& values) { return node.list(shape_of(values)); }
-
-void require_rank(const Term& x, int64_t rank) {
-  if (x.rank() != rank) fail("{} should have rank {}", x.type().str(), rank);
-}
 
 Term input_of_rank(Call& node, std::size_t i, int64_t rank) {
   const Term x = node.input(i);

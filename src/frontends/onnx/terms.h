@@ -1,4 +1,4 @@
-// The small formulas that many lifters share.
+// The small formulas that many lifters share, beyond those of ops/formulas.h.
 #pragma once
 
 #include "frontends/onnx/call.h"
@@ -8,12 +8,6 @@ namespace tenon::onnx {
 /// The values that a number of things can have.
 inline constexpr Range counts{0, INT64_MAX};
 
-/// In the type in which arithmetic on it is done.
-inline Term widened(const Term& x) { return cast(x, arithmetic_type(x.dtype())); }
-/// The same, with f64 for integers.
-inline Term as_float(const Term& x) {
-  return is_float(x.dtype()) ? widened(x) : cast(x, DType::F64);
-}
 /// In a type that the host kernels can order.
 inline Term as_sortable(const Term& x) {
   if (x.dtype() == DType::StringId) return call("RankStrings", x);
@@ -23,47 +17,13 @@ inline Term as_sortable(const Term& x) {
 inline Term as_comparable(const Term& x) {
   return x.dtype() == DType::StringId ? call("BitCast", {x}, {{"to", DType::I64}}) : x;
 }
-inline Term flat(const Term& x) { return reshape(x, {x.type().count()}); }
-/// Along the first axis.
-inline Term reversed(const Term& x) { return slice(x, 0, x.size(0) - 1, x.size(0), -1); }
-inline Term clamp(const Term& x, const Term& low, const Term& high) {
-  return min(max(x, low), high);
-}
-inline Term is_zero(const Term& x) { return equal(x, x.scalar(0)); }
-inline Term below_zero(const Term& x) { return less(x, x.scalar(0)); }
-/// Zero where `condition` is false.
-inline Term masked(const Term& condition, const Term& x) {
-  return where(condition, x, x.scalar(0));
-}
-/// Whether `0 <= position < extent`.
-inline Term is_within(const Term& position, const Size& extent) {
-  return less_equal(position.scalar(0), position) & less(position, position.scalar(extent));
-}
-inline Term total(const Term& x, const Ints& axes) { return reduce("ReduceSum", x, axes); }
 
-/// Joins the terms with a binary operator, from the left.
-Term fold(std::string_view op, const Terms& terms);
-/// Shapes a list to broadcast along `axis` of a tensor of `rank`.
-Term along(const Term& list, int64_t axis, int64_t rank);
-/// 0 to below `count`, shaped in the same way.
+/// 0 to below `count`, shaped to broadcast along `axis` of a tensor of `rank`.
 Term positions(Call& node, const Size& count, int64_t axis = 0, int64_t rank = 1);
-/// What lies at `position` on `axis`, without that axis.
-Term item(const Term& x, const Size& position, int64_t axis = 0);
 /// Cuts `axis` into parts of these sizes, which must add up to it.
 Terms split_into(Call& node, const Term& x, int64_t axis, const Shape& sizes);
-/// Joins the terms along a new axis.
-Term stack(const Terms& terms, int64_t axis);
-Term gather(const Term& x, const Term& indices, int64_t axis = 0);
-Term gather_elements(const Term& x, const Term& indices, int64_t axis);
-/// `data`, with `updates` written at `indices` along `axis`.
-Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t axis = 0,
-             std::string reduction = "none");
-/// Shows each entry of `axis` `times` times in a row.
-Term repeat_each(const Term& x, int64_t axis, const Size& times);
 /// As in NumPy, a vector is a matrix whose extra axis the result drops again.
 Term numpy_matmul(const Term& a, const Term& b);
-/// Adds zeros to one axis. A negative amount crops it.
-Term pad_axis(const Term& x, int64_t axis, const Size& before, const Size& after);
 
 /// How many of the booleans are true.
 Size count_true(Call& node, const Term& flags);
@@ -77,7 +37,6 @@ Term look_up(const Term& queries, const Term& keys, const Term& values, const Te
 Term list_of(Call& node, DType dtype, const std::vector<double>& values);
 Term list_of(Call& node, const Ints& values);
 Term list_of(Call& node, const std::vector<Text>& values);
-void require_rank(const Term& x, int64_t rank);
 /// Input `i`, which must have `rank`.
 Term input_of_rank(Call& node, std::size_t i, int64_t rank);
 /// Nothing if input `i` is left out or empty.

@@ -5,7 +5,7 @@
 
 #include "ir/editing.h"
 #include "ops/collectives.h"
-#include "ops/indexing.h"
+#include "ops/formulas.h"
 
 namespace tenon {
 namespace {
@@ -124,7 +124,7 @@ Term Pieces::gather(const Term& piece, const Split& split, const Shape& shape) c
   if (split.units % ranks_ == 0) return reshape(all_gather(periods, axis, ranks_), shape);
 
   // Every rank sends as much as the first, and the padding is dropped.
-  const Term padded = pad_end(periods, axis, count(split, 0) - count(split, rank_));
+  const Term padded = pad_axis(periods, axis, 0, count(split, 0) - count(split, rank_));
   const Term all = all_gather(unsqueeze(padded, {0}), 0, ranks_);
   std::vector<Term> parts;
   parts.reserve(ranks_);

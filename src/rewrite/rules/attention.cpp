@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "ops/heads.h"
 #include "rewrite/builtin.h"
 #include "rewrite/rules/operands.h"
 
@@ -149,10 +150,32 @@ Rule grouped_heads() {
       });
 }
 
+/// One kernel skips the roundings between the stages. With few scores it would save little, and
+/// those roundings, which are the standard's own, are kept.
+Rule staged_attention() {
+  constexpr int64_t few_scores = 1024;
+  const auto staged = [](const Match& m) {
+    return Attention::of_staged(m.root().builder(), m.root_node());
+  };
+  return Rule(op("StagedAttention"))
+      .when([=](const Match& m) {
+        const Attention attention = staged(m);
+        const Attributes& given = m.root_node().attributes;
+        const DType softmax_type = given.dtype("softmax_type");
+        return given.integer("stage") == static_cast<int64_t>(Attention::Stage::Result) &&
+               (softmax_type == m.root().dtype() ||
+                softmax_type == arithmetic_type(m.root().dtype())) &&
+               attention.has_kernel() &&
+               !known_at_most(attention.queries.size(2) * attention.keys.size(2), few_scores);
+      })
+      .replace([=](const Match& m) { return staged(m).result(); });
+}
+
 }  // namespace
 
 void add_attention_rules(RuleSet& rules) {
   rules.add(Phase::Fuse, "attention", attention).counted_as("Attention");
+  rules.add(Phase::Fuse, "attention", staged_attention);
   rules.add(Phase::Fuse, "grouped_heads", grouped_heads);
 }
 

@@ -1,8 +1,6 @@
-// Rotary position embedding. Written out, it swaps the halves of each row with a Concat, which
-// costs steps of its own. With the halves on an axis of size 2, the swap is a view with a step of
-// -1, and the whole rotation is one loop nest.
+// Recognises rotary position embedding. Written out, it swaps the halves of each row with a Concat,
+// which costs steps of its own.
 #include "rewrite/builtin.h"
-#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
@@ -24,21 +22,6 @@ struct Halves {
     return m.attributes(joined).size("axis") == m[x].rank() - 1 && m[x].size(-1) == 2 * half &&
            is_half(first, 0) && is_half(second, half);
   }
-
-  /// A table has a value for each element of a row, or for each pair.
-  Term rotate(const Match& m, const Pattern& cos, const Pattern& sin) const {
-    const Size half = m[first].size(-1);
-    const auto in_halves = [&](const Term& rows) {
-      return reshape(
-          rows, concatenated(part(rows.shape(), 0, -1), {rows.size(-1) == half ? 1 : 2, half}));
-    };
-    const Term pairs = in_halves(m[x]);
-    const Tensor signs(pairs.dtype(), {2, 1});
-    set_number(signs, 0, -1);
-    set_number(signs, 1, 1);
-    const Term turned = slice(pairs, -2, 1, 2, -1) * pairs.term(pairs.builder().constant(signs));
-    return reshape(pairs * in_halves(m[cos]) + turned * in_halves(m[sin]), m.root().shape());
-  }
 };
 
 Rule rotation(const Pattern& formula, const Halves& p, const Pattern& joined, const Pattern& cos,
@@ -58,7 +41,7 @@ Rule rotation(const Pattern& formula, const Halves& p, const Pattern& joined, co
                    fits(m[cos]) && fits(m[sin]);
           })
       .exclusive()
-      .replace([=](const Match& m) { return p.rotate(m, cos, sin); });
+      .replace([=](const Match& m) { return call("RotaryEmbedding", {m[p.x], m[cos], m[sin]}); });
 }
 
 /// As Transformers writes it, with tables as long as a row.

@@ -1,9 +1,11 @@
-// A quantised weight is decoded inside the product's kernel, one panel of columns at a time.
-// Storing its codes, scales and zero points in panels too lets the kernel stream them from memory.
+// A weight that is computed from bytes, by a Dequantise or in any other way, is decoded inside the
+// product's kernel, one panel of columns at a time. Storing all that it is computed from in panels
+// too lets the kernel stream it from memory.
 #include "backends/cpu/rules/quantised_panels.h"
 
 #include <algorithm>
 
+#include "ir/axis_flow.h"
 #include "ir/editing.h"
 
 namespace tenon {
@@ -19,25 +21,14 @@ bool is_stored(Value* value) {
          known_at_most(value->type.count(), source->type.count());
 }
 
-/// The axis of operand `i` that runs along `axis` of the node's result, if just one does.
-std::optional<int64_t> axis_in_operand(const Node& node, std::size_t i, int64_t axis) {
-  const Shape& result = node.output()->shape();
-  const Shape& operand = node.input(i)->shape();
-  const Index index = index_over(result);
-  const Index source = node.op().is_elementwise ? broadcast_index(index, result, operand)
-                                                : node.op().source_index(node, index);
-  const int64_t found = std::ranges::find(source, index[axis]) - source.begin();
-  if (found == std::ssize(source) || operand[found] != result[axis]) return std::nullopt;
-  return found;
-}
-
 /// Calls `visit` with each operand that has the columns, which lie on `axis` of `value`.
 void for_each_source(const Value* value, int64_t axis,
                      const std::function<void(std::size_t, int64_t)>& visit) {
   const Node& node = *value->producer();
   if (!node.op().is_elementwise && node.op().form != Form::View) return;
-  for (std::size_t i = 0; i < node.inputs().size(); ++i) {
-    if (const std::optional<int64_t> inner = axis_in_operand(node, i, axis)) visit(i, *inner);
+  const std::optional<Passage> passage = follow_axis(node, axis);
+  for (std::size_t i = 0; passage && i < node.inputs().size(); ++i) {
+    if (const std::optional<int64_t> inner = passage->operand_axes[i]) visit(i, *inner);
   }
 }
 

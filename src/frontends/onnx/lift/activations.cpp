@@ -1,66 +1,16 @@
 #include "frontends/onnx/lift/activations.h"
 
 #include "frontends/onnx/lifters.h"
-#include "frontends/onnx/terms.h"
+#include "ops/activations.h"
 
 namespace tenon::onnx {
-namespace {
 
-using X = const Term&;
-
-Term unit_clamp(X x) { return clamp(x, x.scalar(0), x.scalar(1)); }
-
-/// log(1 + exp(x)), written so that it neither overflows nor rounds the small side to zero.
-Term softplus(X x) { return call("Relu", x) + call("Log1p", call("Exp", -call("Abs", x))); }
-
-Term elu(X x, double alpha) { return where(below_zero(x), call("Expm1", x) * alpha, x); }
-
-Term celu(X x, double alpha) {
-  return call("Relu", x) + min(call("Expm1", x / alpha) * alpha, x.scalar(0));
-}
-
-Term shrink(X x, double threshold, double bias) {
-  return where(less(x, x.scalar(-threshold)), x + bias,
-               masked(less(x.scalar(threshold), x), x - bias));
-}
-
-/// Registers a function that is worked in at least f32 and rounded once.
-void add_activation(Lifters& lifters, const char* name, Text alpha = "alpha", Text beta = "beta") {
-  lifters.add(name, [&activation = activations().at(name), alpha, beta](Call& node) {
-    const Term x = node.input();
-    return cast(
-        activation.formula(as_float(x), activation.alpha ? node.number(alpha, activation.alpha) : 0,
-                           activation.beta ? node.number(beta, activation.beta) : 0),
-        x.dtype());
-  });
-}
-
-}  // namespace
-
-const std::map<Text, Activation>& activations() {
-  using P = double;
-  static const std::map<Text, Activation> table = {
-      {"Relu", {[](X x, P, P) { return call("Relu", x); }}},
-      {"Tanh", {[](X x, P, P) { return call("Tanh", x); }}},
-      {"Sigmoid", {[](X x, P, P) { return call("Sigmoid", x); }}},
-      {"Affine", {[](X x, P a, P b) { return x * a + b; }, 1, 0}},
-      {"ScaledTanh", {[](X x, P a, P b) { return call("Tanh", x * b) * a; }, 1, 1}},
-      {"LeakyRelu", {[](X x, P a, P) { return where(below_zero(x), x * a, x); }, 0.01}},
-      {"ThresholdedRelu", {[](X x, P a, P) { return masked(less(x.scalar(a), x), x); }, 1}},
-      {"Elu", {[](X x, P a, P) { return elu(x, a); }, 1}},
-      {"Selu",
-       {[](X x, P a, P b) { return elu(x, a) * b; }, 1.67326319217681884765625,
-        1.05070102214813232421875}},
-      {"Celu", {[](X x, P a, P) { return celu(x, a); }, 1}},
-      {"HardSigmoid", {[](X x, P a, P b) { return unit_clamp(x * a + b); }, 0.2, 0.5}},
-      {"HardSwish", {[](X x, P, P) { return x * unit_clamp(x * (1.0 / 6) + 0.5); }}},
-      {"Softplus", {[](X x, P, P) { return softplus(x); }}},
-      {"Softsign", {[](X x, P, P) { return x / (call("Abs", x) + 1); }}},
-      {"Mish", {[](X x, P, P) { return x * call("Tanh", softplus(x)); }}},
-      {"Swish", {[](X x, P a, P) { return x * call("Sigmoid", x * a); }, 1}},
-      {"Shrink", {shrink, 0.5, 0}},
-  };
-  return table;
+Term activate(Call& node, Text name, const Term& x, Text alpha, Text beta) {
+  const Activation& activation = activations().at(name);
+  return cast(
+      activation.formula(as_float(x), activation.alpha ? node.number(alpha, activation.alpha) : 0,
+                         activation.beta ? node.number(beta, activation.beta) : 0),
+      x.dtype());
 }
 
 void add_activation_lifters(Lifters& lifters) {
@@ -74,10 +24,12 @@ void add_activation_lifters(Lifters& lifters) {
   });
   for (const char* name : {"LeakyRelu", "ThresholdedRelu", "Elu", "Celu", "HardSigmoid",
                            "HardSwish", "Softplus", "Softsign", "Mish", "Swish"}) {
-    add_activation(lifters, name);
+    lifters.add(name, [name](Call& node) { return activate(node, name, node.input()); });
   }
-  add_activation(lifters, "Selu", "alpha", "gamma");
-  add_activation(lifters, "Shrink", "lambd", "bias");
+  lifters.add("Selu",
+              [](Call& node) { return activate(node, "Selu", node.input(), "alpha", "gamma"); });
+  lifters.add("Shrink",
+              [](Call& node) { return activate(node, "Shrink", node.input(), "lambd", "bias"); });
 }
 
 }  // namespace tenon::onnx

@@ -1,19 +1,12 @@
-// The activation functions, which are both operators and options of the recurrent layers.
+// Reads an activation's parameters, for the operator itself and for its quantised twin.
 #pragma once
-
-#include <map>
 
 #include "frontends/onnx/call.h"
 
 namespace tenon::onnx {
 
-struct Activation {
-  Term (*formula)(const Term& x, double alpha, double beta);
-  /// The defaults of the parameters that it has.
-  std::optional<double> alpha;
-  std::optional<double> beta;
-};
-
-const std::map<Text, Activation>& activations();
+/// The activation `name` of `x`, worked in at least f32 and rounded once. `alpha` and `beta` name
+/// the attributes that hold its parameters.
+Term activate(Call& node, Text name, const Term& x, Text alpha = "alpha", Text beta = "beta");
 
 }  // namespace tenon::onnx

@@ -1,7 +1,7 @@
 // If, Loop and Scan. Scan becomes a Loop.
 #include "frontends/onnx/branches.h"
+#include "frontends/onnx/compound_loop.h"
 #include "frontends/onnx/lifters.h"
-#include "frontends/onnx/loop_builder.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
 
@@ -28,7 +28,7 @@ Terms lift_loop(Call& node) {
 
   Terms initial;
   for (std::size_t i = 2; i < node.input_count(); ++i) initial.push_back(node.any_input(i));
-  return LoopBuilder(node.builder(), trips, initial)
+  return CompoundLoop(node.builder(), trips, initial)
       .run([&](Builder& inner, const Size& counter, const Terms& carried) {
         // While the body runs, the condition is true.
         const Terms header{reshape({inner, inner.sizes(DType::I64, {}, {counter})}, counter_shape),
@@ -65,7 +65,7 @@ Terms scan(Call& node, Builder& builder, const Terms& states, const Terms& seque
            const Size& first = 0) {
   require_one_length(builder, sequences);
   const GraphProto& graph = node.graph("body");
-  return LoopBuilder(builder, sequences[0].size(0), states)
+  return CompoundLoop(builder, sequences[0].size(0), states)
       .run([&](Builder& inner, const Size& counter, Terms arguments) {
         for (const Term& sequence : sequences)
           arguments.push_back(item({inner, sequence}, counter));
@@ -90,7 +90,7 @@ Terms lift_batched_scan(Call& node) {
   const std::optional<Term> lengths = node.optional_input(0);
   const Size longest = inputs[state_count].size(1);
   require_one_length(node.builder(), lengths ? concatenated(inputs, {*lengths}) : inputs);
-  return LoopBuilder(node.builder(), inputs[0].size(0), {})
+  return CompoundLoop(node.builder(), inputs[0].size(0), {})
       .run([&](Builder& inner, const Size& member, const Terms&) {
         Terms items;
         for (const Term& input : inputs) items.push_back(item({inner, input}, member));

@@ -2,9 +2,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "frontends/onnx/lift/heads.h"
 #include "frontends/onnx/lifters.h"
-#include "frontends/onnx/loop_builder.h"
+#include "frontends/onnx/terms.h"
+#include "ops/heads.h"
+#include "ops/loop_builder.h"
 #include "ops/window.h"
 #include "support/error.h"
 
@@ -50,6 +51,7 @@ void limit_positions(Call& node, Attention& attention, const Size& past_length) 
 }
 
 Terms attention(Call& node) {
+  using Stage = Attention::Stage;
   const bool is_flat = node.input(0).rank() == 3;
   const auto heads = [&](std::size_t i, Text attribute) {
     const Term x = is_flat ? split_heads(node.input(i), positive(node, attribute)) : node.input(i);
@@ -77,12 +79,11 @@ Terms attention(Call& node) {
   const int64_t mode = node.integer("qk_matmul_output_mode", 0);
   if (mode < 0 || mode > 3) fail("qk_matmul_output_mode {} is not supported", mode);
   const auto shaped = [&](const Term& y) { return is_flat ? merge_heads(y) : y; };
-  if (!node.wants(3) && softmax_type == dtype && !half_floats.contains(dtype)) {
-    return {shaped(attention.result()), attention.keys, attention.values};
-  }
-  const Attention::Stages stages = attention.stages(softmax_type);
-  const Terms shown{stages.products, stages.capped, stages.biased, stages.weights};
-  return {shaped(stages.result), attention.keys, attention.values, shown[mode]};
+  const bool is_plain = softmax_type == dtype && !half_floats.contains(dtype);
+  const Term y = is_plain ? attention.result() : attention.stage(Stage::Result, softmax_type);
+  return {
+      shaped(y), attention.keys, attention.values,
+      node.wants(3) ? attention.stage(static_cast<Stage>(mode), softmax_type) : node.unwanted()};
 }
 
 Term rotary_embedding(Call& node) {

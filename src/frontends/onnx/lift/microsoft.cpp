@@ -1,5 +1,5 @@
 // ONNX Runtime's fused norms, activations and products.
-#include "frontends/onnx/lift/delegate.h"
+#include "frontends/onnx/lift/normalisation.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 
@@ -57,9 +57,7 @@ void add_microsoft_lifters(Lifters& lifters) {
   for (const std::string domain : {"", "com.microsoft."}) {
     lifters.add(domain + "SkipLayerNormalization", skip_layer_norm);
     lifters.add(domain + "SkipSimplifiedLayerNormalization", skip_rms_norm);
-    lifters.add(domain + "SimplifiedLayerNormalization", [](Call& node) {
-      return delegate(node, "RMSNormalization", {node.input(0), node.input(1)});
-    });
+    lifters.add(domain + "SimplifiedLayerNormalization", lift_rms_norm);
   }
   lifters.add("com.microsoft.EmbedLayerNormalization", embed_layer_norm);
   lifters.add("com.microsoft.Gelu", [](Call& node) { return call("Gelu", node.input()); });

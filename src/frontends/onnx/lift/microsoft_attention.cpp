@@ -1,8 +1,9 @@
 // ONNX Runtime's attention operators. A cache that shares one buffer between past and present is
 // refused: Tenon's `state` does that job.
-#include "frontends/onnx/lift/heads.h"
 #include "frontends/onnx/lift/quantised.h"
 #include "frontends/onnx/lifters.h"
+#include "frontends/onnx/terms.h"
+#include "ops/heads.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -82,10 +83,11 @@ Terms projected_attention(Call& node) {
 }
 
 Terms quantised_attention(Call& node) {
-  const Term sums = integer_product(node, node.input(0), node.optional_input(6), node.input(1),
-                                    node.optional_input(7));
+  const Term sums =
+      integer_product(node.input(0), node.optional_input(6), node.input(1), node.optional_input(7));
   const Term scale = cast(node.input(3), F32) * cast(node.input(4), F32);
-  const Term projected = cast(cast(sums, F32) * scale, node.input(2).dtype()) + node.input(2);
+  const Term projected =
+      cast(Quantisation{scale}.dequantise(sums), node.input(2).dtype()) + node.input(2);
   return attend_to_projection(node, projected, 5, 8, {});
 }
 

@@ -1,7 +1,9 @@
 // What ONNX Runtime's quantiser writes.
+#include "frontends/onnx/lift/activations.h"
 #include "frontends/onnx/lift/casts.h"
-#include "frontends/onnx/lift/delegate.h"
 #include "frontends/onnx/lift/quantised.h"
+#include "frontends/onnx/lift/reductions.h"
+#include "frontends/onnx/lift/windows.h"
 #include "frontends/onnx/lifters.h"
 #include "support/error.h"
 
@@ -36,7 +38,8 @@ Term matmul_n_bits(Call& node) {
   }
   const Term codes = unpack_fields(by_column(node.input(1), blocks * (block / 8) * bits), 0, bits);
   const Term scales = unsqueeze(cast(by_column(node.input(2), blocks), wide), {1});
-  const Term weights = (cast(reshape(codes, {blocks, block, columns}), wide) - zero) * scales;
+  const Term weights =
+      Quantisation{scales, zero}.dequantise(reshape(codes, {blocks, block, columns}));
   const Term matrix = slice(reshape(weights, {blocks * block, columns}), 0, 0, depth);
   return plus_input(node, cast(numpy_matmul(cast(a, wide), matrix), a.dtype()), 5);
 }
@@ -55,8 +58,8 @@ Term gather_block_quantised(Call& node) {
   const Term count = given.scalar(data.size(axis));
   const Term is_inside = less_equal(-count, given) & less(given, count);
   const Term indices = where(is_inside, given, given.scalar(0));
-  const Term codes = is_bytes ? cast(unpack_fields(gather(data, indices, axis), -1, bits), F32)
-                              : gathered_values(data, indices, axis);
+  const Term codes = is_bytes ? unpack_fields(gather(data, indices, axis), -1, bits)
+                              : gather_codes(data, indices, axis);
 
   const Size length = is_bytes ? codes.size(-1) : data.size(blocked);
   const Size block =
@@ -70,13 +73,14 @@ Term gather_block_quantised(Call& node) {
     const int64_t at = blocked < axis ? blocked : blocked + given.rank() - 1;
     return axis == blocked ? x : per_block(x, at, block, length);
   };
-  Term zero = codes.scalar(is_bytes ? 1 << (bits - 1) : 0);
+  Term zero = node.scalar(F32, is_bytes ? 1 << (bits - 1) : 0);
   if (const std::optional<Term> points = node.optional_input(3)) {
     zero = picked(*points);
     if (is_bytes) zero = slice(unpack_fields(zero, -1, bits), -1, 0, blocks);
     zero = spread(convert(zero, F32));
   }
-  const Term values = (codes - zero) * spread(cast(picked(node.input(2)), F32));
+  const Term values =
+      Quantisation{spread(cast(picked(node.input(2)), F32)), zero}.dequantise(codes);
   const Term kept =
       reshape(is_inside, concatenated(given.shape(), Shape(data.rank() - axis - 1, 1)));
   return cast(where(kept, values, values.scalar(0)), node.input(2).dtype());
@@ -84,7 +88,7 @@ Term gather_block_quantised(Call& node) {
 
 /// Input `i`, dequantised by the two inputs after it.
 Term real_input(Call& node, std::size_t i) {
-  return Quantisation::per_tensor(node, i + 1).dequantise(node.input(i));
+  return per_tensor(node, i + 1).dequantise(node.input(i));
 }
 
 /// For operators of one tensor, whose inputs 3 and 4 quantise the result.
@@ -94,8 +98,7 @@ void add_quantised_unary(Lifters& lifters, const std::string& name, Compute comp
     const Term x = real_input(node, 0);
     const bool moves = node.flag("channels_last");
     const Term y = compute(node, moves ? move_axis(x, -1, 1) : x);
-    return Quantisation::per_tensor(node, 3).quantise(moves ? move_axis(y, 1, -1) : y,
-                                                      node.input().dtype());
+    return per_tensor(node, 3).quantise(moves ? move_axis(y, 1, -1) : y, node.input().dtype());
   });
 }
 
@@ -104,17 +107,17 @@ Term quantised_gemm(Call& node) {
     const Term x = input_of_rank(node, i, 2);
     return node.flag(transposed) ? move_axis(x, 0, 1) : x;
   };
-  const Term sums = integer_product(node, operand(0, "transA"), node.optional_input(2),
+  const Term sums = integer_product(operand(0, "transA"), node.optional_input(2),
                                     operand(3, "transB"), node.optional_input(5));
-  const Term y = cast(plus_input(node, sums, 6), F32) *
-                 (node.input(1) * node.input(4) * node.number("alpha", 1));
+  const Term y = Quantisation{node.input(1) * node.input(4) * node.number("alpha", 1)}.dequantise(
+      plus_input(node, sums, 6));
   if (!node.optional_input(7)) return y;
-  return Quantisation::per_tensor(node, 7).quantise(y, node.input(8).dtype());
+  return per_tensor(node, 7).quantise(y, node.input(8).dtype());
 }
 
 Term quantised_concat(Call& node) {
   Terms parts;
-  const Quantisation result = Quantisation::per_tensor(node, 0);
+  const Quantisation result = per_tensor(node, 0);
   for (std::size_t i = 2; i < node.input_count(); i += 3) {
     parts.push_back(result.quantise(real_input(node, i), node.input(i).dtype()));
   }
@@ -127,21 +130,23 @@ void add_quantised_layers(Lifters& lifters) {
   for (const std::string op : {"Add", "Mul"}) {
     lifters.add("com.microsoft.QLinear" + op, [op](Call& node) {
       const Term y = call(op, {real_input(node, 0), real_input(node, 3)});
-      return Quantisation::per_tensor(node, 6).quantise(y, node.input().dtype());
+      return per_tensor(node, 6).quantise(y, node.input().dtype());
     });
   }
-  for (const char* op :
-       {"Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "ReduceMean"}) {
-    add_quantised_unary(
-        lifters, op, [op](Call& node, X x) { return delegate(node, op, {x}, {"channels_last"}); });
-  }
+  add_quantised_unary(lifters, "Sigmoid", [](Call&, X x) { return call("Sigmoid", x); });
+  add_quantised_unary(lifters, "LeakyRelu",
+                      [](Call& node, X x) { return activate(node, "LeakyRelu", x); });
+  add_quantised_unary(lifters, "AveragePool", average_pool);
+  add_quantised_unary(lifters, "GlobalAveragePool",
+                      [](Call&, X x) { return global_average_pool(x); });
+  add_quantised_unary(lifters, "ReduceMean", reduce_mean);
   add_quantised_unary(lifters, "Softmax", [](Call& node, X x) {
     const int64_t axis = normal_axis(node.integer("axis", -1), x.rank());
     return reduce("Softmax", x, iota(axis, node.integer("opset") < 13 ? x.rank() : axis + 1));
   });
   lifters.add("com.microsoft.QLinearWhere", [](Call& node) {
     const Term y = where(node.input(0), real_input(node, 1), real_input(node, 4));
-    return Quantisation::per_tensor(node, 7).quantise(y, node.input(1).dtype());
+    return per_tensor(node, 7).quantise(y, node.input(1).dtype());
   });
   lifters.add("com.microsoft.QLinearConcat", quantised_concat);
   lifters.add("com.microsoft.QLinearConv", [](Call& node) {
@@ -154,15 +159,15 @@ void add_products(Lifters& lifters) {
   lifters.add("com.microsoft.MatMulNBits", matmul_n_bits);
   lifters.add("com.microsoft.QGemm", quantised_gemm);
   lifters.add("com.microsoft.MatMulIntegerToFloat", [](Call& node) {
-    const Term sums = integer_product(node, node.input(0), node.optional_input(4), node.input(1),
+    const Term sums = integer_product(node.input(0), node.optional_input(4), node.input(1),
                                       node.optional_input(5));
     const Term scale = cast(node.input(2), F32) * cast(node.input(3), F32);
-    return plus_input(node, cast(cast(sums, F32) * scale, node.input(2).dtype()), 6);
+    return plus_input(node, cast(Quantisation{scale}.dequantise(sums), node.input(2).dtype()), 6);
   });
   lifters.add("com.microsoft.DynamicQuantizeMatMul", [](Call& node) {
     const Terms a = quantise_dynamically(node.input(0));
-    const Term sums = integer_product(node, a[0], a[2], node.input(1), node.optional_input(3));
-    return plus_input(node, cast(sums, F32) * (a[1] * node.input(2)), 4);
+    const Term sums = integer_product(a[0], a[2], node.input(1), node.optional_input(3));
+    return plus_input(node, Quantisation{a[1] * node.input(2)}.dequantise(sums), 4);
   });
 }
 

@@ -1,4 +1,6 @@
 // Softmax and the normalisation layers.
+#include "frontends/onnx/lift/normalisation.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -46,12 +48,6 @@ Terms layer_norm(Call& node) {
         cast(1 / call("Sqrt", variance + node.number("epsilon", default_epsilon)), stash));
   }
   return results;
-}
-
-Term rms_norm(Call& node) {
-  node.ignore({"stash_type"});
-  const Term result = normalise(node, "RMSNormalization", node.inputs(), trailing_axes(node));
-  return cast(result, node.input(1).dtype());
 }
 
 /// Shapes input `i`, which has `count` entries, to broadcast along axis 1 of a tensor of `rank`.
@@ -160,11 +156,17 @@ Term local_response_norm(Call& node) {
 
 }  // namespace
 
+Term lift_rms_norm(Call& node) {
+  node.ignore({"stash_type"});
+  const Term result = normalise(node, "RMSNormalization", node.inputs(), trailing_axes(node));
+  return cast(result, node.input(1).dtype());
+}
+
 void add_normalisation_lifters(Lifters& lifters) {
   lifters.add("Softmax", [](Call& node) { return softmax(node, "Softmax"); });
   lifters.add("LogSoftmax", [](Call& node) { return softmax(node, "LogSoftmax"); });
   lifters.add("LayerNormalization", layer_norm);
-  lifters.add("RMSNormalization", rms_norm);
+  lifters.add("RMSNormalization", lift_rms_norm);
   lifters.add("BatchNormalization", batch_norm);
   lifters.add("InstanceNormalization", instance_norm);
   lifters.add("GroupNormalization", group_norm);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontends/onnx/lift/casts.h"
-#include "frontends/onnx/lift/delegate.h"
+#include "frontends/onnx/lift/windows.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "ir/editing.h"
@@ -18,14 +18,12 @@ using enum DType;
 /// Smaller constants are not worth packing.
 constexpr int64_t min_packed_elements = 4096;
 
-bool is_signed(DType narrow) { return narrow == I4 || narrow == I2; }
-
-/// A zero point that is left out is zero.
-bool is_known_zero(const std::optional<Term>& zero) {
-  if (!zero) return true;
-  const Tensor* tensor = constant_in(*zero);
-  return tensor != nullptr &&
-         std::ranges::all_of(bytes_in(*tensor), [](std::byte b) { return b == std::byte{0}; });
+/// Nothing for a zero point that is known to be zero.
+std::optional<Term> unless_zero(const std::optional<Term>& zero) {
+  const Tensor* tensor = zero ? constant_in(*zero) : nullptr;
+  const auto is_clear = [](std::byte b) { return b == std::byte{0}; };
+  return tensor != nullptr && std::ranges::all_of(bytes_in(*tensor), is_clear) ? std::nullopt
+                                                                               : zero;
 }
 
 bool is_worth_packing(const Term& x) {
@@ -37,9 +35,16 @@ Term pack_planes(const Term& x, int64_t axis) {
   return call("PackPlanes", {x}, {{"axis", Size(axis)}});
 }
 
-/// The f32 values of i32 `codes` of a narrow type.
-Term values_of(const Term& codes, DType narrow) {
-  return convert(reinterpret(cast(codes, U8), narrow), F32);
+/// Codes of a narrow type, from their bits in i32.
+Term from_fields(const Term& fields, DType narrow) { return reinterpret(cast(fields, U8), narrow); }
+
+/// The same codes, which if they are a large constant of under a byte each stay packed in the file.
+Term kept_packed(const Term& x) {
+  if (!is_worth_packing(x)) return x;
+  const Term planes = unpack_fields(unsqueeze(pack_planes(x, 0), {0}), 0, bits_of(x.dtype()));
+  const Term rows =
+      reshape(planes, concatenated({planes.size(0) * planes.size(1)}, part(x.shape(), 1)));
+  return from_fields(slice(rows, 0, 0, x.size(0)), x.dtype());
 }
 
 /// Shapes a scale or zero point to broadcast over `x`.
@@ -57,11 +62,11 @@ Term spread(Call& node, const Term& parameter, const Term& x) {
   return along(parameter, axis, x.rank());
 }
 
-Quantisation read_quantisation(Call& node) {
+/// With its scale converted to `precision`.
+Quantisation read_quantisation(Call& node, DType precision) {
   const Term x = node.input();
-  Quantisation result{spread(node, node.input(1), x)};
-  const std::optional<Term> zero = node.optional_input(2);
-  if (!is_known_zero(zero)) result.zero = spread(node, *zero, x);
+  Quantisation result{convert(spread(node, node.input(1), x), precision)};
+  if (const auto zero = unless_zero(node.optional_input(2))) result.zero = spread(node, *zero, x);
   return result;
 }
 
@@ -70,36 +75,22 @@ DType dtype_or(Call& node, Text attribute, DType fallback) {
   return node.integer(attribute, 0) == 0 ? fallback : node.dtype(attribute);
 }
 
-/// Rounds, shifts by the zero point and saturates.
-Term to_grid(const Term& steps, const std::optional<Term>& zero, DType to, bool saturate = true) {
-  Term y = cast(steps, F32);
-  if (!narrow_floats.contains(to)) y = call("Round", y);
-  if (!is_known_zero(zero)) y = y + convert(*zero, F32);
-  if (narrow_integers.contains(to)) {
-    const int count = 1 << bits_of(to);
-    const int lowest = is_signed(to) ? -count / 2 : 0;
-    y = clamp(y, y.scalar(lowest), y.scalar(lowest + count - 1));
-  }
-  return convert(y, to, saturate);
-}
-
 Term quantise_linear(Call& node) {
   const Term x = node.input();
-  const Quantisation by = read_quantisation(node);
   const std::optional<Term> zero = node.optional_input(2);
   const DType to = dtype_or(node, "output_dtype", zero ? zero->dtype() : U8);
   if (zero && zero->dtype() != to) fail("output_dtype is not the type of the zero point");
   const DType precision =
-      dtype_or(node, "precision", x.dtype() == by.scale.dtype() ? x.dtype() : F32);
-  const Term steps = convert(x, precision) / convert(by.scale, precision);
-  return reshape(to_grid(steps, by.zero, to, node.flag("saturate", true)), x.shape());
+      dtype_or(node, "precision", x.dtype() == node.input(1).dtype() ? x.dtype() : F32);
+  const Term codes = read_quantisation(node, precision)
+                         .quantise(convert(x, precision), to, node.flag("saturate", true));
+  return reshape(codes, x.shape());
 }
 
 Term dequantise_linear(Call& node) {
   const Term x = node.input();
-  const Quantisation by = read_quantisation(node);
-  const DType to = dtype_or(node, "output_dtype", by.scale.dtype());
-  return reshape(cast(by.dequantise(x), to), x.shape());
+  const DType to = dtype_or(node, "output_dtype", node.input(1).dtype());
+  return reshape(cast(read_quantisation(node, F32).dequantise(kept_packed(x)), to), x.shape());
 }
 
 /// Shapes one number, or one for each entry of axis 0, to broadcast over a tensor of `rank`.
@@ -108,55 +99,51 @@ Term per_leading(const Term& values, int64_t rank) {
   return values.rank() == 1 ? along(values, 0, rank) : values;
 }
 
+/// The codes less their zero point, in i32.
+Term centred(const Term& codes, const std::optional<Term>& zero) {
+  return Quantisation{codes.term(codes.builder().scalar(I32, 1)), zero}.dequantise(codes);
+}
+
+/// A zero point for all of a tensor of `rank`, or one for each entry of its first axis.
+std::optional<Term> zero_per_leading(const std::optional<Term>& zero, int64_t rank) {
+  const std::optional<Term> given = unless_zero(zero);
+  return given ? std::optional(per_leading(*given, rank)) : std::nullopt;
+}
+
 /// The input is centred first, since its padding stands for the zero point.
 Term integer_conv(Call& node, const Term& x, const std::optional<Term>& x_zero, const Term& weights,
                   const std::optional<Term>& weight_zero) {
   if (x.rank() < 3 || weights.rank() < 3) fail("{} has no spatial axis", x.type().str());
-  const auto centred = [](const Term& values, const std::optional<Term>& zero) {
-    const Term wide = cast(values, I32);
-    return is_known_zero(zero) ? wide : wide - cast(per_leading(*zero, values.rank()), I32);
-  };
-  return delegate(node, "Conv", {centred(x, x_zero), centred(weights, weight_zero)},
-                  {"channels_last"});
+  return convolve(node, centred(x, zero_per_leading(x_zero, x.rank())),
+                  centred(weights, zero_per_leading(weight_zero, weights.rank())));
+}
+
+/// Quantises `sums * factor` as inputs 6 and 7 say, with one rounding.
+Term requantised(Call& node, const Term& sums, const Term& factor) {
+  const Quantisation result = per_tensor(node, 6);
+  const Term steps = Quantisation{factor / result.scale}.dequantise(sums);
+  return Quantisation{steps.scalar(1), result.zero}.quantise(steps, node.input(7).dtype());
 }
 
 Term quantised_matmul(Call& node) {
-  const Term sums =
-      integer_product(node, node.input(0), node.input(2), node.input(3), node.input(5));
-  const Quantisation result = Quantisation::per_tensor(node, 6);
+  const Term sums = integer_product(node.input(0), node.input(2), node.input(3), node.input(5));
   const Term b_scale =
       node.input(4).type().count() == 1 ? reshape(node.input(4), {}) : node.input(4);
   // The product of two scales is often too small for f16.
-  const Term factor =
-      widened(per_leading(node.input(1), 2)) * widened(b_scale) / widened(result.scale);
-  return to_grid(cast(sums, F32) * factor, result.zero, node.input(7).dtype());
+  return requantised(node, sums, widened(per_leading(node.input(1), 2)) * widened(b_scale));
 }
 
 }  // namespace
 
-Quantisation Quantisation::per_tensor(Call& node, std::size_t first) {
-  Quantisation result{reshape(node.input(first), {})};
-  if (const auto zero = node.optional_input(first + 1)) result.zero = reshape(*zero, {});
+Quantisation per_tensor(Call& node, std::size_t first) {
+  Quantisation result{convert(reshape(node.input(first), {}), F32)};
+  if (const auto zero = unless_zero(node.optional_input(first + 1)))
+    result.zero = reshape(*zero, {});
   return result;
 }
 
-Term Quantisation::dequantise(const Term& x) const {
-  const Term values = quantised_values(x);
-  return (is_known_zero(zero) ? values : values - convert(*zero, F32)) * convert(scale, F32);
-}
-
-Term Quantisation::quantise(const Term& x, DType to) const { return to_grid(x / scale, zero, to); }
-
-Term quantised_values(const Term& x) {
-  if (!is_worth_packing(x)) return convert(x, F32);
-  const Term planes = unpack_fields(unsqueeze(pack_planes(x, 0), {0}), 0, bits_of(x.dtype()));
-  const Term rows =
-      reshape(planes, concatenated({planes.size(0) * planes.size(1)}, part(x.shape(), 1)));
-  return values_of(slice(rows, 0, 0, x.size(0)), x.dtype());
-}
-
-Term gathered_values(const Term& x, const Term& indices, int64_t axis) {
-  if (!is_worth_packing(x)) return convert(gather(x, indices, axis), F32);
+Term gather_codes(const Term& x, const Term& indices, int64_t axis) {
+  if (!is_worth_packing(x)) return gather(x, indices, axis);
   const int bits = bits_of(x.dtype());
   const Term bytes = pack_planes(x, axis);
   const Term plane_size = indices.scalar(bytes.size(axis));
@@ -164,7 +151,7 @@ Term gathered_values(const Term& x, const Term& indices, int64_t axis) {
   const Term rows = cast(gather(bytes, call("Mod", {position, plane_size}), axis), I32);
   const Term shifts = reshape(cast(position / plane_size, I32) * bits,
                               concatenated(indices.shape(), Shape(x.rank() - axis - 1, 1)));
-  return values_of(bit_and(shift_right(rows, shifts), (1 << bits) - 1), x.dtype());
+  return from_fields(bit_and(shift_right(rows, shifts), (1 << bits) - 1), x.dtype());
 }
 
 Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits) {
@@ -186,28 +173,10 @@ Term per_block(const Term& values, int64_t axis, const Size& block, const Size& 
   return slice(repeat_each(values, axis, block), axis, 0, size);
 }
 
-// The raw bytes are multiplied, which is what dot-product instructions take, and the zero points
-// are taken off afterwards, through the sums of the rows and columns.
-Term integer_product(Call& node, const Term& a, const std::optional<Term>& a_zero, const Term& b,
+Term integer_product(const Term& a, const std::optional<Term>& a_zero, const Term& b,
                      const std::optional<Term>& b_zero) {
-  if (a.rank() == 1) {
-    return squeeze(integer_product(node, unsqueeze(a, {0}), a_zero, b, b_zero),
-                   {b.rank() == 1 ? -1 : -2});
-  }
-  if (b.rank() == 1)
-    return squeeze(integer_product(node, a, a_zero, unsqueeze(b, {1}), b_zero), {-1});
-  const Term raw = matmul(cast(a, I32), cast(b, I32));
-  Term result = raw;
-  Term row_sums = reduce("ReduceSum", cast(a, I32), {-1});
-  if (!is_known_zero(a_zero)) {
-    const Term zero = cast(per_leading(*a_zero, 2), I32);
-    Term column_sums = reduce("ReduceSum", cast(b, I32), {-2});
-    if (const auto known = node.known(column_sums)) column_sums = node.constant(*known);
-    result = result - zero * column_sums;
-    row_sums = row_sums - zero * zero.scalar(a.size(-1));
-  }
-  if (!is_known_zero(b_zero)) result = result - cast(*b_zero, I32) * row_sums;
-  return reshape(result, raw.shape());
+  const Term left = reshape(centred(a, zero_per_leading(a_zero, 2)), a.shape());
+  return numpy_matmul(left, reshape(centred(b, unless_zero(b_zero)), b.shape()));
 }
 
 Terms quantise_dynamically(const Term& x) {
@@ -215,17 +184,15 @@ Terms quantise_dynamically(const Term& x) {
   const Term low = min(extreme("ReduceMin"), x.scalar(0));
   const Term high = max(extreme("ReduceMax"), x.scalar(0));
   const Term scale = where(equal(low, high), x.scalar(1), (high - low) / 255);
-  const Term zero = to_grid(-low / scale, {}, U8);
-  return {to_grid(x / scale, zero, U8), scale, zero};
+  const Term zero = Quantisation{scale}.quantise(-low, U8);
+  return {Quantisation{scale, zero}.quantise(x, U8), scale, zero};
 }
 
 Term quantised_conv(Call& node, const Term& x) {
   Term sums = integer_conv(node, x, node.input(2), node.input(3), node.input(5));
   if (const auto bias = node.optional_input(8)) sums = sums + per_leading(*bias, x.rank() - 1);
-  const Quantisation result = Quantisation::per_tensor(node, 6);
-  const Term factor =
-      reshape(node.input(1), {}) * per_leading(node.input(4), x.rank() - 1) / result.scale;
-  return to_grid(cast(sums, F32) * factor, result.zero, node.input(7).dtype());
+  return requantised(node, sums,
+                     reshape(node.input(1), {}) * per_leading(node.input(4), x.rank() - 1));
 }
 
 void add_quantised_lifters(Lifters& lifters) {
@@ -236,7 +203,7 @@ void add_quantised_lifters(Lifters& lifters) {
   lifters.add("DynamicQuantizeLinear",
               [](Call& node) { return quantise_dynamically(node.input()); });
   lifters.add("MatMulInteger", [](Call& node) {
-    return integer_product(node, node.input(0), node.optional_input(2), node.input(1),
+    return integer_product(node.input(0), node.optional_input(2), node.input(1),
                            node.optional_input(3));
   });
   lifters.add("ConvInteger", [](Call& node) {

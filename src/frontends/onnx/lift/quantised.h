@@ -1,30 +1,17 @@
 // Linear quantisation, as the standard's operators and ONNX Runtime's share it.
-//
-// Constant folding leaves alone whatever would more than double a weight, so weights go straight to
-// 32 bits: they then stay small in the file, and are widened as they are used.
 #pragma once
 
 #include "frontends/onnx/call.h"
+#include "ops/quantisation.h"
 
 namespace tenon::onnx {
 
-/// real = (quantised - zero) * scale. Both broadcast to the tensor.
-struct Quantisation {
-  Term scale;
-  std::optional<Term> zero;
+/// From input `first` and the next, which must be single numbers. The scale is in f32.
+Quantisation per_tensor(Call& node, std::size_t first);
 
-  /// From input `first` and the next, which must be single numbers.
-  static Quantisation per_tensor(Call& node, std::size_t first);
-
-  /// Gives f32.
-  Term dequantise(const Term& x) const;
-  Term quantise(const Term& x, DType to) const;
-};
-
-/// To f32. A large constant of under a byte per element is kept packed.
-Term quantised_values(const Term& x);
-/// The same of `gather(x, indices, axis)`. The indices must be in range.
-Term gathered_values(const Term& x, const Term& indices, int64_t axis);
+/// `gather(x, indices, axis)`. A large constant of under a byte per element is kept packed. The
+/// indices must be in range.
+Term gather_codes(const Term& x, const Term& indices, int64_t axis);
 
 /// Splits each byte into i32 fields of `bits`, the lowest first, which follow each other on `axis`.
 Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits);
@@ -32,7 +19,7 @@ Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits);
 Term per_block(const Term& values, int64_t axis, const Size& block, const Size& size);
 
 /// (a - a_zero)(b - b_zero) in i32. A list of zero points is per row of `a` or per column of `b`.
-Term integer_product(Call& node, const Term& a, const std::optional<Term>& a_zero, const Term& b,
+Term integer_product(const Term& a, const std::optional<Term>& a_zero, const Term& b,
                      const std::optional<Term>& b_zero);
 
 /// The quantised tensor, its scale and its zero point.

@@ -1,4 +1,6 @@
 // Reductions, the positions of extremes, and running totals.
+#include "frontends/onnx/lift/reductions.h"
+
 #include <cmath>
 
 #include "frontends/onnx/axes.h"
@@ -12,9 +14,7 @@ namespace {
 /// Keeps the reduced axes.
 using Reduction = std::function<Term(const Term& x, const Ints& axes)>;
 
-Term lift_reduction(Call& node, const Reduction& formula) {
-  const Term x = node.input();
-  Axes axes = Axes::read(node, 1, x.rank());
+Term lift_reduction(Call& node, const Term& x, Axes axes, const Reduction& formula) {
   if (!node.flag("noop_with_empty_axes") && axes.count() == 0) {
     axes = Axes(node, shape_of(iota(0, x.rank())), x.rank());
   }
@@ -34,7 +34,10 @@ Term lift_reduction(Call& node, const Reduction& formula) {
 }
 
 void add_reduction(Lifters& lifters, const char* name, const Reduction& formula) {
-  lifters.add(name, [formula](Call& node) { return lift_reduction(node, formula); });
+  lifters.add(name, [formula](Call& node) {
+    const Term x = node.input();
+    return lift_reduction(node, x, Axes::read(node, 1, x.rank()), formula);
+  });
 }
 
 Term log_sum_exp(const Term& input, const Ints& axes) {
@@ -90,6 +93,14 @@ Term global_lp_pool(Call& node) {
 
 }  // namespace
 
+Term reduce_mean(Call& node, const Term& x) {
+  return lift_reduction(
+      node, x, Axes(node, shape_of(node.integers("axes", Ints())), x.rank()),
+      [](const Term& data, const Ints& axes) { return reduce("ReduceMean", data, axes); });
+}
+
+Term global_average_pool(const Term& x) { return reduce("ReduceMean", x, iota(2, x.rank())); }
+
 void add_reduction_lifters(Lifters& lifters) {
   using X = const Term&;
   using Listed = const Ints&;
@@ -122,9 +133,7 @@ void add_reduction_lifters(Lifters& lifters) {
     return cumulate_along(node, node.integer("axis", 0), "log_sum_exp");
   });
   lifters.add("GlobalLpPool", global_lp_pool);
-  lifters.add("GlobalAveragePool", [](Call& node) {
-    return reduce("ReduceMean", node.input(), iota(2, node.input().rank()));
-  });
+  lifters.add("GlobalAveragePool", [](Call& node) { return global_average_pool(node.input()); });
   lifters.add("GlobalMaxPool", [](Call& node) {
     return reduce("ReduceMax", node.input(), iota(2, node.input().rank()));
   });

@@ -2,8 +2,9 @@
 // its weight is worked out once and the reads are contiguous.
 #include <cmath>
 
-#include "frontends/onnx/lift/interpolation.h"
 #include "frontends/onnx/lifters.h"
+#include "frontends/onnx/terms.h"
+#include "ops/interpolation.h"
 #include "ops/window.h"
 #include "support/error.h"
 

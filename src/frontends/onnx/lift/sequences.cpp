@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "frontends/onnx/branches.h"
+#include "frontends/onnx/compound_loop.h"
 #include "frontends/onnx/lifters.h"
-#include "frontends/onnx/loop_builder.h"
 #include "frontends/onnx/packed_sequence.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
@@ -176,7 +176,7 @@ std::optional<Terms> map_listed(Call& node, const GraphProto& body, const Terms&
 }
 
 Terms map_packed(Call& node, const GraphProto& body, const Terms& inputs, const Size& length) {
-  return LoopBuilder(node.builder(), length, empty_results(node.builder(), body))
+  return CompoundLoop(node.builder(), length, empty_results(node.builder(), body))
       .run([&](Builder& inner, const Size& counter, Terms sequences) {
         Terms arguments = terms_of(inner, {inputs.begin(), inputs.end()});
         for (std::size_t i = 0; i < arguments.size(); ++i) {

@@ -1,5 +1,7 @@
 // Convolution and pooling. ONNX puts channels first, so each is wrapped in two transposes, which
 // the layout stage then cancels against their neighbours.
+#include "frontends/onnx/lift/windows.h"
+
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "ops/window.h"
@@ -58,10 +60,9 @@ PaddedWindow read_window(Call& node, const Shape& input, const Shape& kernel, bo
   return result;
 }
 
-Shape read_kernel(Call& node) {
-  const Term weights = node.input(1);
-  if (weights.rank() != node.input(0).rank()) {
-    fail("weights {} do not fit the input {}", weights.type().str(), node.input(0).type().str());
+Shape read_kernel(Call& node, const Term& x, const Term& weights) {
+  if (weights.rank() != x.rank()) {
+    fail("weights {} do not fit the input {}", weights.type().str(), x.type().str());
   }
   Shape kernel = part(weights.shape(), 2);
   if (!node.has("kernel_shape")) return kernel;
@@ -73,21 +74,11 @@ Shape read_kernel(Call& node) {
   return kernel;
 }
 
-Term add_bias(Call& node, const Term& y) {
-  const std::optional<Term> bias = node.optional_input(2);
+Term add_bias(Call& node, const Term& y, const std::optional<Term>& bias) {
   if (!bias) return y;
   node.require(bias->rank() == 1 ? equals(bias->size(0), y.size(-1)) : Condition{1},
                "the bias {} does not fit {} output channels", bias->type(), y.size(-1));
   return y + reshape(*bias, {y.size(-1)});
-}
-
-Term conv(Call& node) {
-  const Term x = to_channels_last(node.input(0));
-  Attributes attributes =
-      read_window(node, spatial(x.shape()), read_kernel(node), false).window.attributes();
-  attributes.set("groups", Size(positive(node, "group", 1)));
-  const Term weights = transpose(node.input(1), concatenated(iota(2, x.rank()), {1, 0}));
-  return to_channels_first(add_bias(node, call("Conv", {x, weights}, attributes)));
 }
 
 Window read_transposed_window(Call& node, const Shape& input) {
@@ -95,7 +86,7 @@ Window read_transposed_window(Call& node, const Shape& input) {
   const Shape pads = per_axis(node, "pads", 2 * rank, 0);
   const Shape extra = per_axis(node, "output_padding", rank, 0);
   const Text auto_pad = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  Window window{read_kernel(node), per_axis(node, "strides", rank, 1),
+  Window window{read_kernel(node, node.input(0), node.input(1)), per_axis(node, "strides", rank, 1),
                 per_axis(node, "dilations", rank, 1)};
   for (std::size_t axis = 0; axis < rank; ++axis) {
     const Size full = (input[axis] - 1) * window.strides[axis] + window.span(axis) + extra[axis];
@@ -112,27 +103,12 @@ Window read_transposed_window(Call& node, const Shape& input) {
   return window;
 }
 
-/// A pointwise convolution gives each input pixel its patch, and the patches are summed.
 Term conv_transpose(Call& node) {
   const Term x = to_channels_last(node.input(0));
-  const Window window = read_transposed_window(node, spatial(x.shape()));
-  const Size groups = positive(node, "group", 1);
-  const Term given = node.input(1);
-  const Size depth = floor_div(given.size(0), groups);
-  const Size taps = product(window.kernel);
-  const Term weights =
-      transpose(reshape(given, {groups, depth, given.size(1), taps}), {1, 0, 3, 2});
-
-  const Shape ones(window.kernel.size(), 1);
-  Attributes pointwise =
-      Window{ones, ones, ones, Shape(ones.size(), 0), spatial(x.shape())}.attributes();
-  Attributes overlapping = window.attributes();
-  pointwise.set("groups", groups);
-  overlapping.set("groups", groups);
-  const Term patches = call(
-      "Conv", {x, reshape(weights, concatenated(ones, {depth, groups * taps * given.size(1)}))},
-      pointwise);
-  return to_channels_first(add_bias(node, call("OverlapAdd", {patches}, overlapping)));
+  Attributes attributes = read_transposed_window(node, spatial(x.shape())).attributes();
+  attributes.set("groups", Size(positive(node, "group", 1)));
+  const Term y = call("ConvTranspose", {x, move_axis(node.input(1), 1, -1)}, attributes);
+  return to_channels_first(add_bias(node, y, node.optional_input(2)));
 }
 
 PaddedWindow read_pool_window(Call& node, const Term& x) {
@@ -166,15 +142,6 @@ Term window_mean(const Term& x, const Window& window, const Shape& before, const
   attributes.set("counted_before", before);
   attributes.set("counted_after", after);
   return call("AveragePool", {x}, attributes);
-}
-
-Term average_pool(Call& node) {
-  const Term x = to_channels_last(node.input());
-  const auto [window, padding_after] = read_pool_window(node, x);
-  const Shape none(window.kernel.size(), 0);
-  return to_channels_first(node.flag("count_include_pad")
-                               ? window_mean(x, window, window.padding, padding_after)
-                               : window_mean(x, window, none, none));
 }
 
 Term lp_pool(Call& node) {
@@ -222,11 +189,32 @@ Term col2im(Call& node) {
 
 }  // namespace
 
+Term convolve(Call& node, const Term& x, const Term& weights, const std::optional<Term>& bias) {
+  const Term image = to_channels_last(x);
+  const Shape kernel = read_kernel(node, x, weights);
+  Attributes attributes =
+      read_window(node, spatial(image.shape()), kernel, false).window.attributes();
+  attributes.set("groups", Size(positive(node, "group", 1)));
+  const Term filters = transpose(weights, concatenated(iota(2, x.rank()), {1, 0}));
+  return to_channels_first(add_bias(node, call("Conv", {image, filters}, attributes), bias));
+}
+
+Term average_pool(Call& node, const Term& x) {
+  const Term image = to_channels_last(x);
+  const auto [window, padding_after] = read_pool_window(node, image);
+  const Shape none(window.kernel.size(), 0);
+  return to_channels_first(node.flag("count_include_pad")
+                               ? window_mean(image, window, window.padding, padding_after)
+                               : window_mean(image, window, none, none));
+}
+
 void add_window_lifters(Lifters& lifters) {
-  lifters.add("Conv", conv);
+  lifters.add("Conv", [](Call& node) {
+    return convolve(node, node.input(0), node.input(1), node.optional_input(2));
+  });
   lifters.add("ConvTranspose", conv_transpose);
   lifters.add("MaxPool", max_pool);
-  lifters.add("AveragePool", average_pool);
+  lifters.add("AveragePool", [](Call& node) { return average_pool(node, node.input()); });
   lifters.add("LpPool", lp_pool);
   lifters.add("MaxUnpool", max_unpool);
   lifters.add("Col2Im", col2im);

@@ -1,10 +1,10 @@
-// What the standard's attention operators and ONNX Runtime's share. Queries, keys and values are
+// Multi-head attention as front ends describe it. Queries, keys and values are
 // [batch, heads, length, head size].
 #pragma once
 
-#include "frontends/onnx/terms.h"
+#include "ops/formulas.h"
 
-namespace tenon::onnx {
+namespace tenon {
 
 /// From and to [batch, length, heads * head size].
 Term split_heads(const Term& x, const Size& heads);
@@ -32,15 +32,14 @@ struct Attention {
   Term distances(const Term& offset) const;
   Term key_positions() const;
 
-  /// Every stage, for those who need more than the result.
-  struct Stages {
-    Term products;
-    Term capped;
-    Term biased;
-    Term weights;
-    Term result;
-  };
-  Stages stages(DType softmax_type) const;
+  enum class Stage : std::uint8_t { Products, Capped, Biased, Weights, Result };
+  /// As a StagedAttention, which rounds each stage to the queries' type as ONNX defines it.
+  Term stage(Stage wanted, DType softmax_type) const;
+  /// The operands and settings of such a node.
+  static Attention of_staged(Builder& builder, const Node& node);
+
+  /// Whether `result` gives the operator that runs as one kernel.
+  bool has_kernel() const;
   /// In one kernel where possible. A query that may see no key gives zeros.
   Term result() const;
 };
@@ -48,4 +47,4 @@ struct Attention {
 /// Turns pairs of the leading features of `x`. `cos` and `sin` are [batch, length, pairs].
 Term rotate(const Term& x, const Term& cos, const Term& sin, bool interleaved);
 
-}  // namespace tenon::onnx
+}  // namespace tenon

@@ -1,33 +1,27 @@
-#include "frontends/onnx/loop_builder.h"
+#include "ops/loop_builder.h"
 
 #include <algorithm>
 
 #include "support/error.h"
 
-namespace tenon::onnx {
+namespace tenon {
 
 LoopBuilder::LoopBuilder(Builder& builder, Size trips, Terms initial)
-    : builder_(builder), trips_(std::move(trips)), carried_(std::move(initial)) {
-  for (const Term& value : carried_) kinds_.push_back(kind_of(value));
-  start();
-}
-
-void LoopBuilder::start() {
-  initial_ = parts_of(carried_, kinds_);
-  binds_ = {new_symbol("iteration")};
-  types_.clear();
+    : builder_(builder),
+      trips_(std::move(trips)),
+      initial_(std::move(initial)),
+      binds_{new_symbol("iteration")} {
   for (const Term& value : initial_) types_.push_back(value.type());
 }
 
-Terms LoopBuilder::run(const Body& body) {
+std::optional<Terms> LoopBuilder::try_run(const TentativeBody& body) {
   while (true) {
     auto region = std::make_unique<Region>(&builder_.region());
     Builder inner(builder_.graph(), region->yield(), builder_.origins());
     for (const Type& type : types_) region->add_parameter(type);
-    Iteration iteration =
-        body(inner, binds_[0], from_parts(terms_of(inner, region->parameters()), kinds_));
-    if (widen_kinds(iteration.carried)) continue;
-    iteration.carried = parts_of(iteration.carried, kinds_);
+    std::optional<Iteration> built = body(inner, binds_[0], terms_of(inner, region->parameters()));
+    if (!built) return std::nullopt;
+    Iteration& iteration = *built;
     if (generalise(iteration.carried)) continue;
 
     const std::set<std::string> changing = changing_symbols(*region);
@@ -40,22 +34,12 @@ Terms LoopBuilder::run(const Body& body) {
         builder_.graph().ops().at("Loop"), std::vector<Value*>(initial_.begin(), initial_.end()),
         Attributes{{"trips", trips_}, {"proceed", iteration.proceed}, {"binds", binds_}});
     loop->add_region(std::move(region));
-    return from_parts(terms_of(builder_, builder_.insert(std::move(loop)).outputs()), kinds_);
+    return terms_of(builder_, builder_.insert(std::move(loop)).outputs());
   }
 }
 
 Size LoopBuilder::new_symbol(std::string_view hint) const {
   return builder_.graph().new_symbol(hint, {0, INT64_MAX});
-}
-
-bool LoopBuilder::widen_kinds(const Terms& next) {
-  if (next.size() != kinds_.size()) fail("the body must return each carried value");
-  const std::vector<Kind> before = kinds_;
-  for (std::size_t i = 0; i < next.size(); ++i)
-    kinds_[i] = common_kind(kinds_[i], kind_of(next[i]));
-  if (kinds_ == before) return false;
-  start();
-  return true;
 }
 
 bool LoopBuilder::generalise(const Terms& next) {
@@ -81,7 +65,6 @@ std::set<std::string> LoopBuilder::changing_symbols(const Region& body) const {
 
 Term LoopBuilder::collect(const Term& item, const std::set<std::string>& changing,
                           bool runs_to_the_end) {
-  if (is_compound(item)) fail("a scan output must be a tensor");
   Builder& inner = item.builder();
   const Size counter = binds_[0];
   Shape first_shape = item.shape();
@@ -108,4 +91,4 @@ Term LoopBuilder::collect(const Term& item, const std::set<std::string>& changin
   return concat({reshape(stack, concatenated({counter}, item.shape())), unsqueeze(item, {0})}, 0);
 }
 
-}  // namespace tenon::onnx
+}  // namespace tenon

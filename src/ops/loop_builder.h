@@ -2,9 +2,9 @@
 // carried values.
 #pragma once
 
-#include "frontends/onnx/compounds.h"
+#include "ops/formulas.h"
 
-namespace tenon::onnx {
+namespace tenon {
 
 /// What one pass through a loop's body gives.
 struct Iteration {
@@ -14,6 +14,9 @@ struct Iteration {
 };
 
 using Body = std::function<Iteration(Builder&, const Size& counter, const Terms& carried)>;
+/// A body that may give up, by returning nothing.
+using TentativeBody =
+    std::function<std::optional<Iteration>(Builder&, const Size& counter, const Terms& carried)>;
 
 /// Builds a Loop whose results are the last carried values and then the collected ones, stacked.
 class LoopBuilder {
@@ -22,13 +25,12 @@ class LoopBuilder {
 
   /// Starts from the hope that no carried shape changes, and gives up one dimension at a time, so
   /// `body` may be called several times.
-  Terms run(const Body& body);
+  Terms run(const Body& body) { return try_run(body).value_or(Terms()); }
+  /// Builds no Loop if `body` gives up.
+  std::optional<Terms> try_run(const TentativeBody& body);
 
  private:
   Size new_symbol(std::string_view hint) const;
-  /// Begins again, with the parts that `kinds_` gives each carried value.
-  void start();
-  bool widen_kinds(const Terms& next);
   bool generalise(const Terms& next);
   std::set<std::string> changing_symbols(const Region& body) const;
   /// Adds a carried value that `item` is stacked into, and returns its next value.
@@ -36,12 +38,9 @@ class LoopBuilder {
 
   Builder& builder_;
   Size trips_;
-  Terms carried_;
-  std::vector<Kind> kinds_;
-  /// The first value of each part.
   Terms initial_;
   std::vector<Type> types_;
   Shape binds_;
 };
 
-}  // namespace tenon::onnx
+}  // namespace tenon

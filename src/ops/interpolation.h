@@ -1,9 +1,9 @@
 // The weights of linear and cubic interpolation.
 #pragma once
 
-#include "frontends/onnx/terms.h"
+#include "ops/formulas.h"
 
-namespace tenon::onnx {
+namespace tenon {
 
 struct Filter {
   bool is_cubic = false;
@@ -28,4 +28,4 @@ inline Term nearest_index(const Term& position, const Size& extent) {
   return clamp(index, index.scalar(0), index.scalar(extent - 1));
 }
 
-}  // namespace tenon::onnx
+}  // namespace tenon
