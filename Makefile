@@ -19,11 +19,12 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
-.PHONY: lint format dev release asan tsan aarch64 packages cuda-simulator simulated-gpu gpu-check
+.PHONY: lint format dev release asan tsan aarch64 packages dev-packages
+.PHONY: cuda-simulator simulated-gpu gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
-	$(call in_build,dev) $(PYTHON) -m pytest
+	$(call in_build,dev) $(PYTHON) -m pytest --numprocesses $(shell nproc)
 	$(call in_build,dev) $(on_simulator) $(PYTHON) -m pytest tests/cuda
 	$(call in_build,dev) $(TORCH_ENV)/bin/python -m pytest tests/pytorch
 
@@ -35,7 +36,7 @@ sanitize: asan tsan
 	ctest --test-dir build/tsan --output-on-failure
 
 # auditwheel copies in the libraries that a plain system lacks, and tags the glibc that it needs.
-wheel: $(VENV)/.ready
+wheel: $(VENV)/.building
 	$(PYTHON) -m pip install --quiet auditwheel patchelf
 	rm -rf build/wheel/raw dist/tenon-*.whl
 	CMAKE_CXX_COMPILER_LAUNCHER=ccache \
@@ -121,15 +122,24 @@ format: $(VENV)/.ready
 	$(VENV)/bin/ruff format
 	$(VENV)/bin/ruff check --fix
 
-dev release asan tsan aarch64: $(VENV)/.ready
+release: $(VENV)/.building
+dev asan tsan aarch64: $(VENV)/.ready
+dev release asan tsan aarch64:
 	@test build/$@/build.ninja -nt CMakePresets.json || cmake --preset $@
 	cmake --build build/$@ --parallel $(shell nproc)
 
 packages:
 	@scripts/install-packages.sh
 
-$(VENV)/.ready: requirements-dev.txt | packages
+dev-packages: packages
+	@scripts/install-packages.sh dev
+
+$(VENV)/.building: requirements.txt | packages
 	test -x $(PYTHON) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --requirement $<
+	@touch $@
+
+$(VENV)/.ready: requirements-dev.txt $(VENV)/.building | dev-packages
 	$(PYTHON) -m pip install --quiet --requirement $<
 	@touch $@
 

@@ -32,13 +32,20 @@ find_path(MPICH_INCLUDE mpi_proto.h NO_CMAKE_FIND_ROOT_PATH
           PATH_SUFFIXES mpich ${CMAKE_HOST_SYSTEM_PROCESSOR}-linux-gnu/mpich)
 tenon_require(MPICH_INCLUDE "MPICH")
 
+# A runtime alone may do without it, and then refuses to load a model with a regular expression.
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND AND (NOT CMAKE_CROSSCOMPILING OR DEFINED ENV{PKG_CONFIG_LIBDIR}))
+  pkg_check_modules(RE2 QUIET re2)
+endif()
+
 if(NOT TENON_BUILD_COMPILER)
-  # The runtime alone then needs no library but the system's, and so cross-compiles anywhere.
+  # The runtime alone then needs no other library, and so cross-compiles anywhere.
   add_compile_definitions(FMT_HEADER_ONLY)
   return()
 endif()
 
-tenon_require_headers(protozero/pbf_reader.hpp CLI/CLI.hpp nlohmann/json.hpp)
+tenon_require(RE2_FOUND "RE2")
+tenon_require_headers(utf8proc.h protozero/pbf_reader.hpp CLI/CLI.hpp nlohmann/json.hpp)
 find_package(fmt QUIET)
 tenon_require(fmt_FOUND "fmt")
 set(fmt_library fmt::fmt)

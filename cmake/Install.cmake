@@ -11,7 +11,8 @@ function(tenon_shared_library name)
   endforeach()
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_compile_features(${target} INTERFACE cxx_std_20)
-  target_link_libraries(${target} PRIVATE ${fmt_library} Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${target} PRIVATE ${fmt_library} ${RE2_LINK_LIBRARIES} Threads::Threads
+                                          ${CMAKE_DL_LIBS})
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME tenon_${name}
     EXPORT_NAME ${name}
@@ -26,7 +27,7 @@ endfunction()
 tenon_shared_library(runtime support format runtime)
 if(TENON_BUILD_COMPILER)
   tenon_shared_library(compiler ir ops frontends rewrite passes memory codegen backends compiler)
-  target_link_libraries(tenon_shared_compiler PUBLIC tenon_shared_runtime PRIVATE llvm)
+  target_link_libraries(tenon_shared_compiler PUBLIC tenon_shared_runtime PRIVATE llvm utf8proc)
   install(TARGETS tenon_plugin EXPORT Tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS tenon)
 endif()

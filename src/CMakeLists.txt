@@ -22,6 +22,11 @@ tenon_library(runtime format)
 target_link_libraries(tenon_support PUBLIC ${fmt_library} Threads::Threads)
 target_link_libraries(tenon_runtime PUBLIC ${CMAKE_DL_LIBS})
 target_include_directories(tenon_runtime SYSTEM PRIVATE ${MPICH_INCLUDE})
+if(RE2_FOUND)
+  target_link_libraries(tenon_runtime PUBLIC ${RE2_LINK_LIBRARIES})
+  set_source_files_properties(runtime/host/builtin.cpp runtime/host/patterns.cpp
+                              PROPERTIES COMPILE_DEFINITIONS TENON_HAS_RE2)
+endif()
 
 set(schema ${CMAKE_CURRENT_SOURCE_DIR}/format/plan.fbs)
 add_custom_command(
@@ -56,6 +61,7 @@ tenon_library(codegen ops format)
 tenon_library(backends rewrite passes codegen runtime)
 tenon_library(compiler frontends backends memory)
 tenon_library(cli compiler)
+target_link_libraries(tenon_frontends PUBLIC ${RE2_LINK_LIBRARIES} utf8proc)
 target_link_libraries(tenon_codegen PUBLIC llvm)
 set_source_files_properties(codegen/linker.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti
                                                           SKIP_PRECOMPILE_HEADERS ON)

@@ -58,10 +58,9 @@ void define_string_operators(Registry& ops) {
         in.results.push_back(in.type());
       });
 
-  // Whether the automaton, as in support/automaton.h, accepts the whole of each string.
-  string_op(ops, "MatchStrings", "match_strings", string_ids)
-      .input("states", i32)
-      .input("ranges", i32)
+  // Whether the regular expression, in RE2's syntax, matches the whole of each string.
+  string_op(ops, "MatchStrings", "match_pattern", string_ids)
+      .attribute("pattern", Kind::String)
       .infer(each_gives(DType::Bool));
 
   // Integers that are ordered as the strings are.

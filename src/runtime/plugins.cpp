@@ -62,7 +62,8 @@ HostKernel find_host_kernel(std::string_view name, const std::vector<const Plugi
   }
   const auto kernel =
       kernels->find(split == std::string_view::npos ? name : name.substr(split + 1));
-  if (kernel == kernels->end()) fail("the model needs the host kernel {}", quote(name));
+  if (kernel == kernels->end())
+    fail("the model needs the host kernel {}, which this build lacks", quote(name));
   return kernel->second;
 }
 

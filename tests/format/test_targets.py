@@ -1,5 +1,6 @@
 """Files for several CPUs, and the stored file of each format version, here and under qemu-user."""
 
+import re
 import runpy
 import shutil
 import subprocess
@@ -42,6 +43,14 @@ def test_a_stored_file_runs(version, machine):
         *results, past = onnx_runtime(STORED_MODEL["source"](), {"x": x, "past": past})
         expected += results
     assert_pipe_gives(machine, file, 5, inputs, expected)
+
+
+def test_a_stored_file_matches_its_pattern():
+    """Release 0.1.0 wrote it, from one RegexFullMatch of the pattern below."""
+    model = tenon.load(Path(__file__).with_name("version_1_pattern.model"))
+    texts = ["", "ab", "Ab é", "ab\n", "abab 12", "a", "abé", "ABAB x_1"]
+    expected = [bool(re.fullmatch(r"(?ai)^(ab)+\b( [^\n]*)?$", text)) for text in texts]
+    assert model.run({"x": texts})["y"].tolist() == expected
 
 
 @pytest.mark.parametrize("machine", PIPES)

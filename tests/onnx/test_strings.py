@@ -102,8 +102,8 @@ def test_normalising_beyond_ascii():
         model_from("""g (string[n] x) => (y) {
             y = StringNormalizer<stopwords=["éclair", "FIG"], case_change_action="UPPER">(x) }""")
     )
-    y = model.run({"x": [*WORDS, "ωμέγα"]})["y"]
-    assert y.tolist() == ["PEAR", "", "PEAR", "日本語", "ΩΜΈΓΑ"]
+    y = model.run({"x": [*WORDS, "ωμέγα", "maß"]})["y"]
+    assert y.tolist() == ["PEAR", "", "PEAR", "日本語", "ΩΜΈΓΑ", "MAß"]
     with pytest.raises(tenon.Error, match="not valid UTF-8"):
         model.run({"x": [b"\xc3"]})
 
@@ -122,6 +122,7 @@ PATTERNS = r"""
     \d\D?  \w+\s\W?  [\d\s]+  [^\W1]+  [[:alpha:][:digit:]]+  [[:^lower:]]*  \pL+  \p{Lu}\PL*
     \p{^Ll}+  (?i)aé+  (?i:a)a  a(?i)a|b  (?i)[^a]+  (?i)\W  ^a$\n?  (?m)a$\n^b  \Aa\z  .*\bb\b.*
     a\B.+  \x61\x{e9}?\142*  \Qa-\E+  (?P<name>a)(?:b|1)  a\-\n?  a|b|1|  (?i)k  (?i-i:a)+
+    \p{Latin}+
 """.split()  # noqa: SIM905
 
 

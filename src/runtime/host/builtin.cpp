@@ -26,6 +26,9 @@ const HostKernels& builtin_host_kernels() {
       {"split_strings", host::split_strings},
       {"map_characters", host::map_characters},
       {"match_strings", host::match_strings},
+#ifdef TENON_HAS_RE2
+      {"match_pattern", host::match_pattern},
+#endif
       {"rank_strings", host::rank_strings},
       {"format_numbers", host::format_numbers},
       {"parse_numbers", host::parse_numbers},

@@ -26,7 +26,7 @@ void join_strings(const HostCall& call);
 void count_pieces(const HostCall& call);
 void split_strings(const HostCall& call);
 void map_characters(const HostCall& call);
-void match_strings(const HostCall& call);
+void match_pattern(const HostCall& call);
 void rank_strings(const HostCall& call);
 void format_numbers(const HostCall& call);
 void parse_numbers(const HostCall& call);
@@ -36,6 +36,8 @@ void parse_numbers(const HostCall& call);
 void cumulate(const HostCall& call);
 /// `random_stream`, with one stream for each seed.
 void random(const HostCall& call);
+/// `match_pattern`, for a pattern that was compiled to an automaton.
+void match_strings(const HostCall& call);
 
 template <class T>
 std::span<T> elements(const TensorView& view) {

@@ -1,21 +1,16 @@
 // The operators on text. A string is a number in the graph, so those that only move or compare
 // strings need nothing here.
+#include <re2/re2.h>
+#include <utf8proc.h>
+
 #include "frontends/onnx/lifters.h"
-#include "frontends/onnx/regex.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
 #include "support/text.h"
+#include "support/utf8.h"
 
 namespace tenon::onnx {
 namespace {
-
-/// A constant matrix with a row for each record, whose fields are all int32.
-template <class Record>
-Term table_of(Call& node, const std::vector<Record>& records) {
-  constexpr int64_t width = sizeof(Record) / sizeof(std::int32_t);
-  return node.constant(Tensor::copy_of(TensorView::of(
-      reinterpret_cast<const std::int32_t*>(records.data()), {std::ssize(records), width})));
-}
 
 Term string_concat(Call& node) {
   const Term x = node.input(0);
@@ -35,20 +30,24 @@ Terms string_split(Call& node) {
   return {reshape(call("SplitStrings", {x}, attributes), concatenated(x.shape(), {width})), pieces};
 }
 
-Term in_case(Call& node, const Term& x, std::int32_t Cases::* wanted) {
-  std::vector<std::int32_t> from;
-  std::vector<std::int32_t> to;
-  for (const Cases& cases : cased_characters()) {
-    if (cases.*wanted == cases.code) continue;
-    from.push_back(cases.code);
-    to.push_back(cases.*wanted);
+/// utf8proc makes "ß" a capital, which Unicode's simple mapping does not.
+std::int32_t to_upper(std::int32_t code) { return code == U'ß' ? code : utf8proc_toupper(code); }
+
+/// The model carries the mapping as two constants, so the runtime needs no tables.
+Term in_case(Call& node, const Term& x, std::int32_t (*change)(std::int32_t)) {
+  std::vector<double> from;
+  std::vector<double> to;
+  for (std::int32_t code = 0; code <= max_code_point; ++code) {
+    if (change(code) == code) continue;
+    from.push_back(code);
+    to.push_back(change(code));
   }
-  return call("MapCharacters", {x, table_of(node, from), table_of(node, to)});
+  return call("MapCharacters", {x, list_of(node, DType::I32, from), list_of(node, DType::I32, to)});
 }
 
 Term without_stop_words(Call& node, const Term& words, const Term& stop_words, bool is_exact) {
   const auto key = [&](const Term& x) {
-    return along(is_exact ? x : in_case(node, x, &Cases::lower), 0, 2);
+    return along(is_exact ? x : in_case(node, x, utf8proc_tolower), 0, 2);
   };
   const Term is_kept =
       look_up(key(words), key(stop_words), expand(node.scalar(DType::Bool, 0), stop_words.shape()),
@@ -68,15 +67,17 @@ Term string_normalizer(Call& node) {
   if (stop_words.size(0) != 0) words = without_stop_words(node, words, stop_words, is_exact);
   const Text action = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
   if (action != "NONE")
-    words = in_case(node, words, action == "LOWER" ? &Cases::lower : &Cases::upper);
+    words = in_case(node, words, action == "LOWER" ? utf8proc_tolower : to_upper);
   // If nothing is left, the result is one empty string.
   return with_rank(pad_axis(words, 0, 0, max(1 - words.size(0), 0)), x.rank());
 }
 
 Term regex_full_match(Call& node) {
-  const Automaton automaton = compile_regex(node.text("pattern", ""));
-  return call("MatchStrings",
-              {node.input(), table_of(node, automaton.states), table_of(node, automaton.ranges)});
+  const std::string pattern(node.text("pattern", ""));
+  constexpr std::size_t most_shown = 200;  // RE2's message quotes the pattern
+  if (const RE2 trial(pattern, RE2::Quiet); !trial.ok())
+    fail("the pattern: {}", trial.error().substr(0, most_shown));
+  return call("MatchStrings", {node.input()}, {{"pattern", pattern}});
 }
 
 }  // namespace

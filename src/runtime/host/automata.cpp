@@ -1,14 +1,40 @@
-// Matches a regular expression by following all its paths at once. Each character visits each state
-// at most once, and nothing recurses.
+// Files of release 0.1 hold a regular expression as a nondeterministic automaton, which starts in
+// its first state. This follows all its paths at once, so each character visits each state at most
+// once, and nothing recurses.
 #include <algorithm>
 
 #include "runtime/host/kernels.h"
-#include "support/automaton.h"
 #include "support/string_pool.h"
 #include "support/utf8.h"
 
 namespace tenon::host {
 namespace {
+
+struct CodeRange {
+  std::int32_t first;
+  std::int32_t last;
+};
+
+struct AutomatonState {
+  enum class Kind : std::int32_t {
+    Read,    // a character in the sorted ranges from `a` to below `b`, and go to the next state
+    Fork,    // go to both `a` and `b`
+    Assert,  // go to the next state, if the position is of the sort `a`
+    Accept,
+  };
+  enum class Position : std::uint8_t {
+    TextStart,
+    TextEnd,
+    LineStart,
+    LineEnd,
+    WordEdge,
+    NoWordEdge,
+  };
+
+  Kind kind;
+  std::int32_t a = 0;
+  std::int32_t b = 0;
+};
 
 using Kind = AutomatonState::Kind;
 using Position = AutomatonState::Position;
