@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <random>
+#include <sstream>
 
 #include "backends/cpu/cpu_backend.h"
 #include "compiler/assemble.h"
@@ -9,16 +10,33 @@
 #include "ir/text_form.h"
 #include "support/comparison.h"
 #include "support/tensor_data.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon::testing {
 namespace {
 
-std::string operators_in(const Region& region) {
+void make_canonical(Region& region) {
+  for (Node* node : region.nodes()) {
+    node->origins.clear();
+    for (Value* result : node->outputs()) result->name.clear();
+    for (const auto& inner : node->regions()) {
+      for (Value* parameter : inner->parameters()) parameter->name.clear();
+      make_canonical(*inner);
+    }
+    for (Value* input : node->inputs()) {
+      if (constant_in(input) != nullptr && input->uses().size() == 1)
+        region.move(*input->producer(), *node);
+    }
+  }
+}
+
+std::string canonical_text(Graph& graph) {
+  make_canonical(graph.body());
+  for (GraphOutput& output : graph.outputs) output.name.clear();
+  std::istringstream lines(print(graph));
   std::string text;
-  for (const Node* node : region.nodes()) {
-    if (node->is("Constant") || node == &region.yield()) continue;
-    text += (text.empty() ? "" : " ") + node->op().name;
-    for (const auto& inner : node->regions()) text += "(" + operators_in(*inner) + ")";
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(" require ") == std::string::npos) text += line + "\n";
   }
   return text;
 }
@@ -27,15 +45,27 @@ std::string operators_in(const Region& region) {
 
 Graph graph_from(const std::string& body) { return parse("graph {" + body + "\n}", all_ops()); }
 
-Graph after(const std::string& body, const std::vector<std::string>& stages) {
-  const Options options;
-  Compilation compilation(graph_from(body));
-  const CpuBackend backend(CpuTarget::named("x86-64-v3"));
-  Pipeline(options, backend, all_ops(), rules_for(options, backend)).run(compilation, stages);
-  return std::move(compilation.graph);
+::testing::AssertionResult is_graph(Graph graph, const std::string& expected) {
+  Graph other = graph_from(expected);
+  const std::string got = canonical_text(graph);
+  const std::string wanted = canonical_text(other);
+  if (got == wanted) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << "got " << got << "and not " << wanted;
 }
 
-std::string operators_in(const Graph& graph) { return operators_in(graph.body()); }
+::testing::AssertionResult rewrites(const std::vector<std::string>& stages,
+                                    const std::string& start, const std::string& before,
+                                    const std::string& after) {
+  const Options options;
+  Compilation compilation(graph_from(start + "\n" + before));
+  const CpuBackend backend(CpuTarget::named("x86-64-v3"));
+  Pipeline(options, backend, all_ops(), rules_for(options, backend)).run(compilation, stages);
+  return is_graph(std::move(compilation.graph), start + "\n" + after);
+}
+
+::testing::AssertionResult leaves(const std::vector<std::string>& stages, const std::string& body) {
+  return rewrites(stages, body, "", "");
+}
 
 Model compile_text(const std::string& body, const Options& options, const CpuTarget& target) {
   return compile_graph(graph_from(body), options, CpuBackend(target));

@@ -12,10 +12,14 @@ namespace tenon::testing {
 /// `body` is the text form, without `graph {` and `}`.
 Graph graph_from(const std::string& body);
 
-/// The graph after these stages.
-Graph after(const std::string& body, const std::vector<std::string>& stages);
-/// The operators of a graph in order, without constants: "Relu Fused(Add Mul)".
-std::string operators_in(const Graph& graph);
+/// Whether the graph is the one in `expected`, in all but its names, its checks and where its
+/// constants stand.
+::testing::AssertionResult is_graph(Graph graph, const std::string& expected);
+/// Whether these stages turn `before` into `after`. Both follow `start`, which has the inputs.
+::testing::AssertionResult rewrites(const std::vector<std::string>& stages,
+                                    const std::string& start, const std::string& before,
+                                    const std::string& after);
+::testing::AssertionResult leaves(const std::vector<std::string>& stages, const std::string& body);
 
 Model compile_text(const std::string& body, const Options& options = {},
                    const CpuTarget& target = CpuTarget::named("native"));

@@ -26,7 +26,7 @@ AttentionStep::AttentionStep(Step& step)
       key(new_axis(step, keys)),
       feature(new_axis(step, features)),
       along_depth(new_axis(step, depth)),
-      result(step.epilogue_at(concatenated(unflatten(head, batch), {query, feature}))) {}
+      result(step.epilogue_at(concatenated(unflatten(head, batch), {query, feature}))[0]) {}
 
 Index AttentionStep::index_of(std::size_t input, const Size& row, const Size& column) const {
   const Shape own = part(node.input(input)->shape(), 0, -2);

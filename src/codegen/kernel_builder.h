@@ -82,6 +82,8 @@ class KernelBuilder {
   virtual Val begin() = 0;
   virtual Val end() = 0;
   virtual Ptr scratch(DType dtype) = 0;
+  /// On a CPU, a Load in this slot reads the scratch.
+  static constexpr int scratch_slot = -1;
   virtual Ptr operand(int slot, DType dtype) = 0;
   /// A size without loop axes. Unless it is a constant, it becomes an argument of the kernel.
   Val size(const Size& size);
@@ -211,10 +213,6 @@ Val quotient(const Val& a, const Val& b);
 Val quotient(const Val& a, const Size& b);
 /// `a * b + c`, rounded once.
 Val fma(const Val& a, const Val& b, const Val& c);
-/// Adds to each lane of `sums` the products of the elements that are packed into that lane of `a`
-/// and `b`: four u8 by four i8, two i16 by two i8, or two bf16 by two, as `left` says. Only where
-/// `Target::depth_group` offers it.
-Val dot_product(DType left, const Val& a, const Val& b, const Val& sums);
 /// Sqrt, Abs, Floor, Ceil or Round, which every machine has an instruction for.
 Val native_function(MathFunction function, const Val& x);
 Val select(const Val& condition, const Val& then, const Val& otherwise);

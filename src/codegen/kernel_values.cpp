@@ -140,31 +140,6 @@ Val fma(const Val& a, const Val& b, const Val& c) {
   return {a.builder, result, a.dtype, lanes};
 }
 
-Val dot_product(DType left, const Val& a, const Val& b, const Val& sums) {
-  KernelBuilder& builder = *sums.builder;
-  const auto as = [&](LLVMTypeRef type, const Val& x) {
-    return LLVMBuildBitCast(builder.llvm(), x.ref, type, "");
-  };
-  const auto result_of = [&](const std::string& name, std::vector<LLVMValueRef> arguments) {
-    return Val{&builder, builder.intrinsic("llvm.x86." + name, {}, std::move(arguments)),
-               sums.dtype, sums.lanes};
-  };
-  const int bits = 32 * sums.lanes;
-  if (left == DType::U8)
-    return result_of(fmt::format("avx512.vpdpbusd.{}", bits), {sums.ref, a.ref, b.ref});
-  if (left == DType::I16) {
-    LLVMTypeRef pairs = builder.type(DType::I16, 2 * sums.lanes);
-    LLVMValueRef weights =
-        LLVMBuildSExt(builder.llvm(), as(builder.type(DType::I8, 2 * sums.lanes), b), pairs, "");
-    return sums + result_of(bits == 512 ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd",
-                            {as(pairs, a), weights});
-  }
-  LLVMTypeRef pairs = LLVMVectorType(
-      LLVMBFloatTypeInContext(LLVMGetTypeContext(LLVMTypeOf(sums.ref))), 2 * sums.lanes);
-  return result_of(fmt::format("avx512bf16.dpbf16ps.{}", bits),
-                   {sums.ref, as(pairs, a), as(pairs, b)});
-}
-
 Val native_function(MathFunction function, const Val& x) {
   constexpr std::array names{"llvm.sqrt", "llvm.fabs", "llvm.floor", "llvm.ceil", "llvm.roundeven"};
   const char* name = names.at(static_cast<std::size_t>(function));

@@ -60,7 +60,7 @@ Scope Scope::inner() const {
   scope.lanes_ = lanes_;
   scope.starts_at_multiple_ = starts_at_multiple_;
   scope.mask_ = mask_;
-  scope.accumulator_ = accumulator_;
+  scope.accumulators_ = accumulators_;
   return scope;
 }
 
@@ -154,7 +154,7 @@ Val Scope::emit(const Expr& expr) {
     case ExprKind::Number: return builder_.number(expr->number, expr.dtype());
     case ExprKind::Integer: return convert(evaluate(expr->size, true), expr.dtype());
     case ExprKind::Load: return emit_load(expr);
-    case ExprKind::Accumulator: return accumulator_.value();
+    case ExprKind::Accumulator: return accumulators_.at(expr->slot);
     case ExprKind::Negate: return -operand(0);
     case ExprKind::Cast: return convert(operand(0), expr.dtype());
     case ExprKind::Reduce: return emit_reduction(*this, expr);

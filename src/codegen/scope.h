@@ -30,7 +30,8 @@ class Scope {
   void shift(const Size& axis, int64_t steps);
   /// Gives `expr` a value here and in inner scopes.
   void define(const Expr& expr, const Val& value);
-  void set_accumulator(const Val& value) { accumulator_ = value; }
+  /// The sums of each of the step's anchors.
+  void set_accumulators(std::vector<Val> values) { accumulators_ = std::move(values); }
 
   /// Each node is emitted once in a scope, and inner scopes reuse it.
   Val operator()(const Expr& expr);
@@ -75,7 +76,7 @@ class Scope {
   int lanes_ = 1;
   bool starts_at_multiple_ = false;
   Mask mask_;
-  std::optional<Val> accumulator_;
+  std::vector<Val> accumulators_;
   std::unordered_map<const ExprNode*, std::pair<Expr, Val>> emitted_;
 };
 

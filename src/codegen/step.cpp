@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "ir/editing.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "tenon/ir/builder.h"
@@ -45,12 +44,16 @@ Cost cost_of(const Expr& root, std::vector<Size> axes) {
 }  // namespace
 
 Step::Step(const Node& node, std::vector<Layout> layouts, KernelBuilder& builder, KernelCall& call)
-    : builder(builder), call(call), anchor_(anchor_of(node)), layouts_(std::move(layouts)) {
+    : builder(builder), call(call), layouts_(std::move(layouts)) {
   for (Layout& layout : layouts_) layout.offset = 0;
   const bool is_fused = node.op().form == Form::Fused;
   const std::vector<Value*> operands = is_fused ? node.region().parameters() : node.inputs();
   results_ = is_fused ? node.region().results() : node.outputs();
   root_ = results_[0]->producer();
+  if (node.op().form == Form::Family) anchors_.push_back(&node);
+  for (const Node* member : is_fused ? node.region().nodes() : std::vector<Node*>()) {
+    if (member->op().form == Form::Family) anchors_.push_back(member);
+  }
   for (int slot = 0; slot < std::ssize(operands); ++slot) slots_.emplace(operands[slot], slot);
 }
 
@@ -82,7 +85,7 @@ Expr Step::load(const Value& value, const std::vector<Expr>& index, const Expr& 
 
 Expr Step::read(const Value& value, const Index& index) {
   if (std::optional<Expr> number = immediate(value)) return *number;
-  if (accumulator_ && value.producer() == anchor_) return *accumulator_;
+  if (accumulators_.contains(&value)) return accumulators_.at(&value);
   const std::pair key{&value, index};
   if (!elements_.contains(key)) {
     const Node* producer = value.producer();
@@ -135,16 +138,42 @@ std::pair<Index, Step::Stores> Step::whole_nest() {
   return {axes, stores};
 }
 
-Expr Step::accumulator_at(const Index& index) const {
-  const DType dtype = anchor_->output()->dtype();
-  return Expr(ExprNode{.kind = ExprKind::Accumulator, .dtype = dtype, .axes = index});
+Step::Stores Step::epilogue_at(const Index& index) {
+  for (int slot = 0; slot < std::ssize(anchors_); ++slot) {
+    const Value* sums = anchors_[slot]->output();
+    const ExprNode accumulator{
+        .kind = ExprKind::Accumulator, .dtype = sums->dtype(), .slot = slot, .axes = index};
+    accumulators_.insert_or_assign(sums, Expr(accumulator));
+  }
+  return stores_after_anchors(index);
 }
 
-Step::Stores Step::epilogues_of(const Expr& element, const Index& index) {
-  // What was read of an earlier epilogue depends on its element.
-  if (accumulator_) elements_.clear();
-  accumulator_ = element;
-  return stores_at(reshape_index(index, anchor_->output()->shape(), root_->output()->shape()));
+Step::Stores Step::epilogue_of(const Expr& element, const Index& index) {
+  accumulators_.insert_or_assign(anchor()->output(), element);
+  return stores_after_anchors(index);
+}
+
+Step::Stores Step::stores_after_anchors(const Index& index) {
+  elements_.clear();  // what was read of an earlier epilogue depends on its accumulators
+  return stores_at(reshape_index(index, anchor()->output()->shape(), root_->output()->shape()));
+}
+
+Expr Step::Scratch::element(const Size& index) const {
+  return Expr(ExprNode{.kind = ExprKind::Load,
+                       .dtype = dtype,
+                       .operands = {Size(0), always()},
+                       .size = start + index,
+                       .slot = KernelBuilder::scratch_slot});
+}
+
+Step::Scratch Step::reserve(DType dtype, const Size& elements) {
+  const Size start = floor_div(call.scratch_bytes, bytes_of(dtype));
+  call.scratch_bytes += ceil_div(elements * bytes_of(dtype), buffer_alignment) * buffer_alignment;
+  return {dtype, start};
+}
+
+Ptr Step::scratch(DType dtype, const Size& elements) {
+  return builder.scratch(dtype) + builder.size(reserve(dtype, elements).start);
 }
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/kernel_call.h"
+#include "codegen/loop.h"
 #include "codegen/scope.h"
 #include "tenon/ir/op.h"
 
@@ -12,13 +13,15 @@ class Step final : public ElementSource {
   Step(const Node& node, std::vector<Layout> layouts, KernelBuilder& builder, KernelCall& call);
 
   KernelBuilder& builder;
-  /// The family fills in `tiles`, `work`, `scratch_bytes` and `kind`.
+  /// The family fills in `tiles`, `work` and `kind`.
   KernelCall& call;
 
   /// The node, or if it is fused, the one in it that gives the first result.
   const Node& root() const { return *root_; }
-  /// The tuned operator among them, if any. Expressions see its result as the Accumulator.
-  const Node* anchor() const { return anchor_; }
+  /// The tuned operators among them. Expressions see their results as Accumulators. Several differ
+  /// only in their right operands.
+  const std::vector<const Node*>& anchors() const { return anchors_; }
+  const Node* anchor() const { return anchors_.empty() ? nullptr : anchors_[0]; }
 
   bool is_in_memory(const Value* input) const { return slots_.contains(input); }
   /// Where `input`, of the root or the anchor, lies.
@@ -26,6 +29,18 @@ class Step final : public ElementSource {
     return builder.operand(slots_.at(input), input->dtype());
   }
   const Layout& layout(const Value* input) const { return layouts_[slots_.at(input)]; }
+
+  /// A part of the thread's scratch that starts on a cache line, and that nothing else uses.
+  struct Scratch {
+    DType dtype;
+    Size start;
+
+    /// As a Load, so that expressions can read it and a Store can write it.
+    Expr element(const Size& index) const;
+  };
+  Scratch reserve(DType dtype, const Size& elements);
+  /// The same as a pointer. It must be asked for outside any loop or branch.
+  Ptr scratch(DType dtype, const Size& elements);
 
   /// A write of a result: `target` is a Load that names the place.
   struct Store {
@@ -38,12 +53,11 @@ class Step final : public ElementSource {
   /// Of a step without an anchor: axes over all its writes, and the writes. It also fills in the
   /// call's `kind`, `work` and `flops`.
   std::pair<Index, Stores> whole_nest();
-  /// What stands for the anchor's element at `index`, until a Scope is given its value.
-  Expr accumulator_at(const Index& index) const;
-  /// Of whatever the epilogue makes of `element`, which is the anchor's at `index`.
-  Stores epilogues_of(const Expr& element, const Index& index);
-  /// The same of the accumulator, in a kernel that stores one result.
-  Store epilogue_at(const Index& index) { return epilogues_of(accumulator_at(index), index)[0]; }
+  /// Of whatever the epilogue makes of the anchors' elements at `index`, which a Scope is given as
+  /// its accumulators.
+  Stores epilogue_at(const Index& index);
+  /// The same of `element`, which computes the one anchor's.
+  Stores epilogue_of(const Expr& element, const Index& index);
 
   Expr read(const Value& value, const Index& index) override;
   Expr load(const Value& value, const std::vector<Expr>& index, const Expr& guard) override;
@@ -52,15 +66,16 @@ class Step final : public ElementSource {
 
  private:
   Stores stores_at(const Index& index);
+  Stores stores_after_anchors(const Index& index);
   Expr access(int slot, DType dtype, const std::vector<Expr>& index, const Expr& guard) const;
 
   const Node* root_;
-  const Node* anchor_;
+  std::vector<const Node*> anchors_;
   std::vector<Value*> results_;
   std::vector<Layout> layouts_;
   std::map<const Value*, int> slots_;
   std::map<std::pair<const Value*, Index>, Expr> elements_;
-  std::optional<Expr> accumulator_;
+  std::map<const Value*, Expr> accumulators_;
   int next_axis_ = 0;
 };
 

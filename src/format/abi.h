@@ -9,7 +9,7 @@ namespace tenon {
 using MathCall = double (*)(double, double);
 
 struct KernelArgs {
-  /// The first element of each input, and then of the result.
+  /// The first element of each input, and then of each result.
   void* const* operands;
   const std::int64_t* sizes;
   const MathCall* functions;

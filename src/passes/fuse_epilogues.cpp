@@ -1,5 +1,6 @@
 // Epilogue fusion. From each tuned kernel, follow the users that work element by element, and take
-// the longest run of them from which only one value escapes.
+// the longest run of them from which only one value escapes. The back end's policy then adds
+// what its kernel computes besides: a second product, and the sources of its operands.
 #include <algorithm>
 
 #include "ir/editing.h"
@@ -21,7 +22,7 @@ bool narrows(const Node& node) {
 class Epilogue {
  public:
   Epilogue(Node& anchor, const FusionContext& context, const FusionPolicy& policy)
-      : context_(context), policy_(policy) {
+      : context_(context), policy_(policy), anchors_{&anchor} {
     take(anchor);
   }
 
@@ -61,17 +62,23 @@ class Epilogue {
   }
 
   /// Elementwise work that only feeds the epilogue, such as dequantising a residual, joins it too.
-  /// Work that narrows a value stays before the store of that value.
+  /// Work that narrows a value stays before the store of that value. A product joins if the policy
+  /// pairs it with the first, so that neither half of a gated MLP is stored.
   void take_side_operands(int end) {
     for (std::size_t i = 1; i < members_.size() && members_.size() < max_members; ++i) {
       const Node& user = *members_[i];
+      if (user.op().form == Form::Family) continue;
       for (const Value* input : user.inputs()) {
         Node* producer = input->producer();
-        if (producer != nullptr && producer->op().is_elementwise && !contains(producer) &&
-            input->uses().size() == 1 && producer->parent() == user.parent() &&
-            !narrows(*producer) && input->shape() == user.output()->shape() &&
-            context_.deadline(*producer) >= end) {
-          members_.push_back(producer);
+        if (producer == nullptr || contains(producer) || escapes(input) ||
+            producer->parent() != user.parent() || input->shape() != user.output()->shape() ||
+            context_.deadline(*producer) < end) {
+          continue;
+        }
+        if (producer->op().is_elementwise && !narrows(*producer)) members_.push_back(producer);
+        if (producer->op().form == Form::Family && anchors_.size() == 1 &&
+            policy_.pairs(*anchors_[0], *producer)) {
+          members_.push_back(anchors_.emplace_back(producer));
         }
       }
     }
@@ -79,20 +86,25 @@ class Epilogue {
 
   void take_sources(int end) {
     const auto can_wait = [&](const Node* node) { return context_.deadline(*node) >= end; };
-    for (const std::vector<Node*>& source : policy_.sources(*members_[0])) {
-      if (std::ranges::all_of(source, can_wait)) members_ = concatenated(members_, source);
+    for (const Node* anchor : anchors_) {
+      for (const std::vector<Node*>& source : policy_.sources(*anchor)) {
+        if (std::ranges::all_of(source, can_wait)) members_ = concatenated(members_, source);
+      }
     }
   }
 
+  bool escapes(const Value* value) const {
+    return std::ranges::any_of(value->uses(), [&](const Use& use) { return !contains(use.user); });
+  }
+
   bool only_last_escapes() const {
-    return std::all_of(members_.begin(), members_.end() - 1, [&](const Node* member) {
-      return std::ranges::all_of(member->output()->uses(),
-                                 [&](const Use& use) { return contains(use.user); });
-    });
+    return std::none_of(members_.begin(), members_.end() - 1,
+                        [&](const Node* member) { return escapes(member->output()); });
   }
 
   const FusionContext& context_;
   const FusionPolicy& policy_;
+  std::vector<Node*> anchors_;
   std::vector<Node*> members_;
   std::map<int, Node*> users_;  // by position
   int deadline_ = INT32_MAX;
@@ -103,7 +115,7 @@ class Epilogue {
 void fuse_epilogues(Graph& graph, const FusionPolicy& policy) {
   FusionContext context(graph);
   for (Node* node : all_nodes(graph.body())) {
-    if (node->op().form != Form::Family) continue;
+    if (node->op().form != Form::Family || is_fused(*node)) continue;
     const std::vector<Node*> members = Epilogue(*node, context, policy).grow();
     if (members.size() > 1) context.outline(members);
   }

@@ -15,6 +15,8 @@ class FusionPolicy {
   /// Whether the kernel of `anchor`, or a loop nest if that is null, can store more than one
   /// result.
   virtual bool stores_several_results(const Node* /*anchor*/) const { return false; }
+  /// Whether one kernel had better compute both, for an epilogue that reads the two.
+  virtual bool pairs(const Node& /*anchor*/, const Node& /*other*/) const { return false; }
 };
 
 /// The producer of `value`, if it stands beside `anchor` and has no other user.

@@ -85,10 +85,9 @@ TEST_P(Products, LargeInputsArePackedInsideTheKernel) {
       %y = MatMul(%a, %b)
       output %y)",
                                                k, n);
-    EXPECT_EQ(operators_in(after(transposed, {"pack", "fuse_epilogues"})),
-              "Transpose Fused(Pack PackedMatMul)");
     const Model by_rows = compile(plain);
     const Model by_columns = compile(transposed);
+    EXPECT_TRUE(contains(by_columns.report(), R"("copies":[])"));
     const Tensor w = random_tensor({n, k}, DType::F32, 2);
     const Tensor b = Tensor::copy_of({DType::F32, {k, n}, w.data(), {4, 4 * k}});
     for (const int64_t m : {0, 1, 13, k < n * 2 ? 300 : 20}) {

@@ -145,14 +145,13 @@ TEST(PlanCasts, OnlyFloatRoundingsCanBeDropped) {
 }
 
 TEST(PlanCasts, AChainEndsAtAValueWithOtherUsersButNotAtADanglingCast) {
-  const std::string chain = R"(input %x: f16[4]
-    %a = Cast(%x) {to = f32}
-    %dangling = Cast(%a) {to = i8}
-    %b = Cast(%a) {to = f16}
-    %y = Neg(%b)
-    output %y)";
-  EXPECT_EQ(operators_in(after(chain, {"plan_casts"})), "Neg");
-  EXPECT_EQ(operators_in(after(chain + " output %a", {"plan_casts"})), "Cast Cast Neg");
+  const std::string input = "input %x: f16[4]";
+  const std::string widen = "%a = Cast(%x) {to = f32}";
+  const std::string dangling = "%dangling = Cast(%a) {to = i8}";
+  const std::string rest = "%b = Cast(%a) {to = f16} %y = Neg(%b) output %y";
+  EXPECT_TRUE(rewrites({"plan_casts"}, input, widen + dangling + rest, "%y = Neg(%x) output %y"));
+  EXPECT_TRUE(
+      rewrites({"plan_casts"}, input + widen, dangling + rest + " output %a", rest + " output %a"));
 }
 
 }  // namespace

@@ -3,55 +3,76 @@
 namespace tenon::testing {
 namespace {
 
-constexpr const char* layer = R"(input %x: f32[n,8] input %w: f32[8,8] input %mask: f32[n,n]
+const std::vector<std::string> skipping{"skip_unused_work"};
+const std::string operands = "input %x: f32[7,8] input %w: f32[8,8] input %mask: f32[7,7]";
+const std::string last_row = "{starts = [6,0], steps = [1,1], shape = [1,8]}";
+const std::string attention = R"(
   %q = MatMul(%x, %w)
   %k = Transpose(%x) {perm = [1,0]}
   %a = Attention(%q, %k, %x, %mask) {causal = 1}
   %sum = Add(%a, %x)
-  %norm = Softmax(%sum) {axes = [1]}
-  %y = Mul(%norm, %sum)
-  %last = Slice(%y) {starts = [n - 1,0], steps = [1,1], shape = [1,8]}
-  output %last
 )";
 
-std::string rows_computed(const std::string& body) {
-  const Graph graph = after(body, {"skip_unused_work"});
-  std::string rows;
-  for (const Node* node : graph.body().nodes()) {
-    if (node->output_count() == 1 && !node->is("Slice") && !node->is("Transpose"))
-      rows += node->output()->shape()[0].str();
-  }
-  return rows;
+std::string ending(int axis) {
+  return "%norm = Softmax(%sum) {axes = [" + std::to_string(axis) + "]} %y = Mul(%norm, %sum)" +
+         "%last = Slice(%y) " + last_row + " output %last";
 }
 
 TEST(SkipUnusedWork, ASliceMovesUpThroughRowWiseOperators) {
-  EXPECT_EQ(rows_computed(layer), "11111");
-  const std::vector inputs{random_tensor({7, 8}), random_tensor({8, 8}), random_tensor({7, 7})};
-  EXPECT_TRUE(is_close(run(compile_text(layer), inputs),
-                       values_in(run(compile_text(layer, {.opt_level = 0}), inputs))));
+  EXPECT_TRUE(rewrites(skipping, operands, attention + ending(1), R"(
+    %row = Slice(%x) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %q = MatMul(%row, %w)
+    %k = Transpose(%x) {perm = [1,0]}
+    %own_mask = Slice(%mask) {starts = [6,0], steps = [1,1], shape = [1,7]}
+    %a = Attention(%q, %k, %x, %own_mask) {causal = 1, causal_offset = 6}
+    %residual = Slice(%x) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %sum = Add(%a, %residual)
+    %norm = Softmax(%sum) {axes = [1]}
+    %y = Mul(%norm, %sum)
+    output %y)"));
 }
 
-TEST(SkipUnusedWork, ItPassesASliceThatReversesAnotherAxis) {
-  const std::string body = R"(input %x: f32[n,8] input %w: f32[8,8]
-    %q = MatMul(%x, %w)
-    %turned = Slice(%q) {starts = [0,7], steps = [1,-1], shape = [n,8]}
-    %y = Add(%q, %turned)
-    %last = Slice(%y) {starts = [n - 1,0], steps = [1,1], shape = [1,8]}
+TEST(SkipUnusedWork, TheLastOfAnyNumberOfRowsIsTheSame) {
+  const std::string body =
+      "input %x: f32[n,8] input %w: f32[8,8] input %mask: f32[n,n]" + attention + R"(
+    %last = Slice(%sum) {starts = [n - 1,0], steps = [1,1], shape = [1,8]}
     output %last)";
-  EXPECT_EQ(rows_computed(body), "11");
-  const std::vector inputs{random_tensor({7, 8}), random_tensor({8, 8})};
+  const std::vector inputs{random_tensor({7, 8}), random_tensor({8, 8}), random_tensor({7, 7})};
   EXPECT_TRUE(is_close(run(compile_text(body), inputs),
                        values_in(run(compile_text(body, {.opt_level = 0}), inputs))));
 }
 
+TEST(SkipUnusedWork, ItPassesASliceThatReversesAnotherAxis) {
+  EXPECT_TRUE(rewrites(skipping, operands, R"(
+    %q = MatMul(%x, %w)
+    %turned = Slice(%q) {starts = [0,7], steps = [1,-1], shape = [7,8]}
+    %y = Add(%q, %turned)
+    %last = Slice(%y) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    output %last)",
+                       R"(
+    %row = Slice(%x) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %q = MatMul(%row, %w)
+    %turned = Slice(%q) {starts = [0,7], steps = [1,-1], shape = [1,8]}
+    %y = Add(%q, %turned)
+    output %y)"));
+}
+
 TEST(SkipUnusedWork, ItStopsAtAValueThatIsReadWhole) {
-  EXPECT_EQ(rows_computed(std::string(layer) + "output %sum"), "nnn11");
+  EXPECT_TRUE(rewrites(skipping, operands + attention, ending(1) + " output %sum", R"(
+    %row = Slice(%sum) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %norm = Softmax(%row) {axes = [1]}
+    %again = Slice(%sum) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %y = Mul(%norm, %again)
+    output %y output %sum)"));
 }
 
 TEST(SkipUnusedWork, ItStopsAtAnOperatorThatMixesTheAxis) {
-  std::string body = layer;
-  body.replace(body.find("axes = [1]"), 10, "axes = [0]");
-  EXPECT_EQ(rows_computed(body), "nnnn1");
+  EXPECT_TRUE(rewrites(skipping, operands + attention, ending(0), R"(
+    %norm = Softmax(%sum) {axes = [0]}
+    %left = Slice(%norm) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %right = Slice(%sum) {starts = [6,0], steps = [1,1], shape = [1,8]}
+    %y = Mul(%left, %right)
+    output %y)"));
 }
 
 }  // namespace

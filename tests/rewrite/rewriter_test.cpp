@@ -19,11 +19,13 @@ struct Counts {
   int asked = 0;
   int built = 0;
   int tried = 0;
-  std::string operators;
 };
 
+const char* const two_relus =
+    "input %x: f32[4] %a = Exp(%x) %b = Relu(%a) %c = Relu(%b) %d = Neg(%c) output %d";
+
 /// Runs, twice, a rule for "cpu" that drops the second of two Relus.
-Counts count_on(const std::string& kind) {
+Counts count_on(const std::string& kind, const std::string& expected) {
   Counts counts;
   RuleSet rules;
   RuleDefinition& definition = rules.add(Phase::Fuse, "double_relu", [&] {
@@ -39,33 +41,31 @@ Counts count_on(const std::string& kind) {
     return serves(target);
   };
 
-  Graph graph = graph_from(
-      "input %x: f32[4] %a = Exp(%x) %b = Relu(%a) %c = Relu(%b) %d = Neg(%c) output %d");
+  Graph graph = graph_from(two_relus);
   const OtherTarget target(kind);
   const Rewriter rewriter(rules, graph.ops(), target);
   RewriteLog log;
   rewriter.run(graph, Phase::Fuse, log);
   rewriter.run(graph, Phase::Fuse, log);
-  counts.operators = operators_in(graph);
+  EXPECT_TRUE(is_graph(std::move(graph), expected));
   return counts;
 }
 
 TEST(Rewriter, ARuleIsBuiltOnceAndTriedOnlyAtItsRootOperator) {
-  const Counts counts = count_on("cpu");
+  const Counts counts =
+      count_on("cpu", "input %x: f32[4] %a = Exp(%x) %b = Relu(%a) %d = Neg(%b) output %d");
   EXPECT_EQ(counts.asked, 1);
   EXPECT_EQ(counts.built, 1);
   // Both Relus in the first sweep, and the one that is left in each of two more.
   EXPECT_EQ(counts.tried, 4);
-  EXPECT_EQ(counts.operators, "Exp Relu Neg");
 }
 
 TEST(Rewriter, OnATargetThatARuleDoesNotServeItBuildsAndMatchesNothing) {
   for (const char* kind : {"gpu", ""}) {
-    const Counts counts = count_on(kind);
+    const Counts counts = count_on(kind, two_relus);
     EXPECT_EQ(counts.asked, 1);
     EXPECT_EQ(counts.built, 0);
     EXPECT_EQ(counts.tried, 0);
-    EXPECT_EQ(counts.operators, "Exp Relu Relu Neg");
   }
 }
 

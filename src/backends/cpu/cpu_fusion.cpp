@@ -1,7 +1,10 @@
 #include "backends/cpu/cpu_fusion.h"
 
+#include <algorithm>
+
 #include "ir/editing.h"
-#include "tenon/ir/op.h"
+#include "ops/window.h"
+#include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {
@@ -12,6 +15,10 @@ using Nodes = std::vector<Node*>;
 constexpr int64_t min_streamed_bytes = 128 << 10;
 /// A kernel packs again for each block of rows. With more rows than this, once is cheaper.
 constexpr int64_t max_rows_to_pack_for = 512;
+/// With fewer, too many of a band's tiles would be partly empty.
+constexpr int64_t least_band_pixels = 48;
+/// A stencil's epilogue is emitted for each pixel of a block, so its length multiplies.
+constexpr std::size_t max_source_nodes = 16;
 
 Nodes decoding(Node& pack, const Node& anchor) {
   const bool is_decoded = pack.attributes.size("group") == 1 && is_decoded_weight(pack.input());
@@ -31,13 +38,90 @@ Nodes packing(Node& pack, const Node& anchor) {
   return pays ? Nodes{&pack} : Nodes();
 }
 
+bool is_pointwise(const Node& conv) {
+  const Window window = Window::of(conv);
+  const Shape ones(2, 1);
+  return window.kernel == ones && window.strides == ones && window.padding == Shape(2, 0) &&
+         window.output == spatial(conv.input()->shape()) && conv.input(1)->shape()[0] == 1 &&
+         conv.attributes.size("joined") == 1;
+}
+
+/// A depthwise convolution and the elementwise work after it, if only `anchor` reads them.
+Nodes depthwise_before(const Node& anchor) {
+  const Shape& shape = anchor.input()->shape();
+  Nodes nodes;
+  const auto is_inside = [&](const Use& use) {
+    return (use.user == &anchor && use.operand == 0) || std::ranges::count(nodes, use.user) != 0;
+  };
+  const auto consider = [&](const Value* value) {
+    Node* node = value->producer();
+    if (node != nullptr && node->parent() == anchor.parent() && value->shape() == shape &&
+        (node->op().is_elementwise || node->is("DepthwiseConv")) &&
+        std::ranges::count(nodes, node) == 0 && std::ranges::all_of(value->uses(), is_inside)) {
+      nodes.push_back(node);
+    }
+  };
+  consider(anchor.input());
+  int64_t windows = 0;
+  for (std::size_t i = 0; i < nodes.size() && nodes.size() <= max_source_nodes; ++i) {
+    if (nodes[i]->op().is_elementwise) {
+      std::ranges::for_each(nodes[i]->inputs(), consider);
+    } else {
+      ++windows;
+    }
+  }
+  // A window loads its inputs, so they must stay in memory.
+  const auto feeds_a_window = [](const Node* node) {
+    return std::ranges::any_of(node->output()->uses(),
+                               [](const Use& use) { return use.user->is("DepthwiseConv"); });
+  };
+  return windows == 1 && nodes.size() <= max_source_nodes &&
+                 std::ranges::none_of(nodes, feeds_a_window)
+             ? nodes
+             : Nodes();
+}
+
 }  // namespace
+
+std::optional<int64_t> lines_in_a_band(const Type& image, const CpuTarget& cpu) {
+  const std::optional<Ints> sizes = constants_in(part(image.shape, 1));
+  if (!sizes || (*sizes)[2] < 2) return std::nullopt;
+  const int64_t height = (*sizes)[0];
+  const int64_t width = (*sizes)[1];
+  const int64_t line_bytes = width * (*sizes)[2] * bytes_of(image.dtype);
+  if (image.bytes().typical() <= static_cast<double>(cpu.l2_bytes) / 4) return std::nullopt;
+  // An even number, since a stencil shares its loads between two lines.
+  for (int64_t lines = 2; lines * line_bytes <= cpu.l2_bytes / 4 && lines <= height; lines += 2) {
+    if (height % lines == 0 && lines * width >= least_band_pixels) return lines;
+  }
+  return std::nullopt;
+}
 
 std::vector<Nodes> CpuFusion::sources(const Node& anchor) const {
   if (!anchor.is("PackedMatMul") && !anchor.is("PackedConv")) return {};
-  Node* pack = sole_producer(anchor.input(1), anchor);
-  if (pack == nullptr || !pack->is("Pack")) return {};
-  return {decoding(*pack, anchor), packing(*pack, anchor)};
+  std::vector<Nodes> sources;
+  if (Node* pack = sole_producer(anchor.input(1), anchor); pack != nullptr && pack->is("Pack"))
+    sources = {decoding(*pack, anchor), packing(*pack, anchor)};
+  // Each band reads all of the weights, so they must stay in cache.
+  if (anchor.is("PackedConv") && is_pointwise(anchor) && constant_in(anchor.input(1)) != nullptr &&
+      known_at_most(anchor.input(1)->type.bytes(), cpu_.l2_bytes / 4) &&
+      lines_in_a_band(anchor.input()->type, cpu_)) {
+    sources.push_back(depthwise_before(anchor));
+  }
+  return sources;
+}
+
+bool CpuFusion::pairs(const Node& anchor, const Node& other) const {
+  // One blocking serves both, so their weights must come in the same way.
+  const auto source_sizes = [&](const Node& node) {
+    std::vector<std::size_t> sizes;
+    for (const Nodes& source : sources(node)) sizes.push_back(source.size());
+    return sizes;
+  };
+  return anchor.is("PackedMatMul") && other.is("PackedMatMul") && anchor.input() == other.input() &&
+         anchor.input(1)->type == other.input(1)->type &&
+         anchor.output()->type == other.output()->type &&
+         source_sizes(anchor) == source_sizes(other);
 }
 
 }  // namespace tenon

@@ -19,6 +19,22 @@ namespace {
 constexpr int max_tile_rows = 8;
 constexpr int max_tile_vectors = 4;
 
+CpuTarget with_instructions(CpuTarget target) {
+  target.instructions.clear();
+  for (const MatrixInstruction& instruction : MatrixInstruction::dot_products()) {
+    const auto has = [&](std::string_view feature) { return target.has(feature); };
+    if (std::ranges::any_of(instruction.features, has)) target.instructions.push_back(instruction);
+  }
+  return target;
+}
+
+const MatrixInstruction* find_instruction(const CpuTarget& target, DType left, DType right) {
+  const auto found = std::ranges::find_if(target.instructions, [&](const auto& instruction) {
+    return instruction.left == left && instruction.right == right;
+  });
+  return found == target.instructions.end() ? nullptr : &*found;
+}
+
 /// The most that Tenon can use of these x86 features.
 CpuTarget best_x86(const std::vector<std::string>& present, std::string_view cpu) {
   const auto has = [&](const std::string& name) { return std::ranges::count(present, name) != 0; };
@@ -34,7 +50,7 @@ CpuTarget best_x86(const std::vector<std::string>& present, std::string_view cpu
     target.features.push_back(feature);
     target.name += "+" + feature;
   }
-  return target;
+  return with_instructions(target);
 }
 
 CpuTarget llvm_cpu(const std::string& name) {
@@ -89,7 +105,7 @@ CpuTarget CpuTarget::named(const std::string& name) {
     target.vector_bytes = 16;
     target.vector_registers = 32;
     target.l1_bytes = int64_t{64} << 10;
-    return target;
+    return with_instructions(target);
   }
   target.architecture = "x86_64";
   target.features = {"avx2", "fma", "f16c", "bmi", "bmi2"};
@@ -104,7 +120,7 @@ CpuTarget CpuTarget::named(const std::string& name) {
   } else if (name != "x86-64-v3") {
     return llvm_cpu(name);
   }
-  return target;
+  return with_instructions(target);
 }
 
 std::string CpuTarget::description() const {
@@ -137,9 +153,15 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
 }
 
 int64_t CpuTarget::depth_group(DType left, DType right) const {
-  if (left == DType::U8 && right == DType::I8 && (has("avx512vnni") || has("avxvnni"))) return 4;
-  if (left == DType::I16 && right == DType::I8 && has("avx2")) return 2;
-  return left == DType::BF16 && right == DType::BF16 && has("avx512bf16") ? 2 : 1;
+  const MatrixInstruction* found = find_instruction(*this, left, right);
+  return found == nullptr ? 1 : found->depth;
+}
+
+const MatrixInstruction& CpuTarget::dot_product(DType left, DType right) const {
+  const MatrixInstruction* found = find_instruction(*this, left, right);
+  if (found == nullptr)
+    fail("{} has no dot product of {} and {}", name, name_of(left), name_of(right));
+  return *found;
 }
 
 // The 16-bit floats live in f32 registers, so they reach any other type through f32.

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/machine.h"
+#include "backends/cpu/instructions.h"
 #include "tenon/ir/target.h"
 #include "tenon/support/size.h"
 
@@ -26,6 +26,8 @@ class CpuTarget final : public Target, public Machine {
 
   std::string name;
   int vector_registers = 0;
+  /// Those of `MatrixInstruction::dot_products` that the features allow.
+  std::vector<MatrixInstruction> instructions;
   int64_t l1_bytes = int64_t{32} << 10;
   int64_t l2_bytes = int64_t{512} << 10;
 
@@ -37,6 +39,8 @@ class CpuTarget final : public Target, public Machine {
   int64_t panel_width(DType dtype, const Size& columns) const;
   /// How many neighbours along the depth one dot-product instruction takes, or 1 if there is none.
   int64_t depth_group(DType left, DType right) const;
+  /// That instruction. Fails if there is none.
+  const MatrixInstruction& dot_product(DType left, DType right) const;
 
   std::string kind() const override { return "cpu"; }
   bool has_cast(DType from, DType to) const override;

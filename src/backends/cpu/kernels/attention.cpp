@@ -48,13 +48,20 @@ class AttentionKernel {
     // An odd number of vectors keeps the rows from sharing cache sets.
     row_stride_ = (2 * ceil_div(a_.keys, 2 * lanes_) + 1) * lanes_;
     sums_stride_ = ceil_div(vectors, value_vectors_) * value_vectors_ * lanes_;
+
+    totals_ =
+        step.scratch(DType::U8, std::max(over_depth_.scratch_bytes(), over_keys_.scratch_bytes()));
+    factors_ = step.scratch(a_.dtype, tile_.rows);
+    sums_ = step.scratch(a_.dtype, tile_.rows * sums_stride_);
+    scores_ = step.scratch(a_.dtype, tile_.rows * row_stride_);
+    packed_keys_ =
+        step.scratch(a_.dtype, packed_depth() * ceil_div(a_.keys, tile_.width()) * tile_.width());
+    visible_counts_ = step.scratch(DType::I64, ceil_div(a_.queries, tile_.rows));
   }
 
   void emit() {
     const Size row_tiles = ceil_div(a_.queries, tile_.rows);
     a_.step.call.tiles = product(a_.batch) * row_tiles * min(a_.features, 1);
-    a_.step.call.scratch_bytes =
-        totals_bytes() + counts_start() * bytes_of(a_.dtype) + row_tiles * bytes_of(DType::I64);
     if (a_.step.call.tiles == 0) return;
 
     const Var packed_offset(b_.integer(INT64_MIN));
@@ -84,7 +91,7 @@ class AttentionKernel {
                 is_head_tame.set(keys_are_tame &
                                  is_tame(2, scope, b_.integer(0), b_.size(a_.keys)));
               });
-              const Ptr count = visible_counts() + at[1];
+              const Ptr count = visible_counts_ + at[1];
               const Val is_counted = (b_.begin() + b_.size(row_tiles) <= tile) &
                                      shares_masks(scope, top.with(a_.head, at[0] - 1));
               b_.if_else(!is_counted, [&] { store(count, count_visible(scope, first, rows)); });
@@ -116,25 +123,10 @@ class AttentionKernel {
     return std::max(tile_.rows * tile_.width(), int64_t{lanes_} * lanes_);
   }
 
-  // Scratch: the totals of a long sum, a factor for each query, the weighted sums, the scores, the
-  // keys in panels of a tile's width, and how many keys each tile of the last head could see.
-  int64_t totals_bytes() const {
-    return std::max(over_depth_.scratch_bytes(), over_keys_.scratch_bytes());
-  }
-  Ptr totals() const { return b_.scratch(DType::U8); }
-  Size scores_start() const { return 2 * lanes_ * tile_.rows + tile_.rows * sums_stride_; }
-  Size packed_start() const { return scores_start() + tile_.rows * row_stride_; }
   Size packed_depth() const { return ceil_div(a_.depth, lanes_) * lanes_; }
-  Size counts_start() const {
-    return packed_start() + packed_depth() * ceil_div(a_.keys, tile_.width()) * tile_.width();
-  }
-  Ptr visible_counts() const { return (factors() + b_.size(counts_start())).as(DType::I64); }
-  Ptr factors() const { return (totals() + totals_bytes()).as(a_.dtype); }
-  Ptr sums() const { return factors() + int64_t{2} * lanes_ * tile_.rows; }
-  Ptr scores() const { return factors() + b_.size(scores_start()); }
   Ptr packed(const Val& key) const {
     const Val panel_start = quotient(key, b_.integer(tile_.width())) * tile_.width();
-    return factors() + (b_.size(packed_start()) + panel_start * b_.size(packed_depth() - 1) + key);
+    return packed_keys_ + (panel_start * b_.size(packed_depth() - 1) + key);
   }
 
   Val vectors_in(const Val& count) const {
@@ -248,12 +240,12 @@ class AttentionKernel {
                     is_pending.set(normalise_if_overflown(rows, visible));
                   });
     b_.for_range(rows, [&](const Val& row) {
-      const Val factor = load(factors() + row);
+      const Val factor = load(factors_ + row);
       scope.with(a_.query, first + row)
           .for_lanes(a_.feature, b_.integer(0), b_.size(a_.features), lanes_, [&](Scope& lanes) {
-            lanes.set_accumulator(
-                load(sums() + (row * b_.size(sums_stride_) + lanes.scalar(a_.feature)), lanes_) *
-                factor);
+            lanes.set_accumulators(
+                {load(sums_ + (row * b_.size(sums_stride_) + lanes.scalar(a_.feature)), lanes_) *
+                 factor});
             lanes.store(a_.result.target, lanes(a_.result.value));
           });
     });
@@ -264,7 +256,7 @@ class AttentionKernel {
     const Ptr keys = start_of(1, scope);
     b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& first) {
       const RegisterTile products(b_, {lanes_, 1, lanes_}, a_.dtype);
-      over_depth_.add_all(products, totals(), vectors_in(b_.size(a_.depth)), 1, [&](const Val& k) {
+      over_depth_.add_all(products, totals_, vectors_in(b_.size(a_.depth)), 1, [&](const Val& k) {
         const Val position = k * lanes_;
         const Val part = load(q + position, lanes_, lanes_below(a_.depth, position, lanes_));
         const std::vector<Val> vectors = load_keys(keys, first, position);
@@ -272,7 +264,7 @@ class AttentionKernel {
       });
       std::vector<Val> sums(lanes_);
       for (int key = 0; key < lanes_; ++key) sums[key] = products.at(key, 0);
-      store(scores() + first, sum_each(sums));
+      store(scores_ + first, sum_each(sums));
     });
   }
 
@@ -292,11 +284,11 @@ class AttentionKernel {
       dispatch_count(vectors, all_vectors, tile_.vectors, [&](int count) {
         const RegisterTile tile(b_, {tile_.rows, count, lanes_}, a_.dtype);
         const Ptr panel = packed(key);
-        over_depth_.add_all(tile, totals(), b_.size(a_.depth), 2, [&](const Val& k) {
+        over_depth_.add_all(tile, totals_, b_.size(a_.depth), 2, [&](const Val& k) {
           tile.accumulate([&](int row) { return load(queries[row] + k * b_.size(stride(0, 1))); },
                           panel + k * tile_.width());
         });
-        tile.store_to(scores() + key, row_stride);
+        tile.store_to(scores_ + key, row_stride);
       });
     });
   }
@@ -344,7 +336,7 @@ class AttentionKernel {
 
   /// Leaves the exponentials in the row, and the reciprocal of their sum among the factors.
   void softmax(const Scope& scope, const Val& row, const Val& visible) const {
-    const Ptr weights = scores() + row * b_.size(row_stride_);
+    const Ptr weights = scores_ + row * b_.size(row_stride_);
     const Val zero = splat(b_.number(0, a_.dtype), lanes_);
     // The maximum may miss a NaN, since the NaN reaches the sum either way.
     const Var largest(zero - INFINITY);
@@ -357,7 +349,7 @@ class AttentionKernel {
     const Val shift =
         fold_lanes(largest, [](const Val& x, const Val& y) { return select(x < y, y, x); });
     const RegisterTile total(b_, {1, 1, lanes_}, a_.dtype);
-    over_keys_.add_all(total, totals(), vectors_in(visible), 1, [&](const Val& vector) {
+    over_keys_.add_all(total, totals_, vectors_in(visible), 1, [&](const Val& vector) {
       const Ptr place = weights + vector * lanes_;
       const Val exponent = load(place, lanes_) - shift;
       const Val weight = a_.dtype == DType::F32 ? exp_of_non_positive(exponent)
@@ -366,7 +358,7 @@ class AttentionKernel {
       total.at(0, 0).set(total.at(0, 0) + weight);
     });
     const Val sum = fold_lanes(ExprKind::Add, total.at(0, 0));
-    store(factors() + row, select(equal(sum, 0), sum, 1 / sum));
+    store(factors_ + row, select(equal(sum, 0), sum, 1 / sum));
     if (!a_.zeros_nan_rows() && !a_.zeros_masked_rows()) return;
     b_.if_rarely(is_nan(sum), [&] {
       b_.if_else(a_.zeros_nan_rows() ? b_.integer(1, DType::Bool) : sees_no_key(scope),
@@ -387,11 +379,11 @@ class AttentionKernel {
   /// Leaves the row's weights in their final form, which needs no factor.
   void change_weights(const Val& row, const Val& visible,
                       const std::function<Val(const Val&)>& change) const {
-    const Ptr weights = scores() + row * b_.size(row_stride_);
+    const Ptr weights = scores_ + row * b_.size(row_stride_);
     b_.for_range(b_.integer(0), visible, lanes_, [&](const Val& key) {
       store(weights + key, change(load(weights + key, lanes_)));
     });
-    store(factors() + row, b_.number(1, a_.dtype));
+    store(factors_ + row, b_.number(1, a_.dtype));
   }
 
   /// The factor comes last, so the weighted sum of large values may overflow where their mean does
@@ -401,10 +393,10 @@ class AttentionKernel {
     b_.for_range(rows, [&](const Val& row) {
       const Var total(splat(b_.number(0, a_.dtype), lanes_));
       b_.for_range(b_.integer(0), b_.size(a_.features), lanes_, [&](const Val& feature) {
-        total.set(fma(load(sums() + (row * b_.size(sums_stride_) + feature), lanes_),
+        total.set(fma(load(sums_ + (row * b_.size(sums_stride_) + feature), lanes_),
                       b_.number(0, a_.dtype), total));
       });
-      const Val factor = load(factors() + row);
+      const Val factor = load(factors_ + row);
       b_.if_rarely(any_lane(is_nan(total)) & (factor < 1), [&] {
         change_weights(row, visible, [&](const Val& weight) { return weight * factor; });
         is_any.set(b_.integer(1, DType::Bool));
@@ -417,7 +409,7 @@ class AttentionKernel {
     const TileShape shape{static_cast<int>(rows.size()), value_vectors_, lanes_};
     std::vector<Ptr> weights;
     weights.reserve(rows.size());
-    for (const Val& row : rows) weights.push_back(scores() + row * b_.size(row_stride_));
+    for (const Val& row : rows) weights.push_back(scores_ + row * b_.size(row_stride_));
     b_.for_range(b_.integer(0), b_.size(a_.features), shape.width(), [&](const Val& feature) {
       const Ptr values = start_of(2, scope) + feature;
       std::vector<Mask> masks;
@@ -425,14 +417,14 @@ class AttentionKernel {
       for (int i = 0; i < shape.vectors; ++i)
         masks.push_back(lanes_below(a_.features, feature + i * lanes_, shape.width()));
       const RegisterTile tile(b_, shape, a_.dtype);
-      over_keys_.add_all(tile, totals(), visible, 2, [&](const Val& key) {
+      over_keys_.add_all(tile, totals_, visible, 2, [&](const Val& key) {
         tile.accumulate([&](int row) { return load(weights[row] + key); },
                         [&](int i) {
                           return load(values + (key * b_.size(stride(2, 0)) + i * lanes_), lanes_,
                                       masks[i]);
                         });
       });
-      tile.store_to(sums() + feature, b_.size(sums_stride_));
+      tile.store_to(sums_ + feature, b_.size(sums_stride_));
     });
   }
 
@@ -445,6 +437,13 @@ class AttentionKernel {
   int value_vectors_ = 0;
   Size row_stride_;
   Size sums_stride_;
+  // In scratch.
+  Ptr totals_;          // of a long sum
+  Ptr factors_;         // by query
+  Ptr sums_;            // of the weighted values
+  Ptr scores_;          // and then the weights
+  Ptr packed_keys_;     // in panels of a tile's width
+  Ptr visible_counts_;  // how many keys each tile of the last head could see
 };
 
 }  // namespace

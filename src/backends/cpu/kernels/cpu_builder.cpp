@@ -70,6 +70,7 @@ Val CpuBuilder::end() { return {this, LLVMGetParam(function(), 3)}; }
 Ptr CpuBuilder::scratch(DType dtype) { return {this, LLVMGetParam(function(), 1), dtype}; }
 
 Ptr CpuBuilder::operand(int slot, DType dtype) {
+  if (slot == scratch_slot) return scratch(dtype);
   return {this, table_entry(OperandTable, slot, LLVMTypeOf(scratch(dtype).ref)), dtype};
 }
 

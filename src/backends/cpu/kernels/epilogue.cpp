@@ -1,30 +1,37 @@
-// Turns a panel's sums into results.
-#include "backends/cpu/kernels/product.h"
+#include "backends/cpu/kernels/epilogue.h"
 
 namespace tenon {
 
-void emit_epilogue(const Step::Store& epilogue, const Size& column, const TileShape& tile,
-                   const Val& panel, const std::function<void(const RowEpilogue&)>& for_each_row) {
+void Epilogue::finish(std::span<Scope> vectors) const {
+  for (const Step::Store& store : stores_) store_together(vectors, store.target, store.value);
+}
+
+void Epilogue::finish_panel(const Loop& column, const TileShape& tile, const Val& panel,
+                            const std::function<void(const Row&)>& for_each_row) const {
   KernelBuilder& b = *panel.builder;
-  const Size columns = count_of(column);
+  const Size columns = column.count();
   const Val first = panel * tile.width();
-  const auto finish = [&](Scope& lanes, const Ptr& sums) {
-    lanes.set_accumulator(load(sums, lanes.lanes()));
-    lanes.store(epilogue.target, lanes(epilogue.value));
+  const auto with_sums = [](Scope lanes, const std::vector<Ptr>& sums, const Val& offset) {
+    std::vector<Val> values;
+    values.reserve(sums.size());
+    for (const Ptr& own : sums) values.push_back(load(own + offset, lanes.lanes()));
+    lanes.set_accumulators(std::move(values));
+    return lanes;
   };
-  const auto whole = [&](const Scope& row, const Ptr& sums) {
+  const auto whole = [&](const Scope& row, const std::vector<Ptr>& sums) {
     std::vector<Scope> vectors;
     for (int64_t offset = 0; offset < tile.width(); offset += tile.lanes) {
-      vectors.push_back(row.with_lanes(column, first + offset, tile.lanes));
-      vectors.back().set_accumulator(load(sums + offset, tile.lanes));
+      vectors.push_back(with_sums(row.with_lanes(column.index(), first + offset, tile.lanes), sums,
+                                  b.integer(offset)));
     }
-    store_together(vectors, epilogue.target, epilogue.value);
+    finish(vectors);
   };
-  const auto partial = [&](const Scope& row, const Ptr& sums) {
-    Scope single = row.inner();
-    if (column == 0) return finish(single, sums);
-    row.for_lanes(column, first, b.size(columns), tile.lanes,
-                  [&](Scope& lanes) { finish(lanes, sums + (lanes.scalar(column) - first)); });
+  const auto partial = [&](const Scope& row, const std::vector<Ptr>& sums) {
+    const auto finish_one = [&](Scope lanes) { finish({&lanes, 1}); };
+    if (column.is_single()) return finish_one(with_sums(row.inner(), sums, b.integer(0)));
+    row.for_lanes(column.index(), first, b.size(columns), tile.lanes, [&](Scope& lanes) {
+      finish_one(with_sums(lanes.inner(), sums, lanes.scalar(column.index()) - first));
+    });
   };
   if (floor_mod(columns, tile.width()) == 0) return for_each_row(whole);
   if (known_at_most(columns, tile.width())) return for_each_row(partial);

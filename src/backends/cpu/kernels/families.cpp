@@ -27,7 +27,7 @@ void emit_step(Step& step, const CpuTarget& cpu) {
   // A vector multiply-add is two operations in each lane, and two of them start in a cycle.
   constexpr int64_t flops_per_unit_of_work = 4;
   step.call.kind = op.family;
-  step.call.flops = op.flops(*anchor);
+  step.call.flops = op.flops(*anchor) * std::ssize(step.anchors());
   step.call.work = floor_div(step.call.flops, flops_per_unit_of_work);
   families().at(op.family)(step, cpu);
 }

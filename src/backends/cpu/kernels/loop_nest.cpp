@@ -42,7 +42,8 @@ class LoopNest {
     const int lanes = b_.machine().lanes();
     const Size across =
         is_plain_ && inner_ != 0 ? axis_to_transpose(*store_, axes_, inner_, lanes) : 0;
-    if (across != 0) step_.call.scratch_bytes = transposing_scratch_bytes(lanes);
+    const Ptr square =
+        step_.scratch(arithmetic_type(store_->value.dtype()), across == 0 ? 0 : lanes * lanes);
     const auto step_along = [&](const Size& axis) { return axis == across ? lanes : 1; };
     Shape tiling;
     Size rows = 1;
@@ -69,7 +70,7 @@ class LoopNest {
       if (tiled != axes_.size()) return emit_whole(row, tiled);
       const Val begin = position.back() * piece();
       const Val end = is_split ? min(begin + piece(), b_.size(length)) : b_.size(length);
-      if (across != 0) return emit_transposing(*store_, row, across, inner_, begin, end);
+      if (across != 0) return emit_transposing(*store_, square, row, across, inner_, begin, end);
       emit_row(row, begin, end);
     });
   }
@@ -158,5 +159,23 @@ class LoopNest {
 }  // namespace
 
 void emit_loop_nest(Step& step) { LoopNest(step).emit(); }
+
+void emit_block(const Scope& scope, const Step::Store& store, Index axes) {
+  KernelBuilder& b = scope.builder();
+  const Size inner = axes.back();
+  axes.pop_back();
+  std::erase(axes, 0);
+  const Stencil stencil(store, axes, inner);
+  const auto emit_level = [&](auto& self, const Scope& outer, std::size_t level) -> void {
+    if (stencil.has_blocks() && level + 1 == axes.size()) return stencil.emit_line(outer);
+    if (level == axes.size()) {
+      return outer.for_lanes(inner, b.integer(0), b.size(extent_of(inner)), b.machine().lanes(),
+                             [&](Scope& lanes) { lanes.store(store.target, lanes(store.value)); });
+    }
+    b.for_range(b.integer(0), b.size(extent_of(axes[level])), stencil.block()[level],
+                [&](const Val& i) { self(self, outer.with(axes[level], i), level + 1); });
+  };
+  emit_level(emit_level, scope, 0);
+}
 
 }  // namespace tenon

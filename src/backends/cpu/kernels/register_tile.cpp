@@ -4,25 +4,24 @@
 
 namespace tenon {
 
-RegisterTile::RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype,
-                           std::optional<DType> grouped)
-    : shape_(shape), dtype_(dtype), grouped_(grouped) {
-  const Val zero = splat(builder.number(0, dtype), shape.lanes);
+RegisterTile::RegisterTile(KernelBuilder& builder, TileShape shape, MatrixInstruction instruction)
+    : shape_(shape), instruction_(std::move(instruction)) {
+  const Val zero = splat(builder.number(0, instruction_.sums), shape.lanes);
   for (int i = 0; i < shape.rows * shape.vectors; ++i) sums_.emplace_back(zero);
 }
 
 void RegisterTile::accumulate(const std::function<Val(int)>& left,
                               const std::function<Val(int)>& right) const {
-  const auto widened = [&](const Val& x) { return grouped_ ? x : convert(x, dtype_); };
+  const auto widened = [&](const Val& x) {
+    return instruction_.depth > 1 ? x : convert(x, instruction_.sums);
+  };
   std::vector<Val> vectors;
   vectors.reserve(shape_.vectors);
   for (int vector = 0; vector < shape_.vectors; ++vector) vectors.push_back(widened(right(vector)));
   for (int row = 0; row < shape_.rows; ++row) {
     const Val element = splat(widened(left(row)), shape_.lanes);
     for (int vector = 0; vector < shape_.vectors; ++vector) {
-      at(row, vector)
-          .set(grouped_ ? dot_product(*grouped_, element, vectors[vector], at(row, vector))
-                        : fma(element, vectors[vector], at(row, vector)));
+      at(row, vector).set(instruction_.apply(element, vectors[vector], at(row, vector)));
     }
   }
 }

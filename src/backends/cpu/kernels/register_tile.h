@@ -8,10 +8,10 @@ namespace tenon {
 
 class RegisterTile {
  public:
-  /// Starts at zero. Each lane of an operand holds one number, which may be narrower than the sums,
-  /// or else the group that `dot_product` takes, whose left elements are of the type `grouped`.
-  RegisterTile(KernelBuilder& builder, TileShape shape, DType dtype,
-               std::optional<DType> grouped = {});
+  /// Starts at zero.
+  RegisterTile(KernelBuilder& builder, TileShape shape, MatrixInstruction instruction);
+  RegisterTile(KernelBuilder& builder, TileShape shape, DType sums)
+      : RegisterTile(builder, shape, MatrixInstruction::multiply_add(sums)) {}
 
   const TileShape& shape() const { return shape_; }
   const Var& at(int row, int vector) const { return sums_[row * shape_.vectors + vector]; }
@@ -26,8 +26,7 @@ class RegisterTile {
 
  private:
   TileShape shape_;
-  DType dtype_;
-  std::optional<DType> grouped_;
+  MatrixInstruction instruction_;
   std::vector<Var> sums_;
 };
 

@@ -75,14 +75,11 @@ Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size&
   return score(best) > 0 && score(inner) < 0 && fills_lanes ? best : 0;
 }
 
-int64_t transposing_scratch_bytes(int lanes) { return int64_t{lanes} * lanes * sizeof(double); }
-
-void emit_transposing(const Step::Store& store, const Scope& corner, const Size& across,
-                      const Size& inner, const Val& begin, const Val& end) {
+void emit_transposing(const Step::Store& store, const Ptr& square, const Scope& corner,
+                      const Size& across, const Size& inner, const Val& begin, const Val& end) {
   if (interleaves(store, across, inner)) return emit_interleaving(store, corner, across, inner);
   KernelBuilder& b = corner.builder();
   const int lanes = b.machine().lanes();
-  const Ptr square = b.scratch(arithmetic_type(store.value.dtype()));
   const Val first_row = corner.scalar(across);
   const Val rows = count_along(across, first_row, lanes);
   b.for_range(begin, end, lanes, [&](const Val& first_column) {

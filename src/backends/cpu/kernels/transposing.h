@@ -9,11 +9,9 @@ namespace tenon {
 /// The outer axis that `store` is best computed along, or 0 if `inner` serves as well.
 Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size& inner, int lanes);
 
-int64_t transposing_scratch_bytes(int lanes);
-
 /// Emits `inner` from `begin` to `end`, for the vector of `across` at whose start `corner` binds
-/// it.
-void emit_transposing(const Step::Store& store, const Scope& corner, const Size& across,
-                      const Size& inner, const Val& begin, const Val& end);
+/// it. `square` has room for the lanes squared.
+void emit_transposing(const Step::Store& store, const Ptr& square, const Scope& corner,
+                      const Size& across, const Size& inner, const Val& begin, const Val& end);
 
 }  // namespace tenon

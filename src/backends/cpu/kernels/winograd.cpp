@@ -15,8 +15,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/kernels/epilogue.h"
+#include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/long_sum.h"
-#include "backends/cpu/kernels/product.h"
 #include "ops/window.h"
 #include "support/tensor_data.h"
 
@@ -115,29 +116,36 @@ class WinogradKernel {
  public:
   WinogradKernel(Step& step, const CpuTarget& cpu)
       : step_(step),
-        cpu_(cpu),
         b_(step.builder),
         node_(*step.anchor()),
         window_(Window::of(node_)),
         outputs_(static_cast<int>(node_.attributes.integer("tile"))),
         side_(outputs_ + 2),
         transformed_(node_.input(1)->dtype()),
-        group_(element_bytes / bytes_of(transformed_)),
-        tile_(cpu_.tile(DType::F32, node_.input(1)->shape().back().constant() / group_)),
+        instruction_(transformed_ == DType::F32 ? MatrixInstruction::multiply_add(DType::F32)
+                                                : cpu.dot_product(transformed_, transformed_)),
+        tile_(cpu.tile(DType::F32, node_.input(1)->shape().back().constant() / instruction_.depth)),
         channels_(node_.input()->shape().back().constant()),
         panels_(node_.input(1)->shape()[0].constant()),
         grid_{node_.output()->shape()[0], ceil_div(window_.output[0], outputs_),
               ceil_div(window_.output[1], outputs_)},
         pixel_(step.new_axes(node_.output()->shape())),
-        epilogue_(step.epilogue_at(pixel_)),
+        epilogue_(step, pixel_),
         point_sum_(DType::F32, steps(), tile_.rows * tile_.width()),
         direct_sum_(DType::F32, taps * channels_, direct_pixels * tile_.width()) {
     // Weights that stay in L2 need no long blocks. Those that stream need three tiles to hide
     // behind.
-    const int64_t l2 = cpu_.l2_bytes;
+    const int64_t l2 = cpu.l2_bytes;
     const int64_t tile_bytes = points() * tile_.rows * (steps() + tile_.width()) * element_bytes;
     is_cached_ = node_.input(1)->type.bytes().constant() <= l2 * 2 / 3;
     block_tiles_ = is_cached_ ? 2 : std::clamp<int64_t>(l2 / 2 / tile_bytes, 3, 8);
+
+    inputs_ = step.scratch(DType::F32, points() * point_stride(patch_stride()));
+    products_ = step.scratch(DType::F32, points() * point_stride(tile_.width()));
+    pixels_ = step.scratch(DType::F32, tile_.width() * outputs_ * outputs_);
+    totals_ =
+        step.scratch(DType::U8, std::max(point_sum_.scratch_bytes(), direct_sum_.scratch_bytes()));
+    are_even_ = step.scratch(DType::Bool, block_tiles_ * tile_.rows);
   }
 
   void emit() {
@@ -145,7 +153,6 @@ class WinogradKernel {
     const Size blocks = ceil_div(row_tiles, block_tiles_);
     step_.call.kind = "conv";
     step_.call.tiles = blocks * panels_;
-    step_.call.scratch_bytes = verdicts_start() + block_tiles_ * tile_.rows;
     if (step_.call.tiles == 0) return;
 
     b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& number) {
@@ -170,26 +177,12 @@ class WinogradKernel {
   static constexpr int direct_pixels = 4;  // in one register tile
 
   int64_t points() const { return int64_t{side_} * side_; }
-  int64_t steps() const { return channels_ / group_; }
-  // Scratch: [point][patch][channel], [point][patch][filter], and the pixels of one patch. A line
-  // between the points keeps them from sharing cache sets.
+  int64_t steps() const { return channels_ / instruction_.depth; }
   int64_t patch_stride() const { return round_up(steps(), tile_.lanes); }
+  /// A line between the points keeps them from sharing cache sets.
   int64_t point_stride(int64_t row) const {
     return block_tiles_ * tile_.rows * row + buffer_alignment / element_bytes;
   }
-  int64_t products_start() const { return points() * point_stride(patch_stride()); }
-  int64_t pixels_start() const { return products_start() + points() * point_stride(tile_.width()); }
-  Ptr scratch() const { return b_.scratch(DType::F32); }
-  Ptr pixels() const { return scratch() + pixels_start(); }
-  // Then, in bytes: the totals of a long sum, and whether the inputs of each patch are even.
-  int64_t totals_start() const {
-    return (pixels_start() + int64_t{outputs_} * outputs_ * tile_.width()) * element_bytes;
-  }
-  int64_t verdicts_start() const {
-    return totals_start() + std::max(point_sum_.scratch_bytes(), direct_sum_.scratch_bytes());
-  }
-  Ptr totals() const { return b_.scratch(DType::U8) + totals_start(); }
-  Ptr verdict(const Val& row) const { return b_.scratch(DType::Bool) + (row + verdicts_start()); }
 
   /// The image of a patch, and its first output pixel.
   Vals position_of(const Val& patch) const {
@@ -249,25 +242,26 @@ class WinogradKernel {
               magnitudes.add(i, j, x, importance);
               return x;
             };
-            const Ptr target = (scratch() + row * patch_stride()).as(transformed_) + c;
+            const Ptr target = (inputs_ + row * patch_stride()).as(transformed_) + c;
             transform_square(
                 side_, [&](const Vals& d) { return evaluate(d, winograd_points(outputs_)); }, read,
                 [&](int i, Vals line) {
                   if (transformed_ == DType::BF16) line = round_to_bf16(line);
                   for (int j = 0; j < side_; ++j)
-                    store(target + (i * side_ + j) * point_stride(patch_stride()) * group_,
+                    store(target +
+                              (i * side_ + j) * point_stride(patch_stride()) * instruction_.depth,
                           line[j]);
                 });
           });
     };
     b_.if_else(is_interior, [&] { transform(false); }, [&] { transform(true); });
-    store(verdict(row),
+    store(are_even_ + row,
           magnitudes.are_even(outputs_inside(position, 0), outputs_inside(position, 1)));
   }
 
   void multiply(const Val& panel, const Val& patches) const {
     const int64_t slab = steps() * tile_.width();
-    const DType operands = group_ == 1 ? DType::F32 : DType::U32;
+    const DType operands = instruction_.lane_type(transformed_);
     const Val tiles = quotient(patches + (tile_.rows - 1), b_.integer(tile_.rows));
     const auto all_tiles = static_cast<int64_t>(ceil_div(product(grid_), tile_.rows).typical());
     const SlabPrefetch prefetch(tile_.width() * element_bytes, tiles,
@@ -277,21 +271,20 @@ class WinogradKernel {
           step_.pointer(node_.input(1)).as(operands) + (panel * points() + point) * slab;
       b_.for_range(tiles, [&](const Val& i) {
         const Val first = i * tile_.rows;
-        const Ptr left = scratch().as(operands) +
-                         (point * point_stride(patch_stride()) + first * patch_stride());
+        const Ptr left =
+            inputs_.as(operands) + (point * point_stride(patch_stride()) + first * patch_stride());
         const Ptr ahead = prefetch.share(right + slab, i, b_.integer(steps()));
         dispatch_count(
             min(patches - first, tile_.rows), product(grid_), tile_.rows, [&](int height) {
-              const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, DType::F32,
-                                      group_ == 1 ? std::nullopt : std::optional(transformed_));
-              point_sum_.add_all(tile, totals(), b_.integer(steps()), 4, [&](const Val& k) {
+              const RegisterTile tile(b_, {height, tile_.vectors, tile_.lanes}, instruction_);
+              point_sum_.add_all(tile, totals_, b_.integer(steps()), 4, [&](const Val& k) {
                 if (!is_cached_) prefetch.step(ahead, k);
                 tile.accumulate([&](int row) { return load(left + row * patch_stride() + k); },
                                 right + k * tile_.width());
               });
-              tile.store_to(scratch() + products_start() +
-                                (point * point_stride(tile_.width()) + first * tile_.width()),
-                            b_.integer(tile_.width()));
+              tile.store_to(
+                  products_ + (point * point_stride(tile_.width()) + first * tile_.width()),
+                  b_.integer(tile_.width()));
             });
       });
     });
@@ -301,7 +294,7 @@ class WinogradKernel {
   Val transform_back(const Val& row) const {
     const Var total(splat(b_.number(0, DType::F32), tile_.lanes));
     b_.for_range(b_.integer(0), b_.integer(tile_.width()), tile_.lanes, [&](const Val& column) {
-      const Ptr products = scratch() + products_start() + (row * tile_.width() + column);
+      const Ptr products = products_ + (row * tile_.width() + column);
       transform_square(
           side_, [&](const Vals& m) { return interpolate(m, winograd_points(outputs_)); },
           [&](int i, int j) {
@@ -309,7 +302,7 @@ class WinogradKernel {
           },
           [&](int i, const Vals& line) {
             for (int j = 0; j < outputs_; ++j)
-              store(pixels() + column + (i * outputs_ + j) * tile_.width(), line[j]);
+              store(pixels_ + column + (i * outputs_ + j) * tile_.width(), line[j]);
             total.set(total + std::accumulate(line.begin() + 1, line.end(), line[0]));
           });
     });
@@ -344,48 +337,53 @@ class WinogradKernel {
             tile.accumulate(input, weights + c * width);
           });
         };
-        direct_sum_.add(tile, totals(), tap * channels_, b_.integer(channels_), add_channels);
+        direct_sum_.add(tile, totals_, tap * channels_, b_.integer(channels_), add_channels);
       });
-      tile.store_to(pixels() + first_pixel * width, width);
+      tile.store_to(pixels_ + first_pixel * width, width);
     });
   }
 
   void finish_patch(const Val& patch, const Val& row, const Val& panel) const {
     const Vals position = position_of(patch);
     const Val is_finite = transform_back(row);
-    b_.if_rarely(!(is_finite & load(verdict(row))), [&] { compute_directly(position, panel); });
-    emit_epilogue(epilogue_, pixel_[3], tile_, panel, [&](const RowEpilogue& finish) {
+    b_.if_rarely(!(is_finite & load(are_even_ + row)), [&] { compute_directly(position, panel); });
+    epilogue_.finish_panel(Loop(pixel_[3]), tile_, panel, [&](const Epilogue::Row& finish) {
       b_.for_range(outputs_inside(position, 0), [&](const Val& i) {
         b_.for_range(outputs_inside(position, 1), [&](const Val& j) {
           Scope pixel(b_);
           pixel.bind(pixel_[0], position[0]);
           pixel.bind(pixel_[1], position[1] + i);
           pixel.bind(pixel_[2], position[2] + j);
-          finish(pixel, pixels() + (i * outputs_ + j) * tile_.width());
+          finish(pixel, {pixels_ + (i * outputs_ + j) * tile_.width()});
         });
       });
     });
   }
 
   Step& step_;
-  const CpuTarget& cpu_;
   KernelBuilder& b_;
   const Node& node_;
   Window window_;
   int outputs_;
   int side_;
   DType transformed_;
-  int64_t group_;  // how many of its elements one step of the product takes
+  MatrixInstruction instruction_;
   TileShape tile_;
   int64_t channels_;
   int64_t panels_;
   Shape grid_;  // of patches: images, rows, columns
   Index pixel_;
-  Step::Store epilogue_;
+  Epilogue epilogue_;
   LongSum point_sum_;
   LongSum direct_sum_;
   bool is_cached_ = false;
   int64_t block_tiles_ = 0;
+  // In scratch.
+  Ptr inputs_;    // [point][patch][channel]
+  Ptr products_;  // [point][patch][filter]
+  Ptr pixels_;    // of one patch
+  Ptr totals_;    // of a long sum
+  Ptr are_even_;  // by patch
 };
 
 }  // namespace

@@ -5,6 +5,9 @@
 // last group, or in a convolution the last of each tap.
 //
 // Their operands may be narrower than `sums`, the type of the result.
+#include <algorithm>
+
+#include "backends/cpu/instructions.h"
 #include "backends/cpu/ops/ops.h"
 #include "ops/products.h"
 #include "ops/window.h"
@@ -23,12 +26,11 @@ Type unpacked(Inference& in, const Size& runs, const Size& length) {
   const Size& columns = in.attributes.size("columns");
   const int64_t group = in.attributes.integer("group");
   const DType sums = in.attributes.dtype("sums");
-  const bool is_bytes =
-      in.dtype(1) == DType::I8 && sums == DType::I32 &&
-      ((group == 4 && in.dtype(0) == DType::U8) || (group == 2 && in.dtype(0) == DType::I16));
-  const bool is_pairs =
-      group == 2 && in.dtype(0) == DType::BF16 && in.dtype(1) == DType::BF16 && sums == DType::F32;
-  if (group != 1 && !is_bytes && !is_pairs)
+  const auto fits = [&](const MatrixInstruction& instruction) {
+    return instruction.left == in.dtype(0) && instruction.right == in.dtype(1) &&
+           instruction.sums == sums && instruction.depth == group;
+  };
+  if (group != 1 && std::ranges::none_of(MatrixInstruction::dot_products(), fits))
     fail("there is no dot product of {} such elements", group);
   in.require(equals(packed[packed.size() - 3], ceil_div(columns, floor_div(packed.back(), group))),
              "{} does not hold {} columns", in.type(1), columns);

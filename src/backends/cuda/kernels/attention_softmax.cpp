@@ -195,7 +195,7 @@ void PartialResults::finish(const Scope& head, const Tile& tile) const {
     b_.if_else(tile.first_feature + feature < b_.size(a_.features), [&] {
       const Scope query = head.with(a_.query, tile.first_query + row);
       Scope place = query.with_aligned_lanes(a_.feature, tile.first_feature + feature, lanes);
-      place.set_accumulator(merged(place, tile, row, feature));
+      place.set_accumulators({merged(place, tile, row, feature)});
       place.store(a_.result.target, place(a_.result.value));
     });
   });

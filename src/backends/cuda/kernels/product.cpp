@@ -29,8 +29,7 @@ Way by_dot_products(Step& step, GpuBuilder& b, const RowProduct& p, int64_t most
   const DType sums = step.anchor()->output()->dtype();
   const Expr term = cast(p.left(axes[0], axes[1], depth[0], depth[1]), sums) *
                     cast(p.right(axes[0], axes[2], depth[0], depth[1]), sums);
-  const Nest nest(b, axes,
-                  step.epilogues_of(sum(depth, term), p.result(axes[0], axes[1], axes[2])));
+  const Nest nest(b, axes, step.epilogue_of(sum(depth, term), p.result(axes[0], axes[1], axes[2])));
   return {most_rows, nest.tiles(), [nest, &b] {
             let_next_kernel_start(b);
             nest.emit();

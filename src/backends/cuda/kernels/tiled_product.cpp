@@ -17,10 +17,6 @@ DType sum_type_for(DType result) {
   return !is_float(result) && bytes_of(result) < 4 ? DType::I32 : arithmetic_type(result);
 }
 
-Step::Stores epilogue_of(Step& step, const Index& index) {
-  return step.epilogues_of(step.accumulator_at(index), index);
-}
-
 }  // namespace
 
 TiledProduct::TiledProduct(Step& step, GpuBuilder& b, const RowProduct& product)
@@ -36,7 +32,7 @@ TiledProduct::TiledProduct(Step& step, GpuBuilder& b, const RowProduct& product)
             instruction_ != nullptr ? instruction_->left : sum_type_),
       right_(step, b, product, product.right, axes_[0], axes_[2],
              instruction_ != nullptr ? instruction_->right : sum_type_),
-      epilogue_(epilogue_of(step, product.result(axes_[0], axes_[1], axes_[2]))) {}
+      epilogue_(step.epilogue_at(product.result(axes_[0], axes_[1], axes_[2]))) {}
 
 int TiledProduct::operand_bytes() const {
   return static_cast<int>(bytes_of(instruction_ != nullptr ? instruction_->left : sum_type_));
@@ -206,7 +202,7 @@ void TiledProduct::finish(const Tile& tile, const Ptr& sums) const {
       const Val row = min(own_row + (first + i * rows_at_once), end - 1);
       Scope& scope = scopes.emplace_back(across.with(axes_[1], tile.first_row + row));
       const Val total = total_at(t, sums + (row * t.sums_pitch() + own_column), lanes);
-      scope.set_accumulator(convert(total, result_type_));
+      scope.set_accumulators({convert(total, result_type_)});
       for (const Step::Store& result : epilogue_) scope(result.value);
     }
     for (int i = 0; i < together; ++i) {

@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/joined_groups.h"
+#include "backends/cpu/kernels/product/joined_groups.h"
 
 #include <algorithm>
 

@@ -1,18 +1,17 @@
-#include "backends/cpu/kernels/panel_packer.h"
+#include "backends/cpu/kernels/product/panel_packer.h"
 
 namespace tenon {
 
-std::optional<PanelPacker> PanelPacker::of(const Step& step, const Product& product,
-                                           const Value& matrix, const TileShape& tile) {
-  if (!step.is_in_memory(&matrix) || matrix.dtype() != DType::F32) return std::nullopt;
-  const PanelPacker packer(step, product, matrix, tile);
-  if (packer.row_stride_ != 1 && packer.column_stride_ != 1) return std::nullopt;
-  return packer;
+bool PanelPacker::can_pack(const Step& step, const Value& matrix) {
+  if (!step.is_in_memory(&matrix) || matrix.dtype() != DType::F32) return false;
+  const std::vector<Size>& strides = step.layout(&matrix).strides;
+  return strides.end()[-2] == 1 || strides.back() == 1;
 }
 
-PanelPacker::PanelPacker(const Step& step, const Product& product, const Value& matrix,
-                         const TileShape& tile)
-    : matrix_(step.pointer(&matrix)),
+PanelPacker::PanelPacker(const Step& step, const CpuTarget& cpu, const Product& product,
+                         const Value& matrix, const TileShape& tile)
+    : RightSource(matrix.dtype(), cpu.l2_bytes / 4),
+      matrix_(step.pointer(&matrix)),
       tile_(tile),
       start_(step.layout(&matrix).address(concatenated(product.right_batch, {0, 0}))),
       rows_(matrix.shape().end()[-2]),
@@ -26,15 +25,19 @@ Ptr PanelPacker::element(const Scope& scope, const Val& row, const Val& column) 
          (scope.scalar(start_) + row * b.size(row_stride_) + column * b.size(column_stride_));
 }
 
-void PanelPacker::pack(const Scope& scope, const Val& panel, const Val& first, const Val& count,
-                       const Ptr& slab) const {
+Ptr PanelPacker::slab(const PanelPart& part, const Ptr& scratch) const {
+  const auto& [scope, panel, first, count] = part;
   KernelBuilder& b = *panel.builder;
   const Ptr source = element(scope, first, panel * tile_.width());
   const Val columns = floor_mod(columns_, tile_.width()) == 0
                           ? b.integer(tile_.width())
                           : b.size(columns_) - panel * tile_.width();
-  if (is_transposed()) return transpose_squares(source, columns, count, slab);
-  copy_rows(source, columns, count, slab);
+  if (is_transposed()) {
+    transpose_squares(source, columns, count, scratch);
+  } else {
+    copy_rows(source, columns, count, scratch);
+  }
+  return scratch;
 }
 
 void PanelPacker::copy_rows(const Ptr& source, const Val& columns, const Val& count,
@@ -72,8 +75,8 @@ void PanelPacker::transpose_squares(const Ptr& source, const Val& columns, const
   });
 }
 
-Ptr PanelPacker::ahead(const Scope& scope, const Val& panel, const Val& first,
-                       const Val& count) const {
+Ptr PanelPacker::ahead(const PanelPart& part, const Ptr& /*slab*/) const {
+  const auto& [scope, panel, first, count] = part;
   KernelBuilder& b = *panel.builder;
   const Ptr next_panel = element(scope, b.integer(0), (panel + 1) * tile_.width());
   // The next panel's columns lie end to end, and each slab fetches its share of them.

@@ -1,0 +1,94 @@
+#include "backends/cpu/instructions.h"
+
+#include <fmt/core.h>
+#include <llvm-c/Core.h>
+
+namespace tenon {
+namespace {
+
+using enum DType;
+
+int bits_in(const Val& sums) { return 32 * sums.lanes; }
+
+LLVMValueRef seen_as(LLVMTypeRef type, const Val& x) {
+  return LLVMBuildBitCast(x.builder->llvm(), x.ref, type, "");
+}
+
+Val x86(const std::string& name, const Val& like, std::vector<LLVMValueRef> arguments) {
+  return {like.builder, like.builder->intrinsic("llvm.x86." + name, {}, std::move(arguments)),
+          like.dtype, like.lanes};
+}
+
+Val vpdpbusd(const Val& a, const Val& b, const Val& sums) {
+  return x86(fmt::format("avx512.vpdpbusd.{}", bits_in(sums)), sums, {sums.ref, a.ref, b.ref});
+}
+
+/// The weights stay bytes in memory, and are widened as they are loaded.
+Val vpmaddwd(const Val& a, const Val& b, const Val& sums) {
+  const KernelBuilder& builder = *sums.builder;
+  LLVMTypeRef pairs = builder.type(I16, 2 * sums.lanes);
+  LLVMValueRef weights =
+      LLVMBuildSExt(builder.llvm(), seen_as(builder.type(I8, 2 * sums.lanes), b), pairs, "");
+  return sums + x86(bits_in(sums) == 512 ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd", sums,
+                    {seen_as(pairs, a), weights});
+}
+
+Val vdpbf16ps(const Val& a, const Val& b, const Val& sums) {
+  LLVMTypeRef pairs = LLVMVectorType(
+      LLVMBFloatTypeInContext(LLVMGetTypeContext(LLVMTypeOf(sums.ref))), 2 * sums.lanes);
+  return x86(fmt::format("avx512bf16.dpbf16ps.{}", bits_in(sums)), sums,
+             {sums.ref, seen_as(pairs, a), seen_as(pairs, b)});
+}
+
+/// Element `i` of each lane.
+Val element_of(const Val& lanes, DType element, int i) {
+  const Val bits = lanes >> (8 * bytes_of(element) * i);
+  return is_float(element) ? widen(convert(bits, U16), element) : convert(bits, element);
+}
+
+}  // namespace
+
+// AVX2 also has an instruction for bytes, but it saturates.
+std::span<const MatrixInstruction> MatrixInstruction::dot_products() {
+  static const std::vector<MatrixInstruction> table{
+      {"vpdpbusd", U8, I8, I32, 4, {"avx512vnni", "avxvnni"}, vpdpbusd},
+      {"vpmaddwd", I16, I8, I32, 2, {"avx2"}, vpmaddwd},
+      {"vdpbf16ps", BF16, BF16, F32, 2, {"avx512bf16"}, vdpbf16ps},
+  };
+  return table;
+}
+
+MatrixInstruction MatrixInstruction::portable_twin() const {
+  MatrixInstruction twin = *this;
+  twin.native = nullptr;
+  return twin;
+}
+
+DType MatrixInstruction::lane_type(DType element) const {
+  if (depth == 1) return element;
+  return depth * bytes_of(element) == bytes_of(U16) ? U16 : U32;
+}
+
+Val MatrixInstruction::load_left(const Ptr& from, int64_t count) const {
+  const DType lane = lane_type(from.dtype);
+  if (count == depth) return load(from.as(lane));
+  const int64_t bytes = bytes_of(from.dtype);
+  const Ptr bits = from.as(bytes == 1 ? U8 : U16);
+  Val elements = convert(load(bits), lane);
+  for (int64_t i = 1; i < count; ++i)
+    elements = elements | (convert(load(bits + i), lane) << (8 * bytes * i));
+  return elements;
+}
+
+Val MatrixInstruction::apply(const Val& a, const Val& b, const Val& totals) const {
+  if (native != nullptr) return native(a, b, totals);
+  if (depth == 1) return fma(a, b, totals);
+  Val result = totals;
+  for (int i = depth - 1; i >= 0; --i) {
+    result =
+        fma(convert(element_of(a, left, i), sums), convert(element_of(b, right, i), sums), result);
+  }
+  return result;
+}
+
+}  // namespace tenon
