@@ -17,6 +17,7 @@ from engines import PEERS, Array, onnxruntime_runner, tenon_runner
 from measure import check, cpu_name, interleave, peaks, print_heading, print_row, speedup
 
 PRODUCTS = {"matmul", "conv", "attention"}
+BEST_PEAKS: dict[int, float] = {}  # by the number of threads
 
 
 def run_command(compiled: Path, inputs: dict[str, Array]) -> Array:
@@ -51,13 +52,15 @@ def time_model(name: str, exporter: str, compiled: Path, threads: int) -> float:
     runners |= {peer: make(model_path(name, exporter), threads) for peer, make in PEERS.items()}
     for engine, runner in runners.items():
         check(f"{name} on {engine}", runner(inputs), expected)
+    earlier_peak, _ = peaks(threads)
     rounds = interleave({engine: partial(runner, inputs) for engine, runner in runners.items()})
 
     steps = tenon.load(compiled).session().profile(inputs)
     flops = sum(step.flops for step in steps if step.kind in PRODUCTS)
     seconds = statistics.median(rounds["Tenon"])
     ratios = [speedup(rounds["Tenon"], rounds[peer]) for peer in PEERS]
-    peak, _ = peaks(threads)  # beside each model, since a shared machine's speed drifts
+    # A shared machine's speed drifts, and the peak is the best that it has shown so far.
+    peak = BEST_PEAKS[threads] = max(BEST_PEAKS.get(threads, 0), earlier_peak, peaks(threads)[0])
     share = f"{flops / seconds / peak:.0%} of {peak / 1e9:.0f} GFLOP/s"
     print_row(name, exporter, f"{seconds * 1e3:.2f}", *(f"{x:.2f}x" for x in ratios), share)
     return min(ratios)

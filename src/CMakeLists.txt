@@ -22,6 +22,10 @@ tenon_library(runtime format)
 target_link_libraries(tenon_support PUBLIC ${fmt_library} Threads::Threads)
 target_link_libraries(tenon_runtime PUBLIC ${CMAKE_DL_LIBS})
 target_include_directories(tenon_runtime SYSTEM PRIVATE ${MPICH_INCLUDE})
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_source_files_properties(support/wide_hash.cpp PROPERTIES COMPILE_OPTIONS -mavx2
+                                                               SKIP_PRECOMPILE_HEADERS ON)
+endif()
 if(RE2_FOUND)
   target_link_libraries(tenon_runtime PUBLIC ${RE2_LINK_LIBRARIES})
   set_source_files_properties(runtime/host/builtin.cpp runtime/host/patterns.cpp

@@ -76,8 +76,6 @@ def as_path(value: object) -> bytes:
 def _as_dict(arrays: Mapping[str, Any] | None) -> dict[str, Any]:
     if arrays is None:
         return {}
-    if type(arrays) is dict:
-        return arrays
     if not isinstance(arrays, Mapping):
         raise Error(f"expected a dict of arrays by name, not {type(arrays).__name__}")
     return dict(arrays)
@@ -110,7 +108,9 @@ def _request(
 ) -> _core.Request:
     try:
         handle = None if stream is None else _as_handle(stream)
-        return _core.Request(runner, _as_dict(inputs), _as_dict(out), handle)
+        # A call of a Python function is a few percent of a small model's run.
+        inputs = inputs if type(inputs) is dict else _as_dict(inputs)
+        return _core.Request(runner, inputs, {} if out is None else _as_dict(out), handle)
     except BaseException as error:
         _refuse_run(runner, error)
 

@@ -22,8 +22,9 @@ double tolerance_for(const Graph& graph, const Options& options) {
   for (const Node* node : all_nodes(graph.body())) {
     for (const Value* result : node->outputs()) {
       const DType dtype = result->dtype();
-      const bool quantises = node->is("Cast") && is_float(node->input()->dtype()) &&
-                             bytes_of(dtype) == 1 && dtype != DType::Bool;
+      const bool quantises = (node->is("Quantise") || node->is("Cast")) &&
+                             is_float(node->input()->dtype()) && bytes_of(dtype) == 1 &&
+                             dtype != DType::Bool;
       if (dtype == DType::BF16 || quantises) return coarse_tolerance;
       if (dtype == DType::F16) tolerance = std::max(tolerance, f16_tolerance);
     }

@@ -42,7 +42,8 @@ std::size_t KernelSet::add(const KernelModule& module, const std::string& kind) 
   const auto [entry, is_new] = numbers_.emplace(symbol, kernels_.size());
   if (is_new) {
     const SharedObject cached = ObjectCache::instance().find(symbol);
-    kernels_.push_back({symbol, cached ? KernelModule() : module, cached});
+    kernels_.push_back(
+        {symbol, cached ? KernelModule() : module, cached, instruction_count(module)});
   }
   return entry->second;
 }
@@ -52,6 +53,8 @@ Code KernelSet::finish() {
   for (Pending& kernel : kernels_) {
     if (!kernel.object) missing.push_back(&kernel);
   }
+  // The largest go first, so that the threads end together.
+  std::ranges::stable_sort(missing, std::greater(), &Pending::instructions);
   for_each_in_parallel(missing.size(), /*threads=*/0, [&](std::size_t i) {
     InterruptCheck::poll();
     Pending& kernel = *missing[i];

@@ -20,6 +20,7 @@ class KernelSet {
     std::string symbol;
     KernelModule module;
     SharedObject object;
+    int64_t instructions;
   };
 
   Toolchain toolchain_;

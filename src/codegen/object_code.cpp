@@ -80,6 +80,18 @@ std::string fingerprint(const KernelModule& module, const Toolchain& toolchain) 
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
+int64_t instruction_count(const KernelModule& module) {
+  int64_t count = 0;
+  LLVMValueRef kernel = LLVMGetNamedFunction(module.module, "kernel");
+  for (auto* block = LLVMGetFirstBasicBlock(kernel); block != nullptr;
+       block = LLVMGetNextBasicBlock(block)) {
+    for (auto* each = LLVMGetFirstInstruction(block); each != nullptr;
+         each = LLVMGetNextInstruction(each))
+      ++count;
+  }
+  return count;
+}
+
 ObjectFile compile_module(const KernelModule& module, const Toolchain& toolchain,
                           const std::string& symbol) {
   const Owned<LLVMOpaqueTargetMachine> llvm_machine = make_machine(toolchain);

@@ -27,6 +27,7 @@ struct Toolchain {
 
 /// Hexadecimal digits that two modules share exactly if they compile to the same code.
 std::string fingerprint(const KernelModule& module, const Toolchain& toolchain);
+int64_t instruction_count(const KernelModule& module);
 
 /// Exports the kernel as `symbol`, with which the names of its variables start too. Safe to call
 /// from several threads, on different modules.

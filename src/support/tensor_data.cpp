@@ -11,6 +11,7 @@
 
 #include "support/error.h"
 #include "support/text.h"
+#include "support/wide_hash.h"
 
 namespace tenon {
 namespace {
@@ -168,7 +169,10 @@ void copy_elements(const TensorView& from, const TensorView& to) {
 }
 
 std::uint64_t hash_bytes(std::span<const std::byte> bytes) {
-  return XXH3_64bits(bytes.data(), bytes.size());
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2")) return XXH3_64bits(bytes.data(), bytes.size());
+#endif
+  return wide_hash(bytes.data(), bytes.size());
 }
 
 bool identical(const Tensor& a, const Tensor& b) {

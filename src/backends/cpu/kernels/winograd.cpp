@@ -145,6 +145,7 @@ class WinogradKernel {
     pixels_ = step.scratch(DType::F32, tile_.width() * outputs_ * outputs_);
     totals_ =
         step.scratch(DType::U8, std::max(point_sum_.scratch_bytes(), direct_sum_.scratch_bytes()));
+    zeros_ = step.scratch(DType::F32, round_up(channels_, tile_.lanes));
     are_even_ = step.scratch(DType::Bool, block_tiles_ * tile_.rows);
   }
 
@@ -155,6 +156,9 @@ class WinogradKernel {
     step_.call.tiles = blocks * panels_;
     if (step_.call.tiles == 0) return;
 
+    b_.for_range(b_.integer(0), b_.integer(channels_), tile_.lanes, [&](const Val& c) {
+      store(zeros_ + c, splat(b_.number(0, DType::F32), tile_.lanes));
+    });
     b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& number) {
       const Val block = quotient(number, b_.integer(panels_));
       const Val panel = number - block * panels_;
@@ -214,47 +218,46 @@ class WinogradKernel {
     return corner;
   }
 
-  void transform_patch(const Val& patch, const Val& row) const {
+  /// The patch's input pixels, row by row. One in the padding is a run of zeros.
+  std::vector<Ptr> pixels_of(const Vals& position) const {
     const std::vector<Size>& strides = step_.layout(node_.input()).strides;
-    const Vals position = position_of(patch);
     const Ptr corner = corner_of(position);
-    const Magnitudes magnitudes(b_, side_, tile_.lanes);
-    std::array<Vals, 2> inside;
-    Val is_interior = b_.integer(1, DType::Bool);
-    for (const int axis : {0, 1}) {
-      for (int i = 0; i < side_; ++i)
-        inside.at(axis).push_back(is_in_image(position, axis, b_.integer(i)));
-      is_interior = is_interior & inside.at(axis).front() & inside.at(axis).back();
+    std::vector<Ptr> pixels;
+    for (int i = 0; i < side_; ++i) {
+      for (int j = 0; j < side_; ++j) {
+        const Val is_inside =
+            is_in_image(position, 0, b_.integer(i)) & is_in_image(position, 1, b_.integer(j));
+        pixels.push_back(select(is_inside, corner + b_.size(strides[1] * i + strides[2] * j),
+                                zeros_.as(corner.dtype)));
+      }
     }
-    const auto transform = [&](bool checks_padding) {
-      const Size channel = Size::axis(0, channels_);
-      Scope(b_).for_lanes(
-          channel, b_.integer(0), b_.integer(channels_), tile_.lanes, [&](Scope& lanes) {
-            const Val c = lanes.scalar(channel);
-            const Val importance =
-                load(step_.pointer(node_.input(3)) + c, tile_.lanes, lanes.mask());
-            const auto read = [&](int i, int j) {
-              const Ptr source = corner + c + b_.size(strides[1] * i + strides[2] * j);
-              const Val x = load(checks_padding ? select(inside[0][i] & inside[1][j], source,
-                                                         b_.zeros(source.dtype))
-                                                : source,
-                                 tile_.lanes, lanes.mask());
-              magnitudes.add(i, j, x, importance);
-              return x;
-            };
-            const Ptr target = (inputs_ + row * patch_stride()).as(transformed_) + c;
-            transform_square(
-                side_, [&](const Vals& d) { return evaluate(d, winograd_points(outputs_)); }, read,
-                [&](int i, Vals line) {
-                  if (transformed_ == DType::BF16) line = round_to_bf16(line);
-                  for (int j = 0; j < side_; ++j)
-                    store(target +
-                              (i * side_ + j) * point_stride(patch_stride()) * instruction_.depth,
-                          line[j]);
-                });
-          });
+    return pixels;
+  }
+
+  void transform_patch(const Val& patch, const Val& row) const {
+    const Vals position = position_of(patch);
+    const std::vector<Ptr> pixels = pixels_of(position);
+    const Magnitudes magnitudes(b_, side_, tile_.lanes);
+    const Size channel = Size::axis(0, channels_);
+    const auto transform = [&](Scope& lanes) {
+      const Val c = lanes.scalar(channel);
+      const Val importance = load(step_.pointer(node_.input(3)) + c, tile_.lanes, lanes.mask());
+      const auto read = [&](int i, int j) {
+        const Val x = load(pixels[i * side_ + j] + c, tile_.lanes, lanes.mask());
+        magnitudes.add(i, j, x, importance);
+        return x;
+      };
+      const Ptr target = (inputs_ + row * patch_stride()).as(transformed_) + c;
+      const int64_t stride = point_stride(patch_stride()) * instruction_.depth;
+      const auto write = [&](int i, Vals line) {
+        if (transformed_ == DType::BF16) line = round_to_bf16(line);
+        for (int j = 0; j < side_; ++j) store(target + (i * side_ + j) * stride, line[j]);
+      };
+      transform_square(
+          side_, [&](const Vals& d) { return evaluate(d, winograd_points(outputs_)); }, read,
+          write);
     };
-    b_.if_else(is_interior, [&] { transform(false); }, [&] { transform(true); });
+    Scope(b_).for_lanes(channel, b_.integer(0), b_.integer(channels_), tile_.lanes, transform);
     store(are_even_ + row,
           magnitudes.are_even(outputs_inside(position, 0), outputs_inside(position, 1)));
   }
@@ -320,21 +323,19 @@ class WinogradKernel {
       b_.for_range(b_.integer(taps), [&](const Val& tap) {
         const Val tap_row = quotient(tap, b_.integer(3));
         std::vector<Ptr> inputs;
-        Vals inside;
         for (int pixel = 0; pixel < direct_pixels; ++pixel) {
           const Val i = quotient(first_pixel, b_.integer(outputs_)) + tap_row + pixel / outputs_;
           const Val j = tap - tap_row * 3 + pixel % outputs_;
-          inputs.push_back(corner + (i * b_.size(strides[1]) + j * b_.size(strides[2])));
-          inside.push_back(is_in_image(position, 0, i) & is_in_image(position, 1, j));
+          inputs.push_back(select(is_in_image(position, 0, i) & is_in_image(position, 1, j),
+                                  corner + (i * b_.size(strides[1]) + j * b_.size(strides[2])),
+                                  zeros_.as(corner.dtype)));
         }
         const Ptr weights =
             step_.pointer(node_.input(2)) + (panel * taps + tap) * channels_ * width;
         const auto add_channels = [&](const Val& first, const Val& count) {
           b_.for_range(first, first + count, 1, [&](const Val& c) {
-            const auto input = [&](int pixel) {
-              return load(select(inside[pixel], inputs[pixel] + c, b_.zeros(corner.dtype)));
-            };
-            tile.accumulate(input, weights + c * width);
+            tile.accumulate([&](int pixel) { return load(inputs[pixel] + c); },
+                            weights + c * width);
           });
         };
         direct_sum_.add(tile, totals_, tap * channels_, b_.integer(channels_), add_channels);
@@ -383,6 +384,7 @@ class WinogradKernel {
   Ptr products_;  // [point][patch][filter]
   Ptr pixels_;    // of one patch
   Ptr totals_;    // of a long sum
+  Ptr zeros_;     // a pixel of the padding
   Ptr are_even_;  // by patch
 };
 

@@ -7,7 +7,7 @@ namespace {
 
 class OnTensorCores final : public AttentionProducts {
  public:
-  OnTensorCores(GpuBuilder& b, int slice_keys, const MatrixInstruction& instruction)
+  OnTensorCores(GpuBuilder& b, int slice_keys, const WarpProduct& instruction)
       : AttentionProducts(b, slice_keys, /*run_length=*/2, /*column_shift=*/0),
         instruction_(instruction) {}
 
@@ -50,7 +50,7 @@ class OnTensorCores final : public AttentionProducts {
   }
 
  private:
-  using Sums = MatrixInstruction::Sums;
+  using Sums = WarpProduct::Sums;
   /// Of one matrix of `load_matrices`, and of the square that four make.
   static constexpr int side = 8;
   static constexpr int square = 2 * side;
@@ -76,7 +76,7 @@ class OnTensorCores final : public AttentionProducts {
                          {weights[first + 1].ref, weights[first].ref})[0];
   }
 
-  const MatrixInstruction& instruction_;
+  const WarpProduct& instruction_;
 };
 
 // Shared memory serves a load of chunks in half the time if each thread asks for the same address
@@ -132,7 +132,7 @@ class ByMultiplyAdds final : public AttentionProducts {
 
 std::unique_ptr<AttentionProducts> AttentionProducts::of(GpuBuilder& b, DType dtype,
                                                          int slice_keys) {
-  const MatrixInstruction* instruction = MatrixInstruction::find(dtype, dtype, DType::F32);
+  const WarpProduct* instruction = WarpProduct::find(dtype, dtype, DType::F32);
   if (instruction == nullptr) return std::make_unique<ByMultiplyAdds>(b, slice_keys);
   return std::make_unique<OnTensorCores>(b, slice_keys, *instruction);
 }

@@ -1,7 +1,7 @@
 // The two products of attention as one warp computes them, for 16 queries and a slice of keys that
 // lie in shared memory: on the tensor cores for the 16-bit floats, and by multiply-adds for f32.
 //
-// Either way the scores stay in registers in the arrangement of `MatrixInstruction`. A thread has a
+// Either way the scores stay in registers in the arrangement of `WarpProduct`. A thread has a
 // row `r` below 8 and a column `c` below 4. It holds queries `r` and `r + 8`, and of every eight
 // keys, `2 * c` and the next. The four threads of a row hold runs of features in turn.
 #pragma once

@@ -98,7 +98,7 @@ int Nest::lanes_to_store(const Index& axes) const {
 
 void Nest::plan_elements(const Index& axes) {
   rows_ = Sweep(axes, lanes_to_store(axes));
-  team_.emplace(b_, 1, Team::Neighbours::DifferentTeams);
+  team_.emplace(b_, 1, RowTeam::Neighbours::DifferentTeams);
   std::optional<Size> across;
   for_each_node({&stores_[0].value, 1}, [&](const Expr& expr) {
     if (expr->kind != ExprKind::Load || axes.empty() || contiguity(expr, axes.back()) >= 0) return;
@@ -142,7 +142,7 @@ void Nest::plan_rows(const Index& axes, const Expr& widest) {
   const int size = team_size(b_.gpu(), rows_.count(), work, is_by_columns ? 1 : least_neighbours,
                              b_.threads() / (has_neighbours ? least_neighbours : 1));
   team_.emplace(b_, size,
-                is_by_columns ? Team::Neighbours::DifferentTeams : Team::Neighbours::OneTeam);
+                is_by_columns ? RowTeam::Neighbours::DifferentTeams : RowTeam::Neighbours::OneTeam);
 }
 
 Size Nest::tiles() const {

@@ -35,7 +35,7 @@ class Nest {
   Sweep rows_;
   Sweep rest_;
   std::vector<Shared> shared_;
-  std::optional<Team> team_;
+  std::optional<RowTeam> team_;
 };
 
 }  // namespace tenon

@@ -25,22 +25,22 @@ int64_t terms_at_once(const Size& each, const Expr& term) {
 
 }  // namespace
 
-Team::Team(GpuBuilder& b, int size, Neighbours neighbours)
+RowTeam::RowTeam(GpuBuilder& b, int size, Neighbours neighbours)
     : b_(b), size_(size), stride_(neighbours == Neighbours::OneTeam ? 1 : b.threads() / size) {}
 
-Val Team::number() const {
+Val RowTeam::number() const {
   return stride_ == 1 ? b_.thread() >> log2_of(size_) : b_.thread() & (stride_ - 1);
 }
 
-Val Team::member() const { return (b_.thread() >> log2_of(stride_)) & (size_ - 1); }
+Val RowTeam::member() const { return (b_.thread() >> log2_of(stride_)) & (size_ - 1); }
 
-Val Team::reduce(Scope& row, ExprKind combine, const Sweep& terms, const Expr& term) const {
+Val RowTeam::reduce(Scope& row, ExprKind combine, const Sweep& terms, const Expr& term) const {
   row.hoist(term);
   const Val share = own_share(row, combine, terms, term);
   return across_members(combine, terms.lanes() > 1 ? fold_lanes(combine, share) : share);
 }
 
-Val Team::own_share(Scope& row, ExprKind combine, const Sweep& terms, const Expr& term) const {
+Val RowTeam::own_share(Scope& row, ExprKind combine, const Sweep& terms, const Expr& term) const {
   const int lanes = row.varies(term) ? row.lanes() : terms.lanes();
   const Val identity = splat(row(identity_of(combine, term.dtype())), lanes);
   const Size each = ceil_div(terms.count(), size_);
@@ -71,7 +71,7 @@ Val Team::own_share(Scope& row, ExprKind combine, const Sweep& terms, const Expr
   return total;
 }
 
-Val Team::across_members(ExprKind combine, Val x) const {
+Val RowTeam::across_members(ExprKind combine, Val x) const {
   const int end = stride_ * size_;
   for (int bit = stride_; bit < std::min(end, warp_size); bit *= 2)
     x = binary(combine, x, shuffle_xor(b_, x, bit));

@@ -6,13 +6,13 @@
 
 namespace tenon {
 
-class Team {
+class RowTeam {
  public:
   /// What neighbouring threads are, which is whatever lies side by side in memory.
   enum class Neighbours : std::uint8_t { OneTeam, DifferentTeams };
 
   /// `size` is a power of two.
-  Team(GpuBuilder& b, int size, Neighbours neighbours);
+  RowTeam(GpuBuilder& b, int size, Neighbours neighbours);
 
   int size() const { return size_; }
   int teams_in_a_block() const { return b_.threads() / size_; }

@@ -27,7 +27,7 @@ TiledProduct::TiledProduct(Step& step, GpuBuilder& b, const RowProduct& product)
       result_type_(arithmetic_type(anchor_.output()->dtype())),
       sum_type_(sum_type_for(result_type_)),
       instruction_(
-          MatrixInstruction::find(anchor_.input(0)->dtype(), anchor_.input(1)->dtype(), sum_type_)),
+          WarpProduct::find(anchor_.input(0)->dtype(), anchor_.input(1)->dtype(), sum_type_)),
       left_(step, b, product, product.left, axes_[0], axes_[1],
             instruction_ != nullptr ? instruction_->left : sum_type_),
       right_(step, b, product, product.right, axes_[0], axes_[2],

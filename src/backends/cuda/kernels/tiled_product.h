@@ -41,7 +41,7 @@ class TiledProduct {
   Index axes_;  // the group, the row and the column
   DType result_type_;
   DType sum_type_;
-  const MatrixInstruction* instruction_;
+  const WarpProduct* instruction_;
   TileSource left_;
   TileSource right_;
   Step::Stores epilogue_;

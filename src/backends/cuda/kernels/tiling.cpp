@@ -21,7 +21,7 @@ Tiling of_shape(int rows, int columns, const Tiling::Problem& problem) {
   t.warps_down = std::clamp(rows / 32, 1, warps / t.warps_across);
   t.warps_deep = warps / (t.warps_down * t.warps_across);
   const double depth_bytes = problem.depth * problem.operand_bytes;
-  t.slice_bytes = std::max(least_slice_bytes, t.warps_deep * MatrixInstruction::depth_bytes);
+  t.slice_bytes = std::max(least_slice_bytes, t.warps_deep * WarpProduct::depth_bytes);
   while (t.slice_bytes < std::min<double>(most_slice_bytes, depth_bytes) &&
          2 * t.slice_bytes * (rows + columns) <= good_stage_bytes)
     t.slice_bytes *= 2;

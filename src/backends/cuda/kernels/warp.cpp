@@ -9,7 +9,7 @@ namespace {
 
 using enum DType;
 
-constexpr auto matrix_instructions = std::to_array<MatrixInstruction>({
+constexpr auto warp_products = std::to_array<WarpProduct>({
     {F16, F16, F32, "m16n8k16.row.col.f32.f16.f16.f32"},
     {BF16, BF16, F32, "m16n8k16.row.col.f32.bf16.bf16.f32"},
     {I8, I8, I32, "m16n8k32.row.col.s32.s8.s8.s32"},
@@ -64,16 +64,15 @@ std::vector<Val> load_matrices(GpuBuilder& b, const Ptr& row, int count, Transpo
       std::vector(count, U32), {row.ref});
 }
 
-const MatrixInstruction* MatrixInstruction::find(DType left, DType right, DType sums) {
-  const auto* found = std::ranges::find_if(matrix_instructions, [&](const MatrixInstruction& row) {
+const WarpProduct* WarpProduct::find(DType left, DType right, DType sums) {
+  const auto* found = std::ranges::find_if(warp_products, [&](const WarpProduct& row) {
     return row.left == left && row.right == right && row.sums == sums;
   });
-  return found == matrix_instructions.end() ? nullptr : found;
+  return found == warp_products.end() ? nullptr : found;
 }
 
-MatrixInstruction::Sums MatrixInstruction::multiply_add(GpuBuilder& b, std::span<const Val> a,
-                                                        std::span<const Val> b_columns,
-                                                        const Sums& c) const {
+WarpProduct::Sums WarpProduct::multiply_add(GpuBuilder& b, std::span<const Val> a,
+                                            std::span<const Val> b_columns, const Sums& c) const {
   std::vector<LLVMValueRef> arguments;
   for (const std::span<const Val> operand : {a, b_columns, std::span<const Val>(c)}) {
     for (const Val& word : operand) arguments.push_back(word.ref);

@@ -30,7 +30,7 @@ std::vector<Val> load_matrices(GpuBuilder& b, const Ptr& row, int count,
 /// Thread `t` holds the sums of rows `t / 4` and `t / 4 + 8`, each at columns `2 * (t % 4)` and the
 /// next. The left operand is the four matrices of `load_matrices`: upper and lower rows of the
 /// first chunk, then of the second. The right one is two, whose rows are its columns.
-struct MatrixInstruction {
+struct WarpProduct {
   static constexpr int rows = 16;
   static constexpr int columns = 8;
   static constexpr int depth_bytes = 2 * chunk_bytes;
@@ -42,7 +42,7 @@ struct MatrixInstruction {
   const char* name;
 
   /// Null if the tensor cores do not multiply these types.
-  static const MatrixInstruction* find(DType left, DType right, DType sums);
+  static const WarpProduct* find(DType left, DType right, DType sums);
   Sums multiply_add(GpuBuilder& b, std::span<const Val> a, std::span<const Val> b_columns,
                     const Sums& c) const;
 };

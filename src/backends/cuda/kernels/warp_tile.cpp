@@ -16,8 +16,7 @@ std::vector<Var> zeros(GpuBuilder& b, DType dtype, std::size_t count) {
 
 }  // namespace
 
-WarpTile::WarpTile(GpuBuilder& b, const Tiling& tiling, const MatrixInstruction* instruction,
-                   DType sums)
+WarpTile::WarpTile(GpuBuilder& b, const Tiling& tiling, const WarpProduct* instruction, DType sums)
     : b_(b),
       tiling_(tiling),
       instruction_(instruction),
@@ -41,7 +40,7 @@ void WarpTile::add_slice(const Ptr& stage) const {
     return b_.for_range(b_.integer(own_chunks),
                         [&](const Val& i) { multiply_chunk(left, right, first + i); });
   }
-  for (int i = 0; i < own_chunks; i += MatrixInstruction::depth_bytes / chunk_bytes)
+  for (int i = 0; i < own_chunks; i += WarpProduct::depth_bytes / chunk_bytes)
     multiply_on_tensor_cores(left, right, first + i);
 }
 
@@ -51,7 +50,7 @@ void WarpTile::multiply_on_tensor_cores(const Ptr& left, const Ptr& right, const
     return load_matrices(b_, own + first * tiling_.slice_bytes, 4);
   };
   std::vector<Val> columns;  // two words for each instruction
-  for (int first = 0; first < Tiling::warp_columns; first += 2 * MatrixInstruction::columns) {
+  for (int first = 0; first < Tiling::warp_columns; first += 2 * WarpProduct::columns) {
     columns = concatenated(
         columns, matrices(right, first, (lane_ & 7) + (lane_ >> 4) * 8, (lane_ >> 3) & 1));
   }
@@ -59,7 +58,7 @@ void WarpTile::multiply_on_tensor_cores(const Ptr& left, const Ptr& right, const
     const std::vector<Val> rows = matrices(left, i * rows_apart, lane_ & 15, lane_ >> 4);
     for (int j = 0; j < columns_of_a_thread; j += 2) {
       const std::array own{sum(i, j), sum(i, j + 1), sum(i + 1, j), sum(i + 1, j + 1)};
-      const MatrixInstruction::Sums next = instruction_->multiply_add(
+      const WarpProduct::Sums next = instruction_->multiply_add(
           b_, rows, std::span(columns).subspan(j, 2), {own[0], own[1], own[2], own[3]});
       for (std::size_t k = 0; k < own.size(); ++k) own[k].set(next[k]);
     }

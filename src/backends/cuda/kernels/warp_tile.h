@@ -13,7 +13,7 @@ namespace tenon {
 class WarpTile {
  public:
   /// `instruction` may be null. The operands are then staged in the type of the sums.
-  WarpTile(GpuBuilder& b, const Tiling& tiling, const MatrixInstruction* instruction, DType sums);
+  WarpTile(GpuBuilder& b, const Tiling& tiling, const WarpProduct* instruction, DType sums);
 
   /// Adds this warp's part of the slice in `stage`: the tile's left rows, and then its right ones.
   void add_slice(const Ptr& stage) const;
@@ -28,7 +28,7 @@ class WarpTile {
   /// `i` counts rows that are 8 apart, and `j` this thread's columns.
   const Var& sum(int i, int j) const { return sums_[i * columns_of_a_thread + j]; }
   /// Of this thread's column `j`, from its first.
-  static int column_offset(int j) { return j / 2 * MatrixInstruction::columns + j % 2; }
+  static int column_offset(int j) { return j / 2 * WarpProduct::columns + j % 2; }
   void multiply_on_tensor_cores(const Ptr& left, const Ptr& right, const Val& chunk) const;
   void multiply_chunk(const Ptr& left, const Ptr& right, const Val& chunk) const;
 
@@ -36,7 +36,7 @@ class WarpTile {
 
   GpuBuilder& b_;
   const Tiling& tiling_;
-  const MatrixInstruction* instruction_;
+  const WarpProduct* instruction_;
   DType dtype_;
   int rows_of_a_thread_;
   Val lane_;
