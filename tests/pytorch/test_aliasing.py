@@ -140,3 +140,14 @@ def test_the_offset_of_as_strided_counts_from_the_start_of_the_storage(dynamic):
     compiled, base = strictly(function, dynamic, strict=False), torch.arange(10.0)
     for start in (2, 0, 1, 3):
         assert_close(compiled(base[start : start + 6]), function(base[start : start + 6]))
+
+
+@pytest.mark.filterwarnings("ignore::tenon.pytorch.EagerFallbackWarning")
+def test_a_write_in_place_keeps_the_offset_of_an_input():
+    def function(x):
+        x += 1
+        return x.as_strided((3,), (2,), 3) + 0
+
+    compiled = strictly(function, dynamic=False, strict=False)
+    for start in (0, 2):
+        assert_close(compiled(torch.arange(12.0)[start:][:9]), function(torch.arange(12.0)[start:]))

@@ -15,7 +15,7 @@ from tenon._core import Error
 from tenon.pytorch.decompositions import decompositions, early_decompositions
 from tenon.pytorch.devices import device_of, device_of_graph
 from tenon.pytorch.draws import split_passes
-from tenon.pytorch.offsets import guard_offsets
+from tenon.pytorch.offsets import guard_offsets, may_lose_an_offset
 from tenon.pytorch.partition import Partition, lacking_operators
 from tenon.pytorch.region import Region
 from tenon.pytorch.runner import Runner, Settings
@@ -44,6 +44,10 @@ def backend(
     device_of(example_inputs)  # refuses other devices before tracing meets them
     guard_offsets(module)
     compiler = _Compiler(settings)
+    if may_lose_an_offset(module, example_inputs):
+        compiler.report(["as_strided with an offset, in a graph that also writes in place"])
+        eager: Callable[..., Any] = module.forward
+        return eager
     trace = aot_autograd(
         inference_compiler=compiler.for_inference,
         fw_compiler=compiler.for_training,
@@ -76,13 +80,13 @@ class _Compiler:
 
     def for_inference(self, module: Any, _example_inputs: Sequence[Any]) -> Any:
         lacking = lacking_operators(module.graph)
-        self._report(lacking.values())
+        self.report(lacking.values())
         return _compile(module, set(lacking), self._settings)
 
     def split_training_graph(self, module: Any, *args: Any, **kwargs: Any) -> Any:
         """Sees both directions, so that one message covers them."""
         graphs = split_passes(module, *args, **kwargs)
-        self._report([name for each in graphs for name in lacking_operators(each.graph).values()])
+        self.report([name for each in graphs for name in lacking_operators(each.graph).values()])
         if self._settings.freeze:
             message = "freeze has no effect where gradients are needed; use torch.no_grad()"
             warnings.warn(message, stacklevel=1)
@@ -92,7 +96,7 @@ class _Compiler:
         lacking = set(lacking_operators(module.graph))
         return _compile(module, lacking, replace(self._settings, freeze=False))
 
-    def _report(self, lacking: Iterable[str]) -> None:
+    def report(self, lacking: Iterable[str]) -> None:
         names = ", ".join(sorted(set(lacking)))
         if names and self._settings.strict:
             raise Error(f"Tenon lacks these operators, and strict is set: {names}")
