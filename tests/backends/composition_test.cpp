@@ -84,6 +84,21 @@ TEST_P(Composition, GateAndUpAreOneStep) {
   }
 }
 
+TEST_P(Composition, PairedWeightsMayComeInDifferentWays) {
+  const std::string body = R"(input %x: f32[n,1000] input %g: f32[1000,70] input %w: f32[2000,140]
+    %u = Slice(%w) {starts = [0,0], steps = [2,2], shape = [1000,70]}
+    %gate = MatMul(%x, %g)
+    %up = MatMul(%x, %u)
+    %y = Mul(%gate, %up)
+    output %y)";
+  const Model model = compile(body);
+  for (const int64_t rows : {1, 13}) {
+    expect_like_plain(
+        model, body,
+        {random_tensor({rows, 1000}), random_tensor({1000, 70}), random_tensor({2000, 140})});
+  }
+}
+
 TEST_P(Composition, AProductThatIsReadElsewhereIsNotPaired) {
   const Model model = compile(gated(67, 131) + " output %up");
   EXPECT_EQ(step_count(model, {random_tensor({5, 67})}), 2U);

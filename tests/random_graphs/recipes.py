@@ -238,6 +238,14 @@ def norm(g):
             y = swapped(g, op, y, partner(g, y))
 
 
+@recipe()
+def gated_products(g):
+    x = g.pick("f", rank=1)
+    shape = (x.shape[-1], g.choice(g.size(), 33, 50))
+    gate, up = (g.op("MatMul", x, g.weights(shape, x.dtype)) for _ in range(2))
+    swapped(g, g.choice("Mul", "Add"), g.op(g.choice("Relu", "Tanh"), gate), up)
+
+
 @recipe(2)
 def gates(g):
     x = g.pick("f")

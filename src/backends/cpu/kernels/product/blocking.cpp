@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "codegen/reductions.h"
 
@@ -24,10 +25,15 @@ Size even_part(const Size& total, const Size& limit) {
   return max(ceil_div(total, max(ceil_div(total, limit), 1)), 1);
 }
 
-Size slices_in_a_slab(const Product& product, const RightSource& right, const Size& slice_bytes,
+Size slices_in_a_slab(const Product& product, const RightSources& rights, const Size& slice_bytes,
                       const LongSum& long_sum) {
-  const int64_t bundle = right.bundle();
-  const Size bundles = max(floor_div(right.slab_bytes(), slice_bytes * bundle), 1);
+  int64_t bundle = 1;
+  int64_t bytes = INT64_MAX;
+  for (const auto& right : rights) {
+    bundle = std::lcm(bundle, right->bundle());
+    bytes = std::min(bytes, right->slab_bytes());
+  }
+  const Size bundles = max(floor_div(bytes, slice_bytes * bundle), 1);
   if (!long_sum.has_parts() || product.depth.size() > 1)
     return bundle * even_part(floor_div(product.slices(), bundle), bundles);
   // Slabs end where parts do, so a row gives the same bits in a tile as alone.
@@ -47,7 +53,7 @@ Blocking::Blocking(const Product& product, const CpuTarget& cpu,
       panels(ceil_div(product.column.count(), tile.width())) {
   const RightSource& right = *rights[0];
   const Size slice_bytes = product.steps_per_slice() * tile.width() * bytes_of(right.lane_type());
-  slab = slices_in_a_slab(product, right, slice_bytes, long_sum);
+  slab = slices_in_a_slab(product, rights, slice_bytes, long_sum);
   slabs = max(ceil_div(product.slices(), slab), 1);
 
   const double weight_bytes =
