@@ -309,7 +309,7 @@ class WinogradKernel {
             total.set(total + std::accumulate(line.begin() + 1, line.end(), line[0]));
           });
     });
-    return !any_lane(is_nan(total - total));
+    return !any_lane(is_nan(total * 0));
   }
 
   /// Leaves the same outputs there as a convolution without this method has.
