@@ -1,6 +1,7 @@
 """Ways of serving a model other than one f32 request at a time."""
 
 import argparse
+import itertools
 import statistics
 import subprocess
 import tempfile
@@ -37,6 +38,8 @@ RESNET = model_path("resnet50", "dynamo")
 OCR_DETECTOR = packaged("rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
 # A lower precision is right when its error against f32 is at most this many times the peer's.
 ERROR_ALLOWANCE = 1.5
+# The most relative RMS error of a transformer with `precision="int8"`.
+INT8_ERROR = 0.04
 
 
 def compiled(path: Path, threads: int, **options: Any) -> Runner:
@@ -133,6 +136,25 @@ def bf16() -> None:
         race_rounded(f"{name}, bf16", runners, *load_sample(name, "dynamo"))
 
 
+def int8() -> None:
+    has_bf16 = "bf16" in tenon.compile(MINILM).report()["target"]
+    theirs = "bf16" if has_bf16 else "f32"
+    for name, threads in itertools.product(("minilm", "bert", "roberta", "vit"), (1, 2)):
+        path = model_path(name, "dynamo")
+        inputs, exact = load_sample(name, "dynamo")
+        runners = {
+            "Tenon": compiled(path, threads, precision="int8"),
+            f"OpenVINO's {theirs}": openvino_runner(path, threads, theirs),
+        }
+        ours, peers = (
+            np.linalg.norm(run(inputs) - exact) / np.linalg.norm(exact) for run in runners.values()
+        )
+        if not ours <= INT8_ERROR:
+            raise SystemExit(f"{name}, int8: the error is {ours:.1%}")
+        work = f"{name}, int8, {threads} thread(s), error {ours:.1%} against {peers:.1%}"
+        race(work, {engine: partial(run, inputs) for engine, run in runners.items()})
+
+
 def quantised() -> None:
     inputs, exact = load_sample("resnet50", "dynamo")
     resnet = cache_folder() / "resnet50-qdq.onnx"
@@ -187,7 +209,7 @@ def starting() -> None:
 
 WORKLOADS = {
     work.__name__: work
-    for work in (changing_sizes, throughput, bf16, quantised, small_calls, starting)
+    for work in (changing_sizes, throughput, bf16, int8, quantised, small_calls, starting)
 }
 
 

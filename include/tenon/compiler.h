@@ -34,7 +34,7 @@ struct Options {
   /// "native", "x86-64-v3", "x86-64-v4", "aarch64" or an LLVM CPU name; or several, with commas
   /// between, of which `load` takes the best that the CPU can run.
   std::string target = "native";
-  /// "model" for the model's own types, or "bf16" for the operands of products in bf16.
+  /// "model" for the model's own types, or "bf16" or "int8" for the operands of products.
   std::string precision = "model";
   /// Operator types or node names whose operands and results are rounded even in a fused kernel.
   std::vector<std::string> keep_dtype;

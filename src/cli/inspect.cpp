@@ -47,6 +47,12 @@ void print_report(const Model& model) {
     return fmt::format("{} at {}: {}", text_of(miss["rule"]), text_of(miss["node"]),
                        text_of(miss["reason"]));
   });
+  if (report.value(Json::json_pointer("/precision/option"), "model") != "model") {
+    print_list("Products", report["precision"]["products"], [](Key, const Json& product) {
+      return fmt::format("{:<5} {}: {}", text_of(product["format"]), text_of(product["node"]),
+                         text_of(product["reason"]));
+    });
+  }
   print_list("Copies", report["copies"], [](Key, const Json& copy) {
     return fmt::format(
         "{}, {} bytes{}{}: {}", quote(text_of(copy["value"])), text_of(copy["bytes"]),

@@ -75,7 +75,7 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
       add_pairs(app, "--last", "OUTPUT=AXIS", "Compute only the last position on this axis",
                 options.last, parse_axis),
       app.add_option("--precision", options.precision,
-                     "model, or bf16 for the operands of products"),
+                     "model, or bf16 or int8 for the operands of products"),
       add_list(app, "--keep-dtype", "Round this operator type or node even when it is fused",
                options.keep_dtype),
       app.add_flag("--relax-casts", options.relax_casts,

@@ -17,7 +17,11 @@ constexpr double f16_tolerance = 1e-2;
 /// For bf16, and for models that round their activations to 8 bits or fewer.
 constexpr double coarse_tolerance = 5e-2;
 
+/// Of the RMS error, by which `precision="int8"` is judged.
+constexpr double int8_tolerance = 0.1;
+
 double tolerance_for(const Graph& graph, const Options& options) {
+  if (options.precision == "int8") return int8_tolerance;
   double tolerance = options.precision == "bf16" ? coarse_tolerance : f32_tolerance;
   for (const Node* node : all_nodes(graph.body())) {
     for (const Value* result : node->outputs()) {
@@ -65,8 +69,7 @@ class Verification {
     const std::optional<Mismatch> mismatch = compare(results_of(model), expected_);
     if (!mismatch) {
       for (const auto& [name, result] : expected_) fmt::print("{} agrees\n", quote(name));
-      return fmt::print("The optimised model agrees with -O0 to {:g} of the largest value.\n",
-                        tolerance_);
+      return fmt::print("The optimised model agrees with -O0 to {}.\n", bound());
     }
     fmt::print("{} differs from -O0: {}\n", quote(mismatch->value), mismatch->detail);
     const Mismatch first = first_divergence().value_or(*mismatch);
@@ -74,11 +77,15 @@ class Verification {
     const std::optional<std::string> culprit = find_culprit(model);
     fmt::print("{}\n", culprit ? "It is cured by --disable " + printable(*culprit)
                                : "No one rule or pass cures it when it is disabled.");
-    fail("{}: the optimised model differs from -O0 by more than {:g} of the largest value", path_,
-         tolerance_);
+    fail("{}: the optimised model differs from -O0 by more than {}", path_, bound());
   }
 
  private:
+  bool judges_by_rms() const { return options_.precision == "int8"; }
+  std::string bound() const {
+    return fmt::format("{:g} of the {}", tolerance_, judges_by_rms() ? "RMS" : "largest value");
+  }
+
   Model compile_plain(Options options) const {
     options.opt_level = 0;
     options.shards = 1;
@@ -105,8 +112,9 @@ class Verification {
   std::optional<Mismatch> compare(const Tensors& got, const Tensors& expected) const {
     for (const auto& [name, wanted] : expected) {
       if (!got.contains(name)) return Mismatch{name, "it is an empty optional"};
-      if (const auto detail = find_mismatch(got.at(name), wanted, tolerance_))
-        return Mismatch{name, *detail};
+      const auto detail = judges_by_rms() ? find_rms_mismatch(got.at(name), wanted, tolerance_)
+                                          : find_mismatch(got.at(name), wanted, tolerance_);
+      if (detail) return Mismatch{name, *detail};
     }
     return std::nullopt;
   }

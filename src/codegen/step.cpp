@@ -114,6 +114,11 @@ Index Step::new_axes(const Shape& extents, const Index& /*index*/) {
   return axes;
 }
 
+Expr Step::result_at(std::size_t result, const Index& index) const {
+  const auto slot = static_cast<int>(layouts_.size() - results_.size() + result);
+  return access(slot, results_[result]->dtype(), as_exprs(index), always());
+}
+
 Step::Stores Step::stores_at(const Index& index) {
   Stores stores;
   auto slot = static_cast<int>(layouts_.size() - results_.size());

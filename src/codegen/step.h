@@ -42,6 +42,9 @@ class Step final : public ElementSource {
   /// The same as a pointer. It must be asked for outside any loop or branch.
   Ptr scratch(DType dtype, const Size& elements);
 
+  /// As a Load that names the place, for a family that writes its results itself.
+  Expr result_at(std::size_t result, const Index& index) const;
+
   /// A write of a result: `target` is a Load that names the place.
   struct Store {
     Expr target;

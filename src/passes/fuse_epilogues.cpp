@@ -115,7 +115,7 @@ class Epilogue {
 void fuse_epilogues(Graph& graph, const FusionPolicy& policy) {
   FusionContext context(graph);
   for (Node* node : all_nodes(graph.body())) {
-    if (node->op().form != Form::Family || is_fused(*node)) continue;
+    if (node->op().form != Form::Family || node->output_count() != 1 || is_fused(*node)) continue;
     const std::vector<Node*> members = Epilogue(*node, context, policy).grow();
     if (members.size() > 1) context.outline(members);
   }

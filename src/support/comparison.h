@@ -13,5 +13,9 @@ namespace tenon {
 /// NaNs, infinities and all other elements must be the same.
 std::optional<std::string> find_mismatch(const Tensor& got, const Tensor& expected,
                                          double tolerance, double least_scale = 0);
+/// The same for a result in a lower precision, whose floats are judged together: the root of their
+/// mean squared error may be `tolerance` times that of their mean square.
+std::optional<std::string> find_rms_mismatch(const Tensor& got, const Tensor& expected,
+                                             double tolerance);
 
 }  // namespace tenon

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <sched.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <fstream>
@@ -33,7 +34,11 @@ std::vector<std::string> host_features() {
 }
 #else
 std::string host_architecture() { return "aarch64"; }
-std::vector<std::string> host_features() { return {"neon"}; }
+
+std::vector<std::string> host_features() {
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) return {"neon", "dotprod"};
+  return {"neon"};
+}
 #endif
 
 int64_t host_cache_bytes(int level) {

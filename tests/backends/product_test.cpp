@@ -241,7 +241,7 @@ TEST_P(Products, Winograd) {
           R"(input %x: f32[n,{0},{0},{1}] input %w: f32[3,3,{1},{2}] input %matrix: f64[{3},9]
              input %importance: f32[{1}]
              %taps = Reshape(%w) {{shape = [9,{1},{2}]}}
-             %filter = WinogradFilter(%taps, %matrix)
+             %filter = TransformWeights(%taps, %matrix)
              %rows = Reshape(%filter) {{shape = [{3}*{1},{2}]}}
              %packed = Pack(%rows) {{width = {4}}}
              %direct = Reshape(%w) {{shape = [9*{1},{2}]}}

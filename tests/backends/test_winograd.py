@@ -94,7 +94,22 @@ def one_of_ones():
     return w
 
 
-@pytest.mark.parametrize("make", [counting, causal, in_blocks, one_of_ones])
+def with_an_outlier():
+    w = filters()
+    w[7, 3, 0, 2] = 1e4
+    return w
+
+
+def few_uneven_channels():
+    w = filters()
+    w[:, 3:] = 0
+    w[5, :, 1] /= 1e3
+    return w
+
+
+@pytest.mark.parametrize(
+    "make", [counting, causal, in_blocks, one_of_ones, with_an_outlier, few_uneven_channels]
+)
 def test_filters_that_count_or_skip_take_the_direct_method(make):
     x = np.round(random(1, CHANNELS, 29, 34))
     x[0, :16, 5:20, 5:20] = 0

@@ -66,6 +66,17 @@ def test_one_file_serves_a_mixed_fleet(machine, tmp_path):
     assert_pipe_gives(machine, tmp_path / "m.tenon", 13, [x], onnx_runtime(source, {"x": x}))
 
 
+def test_arms_dot_product_of_bytes_gives_this_cpus_answer(tmp_path):
+    text = """g (float[1,20,n,n] x) => (y) {
+        a = Conv<pads=[1,1,1,1]>(x, filters) b = Flatten<axis=2>(a) c = Transpose(b)
+        y = MatMul(c, w) }"""
+    source = model_from(text, filters=random(70, 20, 3, 3), w=random(70, 37))
+    model = tenon.compile(source, target=["neoverse-n1", "native"], precision="int8")
+    model.save(tmp_path / "m.tenon")
+    x = random(1, 20, 13, 13)
+    assert_pipe_gives("aarch64", tmp_path / "m.tenon", 13, [x], [model.run({"x": x})["y"]])
+
+
 def test_load_takes_the_best_target_and_equal_weights_are_stored_once(tmp_path):
     source = model_from("g (int64[n] i) => (y) { y = Gather(table, i) }", table=random(9000, 32))
     tenon.compile(source, target="aarch64, x86-64-v3, native, haswell").save(tmp_path / "m.tenon")

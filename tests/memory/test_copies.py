@@ -213,6 +213,12 @@ def test_an_operand_of_two_concats_is_copied_once():
     assert copies("y z", start + "d = Relu(x) z = Concat<axis=1>(c, d)") == []
 
 
+def test_a_concat_is_placed_through_an_expand_that_repeats_nothing():
+    body = """a = Neg(x) b = Neg(w) c = Concat<axis=0>(a, b) d = Expand(c, unit) e = Relu(d)
+              y = Concat<axis=0>(d, e, d)"""
+    assert len(copies("y", "unit = Constant<value_ints=[1,1,1]>() " + body)) == 1
+
+
 def test_a_placement_that_a_kernel_cannot_write_keeps_its_copy():
     only(copies("y", "a = MatMul(x, table) y = Transpose(a)"), "strides", '"a" (MatMul)')
     assert copies("y", "a = MatMul(x, table) b = Neg(w) y = Concat<axis=1>(b, a)") == []

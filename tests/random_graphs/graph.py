@@ -227,7 +227,7 @@ class Graph:
             results += [evaluate(arrays) for arrays in runs[1:]]
             for array, *shadows in zip(*results, strict=True):
                 shadows = [
-                    blurred(op, runs[i + 1], x, lambda xs: evaluate(xs)[0], i, self.rng)
+                    blurred(op, runs[i + 1], runs[0], x, lambda xs: evaluate(xs)[0], i, self.rng)
                     for i, x in enumerate(shadows)
                 ]
                 self.values.append(self.new_value(array, shadows))

@@ -39,12 +39,15 @@ def own_terms(op, operands, result, evaluate):
     return size
 
 
-def blurred(op, operands, x, evaluate, turn, rng):
-    """The result `x`, had it been rounded up (turn 0), down (1) or either way."""
+def blurred(op, operands, true_operands, x, evaluate, turn, rng):
+    """The result `x` of `operands`, had it been rounded up (turn 0), down (1) or either way."""
     if x.dtype.kind != "f" or op in EXACT:
         return x
-    if op not in RING and op not in ("Div", "Reciprocal"):
-        x = np.where(x == 0, x.dtype.type(-0.0 if turn % 2 else 0.0), x)
+    either_zero = op not in RING and op not in ("Div", "Reciprocal")
+    if op in ("Add", "Sub"):  # two loose zeros need not have the same sign
+        pairs = zip(operands, true_operands, strict=True)
+        either_zero = sum(np.signbit(a) != np.signbit(b) for a, b in pairs) > 0
+    x = np.where(either_zero & (x == 0), x.dtype.type(-0.0 if turn % 2 else 0.0), x)
     if op in PICKING:
         return x
     limits = np.finfo(x.dtype)
@@ -54,4 +57,5 @@ def blurred(op, operands, x, evaluate, turn, rng):
     error = (NOISE * terms + limits.smallest_subnormal) * rng.uniform(0.5, 2, x.shape)
     # Whether terms this large overflow depends on their order.
     error = np.where(terms > limits.max, np.inf, error)
-    return np.where(terms == 0, x, x + direction * error).astype(x.dtype)
+    x = np.where(terms == 0, x, x + direction * error).astype(x.dtype)
+    return np.maximum(x, 0) if op in ("Softmax", "Sigmoid") else x

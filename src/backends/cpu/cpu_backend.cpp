@@ -33,15 +33,18 @@ class CpuGenerator final : public Generator {
 
 /// Without an instruction for bytes, one for i16 does half as much. The instruction of x86 that
 /// adds the products of two bytes is no use, since it saturates.
-IntegerProducts integer_products_of(const CpuTarget& cpu) {
-  if (cpu.depth_group(DType::U8, DType::I8) > 1) return IntegerProducts::OfBytes;
-  return cpu.depth_group(DType::I16, DType::I8) > 1 ? IntegerProducts::OfI16
-                                                    : IntegerProducts::None;
+std::optional<DType> left_codes_of(const CpuTarget& cpu) {
+  for (const DType left : {DType::U8, DType::I8, DType::I16}) {
+    if (cpu.depth_group(left, DType::I8) > 1) return left;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
 void CpuBackend::add_rules(RuleSet& rules, const Options& options) const {
+  require_precision(options, {"model", "bf16", "int8"}, "a CPU");
+  if (options.precision == "int8") add_int8_rules(rules, options.keep_dtype);
   if (asks_for_bf16(options)) {
     add_bf16_rules(rules, options.keep_dtype);
     add_rounded_winograd_rules(rules);
@@ -49,7 +52,7 @@ void CpuBackend::add_rules(RuleSet& rules, const Options& options) const {
   add_cache_projection_rules(rules, [cpu = cpu_](DType dtype, int64_t columns) {
     return cpu.panel_width(dtype, columns);
   });
-  add_integer_product_rules(rules, integer_products_of(cpu_));
+  add_integer_product_rules(rules, left_codes_of(cpu_));
   add_grouped_conv_rules(rules);
   add_winograd_rules(rules);
   add_join_taps_rules(rules);

@@ -13,8 +13,15 @@ std::optional<std::vector<std::string>> x86_features_of(const std::string& cpu) 
   return std::vector<std::string>(features.begin(), features.end());
 }
 
-bool is_aarch64_cpu(const std::string& cpu) {
-  return cpu != "generic" && llvm::AArch64::parseCpu(cpu).has_value();
+std::optional<std::vector<std::string>> aarch64_features_of(const std::string& cpu) {
+  const std::optional<llvm::AArch64::CpuInfo> info = llvm::AArch64::parseCpu(cpu);
+  if (cpu == "generic" || !info) return std::nullopt;
+  std::vector<llvm::StringRef> switches;
+  llvm::AArch64::getExtensionFeatures(info->getImpliedExtensions(), switches);
+  std::vector<std::string> features;
+  features.reserve(switches.size());
+  for (const llvm::StringRef each : switches) features.emplace_back(each.ltrim('+'));
+  return features;
 }
 
 }  // namespace tenon

@@ -9,6 +9,7 @@ namespace tenon {
 
 /// Nothing if it is no 64-bit x86 CPU.
 std::optional<std::vector<std::string>> x86_features_of(const std::string& cpu);
-bool is_aarch64_cpu(const std::string& cpu);
+/// Nothing if it is no AArch64 CPU.
+std::optional<std::vector<std::string>> aarch64_features_of(const std::string& cpu);
 
 }  // namespace tenon

@@ -53,21 +53,31 @@ CpuTarget best_x86(const std::vector<std::string>& present, std::string_view cpu
   return with_instructions(target);
 }
 
+CpuTarget best_aarch64(const std::vector<std::string>& present) {
+  CpuTarget target = CpuTarget::named("aarch64");
+  if (std::ranges::count(present, "dotprod") != 0) {
+    target.features.emplace_back("dotprod");
+    target.name += "+dotprod";
+  }
+  return with_instructions(target);
+}
+
 CpuTarget llvm_cpu(const std::string& name) {
   const std::optional<std::vector<std::string>> features = x86_features_of(name);
-  if (!features && !is_aarch64_cpu(name)) {
+  const std::optional<std::vector<std::string>> of_arm = aarch64_features_of(name);
+  if (!features && !of_arm) {
     fail(
         "unknown target {}; choose native, x86-64-v3, x86-64-v4, aarch64 or an LLVM CPU name "
         "such as znver4",
         quote(name));
   }
-  CpuTarget target = features ? best_x86(*features, quote(name)) : CpuTarget::named("aarch64");
+  CpuTarget target = features ? best_x86(*features, quote(name)) : best_aarch64(*of_arm);
   target.name = target.tuning = name;
   return target;
 }
 
 CpuTarget native() {
-  CpuTarget target = host_architecture() == "aarch64" ? CpuTarget::named("aarch64")
+  CpuTarget target = host_architecture() == "aarch64" ? best_aarch64(host_features())
                                                       : best_x86(host_features(), "this CPU");
   char* cpu = LLVMGetHostCPUName();
   target.tuning = cpu;
@@ -79,7 +89,8 @@ CpuTarget native() {
 
 /// Whether such sums take a multiplication and an addition, on weights that are widened first.
 bool sums_in_two_steps(const CpuTarget& target, DType sums) {
-  return sums == DType::I32 && target.depth_group(DType::U8, DType::I8) == 1;
+  return sums == DType::I32 && target.depth_group(DType::U8, DType::I8) == 1 &&
+         target.depth_group(DType::I8, DType::I8) == 1;
 }
 
 /// Cycles for one step along the depth, on a core that starts two multiply-adds and two loads in a

@@ -40,6 +40,15 @@ Val vdpbf16ps(const Val& a, const Val& b, const Val& sums) {
              {sums.ref, seen_as(pairs, a), seen_as(pairs, b)});
 }
 
+Val sdot(const Val& a, const Val& b, const Val& sums) {
+  KernelBuilder& builder = *sums.builder;
+  LLVMTypeRef bytes = builder.type(I8, 4 * sums.lanes);
+  return {&builder,
+          builder.intrinsic("llvm.aarch64.neon.sdot", {LLVMTypeOf(sums.ref), bytes},
+                            {sums.ref, seen_as(bytes, b), seen_as(bytes, a)}),
+          sums.dtype, sums.lanes};
+}
+
 /// Element `i` of each lane.
 Val element_of(const Val& lanes, DType element, int i) {
   const Val bits = lanes >> (8 * bytes_of(element) * i);
@@ -54,6 +63,7 @@ std::span<const MatrixInstruction> MatrixInstruction::dot_products() {
       {"vpdpbusd", U8, I8, I32, 4, {"avx512vnni", "avxvnni"}, vpdpbusd},
       {"vpmaddwd", I16, I8, I32, 2, {"avx2"}, vpmaddwd},
       {"vdpbf16ps", BF16, BF16, F32, 2, {"avx512bf16"}, vdpbf16ps},
+      {"sdot", I8, I8, I32, 4, {"dotprod"}, sdot},
   };
   return table;
 }

@@ -76,10 +76,11 @@ class CudaGenerator final : public Generator {
 }  // namespace
 
 void CudaBackend::add_rules(RuleSet& rules, const Options& options) const {
+  require_precision(options, {"model", "bf16"}, "a GPU");
   add_pad_channels_rules(rules, asks_for_bf16(options));
   if (asks_for_bf16(options)) add_bf16_rules(rules, options.keep_dtype);
   add_cache_projection_rules(rules, [](DType, int64_t) { return Tiling::warp_columns; });
-  add_integer_product_rules(rules, IntegerProducts::OfBytes);
+  add_integer_product_rules(rules, DType::U8);
   add_mixed_attention_rules(rules, options);
   add_long_reduction_rules(rules);
   add_row_product_rules(rules);

@@ -51,10 +51,11 @@ Rule bf16_product(const std::vector<std::string>& kept) {
 
 }  // namespace
 
-bool asks_for_bf16(const Options& options) {
-  if (options.precision != "model" && options.precision != "bf16")
-    fail("precision {} is not supported; it can be: model, bf16", quote(options.precision));
-  return options.precision == "bf16";
+void require_precision(const Options& options, const std::vector<std::string>& supported,
+                       std::string_view machine) {
+  if (std::ranges::count(supported, options.precision) != 0) return;
+  fail("precision {} is not supported on {}; it can be: {}", quote(options.precision), machine,
+       join(supported, ", "));
 }
 
 bool keeps_dtype(const Node& node, const std::vector<std::string>& kept) {

@@ -103,19 +103,27 @@ Ints depth_axes(const Match& m) {
 }
 Size depth_of(const Match& m) { return product(permuted(m.operands()[1].shape(), depth_axes(m))); }
 
+/// Whether the left operand, as codes of this type, has a zero point other than 0.
+bool has_zero_point(const Match& m, DType codes) {
+  const Operand x = left_of(m);
+  return codes != I16 && (x.has_zero() || x.is_signed() != (codes == I8));
+}
+
 /// Among bytes the padding stands for the zero point, so it is written out.
 Term integer_conv(const Match& m, const Term& left, const Term& right) {
   Window window = Window::of(m.root_node());
   const Term image =
-      left.dtype() == U8 ? take_padding(window, left, cast(left_of(m).zero(U8), U8)) : left;
+      has_zero_point(m, left.dtype())
+          ? take_padding(window, left, cast(left_of(m).zero(left.dtype()), left.dtype()))
+          : left;
   return call("Conv", {cast(image, I32), cast(right, I32)}, window.attributes());
 }
 
 /// sum (a - za)(b - zb) = sum ab - za sum (b - zb) - zb sum a
-Term centred_sums(const Match& m, bool takes_bytes) {
+Term centred_sums(const Match& m, DType codes) {
   const Operand x = left_of(m);
   const Operand w = right_of(m);
-  const Term left = takes_bytes ? x.codes(U8) : x.centred();
+  const Term left = codes == I16 ? x.centred() : x.codes(codes);
   const Term right = w.codes(I8);
   const bool is_conv = m.root_node().is("Conv");
   Term sums = is_conv ? integer_conv(m, left, right) : matmul(cast(left, I32), cast(right, I32));
@@ -125,10 +133,10 @@ Term centred_sums(const Match& m, bool takes_bytes) {
     column_sums = column_sums - w.zero(I8) * sums.scalar(depth_of(m));
     sums = sums - w.zero(I8) * total(cast(left, I32), {-1});
   }
-  return takes_bytes && (x.has_zero() || x.is_signed()) ? sums - x.zero(U8) * column_sums : sums;
+  return has_zero_point(m, codes) ? sums - x.zero(codes) * column_sums : sums;
 }
 
-Rule integer_product(IntegerProducts products) {
+Rule integer_product(std::optional<DType> left) {
   const auto quantised = [] {
     return any([](const Value& value) { return is_dequantised_bytes(*viewed_source(&value)); });
   };
@@ -136,8 +144,8 @@ Rule integer_product(IntegerProducts products) {
   const auto is_exact = [](const Match& m) { return m.root().dtype() == I32; };
   return Rule(op(is_product, {quantised(), weights}))
       .when([=](const Match& m) {
-        return is_exact(m) || (m.root().dtype() == F32 && products != IntegerProducts::None &&
-                               is_constant_expression(m[weights]));
+        return is_exact(m) ||
+               (m.root().dtype() == F32 && left.has_value() && is_constant_expression(m[weights]));
       })
       .require("a scale or zero point varies along the sum",
                [](const Match& m) { return left_of(m).is_uniform() && right_of(m).is_uniform(); })
@@ -155,11 +163,11 @@ Rule integer_product(IntegerProducts products) {
                          !right_of(m).has_zero());
                })
       .replace([=](const Match& m) {
-        const Term sums = centred_sums(m, products == IntegerProducts::OfBytes);
-        const Term left = left_of(m).scale();
-        const Term right = right_of(m).scale();
-        if (is_exact(m) && scalar_in(left) == 1 && scalar_in(right) == 1) return sums;
-        return Quantisation{left * right}.dequantise(sums);
+        const Term sums = centred_sums(m, left.value_or(I16));
+        const Term first = left_of(m).scale();
+        const Term second = right_of(m).scale();
+        if (is_exact(m) && scalar_in(first) == 1 && scalar_in(second) == 1) return sums;
+        return Quantisation{first * second}.dequantise(sums);
       });
 }
 
@@ -238,8 +246,8 @@ Rule pool_codes() {
 
 }  // namespace
 
-void add_integer_product_rules(RuleSet& rules, IntegerProducts products) {
-  rules.add(Phase::Tune, "integer_product", [=] { return integer_product(products); });
+void add_integer_product_rules(RuleSet& rules, std::optional<DType> left) {
+  rules.add(Phase::Tune, "integer_product", [=] { return integer_product(left); });
   rules.add(Phase::Tune, "requantise", requantise);
   rules.add(Phase::Tune, "skip_codes", skip_codes);
   rules.add(Phase::Tune, "pool_codes", pool_codes);

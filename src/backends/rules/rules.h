@@ -7,8 +7,10 @@
 
 namespace tenon {
 
-/// Whether `Options::precision` asks for bf16 products. Refuses a precision that is unknown.
-bool asks_for_bf16(const Options& options);
+/// Refuses any other `Options::precision` than those that `machine` supports.
+void require_precision(const Options& options, const std::vector<std::string>& supported,
+                       std::string_view machine);
+inline bool asks_for_bf16(const Options& options) { return options.precision == "bf16"; }
 /// Whether `kept` has the name or the type of a node of the model that `node` came from.
 bool keeps_dtype(const Node& node, const std::vector<std::string>& kept);
 /// For `precision="bf16"`. They leave alone the nodes whose names or types are `kept`.
@@ -18,9 +20,9 @@ void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept);
 using PanelWidth = std::function<int64_t(DType dtype, int64_t columns)>;
 void add_cache_projection_rules(RuleSet& rules, const PanelWidth& panel_width);
 
-/// The narrowest left operand that a machine multiplies by i8 exactly, and sums in i32.
-enum class IntegerProducts : std::uint8_t { None, OfI16, OfBytes };
-void add_integer_product_rules(RuleSet& rules, IntegerProducts products);
+/// `left` is the narrowest type that the machine has an instruction to multiply by i8 and sum in
+/// i32: u8, i8 or i16.
+void add_integer_product_rules(RuleSet& rules, std::optional<DType> left);
 
 /// The DepthwiseConv that does what a matched Conv does, if each of its groups has one channel.
 std::optional<Term> as_depthwise(const Match& conv);

@@ -105,9 +105,10 @@ void Footprints::add_view(const Node& view) {
   if (!agrees || plan_.place(source).buffer != plan_.place(result).buffer) {
     reject_plan(view, "is a view that does not lie where its index map says");
   }
-  if (view.op().repeats_elements || repeats(source)) repeating_.insert(result);
-  const bool shows_each_once =
-      !view.op().repeats_elements && result->type.count() == source->type.count();
+  const bool may_repeat = view.op().repeats_elements &&
+                          flatten(source_index, source->shape()) != flatten(index, result->shape());
+  if (may_repeat || repeats(source)) repeating_.insert(result);
+  const bool shows_each_once = !may_repeat && result->type.count() == source->type.count();
   if (view.op().result_index || shows_each_once) {
     same_as_[result] = representative(source);
   } else {

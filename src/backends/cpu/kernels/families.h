@@ -16,6 +16,7 @@ void emit_loop_nest(Step& step);
 void emit_block(const Scope& scope, const Step::Store& store, Index axes);
 void emit_matmul(Step& step, const CpuTarget& cpu);
 void emit_conv(Step& step, const CpuTarget& cpu);
+void emit_row_quantisation(Step& step, const CpuTarget& cpu);
 void emit_winograd(Step& step, const CpuTarget& cpu);
 void emit_attention(Step& step, const CpuTarget& cpu);
 

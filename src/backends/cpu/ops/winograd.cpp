@@ -11,21 +11,6 @@ namespace {
 
 constexpr int64_t taps = 9;
 
-/// The filter is [taps, channels, filters], and the result [points, channels, filters].
-void infer_filter(Inference& in) {
-  if (in.type(0).rank() != 3 || in.type(1).rank() != 2 || in.shape(0)[0] != taps ||
-      in.shape(1)[1] != taps) {
-    fail("cannot transform {} with {}", in.type(0).str(), in.type(1).str());
-  }
-  in.result(in.dtype(), concatenated({in.shape(1)[0]}, part(in.shape(), 1)));
-}
-
-Expr filter_element(const Element& e) {
-  const Index tap = e.axes({taps});
-  const Expr weight = cast(e.read(0, {tap[0], e.index[1], e.index[2]}), DType::F64);
-  return cast(sum(tap, weight * e.read(1, {e.index[0], tap[0]})), DType::F32);
-}
-
 /// The transformed weights are packed from [points * channels, filters], in pairs if they are bf16,
 /// and the plain ones from [taps * channels, filters].
 void infer_conv(Inference& in) {
@@ -70,13 +55,6 @@ Tensor winograd_filter_matrix(int64_t outputs) {
 }
 
 void define_winograd(Registry& ops) {
-  ops.op("WinogradFilter")
-      .input("W", DTypeSet{DType::F32}, Strides::UnitInner)
-      .input("matrix", DTypeSet{DType::F64})
-      .infer(infer_filter)
-      .element(filter_element)
-      .packing();
-
   // It counts the arithmetic of the direct method, so that speeds can be compared.
   Window::declare(ops.op("WinogradConv"))
       .input("X", half_floats | DTypeSet{DType::F32}, Strides::UnitInner)

@@ -1,6 +1,7 @@
 #include "backends/cpu/rules/filters.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -10,8 +11,13 @@
 namespace tenon {
 namespace {
 
-/// A weight below this share of what is usual for its filter and channel is as good as zero.
-constexpr double negligible = 0x1p-14;
+/// A tap is weak if more than `share` of its weights are below `size` times what is usual for their
+/// filter and channel. In trained networks the median of a tap is a tenth of that, or more.
+struct Weakness {
+  double size;
+  double share;
+};
+constexpr std::array<Weakness, 2> weaknesses{{{0x1p-14, 0.25}, {1.0 / 16, 0.5}}};
 /// A filter counts if this many bits hold all of its weights.
 constexpr int counting_bits = 10;
 
@@ -95,16 +101,19 @@ bool Filters::has_one_that_counts() const {
   });
 }
 
-bool Filters::has_one_with_holes() const {
+bool Filters::has_one_with_a_weak_tap() const {
+  const auto used = static_cast<double>(channels_ - std::ranges::count(channel_means_, 0.0));
   return std::ranges::any_of(iota(0, std::ssize(filter_means_)), [&](int64_t filter) {
     const std::vector<float> sizes = magnitudes(filter);
-    Ints holes(taps_);
-    for (int64_t channel = 0; channel < channels_; ++channel) {
-      const double least = negligible * filter_means_[filter] * channel_means_[channel];
-      for (int64_t tap = 0; tap < taps_; ++tap)
-        holes[tap] += sizes[channel * taps_ + tap] < least ? 1 : 0;
-    }
-    return 4 * std::ranges::max(holes) > channels_;
+    return std::ranges::any_of(weaknesses, [&](const Weakness& weakness) {
+      std::vector<double> weak(taps_);
+      for (int64_t channel = 0; channel < channels_; ++channel) {
+        const double least = weakness.size * filter_means_[filter] * channel_means_[channel];
+        for (int64_t tap = 0; tap < taps_; ++tap)
+          weak[tap] += sizes[channel * taps_ + tap] < least ? 1 : 0;
+      }
+      return std::ranges::max(weak) > weakness.share * used;
+    });
   });
 }
 

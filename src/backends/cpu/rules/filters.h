@@ -16,8 +16,9 @@ class Filters {
   /// Whether a filter holds small whole numbers, perhaps times a power of two. On such inputs its
   /// direct sums are exact, and models compare them.
   bool has_one_that_counts() const;
-  /// Whether a filter all but ignores, at one of its taps, many channels that the others use.
-  bool has_one_with_holes() const;
+  /// Whether a filter all but ignores, at one of its taps, many channels that the others use. So
+  /// it does if a few of its weights dwarf the rest.
+  bool has_one_with_a_weak_tap() const;
   /// f32[channels], from 0 to 1: how much the filters make of a value in each channel.
   Tensor channel_importance() const;
 

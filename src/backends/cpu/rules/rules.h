@@ -11,6 +11,8 @@ inline const CpuTarget& cpu_of(const Match& m) {
   return dynamic_cast<const CpuTarget&>(m.target());
 }
 
+/// For `precision="int8"`. They leave alone the nodes whose names or types are `kept`.
+void add_int8_rules(RuleSet& rules, const std::vector<std::string>& kept);
 /// For `precision="bf16"`.
 void add_rounded_winograd_rules(RuleSet& rules);
 void add_grouped_conv_rules(RuleSet& rules);

@@ -87,7 +87,7 @@ Term winograd_conv(const Match& m, const Method& method) {
   const Size& channels = w.size(-2);
   const Size& filters = w.size(-1);
   const Term matrix = w.term(w.builder().constant(winograd_filter_matrix(method.outputs)));
-  const Term filter = cast(call("WinogradFilter", {reshape(w, {9, channels, filters}), matrix}),
+  const Term filter = cast(call("TransformWeights", {reshape(w, {9, channels, filters}), matrix}),
                            method.transformed);
   const Size width = cpu_of(m).panel_width(DType::F32, filters);
   const Term transformed = call(
@@ -106,10 +106,11 @@ Term winograd_conv(const Match& m, const Method& method) {
 /// The kernel compares whole windows, which says little about a filter that skips much of its own.
 bool has_ordinary_filters(const Match& m) {
   const std::optional<Filters> filters = Filters::of(m.operands()[1]);
-  return filters && !filters->has_one_that_counts() && !filters->has_one_with_holes();
+  return filters && !filters->has_one_that_counts() && !filters->has_one_with_a_weak_tap();
 }
 
-constexpr const char* odd_filters = "a filter holds whole numbers, many zeros or an infinity";
+constexpr const char* odd_filters =
+    "a filter holds whole numbers or an infinity, or is very uneven";
 
 Rule winograd() {
   const auto choice = [](const Match& m) { return fastest(m, {{1}, {2}, {4}}); };

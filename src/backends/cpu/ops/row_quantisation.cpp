@@ -1,0 +1,59 @@
+#include "backends/cpu/ops/row_quantisation.h"
+
+#include <bit>
+
+#include "backends/cpu/ops/ops.h"
+#include "ops/formulas.h"
+#include "support/error.h"
+#include "support/tensor_data.h"
+
+namespace tenon {
+namespace {
+
+void infer_quantise_rows(Inference& in) {
+  const DType to = in.attributes.dtype("to");
+  if (in.shape().empty() || !in.shape().back().is_constant() || in.shape().back() == 0)
+    fail("the rows of {} have no fixed length", in.type().str());
+  if (to != DType::U8 && to != DType::I8) fail("cannot quantise to {}", name_of(to));
+  const Shape rows = part(in.shape(), 0, -1);
+  in.result(to, concatenated(rows, {ceil_div(in.shape().back(), rotation_block) * rotation_block}));
+  in.result(DType::F32, concatenated(rows, {1}));
+}
+
+}  // namespace
+
+double rotation_factor(int i) {
+  // The transform of these signs is flat, so a constant block stays level.
+  const bool is_negative = std::popcount(static_cast<unsigned>((i >> 3) & i & 7)) % 2 != 0;
+  return (is_negative ? -1.0 : 1.0) / rotation_block;
+}
+
+Term rotated_weights(const Term& weights) {
+  const Tensor matrix(DType::F64, {rotation_block, rotation_block});
+  for (int i = 0; i < matrix.size(); ++i) {
+    const int column = i % rotation_block;
+    const bool flips = std::popcount(static_cast<unsigned>(i / rotation_block & column)) % 2 != 0;
+    set_number(matrix, i, rotation_factor(column) * (flips ? -rotation_block : rotation_block));
+  }
+  const Size blocks = ceil_div(weights.size(0), rotation_block);
+  const Term padded = pad_axis(weights, 0, 0, blocks * rotation_block - weights.size(0));
+  const Term by_position =
+      transpose(reshape(padded, {blocks, rotation_block, weights.size(1)}), {1, 0, 2});
+  const Term rotated =
+      call("TransformWeights", {by_position, weights.term(weights.builder().constant(matrix))});
+  return reshape(transpose(rotated, {1, 0, 2}), padded.shape());
+}
+
+void define_row_quantisation(Registry& ops) {
+  // Gives the codes of each rotated row, and its scale. That is NaN unless the row is finite.
+  ops.op("QuantiseRows")
+      .input("X", half_floats | DTypeSet{DType::F32}, Strides::UnitInner)
+      .attribute("to", AttributeKind::DType)
+      .infer(infer_quantise_rows)
+      .family("quantise", [](const Node& node) {
+        constexpr int operations_for_an_element = 24;
+        return operations_for_an_element * node.input()->type.count();
+      });
+}
+
+}  // namespace tenon
