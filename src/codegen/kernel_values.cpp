@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "codegen/kernel_builder.h"
+#include "format/cuda_abi.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -70,6 +71,20 @@ void exchange_bit(Val& first, Val& second, int bit) {
   second = upper;
 }
 
+/// The upper half of the product of two unsigned 64-bit scalars.
+Val high_product(const Val& a, const Val& b) {
+  KernelBuilder& builder = *a.builder;
+  // For PTX, LLVM 19 aborts on some products of 128 bits whose operand is made in another block.
+  if (builder.machine().architecture == cuda_architecture)
+    return {&builder, builder.intrinsic("llvm.nvvm.mulhi.ull", {}, {a.ref, b.ref})};
+  LLVMBuilderRef llvm = builder.llvm();
+  LLVMTypeRef wide = LLVMInt128TypeInContext(LLVMGetTypeContext(LLVMTypeOf(a.ref)));
+  const auto widened = [&](const Val& x) { return LLVMBuildZExt(llvm, x.ref, wide, ""); };
+  LLVMValueRef whole = LLVMBuildMul(llvm, widened(a), widened(b), "");
+  LLVMValueRef high = LLVMBuildLShr(llvm, whole, LLVMConstInt(wide, 64, 0), "");
+  return {&builder, LLVMBuildTrunc(llvm, high, LLVMTypeOf(a.ref), "")};
+}
+
 }  // namespace
 
 Val Val::like(double value) const { return builder->number(value, dtype); }
@@ -120,14 +135,8 @@ Val quotient(const Val& a, const Size& b) {
   if (divisor.is_constant() || a.lanes != 1) return quotient(a, builder.size(divisor));
   constexpr int fraction_bits = 62;
   const Val reciprocal = builder.size(floor_div(Size(int64_t{1} << fraction_bits), divisor));
-  LLVMBuilderRef llvm = builder.llvm();
-  LLVMTypeRef wide = LLVMInt128TypeInContext(LLVMGetTypeContext(LLVMTypeOf(a.ref)));
-  const auto widened = [&](const Val& x) { return LLVMBuildZExt(llvm, x.ref, wide, ""); };
-  LLVMValueRef whole =
-      LLVMBuildMul(llvm, widened(a << (64 - fraction_bits)), widened(reciprocal), "");
-  LLVMValueRef high = LLVMBuildLShr(llvm, whole, LLVMConstInt(wide, 64, 0), "");
   // It is right, or one too low.
-  const Val guess{&builder, LLVMBuildTrunc(llvm, high, LLVMTypeOf(a.ref), "")};
+  const Val guess = high_product(a << (64 - fraction_bits), reciprocal);
   return guess + convert((guess + 1) * builder.size(divisor) <= a, DType::I64);
 }
 

@@ -109,6 +109,16 @@ def test_head_sizes(dtype, depth, features):
         check(model, operands(s, t, dtype, depth, features))
 
 
+def test_queries_whose_heads_are_symbolic_and_shared_keys():
+    """Its rows are divided by a constant, and the quotient by a symbol."""
+    text = """g (float[21,1,21,26] q, float[1,1,t,d] k, float[1,h,t,26] v) => (y) {
+        turned = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, turned) p = Softmax(s)
+        y = MatMul(p, v) }"""
+    q, k, v = random(21, 1, 21, 26), random(1, 1, 5, 26, seed=1), random(1, 1, 5, 26, seed=2)
+    y = on_gpu(model_from(text)).run({"q": q, "k": k, "v": v})["y"]
+    assert_close(y, softmax(q @ k.swapaxes(2, 3)) @ v)
+
+
 def test_symbolic_head_sizes():
     model = on_gpu(operator(depth="d", features="f"))
     for depth, features in [(0, 2), (1, 1), (70, 67)]:

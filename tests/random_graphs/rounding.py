@@ -43,11 +43,12 @@ def blurred(op, operands, true_operands, x, evaluate, turn, rng):
     """The result `x` of `operands`, had it been rounded up (turn 0), down (1) or either way."""
     if x.dtype.kind != "f" or op in EXACT:
         return x
-    either_zero = op not in RING and op not in ("Div", "Reciprocal")
-    if op in ("Add", "Sub"):  # two loose zeros need not have the same sign
+    if op in ("Add", "Sub"):  # two zeros of either sign need not have the same one
         pairs = zip(operands, true_operands, strict=True)
-        either_zero = sum(np.signbit(a) != np.signbit(b) for a, b in pairs) > 0
-    x = np.where(either_zero & (x == 0), x.dtype.type(-0.0 if turn % 2 else 0.0), x)
+        is_loose = sum(np.signbit(a) != np.signbit(b) for a, b in pairs) > 0
+        x = np.where(is_loose & (x == 0), np.copysign(x, -evaluate(true_operands)), x)
+    elif op not in ("Mul", "Div", "Reciprocal"):
+        x = np.where(x == 0, x.dtype.type(-0.0 if turn % 2 else 0.0), x)
     if op in PICKING:
         return x
     limits = np.finfo(x.dtype)
