@@ -43,11 +43,11 @@ def blurred(op, operands, true_operands, x, evaluate, turn, rng):
     """The result `x` of `operands`, had it been rounded up (turn 0), down (1) or either way."""
     if x.dtype.kind != "f" or op in EXACT:
         return x
-    if op in ("Add", "Sub"):  # two zeros of either sign need not have the same one
+    if op in RING:  # two zeros of either sign need not have the same one
         pairs = zip(operands, true_operands, strict=True)
         is_loose = sum(np.signbit(a) != np.signbit(b) for a, b in pairs) > 0
         x = np.where(is_loose & (x == 0), np.copysign(x, -evaluate(true_operands)), x)
-    elif op not in ("Mul", "Div", "Reciprocal"):
+    elif op not in ("Div", "Reciprocal"):
         x = np.where(x == 0, x.dtype.type(-0.0 if turn % 2 else 0.0), x)
     if op in PICKING:
         return x
@@ -56,7 +56,8 @@ def blurred(op, operands, true_operands, x, evaluate, turn, rng):
     terms = np.where(np.isfinite(terms), terms, 0)
     direction = (1, -1)[turn] if turn < 2 else rng.choice([1, -1], x.shape)
     error = (NOISE * terms + limits.smallest_subnormal) * rng.uniform(0.5, 2, x.shape)
-    # Whether terms this large overflow depends on their order.
-    error = np.where(terms > limits.max, np.inf, error)
+    # Whether terms this large overflow depends on their order. A mean is a sum first.
+    count = operands[0].size / max(x.size, 1) if op == "ReduceMean" else 1
+    error = np.where(terms * count > limits.max, np.inf, error)
     x = np.where(terms == 0, x, x + direction * error).astype(x.dtype)
     return np.maximum(x, 0) if op in ("Softmax", "Sigmoid") else x
