@@ -70,7 +70,7 @@ class Epilogue {
       if (user.op().form == Form::Family) continue;
       for (const Value* input : user.inputs()) {
         Node* producer = input->producer();
-        if (producer == nullptr || contains(producer) || escapes(input) ||
+        if (producer == nullptr || contains(producer) || escapes(input) || feeds_anchor(input) ||
             producer->parent() != user.parent() || input->shape() != user.output()->shape() ||
             context_.deadline(*producer) < end) {
           continue;
@@ -95,6 +95,12 @@ class Epilogue {
 
   bool escapes(const Value* value) const {
     return std::ranges::any_of(value->uses(), [&](const Use& use) { return !contains(use.user); });
+  }
+
+  /// Such a value is needed before the sums, and not only after them.
+  bool feeds_anchor(const Value* value) const {
+    return std::ranges::any_of(value->uses(),
+                               [](const Use& use) { return use.user->op().form == Form::Family; });
   }
 
   bool only_last_escapes() const {

@@ -221,6 +221,9 @@ class Graph:
         runs += [[x.shadows[i] for x in operands] for i in range(SHADOWS)]
         evaluate = evaluator_of(node)
         with np.errstate(all="ignore"):
+            # Of an operand that rounding moves this far, an exponential is a step function.
+            if op in ("Exp", "Softmax") and any((abs(x[0] - runs[0][0]) > 1).any() for x in runs):
+                raise UnsuitableError
             results = [evaluate(runs[0])]
             if results[0][0].size > MOST_ELEMENTS or results[0][0].ndim > 6:
                 raise UnsuitableError

@@ -137,6 +137,26 @@ def test_a_residual_add_costs_no_step(norm):
     assert kinds("p = MatMul(x, w) s = Add(p, r)", "y, s") == ["matmul", "reduction"]
 
 
+@pytest.mark.parametrize("options", [{}, {"target": "x86-64-v3"}])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = MatMul(a, w)",
+        "g = MatMul(a, w) u = MatMul(a, v) s = Sigmoid(g) p = Mul(s, u)",
+        "p = Conv<pads=[1,1,1,1]>(a, dense)",
+        "d = Conv<group=16, pads=[1,1,1,1]>(a, thin) p = Conv(d, point)",
+        "d = Conv<group=16, pads=[1,1,1,1]>(a, thin) q = Conv(d, point) p = Add(q, d)",
+    ],
+)
+def test_an_operand_of_a_product_may_be_its_residual_too(body, options):
+    text = f"m (float[2,16,24,24] x) => (y) {{ a = Tanh(x) {body} y = Add(p, a) }}"
+    filters = {"dense": random(16, 16, 3, 3), "thin": random(16, 1, 3, 3)}
+    model = model_from(
+        text, w=random(24, 24), v=random(24, 24, seed=1), point=random(16, 16, 1, 1), **filters
+    )
+    check(model, {"x": random(2, 16, 24, 24)}, **options)
+
+
 @pytest.mark.parametrize(
     ("body", "opset"),
     [
