@@ -96,7 +96,7 @@ def one_of_ones():
 
 def with_an_outlier():
     w = filters()
-    w[7, 3, 0, 2] = 1e4
+    w[7, 3, 0, 2] = 2 * np.abs(w[7]).sum()
     return w
 
 

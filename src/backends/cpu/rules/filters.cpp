@@ -18,6 +18,8 @@ struct Weakness {
   double share;
 };
 constexpr std::array<Weakness, 2> weaknesses{{{0x1p-14, 0.25}, {1.0 / 16, 0.5}}};
+/// Of all the weights of a filter, each measured against its channel.
+constexpr double dominant_share = 0.25;
 /// A filter counts if this many bits hold all of its weights.
 constexpr int counting_bits = 10;
 
@@ -114,6 +116,16 @@ bool Filters::has_one_with_a_weak_tap() const {
       }
       return std::ranges::max(weak) > weakness.share * used;
     });
+  });
+}
+
+bool Filters::has_one_with_a_dominant_weight() const {
+  return std::ranges::any_of(iota(0, std::ssize(filter_means_)), [&](int64_t filter) {
+    std::vector<float> sizes = magnitudes(filter);
+    for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+      if (sizes[i] != 0) sizes[i] = static_cast<float>(sizes[i] / channel_means_[i / taps_]);
+    }
+    return std::ranges::max(sizes) > dominant_share * std::reduce(sizes.begin(), sizes.end(), 0.0);
   });
 }
 

@@ -19,6 +19,8 @@ class Filters {
   /// Whether a filter all but ignores, at one of its taps, many channels that the others use. So
   /// it does if a few of its weights dwarf the rest.
   bool has_one_with_a_weak_tap() const;
+  /// Whether one weight makes up much of a filter, so that one input decides the size of a sum.
+  bool has_one_with_a_dominant_weight() const;
   /// f32[channels], from 0 to 1: how much the filters make of a value in each channel.
   Tensor channel_importance() const;
 

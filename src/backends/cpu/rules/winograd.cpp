@@ -106,7 +106,8 @@ Term winograd_conv(const Match& m, const Method& method) {
 /// The kernel compares whole windows, which says little about a filter that skips much of its own.
 bool has_ordinary_filters(const Match& m) {
   const std::optional<Filters> filters = Filters::of(m.operands()[1]);
-  return filters && !filters->has_one_that_counts() && !filters->has_one_with_a_weak_tap();
+  return filters && !filters->has_one_that_counts() && !filters->has_one_with_a_weak_tap() &&
+         !filters->has_one_with_a_dominant_weight();
 }
 
 constexpr const char* odd_filters =
