@@ -28,12 +28,6 @@ constexpr int64_t least_table_elements = 1 << 20;
 
 bool is_lowerable(DType dtype) { return dtype == F32 || half_floats.contains(dtype); }
 
-bool comes_from_floats(const Value* weights) {
-  const Node& producer = *weights->producer();
-  if (producer.inputs().empty()) return bytes_of(weights->dtype()) > 1;
-  return std::ranges::all_of(producer.inputs(), comes_from_floats);
-}
-
 struct Codes {
   Term codes;
   Term scales;
@@ -111,7 +105,7 @@ Rule int8_product(const std::vector<std::string>& kept) {
                         m[w].type().count().is_constant() && (is_conv(m) || m[w].rank() == 2);
                })
       .require("its weights are quantised already",
-               [=](const Match& m) { return comes_from_floats(m[w]); })
+               [=](const Match& m) { return narrowest_source_bytes(m[w]) > 1; })
       .require("it has groups, or few channels",
                [=](const Match& m) {
                  return !is_conv(m) || (m.root_node().attributes.size("groups") == 1 &&
@@ -141,7 +135,7 @@ Rule int8_table(const std::vector<std::string>& kept) {
                m.root_node().attributes.size("axis") == 0 && m.root().rank() < max_rank &&
                known_at_most(least_depth, m[table].size(1)) &&
                known_at_most(least_table_elements, m[table].type().count()) &&
-               comes_from_floats(m[table]) && !keeps_dtype(m.root_node(), kept);
+               narrowest_source_bytes(m[table]) > 1 && !keeps_dtype(m.root_node(), kept);
       })
       .replace([=](const Match& m) {
         const Size& width = m[table].size(1);

@@ -11,6 +11,15 @@ inline const CpuTarget& cpu_of(const Match& m) {
   return dynamic_cast<const CpuTarget&>(m.target());
 }
 
+/// The size of an element of the narrowest constant that constant `weights` are computed from.
+inline int64_t narrowest_source_bytes(const Value* weights) {
+  const Node& producer = *weights->producer();
+  int64_t least = producer.inputs().empty() ? bytes_of(weights->dtype()) : INT64_MAX;
+  for (const Value* input : producer.inputs())
+    least = std::min(least, narrowest_source_bytes(input));
+  return least;
+}
+
 /// For `precision="int8"`. They leave alone the nodes whose names or types are `kept`.
 void add_int8_rules(RuleSet& rules, const std::vector<std::string>& kept);
 /// For `precision="bf16"`.

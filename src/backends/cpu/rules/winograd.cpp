@@ -63,13 +63,6 @@ Method fastest(const Match& m, const std::vector<Method>& methods) {
                                    [&](const Method& method) { return cost(m, method); });
 }
 
-/// Whether the weights are widened at run time, which their transform could not be folded through.
-bool is_kept_narrow(const Value* weights) {
-  const Node& producer = *weights->producer();
-  if (producer.inputs().empty()) return bytes_of(weights->dtype()) < 4;
-  return std::ranges::any_of(producer.inputs(), is_kept_narrow);
-}
-
 Rule suitable_conv() {
   const Pattern x = any();
   const Pattern w = constant();
@@ -78,7 +71,8 @@ Rule suitable_conv() {
     return m.root().dtype() == DType::F32 && m.root_node().attributes.size("groups") == 1 &&
            window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} &&
            window.dilations == Shape{1, 1} && m[x].size(-1) == m[w].size(-2) &&
-           !is_kept_narrow(m[w]);
+           // Others are widened at run time, which their transform could not be folded through.
+           narrowest_source_bytes(m[w]) >= 4;
   });
 }
 
