@@ -63,6 +63,15 @@ def assert_close(got, expected, tolerance=1e-5):
     np.testing.assert_allclose(got.astype(np.float64), expected, rtol=0, atol=tolerance * scale)
 
 
+def rms_error(got, expected):
+    expected = expected.astype(float)
+    return np.linalg.norm(got.astype(float) - expected) / np.linalg.norm(expected)
+
+
+def formats_in(model):
+    return {product["format"] for product in model.report()["precision"]["products"]}
+
+
 def assert_follows_terms(got, exact, terms, tolerance):
     """Each element is within `tolerance` of the sum of the sizes of its own terms."""
     is_finite = np.isfinite(exact)

@@ -34,8 +34,16 @@ struct Options {
   /// "native", "x86-64-v3", "x86-64-v4", "aarch64" or an LLVM CPU name; or several, with commas
   /// between, of which `load` takes the best that the CPU can run.
   std::string target = "native";
-  /// "model" for the model's own types, or "bf16" or "int8" for the operands of products.
+  /// "model" for the model's own types; "bf16", "int8" or "int4" for the operands of products; or
+  /// "auto" for the fastest mix that keeps within `max_error` on `samples`.
   std::string precision = "model";
+  /// Real inputs, each as for a run.
+  std::vector<std::map<std::string, Tensor>> samples;
+  /// The relative RMS error that "auto" allows in each float output.
+  double max_error = 0.01;
+  /// The name of an input [batch, length]. Positions where it is 0 are not computed, and are 0 in
+  /// the outputs.
+  std::string skip_padding;
   /// Operator types or node names whose operands and results are rounded even in a fused kernel.
   std::vector<std::string> keep_dtype;
   /// Allows dropping the rounding of the model's own casts between float types.
@@ -58,6 +66,8 @@ struct Options {
   /// The paths of shared libraries that add operators and rules. See tenon/plugin.h.
   std::vector<std::string> plugins;
   std::function<void(const StageEvent&)> on_stage;
+  /// Hears what "auto" is doing, as a line of text.
+  std::function<void(std::string_view)> on_progress;
 };
 
 Model compile(const std::string& path, const Options& options = {});

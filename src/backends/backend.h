@@ -5,9 +5,9 @@
 
 #include <memory>
 
+#include "backends/precision_plan.h"
 #include "codegen/kernel_call.h"
 #include "passes/fusion_policy.h"
-#include "tenon/compiler.h"
 #include "tenon/rewrite/rule.h"
 
 namespace tenon {
@@ -45,7 +45,7 @@ class Backend {
 
   /// Those of `Phase::Pack` must leave only nodes that the generator takes. Refuses a precision
   /// that the back end lacks.
-  virtual void add_rules(RuleSet& rules, const Options& options) const = 0;
+  virtual void add_rules(RuleSet& rules, const PrecisionPlan& plan) const = 0;
   virtual const FusionPolicy& fusion_policy() const = 0;
   /// It must not outlive the back end.
   virtual std::unique_ptr<Generator> generator() const = 0;

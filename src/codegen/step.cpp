@@ -24,13 +24,14 @@ struct Cost {
 };
 
 /// Of the whole nest. A node runs once for each value of the axes that it depends on.
-Cost cost_of(const Expr& root, std::vector<Size> axes) {
+Cost cost_of(const Expr& root, const Index& outer) {
+  std::set<Size> axes(outer.begin(), outer.end());
   constexpr int64_t operations_in_a_call = 12;
   Cost cost;
   std::map<AxisSet, int64_t> operations;
   for_each_node({&root, 1}, [&](const Expr& expr) {
     operations[expr->free_axes] += expr->kind == ExprKind::Call ? operations_in_a_call : 1;
-    axes.insert(axes.end(), expr->axes.begin(), expr->axes.end());
+    axes.insert(expr->axes.begin(), expr->axes.end());
     cost.reduces = cost.reduces || expr->kind == ExprKind::Reduce;
   });
   for (const auto& [used, count] : operations) {

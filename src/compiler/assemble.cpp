@@ -69,7 +69,7 @@ std::shared_ptr<plan::ProgramT> link(std::vector<Draft> drafts, const Code& code
 }  // namespace
 
 void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipeline,
-                          const std::string& limitation) {
+                          const PrecisionPlan& precision, const std::string& limitation) {
   const Requirements target = pipeline.backend().requirements();
   const Compilation& usual = variants.front().compilation;
   const std::size_t per_rank = variants.size() / usual.ranks;
@@ -92,8 +92,8 @@ void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipelin
     }
     plan::ProgramT& first = *drafts[0].program;
     first.job = job_for(drafts[0], pipeline.options().shards);
-    first.report = make_report(usual, drafts[0].variants.front(), target.name,
-                               pipeline.options().precision, first.job.get(), weight_bytes);
+    first.report = make_report(usual, drafts[0].variants.front(), target.name, precision,
+                               first.job.get(), weight_bytes);
     code = generator->finish();
     program = link(std::move(drafts), code);
   });
@@ -114,7 +114,7 @@ Model Assembly::finish(const Options& options, const WeightMemory& memory) && {
 
 Model assemble(std::vector<Variant> variants, const Pipeline& pipeline) {
   Assembly assembly;
-  assembly.add_target(std::move(variants), pipeline);
+  assembly.add_target(std::move(variants), pipeline, PrecisionPlan(pipeline.options()));
   return std::move(assembly).finish(pipeline.options(), pipeline.weights());
 }
 

@@ -19,7 +19,7 @@ class Assembly {
   /// A run takes the first of its rank's `variants` that fits it. `limitation` ends the message if
   /// none does. The variants are in the order of the ranks.
   void add_target(std::vector<Variant> variants, const Pipeline& pipeline,
-                  const std::string& limitation = {});
+                  const PrecisionPlan& precision, const std::string& limitation = {});
   /// `memory` is what the pipelines used.
   Model finish(const Options& options, const WeightMemory& memory) &&;
 

@@ -104,7 +104,8 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
   }
   const std::string limitation =
       fmt::format(" (the general form of the model could not be compiled: {})", refusal);
-  assembly.add_target(std::move(variants), pipeline, refusal.empty() ? "" : limitation);
+  assembly.add_target(std::move(variants), pipeline, PrecisionPlan(pipeline.options()),
+                      refusal.empty() ? "" : limitation);
 }
 
 /// In a list of targets, a disabled rule may be one that only some other back end has.

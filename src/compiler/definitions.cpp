@@ -29,14 +29,15 @@ void add_plugin(const Plugin& plugin, Definitions& definitions) {
 
 }  // namespace
 
-RuleSet rules_for(const Options& options, const Backend& backend) {
+RuleSet rules_for(const PrecisionPlan& plan, const Backend& backend) {
   RuleSet rules = builtin_rules();
-  backend.add_rules(rules, options);
+  backend.add_rules(rules, plan);
   return rules;
 }
 
-Definitions definitions_with(const Options& options, const Backend& backend) {
-  Definitions definitions{all_ops(), rules_for(options, backend)};
+Definitions definitions_with(const Options& options, const Backend& backend,
+                             const PrecisionPlan& plan) {
+  Definitions definitions{all_ops(), rules_for(plan, backend)};
   for (const Plugin* plugin : load_plugins(options.plugins)) {
     in_context("plugin " + quote(plugin->name), [&] { add_plugin(*plugin, definitions); });
   }

@@ -15,9 +15,9 @@ using Json = nlohmann::json;
 /// The binding stops compiling when an option is added, so the cache's key cannot miss one.
 template <class AnyOptions, class Visit>
 void for_each_plain_option(AnyOptions& options, Visit visit) {
-  auto& [threads, cache, dims, shapes, constants, outputs, last, target, precision, keep_dtype,
-         relax_casts, donate, alias, state, shards, refresh_addresses, opt_level, disable, plugins,
-         on_stage] = options;
+  auto& [threads, cache, dims, shapes, constants, outputs, last, target, precision, samples,
+         max_error, skip_padding, keep_dtype, relax_casts, donate, alias, state, shards,
+         refresh_addresses, opt_level, disable, plugins, on_stage, on_progress] = options;
   visit("threads", threads);
   visit("cache", cache);
   visit("dims", dims);
@@ -26,6 +26,8 @@ void for_each_plain_option(AnyOptions& options, Visit visit) {
   visit("last", last);
   visit("target", target);
   visit("precision", precision);
+  visit("max_error", max_error);
+  visit("skip_padding", skip_padding);
   visit("keep_dtype", keep_dtype);
   visit("relax_casts", relax_casts);
   visit("donate", donate);
@@ -44,6 +46,19 @@ bool read_exactly(const Json& given, T& option) try {
   return Json(given.get_to(option)) == given;
 } catch (const Json::type_error&) {
   return false;
+}
+
+void add_tensors(Digest& digest, const std::map<std::string, Tensor>& tensors) {
+  digest.add(std::to_string(tensors.size()));
+  for (const auto& [name, tensor] : tensors) {
+    digest.add(name);
+    digest.add(type_text(tensor.dtype(), tensor.shape()));
+    if (tensor.dtype() != DType::String) {
+      digest.add(bytes_in(tensor));
+      continue;
+    }
+    for (const std::string_view text : tensor.values<std::string_view>()) digest.add(text);
+  }
 }
 
 }  // namespace
@@ -70,15 +85,8 @@ void add_options(Digest& digest, const Options& options) {
   digest.add(std::as_bytes(std::span(bytes)));
   for (const std::string& path : options.plugins)
     digest.add(in_context(path, [&] { return Mapping::of_file(path); }).bytes());
-  for (const auto& [name, tensor] : options.constants) {
-    digest.add(name);
-    digest.add(type_text(tensor.dtype(), tensor.shape()));
-    if (tensor.dtype() != DType::String) {
-      digest.add(bytes_in(tensor));
-      continue;
-    }
-    for (const std::string_view text : tensor.values<std::string_view>()) digest.add(text);
-  }
+  add_tensors(digest, options.constants);
+  for (const auto& sample : options.samples) add_tensors(digest, sample);
 }
 
 }  // namespace tenon

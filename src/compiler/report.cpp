@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "compiler/arena_map.h"
+#include "compiler/precision/description.h"
 #include "ir/editing.h"
 #include "memory/partition.h"
 #include "memory/placement.h"
@@ -217,32 +218,10 @@ Json describe_placement(const Compilation& compilation, const EmittedVariant& em
           {"events", events}};
 }
 
-/// The format in which each product takes its operands, and why.
-Json describe_precision(const Compilation& compilation, const EmittedVariant& emitted,
-                        const std::string& precision) {
-  std::map<std::string, std::string> refusals;  // by node
-  for (const NearMiss& miss : compilation.rewrites.near_misses) {
-    if (miss.rule == precision + "_product") refusals[miss.node] = miss.refusal;
-  }
-  Json products = Json::array();
-  for (const auto& [node, step] : emitted.steps) {
-    const Node* anchor = anchor_of(*node);
-    if (anchor == nullptr || anchor->inputs().size() < 2) continue;
-    const DType right = anchor->input(1)->dtype();
-    const std::string format(right == DType::I8 ? "int8" : name_of(right));
-    std::string reason =
-        format == precision ? "the option precision asks for it" : "the model has it";
-    if (refusals.contains(anchor->label())) reason = refusals.at(anchor->label());
-    products.push_back(
-        {{"kind", step->kind}, {"node", anchor->label()}, {"format", format}, {"reason", reason}});
-  }
-  return {{"option", precision}, {"products", products}};
-}
-
 }  // namespace
 
 std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
-                        const std::string& target, const std::string& precision,
+                        const std::string& target, const PrecisionPlan& precision,
                         const plan::JobT* job, const Ints& weight_bytes_by_rank) {
   Json report = {{"target", target},
                  {"steps", Json::array()},

@@ -7,7 +7,7 @@ namespace tenon {
 
 /// JSON.
 std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
-                        const std::string& target, const std::string& precision,
+                        const std::string& target, const PrecisionPlan& precision,
                         const plan::JobT* job, const Ints& weight_bytes_by_rank);
 
 }  // namespace tenon

@@ -72,8 +72,8 @@ Quantisation Quantisation::of(const Term& result) {
   return {given.at(1), given.size() > 2 ? std::optional(given[2]) : std::nullopt};
 }
 
-Term Quantisation::dequantise(const Term& codes) const {
-  return call("Dequantise", operands(codes, *this));
+Term Quantisation::dequantise(const Term& codes, bool allows_bytes) const {
+  return call("Dequantise", operands(codes, *this), {{"allows_bytes", Size(allows_bytes ? 1 : 0)}});
 }
 
 Term Quantisation::quantise(const Term& x, DType to, bool saturate) const {
@@ -84,6 +84,18 @@ Term Quantisation::round_to_codes(const Term& x, DType to) const {
   return call("RoundToCodes", operands(x, *this), {{"to", to}});
 }
 
+Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits) {
+  if (bits == 8) return cast(bytes, I32);
+  if (bits != 1 && bits != 2 && bits != 4) fail("fields of {} bits are not supported", bits);
+  axis = normal_axis(axis, bytes.rank());
+  const Term shifts = cast(iota(bytes.builder(), 8 / bits), I32) * static_cast<double>(bits);
+  const Term fields = call("ShiftRight", {cast(unsqueeze(bytes, {axis + 1}), I32),
+                                          along(shifts, 0, bytes.rank() - axis)});
+  Shape shape = bytes.shape();
+  shape[axis] *= 8 / bits;
+  return reshape(call("BitwiseAnd", {fields, fields.scalar((1 << bits) - 1)}), shape);
+}
+
 void define_quantisation(Registry& ops) {
   const DTypeSet codes = numeric | narrow_types;
   ops.op("Dequantise")
@@ -91,6 +103,7 @@ void define_quantisation(Registry& ops) {
       .input("scale", {F32, F64, I32})
       .input("zero", codes)
       .optional()
+      .attribute("allows_bytes", Size(0))
       .elementwise(dequantise);
 
   const auto quantising = [&](const char* name) {

@@ -21,13 +21,17 @@ struct Quantisation {
   /// That of the Quantise or Dequantise that computes `result`.
   static Quantisation of(const Term& result);
 
-  /// The result has the scale's type.
-  Term dequantise(const Term& codes) const;
+  /// The result has the scale's type. With `allows_bytes`, a product of these weights may round its
+  /// other operand to 8 bits.
+  Term dequantise(const Term& codes, bool allows_bytes = false) const;
   /// `x` must have the scale's type. `saturate` concerns the 8-bit floats.
   Term quantise(const Term& x, DType to, bool saturate = true) const;
   /// What dequantising the codes of type `to` with a scale of 1 would give, without making them.
   Term round_to_codes(const Term& x, DType to) const;
 };
+
+/// Splits each byte into i32 fields of `bits`, the lowest first, which follow each other on `axis`.
+Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits);
 
 /// Those that `round_to_codes` takes.
 inline constexpr DTypeSet small_codes{DType::U8, DType::I8, DType::U16, DType::I16};

@@ -5,15 +5,11 @@ import onnx
 import pytest
 
 import tenon
-from helpers import command, model_from, onnx_runtime, random
+from helpers import command, formats_in, model_from, onnx_runtime, random, rms_error
 
 TARGETS = ["native", "x86-64-v3"]
 # Rounding both operands of a product of normal numbers to 8 bits costs a little over 1%.
 ROUNDING = 0.02
-
-
-def error(got, expected):
-    return np.linalg.norm(got.astype(float) - expected) / np.linalg.norm(expected.astype(float))
 
 
 def linear(w, element="float"):
@@ -27,7 +23,7 @@ def conv(w, attributes=""):
 
 def lowered(source, **options):
     model = tenon.compile(source, precision="int8", **options)
-    assert {product["format"] for product in model.report()["precision"]["products"]} == {"int8"}
+    assert formats_in(model) == {"int8"}
     return lambda x: model.run({"x": x})["y"]
 
 
@@ -38,7 +34,7 @@ def test_a_matmul_keeps_its_answer(depth, columns, target):
     run = lowered(source, target=target)
     for rows in (1, 7, 40):
         x = random(rows, depth, seed=rows)
-        assert error(run(x), onnx_runtime(source, {"x": x})[0]) < ROUNDING
+        assert rms_error(run(x), onnx_runtime(source, {"x": x})[0]) < ROUNDING
     assert run(random(0, depth)).shape == (0, columns)
 
 
@@ -49,27 +45,29 @@ def test_a_matmul_keeps_its_answer(depth, columns, target):
 )
 def test_a_convolution_keeps_its_answer(kernel, attributes, target):
     source, x = conv(random(40, 70, kernel, kernel), attributes), random(2, 70, 9, 12, seed=1)
-    assert error(lowered(source, target=target)(x), onnx_runtime(source, {"x": x})[0]) < ROUNDING
+    assert (
+        rms_error(lowered(source, target=target)(x), onnx_runtime(source, {"x": x})[0]) < ROUNDING
+    )
 
 
 def test_half_precision_is_lowered_too():
     w, x = random(128, 48).astype(np.float16), random(5, 128, seed=1).astype(np.float16)
     y = lowered(linear(w, "float16"))(x)
     assert y.dtype == np.float16
-    assert error(y, x.astype(float) @ w) < ROUNDING
+    assert rms_error(y, x.astype(float) @ w) < ROUNDING
 
 
 def test_an_outlying_channel_leaves_the_others_their_steps():
     w, x = random(256, 64), random(9, 256, seed=1)
     x[:, 5], w[5] = 60, 0
     # With no rotation, the others would have steps of 60 / 127 and be 14% off.
-    assert error(lowered(linear(w))(x), x @ w) < 0.09
+    assert rms_error(lowered(linear(w))(x), x @ w) < 0.09
 
 
 def test_each_row_and_column_has_a_scale_of_its_own():
     rows, columns = np.float32([1e-20, 1, 1e20])[:, None], np.logspace(-9, 9, 64, dtype=np.float32)
     w, x = random(128, 64), random(3, 128, seed=1)
-    assert error(lowered(linear(w * columns))(x * rows) / rows / columns, x @ w) < ROUNDING
+    assert rms_error(lowered(linear(w * columns))(x * rows) / rows / columns, x @ w) < ROUNDING
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -93,7 +91,7 @@ def test_weights_and_large_tables_take_a_quarter_of_the_room():
     text = "g (int64[n] x) => (y) { e = Gather(table, x) y = MatMul(e, w) }"
     model = tenon.compile(model_from(text, table=table, w=w), precision="int8")
     x = np.int64([0, 8999, -1, 77])
-    assert error(model.run({"x": x})["y"], table[x] @ w) < ROUNDING
+    assert rms_error(model.run({"x": x})["y"], table[x] @ w) < ROUNDING
     assert model.report()["memory"]["weight_bytes"] < 0.28 * (table.nbytes + w.nbytes)
 
 

@@ -42,11 +42,12 @@ std::optional<DType> left_codes_of(const CpuTarget& cpu) {
 
 }  // namespace
 
-void CpuBackend::add_rules(RuleSet& rules, const Options& options) const {
-  require_precision(options, {"model", "bf16", "int8"}, "a CPU");
-  if (options.precision == "int8") add_int8_rules(rules, options.keep_dtype);
-  if (asks_for_bf16(options)) {
-    add_bf16_rules(rules, options.keep_dtype);
+void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
+  plan.require_one_of({"model", "bf16", "int8", "int4", "auto"}, "a CPU");
+  add_int4_rules(rules, plan);
+  if (plan.may_use("int8")) add_int8_rules(rules, plan);
+  if (plan.may_use("bf16")) {
+    add_bf16_rules(rules, plan, DecodedWeights::Leave);
     add_rounded_winograd_rules(rules);
   }
   add_cache_projection_rules(rules, [cpu = cpu_](DType dtype, int64_t columns) {

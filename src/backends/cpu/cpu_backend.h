@@ -16,7 +16,7 @@ class CpuBackend final : public Backend {
     return {cpu_.name, cpu_.architecture, cpu_.features};
   }
   std::string description() const override { return cpu_.description(); }
-  void add_rules(RuleSet& rules, const Options& options) const override;
+  void add_rules(RuleSet& rules, const PrecisionPlan& plan) const override;
   const FusionPolicy& fusion_policy() const override { return fusion_; }
   std::unique_ptr<Generator> generator() const override;
 

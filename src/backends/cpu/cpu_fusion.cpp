@@ -112,6 +112,10 @@ std::vector<Nodes> CpuFusion::sources(const Node& anchor) const {
 }
 
 bool CpuFusion::pairs(const Node& anchor, const Node& other) const {
+  if (anchor.is("BlockMatMul")) {
+    return other.is("BlockMatMul") && anchor.input() == other.input() &&
+           anchor.output()->type == other.output()->type;
+  }
   // One blocking serves both, so their weights must come in the same way.
   const auto source_sizes = [&](const Node& node) {
     std::vector<std::size_t> sizes;

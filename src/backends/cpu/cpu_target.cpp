@@ -19,11 +19,15 @@ namespace {
 constexpr int max_tile_rows = 8;
 constexpr int max_tile_vectors = 4;
 
+bool can_run(const CpuTarget& target, const MatrixInstruction& instruction) {
+  return std::ranges::any_of(instruction.features,
+                             [&](std::string_view feature) { return target.has(feature); });
+}
+
 CpuTarget with_instructions(CpuTarget target) {
   target.instructions.clear();
   for (const MatrixInstruction& instruction : MatrixInstruction::dot_products()) {
-    const auto has = [&](std::string_view feature) { return target.has(feature); };
-    if (std::ranges::any_of(instruction.features, has)) target.instructions.push_back(instruction);
+    if (can_run(target, instruction)) target.instructions.push_back(instruction);
   }
   return target;
 }
@@ -173,6 +177,21 @@ const MatrixInstruction& CpuTarget::dot_product(DType left, DType right) const {
   if (found == nullptr)
     fail("{} has no dot product of {} and {}", name, name_of(left), name_of(right));
   return *found;
+}
+
+const MatrixInstruction& CpuTarget::nibble_product() const {
+  return *std::ranges::find_if(MatrixInstruction::nibble_products(), [&](const auto& instruction) {
+    return can_run(*this, instruction);
+  });
+}
+
+TileShape CpuTarget::nibble_tile(int64_t columns) const {
+  const int count = lanes(DType::I32);
+  const auto vectors =
+      static_cast<int>(std::clamp<int64_t>(ceil_div(columns, count), 1, vector_registers / 8));
+  // Beside the sums: both halves of a row of the panel, their mask, an element and a product.
+  const int rows = (vector_registers - 2 * vectors - 3) / vectors;
+  return {std::min(rows, max_tile_rows), vectors, count};
 }
 
 // The 16-bit floats live in f32 registers, so they reach any other type through f32.

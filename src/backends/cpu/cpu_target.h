@@ -41,6 +41,9 @@ class CpuTarget final : public Target, public Machine {
   int64_t depth_group(DType left, DType right) const;
   /// That instruction. Fails if there is none.
   const MatrixInstruction& dot_product(DType left, DType right) const;
+  const MatrixInstruction& nibble_product() const;
+  /// The tile of a product with that instruction and this many columns.
+  TileShape nibble_tile(int64_t columns) const;
 
   std::string kind() const override { return "cpu"; }
   bool has_cast(DType from, DType to) const override;

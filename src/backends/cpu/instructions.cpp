@@ -23,15 +23,58 @@ Val vpdpbusd(const Val& a, const Val& b, const Val& sums) {
   return x86(fmt::format("avx512.vpdpbusd.{}", bits_in(sums)), sums, {sums.ref, a.ref, b.ref});
 }
 
-/// The weights stay bytes in memory, and are widened as they are loaded.
-Val vpmaddwd(const Val& a, const Val& b, const Val& sums) {
-  const KernelBuilder& builder = *sums.builder;
-  LLVMTypeRef pairs = builder.type(I16, 2 * sums.lanes);
-  LLVMValueRef weights =
-      LLVMBuildSExt(builder.llvm(), seen_as(builder.type(I8, 2 * sums.lanes), b), pairs, "");
-  return sums + x86(bits_in(sums) == 512 ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd", sums,
-                    {seen_as(pairs, a), weights});
+Val vpdpbusd_swapped(const Val& a, const Val& b, const Val& sums) { return vpdpbusd(b, a, sums); }
+
+/// The same bits as lanes of another width.
+Val as_lanes_of(DType dtype, const Val& x) {
+  const auto lanes = static_cast<int>(x.lanes * bytes_of(x.dtype) / bytes_of(dtype));
+  return {x.builder, seen_as(x.builder->type(dtype, lanes), x), dtype, lanes};
 }
+
+/// Each lane is the sum of two neighbours, in `dtype`.
+Val add_pairs(const Val& x, DType dtype) {
+  const auto every_other = [&](int first) {
+    std::vector<int> picks(x.lanes / 2);
+    for (int i = 0; i < x.lanes / 2; ++i) picks[i] = 2 * i + first;
+    return convert(pick_lanes(x, x, picks), dtype);
+  };
+  const Val even = every_other(0);
+  return even + every_other(1);
+}
+
+Val add_pairs_of_products(const Val& a, const Val& b, const Val& like) {
+  return x86(bits_in(like) == 512 ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd", like, {a.ref, b.ref});
+}
+
+/// Weights that are bytes in memory are widened as they are loaded.
+Val vpmaddwd(const Val& a, const Val& b, const Val& sums) {
+  const Val weights = convert(as_lanes_of(b.dtype == U16 ? I8 : I16, b), I16);
+  return sums + add_pairs_of_products(as_lanes_of(I16, a), weights, sums);
+}
+
+Val vpdpwssd(const Val& a, const Val& b, const Val& sums) {
+  return x86(fmt::format("avx512.vpdpwssd.{}", bits_in(sums)), sums, {sums.ref, a.ref, b.ref});
+}
+
+Val vpmaddubsw(const Val& a, const Val& b, const Val& sums) {
+  const Val parts = as_lanes_of(I16, sums);
+  const Val pairs = x86(bits_in(sums) == 512 ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw", parts,
+                        {as_lanes_of(U8, b).ref, as_lanes_of(I8, a).ref});
+  return as_lanes_of(I32, parts + pairs);
+}
+
+Val join_parts_on_x86(const Val& sums) {
+  const Val parts = as_lanes_of(I16, sums);
+  return add_pairs_of_products(parts, splat(parts.like(1), parts.lanes), sums);
+}
+
+Val smull(const Val& a, const Val& b, const Val& sums) {
+  const Val left = convert(as_lanes_of(I8, a), I16);
+  const Val pairs = add_pairs(left * convert(as_lanes_of(I8, b), I16), I16);
+  return as_lanes_of(I32, as_lanes_of(I16, sums) + pairs);
+}
+
+Val join_parts_on_arm(const Val& sums) { return add_pairs(as_lanes_of(I16, sums), I32); }
 
 Val vdpbf16ps(const Val& a, const Val& b, const Val& sums) {
   LLVMTypeRef pairs = LLVMVectorType(
@@ -62,8 +105,20 @@ std::span<const MatrixInstruction> MatrixInstruction::dot_products() {
   static const std::vector<MatrixInstruction> table{
       {"vpdpbusd", U8, I8, I32, 4, {"avx512vnni", "avxvnni"}, vpdpbusd},
       {"vpmaddwd", I16, I8, I32, 2, {"avx2"}, vpmaddwd},
+      {"vpdpwssd", I16, I16, I32, 2, {"avx512vnni", "avxvnni"}, vpdpwssd},
+      {"vpmaddwd", I16, I16, I32, 2, {"avx2"}, vpmaddwd},
       {"vdpbf16ps", BF16, BF16, F32, 2, {"avx512bf16"}, vdpbf16ps},
       {"sdot", I8, I8, I32, 4, {"dotprod"}, sdot},
+  };
+  return table;
+}
+
+std::span<const MatrixInstruction> MatrixInstruction::nibble_products() {
+  static const std::vector<MatrixInstruction> table{
+      {"vpdpbusd", I8, U8, I32, 4, {"avx512vnni", "avxvnni"}, vpdpbusd_swapped},
+      {"vpmaddubsw", I8, U8, I32, 4, {"avx2"}, vpmaddubsw, join_parts_on_x86},
+      {"sdot", I8, U8, I32, 4, {"dotprod"}, sdot},
+      {"smull", I8, U8, I32, 4, {"neon"}, smull, join_parts_on_arm},
   };
   return table;
 }
@@ -71,6 +126,7 @@ std::span<const MatrixInstruction> MatrixInstruction::dot_products() {
 MatrixInstruction MatrixInstruction::portable_twin() const {
   MatrixInstruction twin = *this;
   twin.native = nullptr;
+  twin.join_parts = nullptr;
   return twin;
 }
 

@@ -21,11 +21,16 @@ struct MatrixInstruction {
   std::vector<std::string_view> features = {};
   /// Null for the portable twin, which means the same and runs on any CPU.
   Val (*native)(const Val& left, const Val& right, const Val& sums) = nullptr;
+  /// If set, a lane of the sums holds two parts of 16 bits, which this adds up.
+  Val (*join_parts)(const Val& sums) = nullptr;
 
   /// What every CPU has, for every type. Narrower operands are widened first.
   static MatrixInstruction multiply_add(DType sums) { return {"multiply-add", sums, sums, sums}; }
-  /// All others.
   static std::span<const MatrixInstruction> dot_products();
+  /// For right operands below 16, the fastest first. Every CPU has one.
+  static std::span<const MatrixInstruction> nibble_products();
+  /// How many such products, by bytes, the two parts of a lane can hold between them.
+  static constexpr int64_t most_terms_in_parts = 32;
 
   MatrixInstruction portable_twin() const;
   /// The type that holds one lane of an operand whose elements are `element`.

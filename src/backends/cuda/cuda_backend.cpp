@@ -75,13 +75,13 @@ class CudaGenerator final : public Generator {
 
 }  // namespace
 
-void CudaBackend::add_rules(RuleSet& rules, const Options& options) const {
-  require_precision(options, {"model", "bf16"}, "a GPU");
-  add_pad_channels_rules(rules, asks_for_bf16(options));
-  if (asks_for_bf16(options)) add_bf16_rules(rules, options.keep_dtype);
+void CudaBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
+  plan.require_one_of({"model", "bf16"}, "a GPU");
+  add_pad_channels_rules(rules, plan.may_use("bf16"));
+  if (plan.may_use("bf16")) add_bf16_rules(rules, plan, DecodedWeights::Round);
   add_cache_projection_rules(rules, [](DType, int64_t) { return Tiling::warp_columns; });
   add_integer_product_rules(rules, DType::U8);
-  add_mixed_attention_rules(rules, options);
+  add_mixed_attention_rules(rules, plan);
   add_long_reduction_rules(rules);
   add_row_product_rules(rules);
 }

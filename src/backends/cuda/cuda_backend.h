@@ -16,7 +16,7 @@ class CudaBackend final : public Backend {
     return {gpu_.name, gpu_.architecture, gpu_.features};
   }
   std::string description() const override { return gpu_.name; }
-  void add_rules(RuleSet& rules, const Options& options) const override;
+  void add_rules(RuleSet& rules, const PrecisionPlan& plan) const override;
   const FusionPolicy& fusion_policy() const override { return fusion_; }
   std::unique_ptr<Generator> generator() const override;
 

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "backends/rules/rules.h"
+#include "ir/editing.h"
 #include "rewrite/rules/operands.h"
-#include "support/error.h"
-#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -31,15 +30,18 @@ Term to_bf16(const Term& x) {
   return call(producer->op().name, {to_bf16(x.term(producer->input()))}, producer->attributes);
 }
 
-Rule bf16_product(const std::vector<std::string>& kept) {
+Rule bf16_product(const PrecisionPlan& plan, DecodedWeights decoded) {
   const Pattern a = any();
   const Pattern b = any();
-  return Rule(op(is_product, {a, b}))
+  return product_in("bf16", plan, a, b)
       .when([=](const Match& m) {
         return m.root().dtype() == F32 && !(is_widened(m[a]) && is_widened(m[b]));
       })
-      .require("keep_dtype names it",
-               [=](const Match& m) { return !keeps_dtype(m.root_node(), kept); })
+      .require("its weights are quantised already",
+               [=](const Match& m) {
+                 return decoded == DecodedWeights::Round || !is_constant_expression(m[b]) ||
+                        narrowest_source_bytes(m[b]) > 1;
+               })
       .replace([=](const Match& m) {
         const auto rounded = [](const Term& x) {
           return is_widened(x) ? x : cast(to_bf16(x), F32);
@@ -51,21 +53,8 @@ Rule bf16_product(const std::vector<std::string>& kept) {
 
 }  // namespace
 
-void require_precision(const Options& options, const std::vector<std::string>& supported,
-                       std::string_view machine) {
-  if (std::ranges::count(supported, options.precision) != 0) return;
-  fail("precision {} is not supported on {}; it can be: {}", quote(options.precision), machine,
-       join(supported, ", "));
-}
-
-bool keeps_dtype(const Node& node, const std::vector<std::string>& kept) {
-  return std::ranges::any_of(node.origins, [&](const Origin& origin) {
-    return std::ranges::count(kept, origin.name) + std::ranges::count(kept, origin.op_type) != 0;
-  });
-}
-
-void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept) {
-  rules.add(Phase::Tune, "bf16_product", [=] { return bf16_product(kept); });
+void add_bf16_rules(RuleSet& rules, const PrecisionPlan& plan, DecodedWeights decoded) {
+  rules.add(Phase::Tune, "bf16_product", [=] { return bf16_product(plan, decoded); });
 }
 
 }  // namespace tenon

@@ -42,13 +42,14 @@ class Operand {
 
   /// With the top bit flipped if that is what it takes to make them `dtype`.
   Term codes(DType dtype) const {
-    return viewed(codes_.dtype() == dtype ? codes_
-                                          : cast(cast(codes_, I32) + offset(dtype), dtype));
+    return viewed_like(operand_, codes_.dtype() == dtype
+                                     ? codes_
+                                     : cast(cast(codes_, I32) + offset(dtype), dtype));
   }
   /// The codes less their zero point, in i16.
   Term centred() const {
     const Term wide = cast(codes_, I16);
-    return viewed(by_.zero ? wide - cast(*by_.zero, I16) : wide);
+    return viewed_like(operand_, by_.zero ? wide - cast(*by_.zero, I16) : wide);
   }
   /// These two broadcast over the product. The zero point is that of `codes(dtype)`, in i32.
   Term scale() const { return for_product(by_.scale); }
@@ -70,13 +71,6 @@ class Operand {
     const Index inner = index_in(inner_, operand_, index);
     return flatten(broadcast_index(inner, inner_.shape(), shape), shape) ==
            index.end()[*free_axis_];
-  }
-
-  Term viewed(const Term& inner, const Value* outer = nullptr) const {
-    if (outer == nullptr) outer = operand_;
-    if (outer == inner_) return inner;
-    const Node& view = *outer->producer();
-    return call(view.op().name, {viewed(inner, view.input())}, view.attributes);
   }
 
   Term for_product(const Term& parameter) const {

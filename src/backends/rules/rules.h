@@ -2,19 +2,20 @@
 // they pay depends on the kernels.
 #pragma once
 
-#include "tenon/compiler.h"
+#include "backends/precision_plan.h"
 #include "tenon/rewrite/rule.h"
 
 namespace tenon {
 
-/// Refuses any other `Options::precision` than those that `machine` supports.
-void require_precision(const Options& options, const std::vector<std::string>& supported,
-                       std::string_view machine);
-inline bool asks_for_bf16(const Options& options) { return options.precision == "bf16"; }
-/// Whether `kept` has the name or the type of a node of the model that `node` came from.
-bool keeps_dtype(const Node& node, const std::vector<std::string>& kept);
-/// For `precision="bf16"`. They leave alone the nodes whose names or types are `kept`.
-void add_bf16_rules(RuleSet& rules, const std::vector<std::string>& kept);
+/// What a product in bf16 does with weights that are decoded from fewer bits as it runs.
+enum class DecodedWeights : std::uint8_t { Round, Leave };
+void add_bf16_rules(RuleSet& rules, const PrecisionPlan& plan, DecodedWeights decoded);
+
+/// Matches the products to which the plan gives this format, other than those that it keeps.
+Rule product_in(const std::string& format, const PrecisionPlan& plan, const Pattern& left,
+                const Pattern& right);
+/// The size of an element of the narrowest constant that constant `weights` are computed from.
+int64_t narrowest_source_bytes(const Value* weights);
 
 /// The columns that a product's kernel computes together, if the product has `columns` of them.
 using PanelWidth = std::function<int64_t(DType dtype, int64_t columns)>;

@@ -15,6 +15,12 @@ Term before_widening(const Term& x) {
   return widens ? x.term(producer->input()) : x;
 }
 
+Term viewed_like(const Term& x, const Term& source) {
+  if (viewed_source(x) == x.value()) return source;
+  const Node& view = *x.value()->producer();
+  return call(view.op().name, {viewed_like(x.term(view.input()), source)}, view.attributes);
+}
+
 bool is_per_column(const Value& value) {
   return (value.rank() == 0 || value.type.count() == value.shape().back()) &&
          is_constant_expression(&value);

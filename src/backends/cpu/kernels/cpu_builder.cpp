@@ -124,6 +124,18 @@ void CpuBuilder::scatter_bits(const Ptr& to, const Val& offsets, const Val& bits
             {bits.ref, addresses, unaligned(*this), lanes_in(mask, offsets)});
 }
 
+Ptr opaque(const Ptr& pointer) {
+  LLVMValueRef address = pointer.ref;
+  LLVMTypeRef type = LLVMTypeOf(address);
+  LLVMTypeRef identity = LLVMFunctionType(type, &type, 1, 0);
+  constexpr std::string_view one_register = "=r,0";
+  LLVMValueRef nothing = LLVMGetInlineAsm(identity, "", 0, one_register.data(), one_register.size(),
+                                          1, 0, LLVMInlineAsmDialectATT, 0);
+  return {pointer.builder,
+          LLVMBuildCall2(pointer.builder->llvm(), identity, nothing, &address, 1, ""),
+          pointer.dtype};
+}
+
 Toolchain cpu_toolchain(const Machine& machine) {
   // Kernels arrive vectorised, unrolled and hoisted, so they need only tidying up.
   return {.triple = machine.architecture + "-unknown-linux-gnu",

@@ -28,6 +28,9 @@ class CpuBuilder final : public KernelBuilder {
   LLVMValueRef table_entry(int table, int64_t index, LLVMTypeRef type);
 };
 
+/// The same address, of which the optimiser knows nothing.
+Ptr opaque(const Ptr& pointer);
+
 Toolchain cpu_toolchain(const Machine& machine);
 
 }  // namespace tenon

@@ -5,6 +5,7 @@
 #include "backends/cpu/cpu_fusion.h"
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/product/product.h"
+#include "backends/cpu/ops/block_products.h"
 #include "ops/products.h"
 #include "ops/window.h"
 
@@ -51,10 +52,28 @@ void emit_conv_of_bands(Step& step, const CpuTarget& cpu) {
        .result = in_image(concatenated(unflatten(axes[1], part(band, 0, 2)), {axes[2]}))});
 }
 
+void emit_matmul_of_blocks(Step& step, const CpuTarget& cpu) {
+  const Node& node = *step.anchor();
+  const Shape rows = part(node.output()->shape(), 0, -1);
+  const Size& block = node.attributes.size("block");
+  const Index axes = step.new_axes({product(rows), node.attributes.size("columns"),
+                                    floor_div(node.input()->shape().back(), block),
+                                    floor_div(block, nibbles_in_a_lane)});
+  const Index row = unflatten(axes[0], rows);
+  const Size position = axes[2] * block + axes[3] * nibbles_in_a_lane;
+  emit_product(step, cpu,
+               {.row = Loop(axes[0]),
+                .column = Loop(axes[1]),
+                .depth = {Loop(axes[2]), Loop(axes[3])},
+                .left = {step.read(*node.input(), concatenated(row, {position}))},
+                .result = concatenated(row, {axes[1]})});
+}
+
 }  // namespace
 
 void emit_matmul(Step& step, const CpuTarget& cpu) {
   const Node& node = *step.anchor();
+  if (node.is("BlockMatMul")) return emit_matmul_of_blocks(step, cpu);
   const Value& a = *node.input(0);
   const Value& packed = *node.input(1);
   const Shape& shape = node.output()->shape();

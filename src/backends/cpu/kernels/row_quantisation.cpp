@@ -1,9 +1,9 @@
-// A tile is one row. It is rotated into scratch, which finds its largest magnitude, and then
-// rounded from there.
+// The kernels that turn activations into bytes. A tile is one row.
 #include "backends/cpu/ops/row_quantisation.h"
 
 #include "backends/cpu/kernels/families.h"
-#include "codegen/axes.h"
+#include "backends/cpu/ops/block_products.h"
+#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
@@ -38,84 +38,140 @@ void transform(std::vector<Val>& block) {
   }
 }
 
-class RowQuantiser {
- public:
-  explicit RowQuantiser(Step& step)
-      : step_(step),
-        b_(step.builder),
-        x_(*step.anchor()->input()),
-        lanes_(b_.machine().lanes(F32)),
-        length_(x_.shape().back().constant()),
-        rotated_(step.scratch(F32, round_up(length_, rotation_block))) {}
+/// Compared as integers, the magnitude of a NaN is above all others.
+Val magnitude_bits(const Val& x) { return reinterpret(x, I32) & INT32_MAX; }
 
-  void emit() {
-    const Shape rows = part(x_.shape(), 0, -1);
-    step_.call.tiles = product(rows);
-    if (step_.call.tiles == 0) return;
-    const Size row = step_.new_axes({product(rows)})[0];
-    const Index start = concatenated(unflatten(row, rows), {0});
-    b_.for_range(b_.begin(), b_.end(), 1, [&](const Val& number) {
-      const Scope top(b_);
-      Scope scope = top.with(row, number);
-      const Val largest =
-          rotate(step_.pointer(&x_) + scope.scalar(step_.layout(&x_).address(start)));
-      // The lower bound keeps the reciprocal finite, and the sum turns an infinity into a NaN.
-      constexpr double least_scale = 0x1p-120;
-      const Val scale = max(largest * (1.0 / largest_code), least_scale) + largest * 0;
-      round(scope.address(step_.result_at(0, start)), 1 / scale);
-      scope.store(step_.result_at(1, start), scale);
-    });
-  }
+/// The lower bound keeps the reciprocal finite, and the sum turns an infinity into a NaN.
+Val scale_for(const Val& magnitudes) {
+  constexpr double least_scale = 0x1p-120;
+  const Val largest = reinterpret(fold_lanes(ExprKind::Max, magnitudes), F32);
+  return max(largest * (1.0 / largest_code), least_scale) + largest * 0;
+}
 
- private:
-  /// Returns the largest magnitude. Compared as integers, that of a NaN is above all others.
-  Val rotate(const Ptr& row) const {
-    const Var largest(splat(b_.integer(0, I32), lanes_));
-    const auto rotate_block = [&](const Val& first, int64_t count) {
-      std::vector<Val> block;
-      for (int i = 0; i < rotation_block; i += lanes_) {
-        const Mask inside =
-            i + lanes_ <= count ? Mask() : first_lanes(b_.integer(count - i), lanes_);
-        const Val factors =
-            vector_of(b_, lanes_, [&](int lane) { return rotation_factor(i + lane); });
-        block.push_back(load(row + (first + i), lanes_, inside) * factors);
-      }
-      transform(block);
-      for (int64_t i = 0; i < std::ssize(block); ++i) {
-        store(rotated_ + (first + i * lanes_), block[i]);
-        largest.set(max(largest, reinterpret(block[i], I32) & INT32_MAX));
-      }
-    };
-    const int64_t whole = length_ / rotation_block * rotation_block;
-    b_.for_range(b_.integer(0), b_.integer(whole), rotation_block,
-                 [&](const Val& first) { rotate_block(first, rotation_block); });
-    if (whole != length_) rotate_block(b_.integer(whole), length_ - whole);
-    return reinterpret(fold_lanes(ExprKind::Max, largest), F32);
-  }
+/// Adding this rounds to an integer, which is left in the low bits.
+constexpr double shifter = 0x1.8p23;
 
-  void round(const Ptr& codes, const Val& steps_in_a_unit) const {
-    // Adding this rounds to an integer, which is left in the low bits.
-    const double shifter = 0x1.8p23 + (codes.dtype == U8 ? unsigned_zero : 0);
-    b_.for_range(b_.integer(0), b_.integer(round_up(length_, rotation_block)), rotation_block,
-                 [&](const Val& first) {
-                   for (int i = 0; i < rotation_block; i += lanes_) {
-                     const Val x = load(rotated_ + (first + i), lanes_);
-                     const Val shifted = fma(x, steps_in_a_unit, x.like(shifter));
-                     store(codes + (first + i), convert(reinterpret(shifted, I32), codes.dtype));
-                   }
-                 });
-  }
+/// The vector at `first`, with zeros from `count` on.
+Val load_below(const Ptr& start, int64_t first, int64_t count, int lanes) {
+  return load(
+      start + first, lanes,
+      first + lanes <= count ? Mask() : first_lanes(start.builder->integer(count - first), lanes));
+}
 
-  Step& step_;
-  KernelBuilder& b_;
-  const Value& x_;
-  int lanes_;
-  int64_t length_;
-  Ptr rotated_;
+/// Calls `visit` with the number of each block of a row, and how many elements it has.
+void for_each_block(KernelBuilder& b, int64_t length, int64_t block,
+                    const std::function<void(const Val&, int64_t)>& visit) {
+  b.for_range(b.integer(length / block), [&](const Val& number) { visit(number, block); });
+  if (length % block != 0) visit(b.integer(length / block), length % block);
+}
+
+/// The start of one row in the operand and in each result.
+struct Row {
+  Ptr x;
+  int64_t length;
+  std::vector<Ptr> results;
 };
+
+void for_each_row(Step& step, const std::function<void(const Row&)>& visit) {
+  KernelBuilder& b = step.builder;
+  const Value& x = *step.anchor()->input();
+  const Shape rows = part(x.shape(), 0, -1);
+  step.call.tiles = product(rows);
+  if (step.call.tiles == 0) return;
+  const Size axis = step.new_axes({product(rows)})[0];
+  const Index start = concatenated(unflatten(axis, rows), {0});
+  b.for_range(b.begin(), b.end(), 1, [&](const Val& number) {
+    const Scope top(b);
+    Scope scope = top.with(axis, number);
+    Row row{step.pointer(&x) + scope.scalar(step.layout(&x).address(start)),
+            x.shape().back().constant(),
+            {}};
+    for (std::size_t i = 0; i < step.anchor()->output_count(); ++i)
+      row.results.push_back(scope.address(step.result_at(i, start)));
+    visit(row);
+  });
+}
+
+/// The row is rotated into scratch, which finds its largest magnitude, and rounded from there.
+void quantise_rotated(const Row& row, const Ptr& rotated) {
+  KernelBuilder& b = *rotated.builder;
+  const int lanes = b.machine().lanes(F32);
+  const Var largest(splat(b.integer(0, I32), lanes));
+  for_each_block(b, row.length, rotation_block, [&](const Val& number, int64_t count) {
+    const Val first = number * rotation_block;
+    std::vector<Val> block;
+    for (int i = 0; i < rotation_block; i += lanes) {
+      const Val factors = vector_of(b, lanes, [&](int lane) { return rotation_factor(i + lane); });
+      block.push_back(load_below(row.x + first, i, count, lanes) * factors);
+    }
+    transform(block);
+    for (int64_t i = 0; i < std::ssize(block); ++i) {
+      store(rotated + (first + i * lanes), block[i]);
+      largest.set(max(largest, magnitude_bits(block[i])));
+    }
+  });
+  const Val scale = scale_for(largest);
+  store(row.results[1], scale);
+
+  const Ptr& codes = row.results[0];
+  const Val steps_in_a_unit = 1 / scale;
+  const Val shift = scale.like(shifter + (codes.dtype == U8 ? unsigned_zero : 0));
+  b.for_range(b.integer(0), b.integer(round_up(row.length, rotation_block)), rotation_block,
+              [&](const Val& first) {
+                for (int i = 0; i < rotation_block; i += lanes) {
+                  const Val shifted =
+                      fma(load(rotated + (first + i), lanes), steps_in_a_unit, shift);
+                  store(codes + (first + i), convert(reinterpret(shifted, I32), codes.dtype));
+                }
+              });
+}
+
+/// In each 8 lanes, the even ones and then the odd ones.
+Val evens_first(const Val& x) {
+  constexpr int half = nibbles_in_a_lane / 2;
+  std::vector<int> picks(x.lanes);
+  for (int i = 0; i < x.lanes; ++i) {
+    const int place = i % nibbles_in_a_lane;
+    picks[i] = i - place + place % half * 2 + place / half;
+  }
+  return pick_lanes(x, x, picks);
+}
+
+void quantise_blocks(const Row& row, int64_t block) {
+  KernelBuilder& b = *row.x.builder;
+  const int lanes = std::max(b.machine().lanes(F32), nibbles_in_a_lane);
+  for_each_block(b, row.length, block, [&](const Val& number, int64_t count) {
+    std::vector<Val> vectors;
+    Val largest = splat(b.integer(0, I32), lanes);
+    for (int64_t i = 0; i < block; i += lanes) {
+      vectors.push_back(load_below(row.x + number * block, i, count, lanes));
+      largest = max(largest, magnitude_bits(vectors.back()));
+    }
+    const Val scale = scale_for(largest);
+    const Val steps_in_a_unit = 1 / scale;
+    Val sum = b.integer(0, I32);
+    for (int64_t i = 0; i < std::ssize(vectors); ++i) {
+      const Val shift = scale.like(shifter);
+      const Val codes =
+          reinterpret(fma(vectors[i], steps_in_a_unit, shift), I32) - reinterpret(shift, I32);
+      store(row.results[0] + (number * block + i * lanes), convert(evens_first(codes), I8));
+      sum = sum + codes;
+    }
+    store(row.results[1] + number, scale);
+    store(row.results[2] + number, fold_lanes(ExprKind::Add, sum));
+  });
+}
 
 }  // namespace
 
-void emit_row_quantisation(Step& step, const CpuTarget& /*cpu*/) { RowQuantiser(step).emit(); }
+void emit_row_quantisation(Step& step, const CpuTarget& /*cpu*/) {
+  const Node& node = *step.anchor();
+  if (node.is("QuantiseBlocks")) {
+    return for_each_row(
+        step, [&](const Row& row) { quantise_blocks(row, node.attributes.integer("block")); });
+  }
+  const Ptr rotated = step.scratch(F32, node.output()->shape().back());
+  for_each_row(step, [&](const Row& row) { quantise_rotated(row, rotated); });
+}
 
 }  // namespace tenon

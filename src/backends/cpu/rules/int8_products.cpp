@@ -4,9 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/ops/row_quantisation.h"
-#include "backends/cpu/rules/rules.h"
-#include "backends/rules/rules.h"
-#include "ir/editing.h"
+#include "backends/cpu/rules/weighted_layers.h"
 #include "ops/quantisation.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
@@ -16,17 +14,8 @@ namespace {
 
 using enum DType;
 
-/// Quantising an activation costs as much as multiplying it by this many columns saves.
-constexpr int64_t least_columns = 32;
-constexpr int64_t least_depth = 64;
-/// With fewer, a tap is too short for the dot product, and the input is likely an image's colours.
-constexpr int64_t least_channels = 16;
 /// Beyond this, a sum could overflow 32 bits.
 constexpr int64_t most_depth = INT32_MAX / (UINT8_MAX * largest_code);
-/// A smaller table takes little room, and may be no embedding.
-constexpr int64_t least_table_elements = 1 << 20;
-
-bool is_lowerable(DType dtype) { return dtype == F32 || half_floats.contains(dtype); }
 
 struct Codes {
   Term codes;
@@ -90,69 +79,41 @@ Term convolution(const Match& m, Term x, const Term& filters) {
   return scaled(sums, left, right, m.root().dtype());
 }
 
-Rule int8_product(const std::vector<std::string>& kept) {
+Rule int8_product(const PrecisionPlan& plan) {
   const Pattern x = any();
   const Pattern w = any();
-  const auto is_conv = [](const Match& m) { return m.root_node().is("Conv"); };
-  const auto depth = [=](const Match& m) { return product(part(m[w].shape(), 0, -1)); };
-  return Rule(op(is_product, {x, w}))
-      .when([](const Match& m) { return is_lowerable(m.root().dtype()); })
-      .require("keep_dtype names it",
-               [=](const Match& m) { return !keeps_dtype(m.root_node(), kept); })
-      .require("its right operand is not one constant matrix",
-               [=](const Match& m) {
-                 return is_constant_expression(m[w]) && !is_constant_expression(m[x]) &&
-                        m[w].type().count().is_constant() && (is_conv(m) || m[w].rank() == 2);
-               })
-      .require("its weights are quantised already",
-               [=](const Match& m) { return narrowest_source_bytes(m[w]) > 1; })
-      .require("it has groups, or few channels",
-               [=](const Match& m) {
-                 return !is_conv(m) || (m.root_node().attributes.size("groups") == 1 &&
-                                        known_at_most(least_channels, m[w].size(-2)));
-               })
-      .require("it is too small to gain",
-               [=](const Match& m) {
-                 return known_at_most(least_depth, depth(m)) &&
-                        known_at_most(least_columns, m[w].size(-1));
-               })
+  return weighted_product("int8", plan, x, w)
       .require("its sums could overflow 32 bits",
-               [=](const Match& m) { return known_at_most(depth(m) + rotation_block, most_depth); })
+               [=](const Match& m) {
+                 return known_at_most(depth_of(m[w]) + rotation_block, most_depth);
+               })
       .replace([=](const Match& m) {
-        // The weights know the depth, even where the input's is symbolic.
-        const Term rows = reshape(m[x], concatenated(part(m[x].shape(), 0, -1), {m[w].size(-2)}));
-        return is_conv(m) ? convolution(m, rows, m[w]) : product_of_rows(m, rows, m[w]);
+        const Term rows = with_depth_of(m[x], m[w]);
+        return m.root_node().is("Conv") ? convolution(m, rows, m[w])
+                                        : product_of_rows(m, rows, m[w]);
       });
 }
 
 /// An embedding is only read, so this saves room and no time. Each block of a row has a scale.
-Rule int8_table(const std::vector<std::string>& kept) {
+Rule int8_table(const PrecisionPlan& plan) {
   const Pattern table = constant();
-  const Pattern indices = any([](const Value& value) { return !is_constant_expression(&value); });
-  return Rule(op("Gather", {table, indices}))
-      .when([=](const Match& m) {
-        return is_lowerable(m.root().dtype()) && m[table].rank() == 2 &&
-               m.root_node().attributes.size("axis") == 0 && m.root().rank() < max_rank &&
-               known_at_most(least_depth, m[table].size(1)) &&
-               known_at_most(least_table_elements, m[table].type().count()) &&
-               narrowest_source_bytes(m[table]) > 1 && !keeps_dtype(m.root_node(), kept);
-      })
-      .replace([=](const Match& m) {
-        const Size& width = m[table].size(1);
-        const Size block = floor_mod(width, rotation_block) == 0 ? rotation_block : width;
-        const Codes rows = quantised(
-            reshape(m[table], {m[table].size(0), floor_div(width, block), block}), {2}, I8);
-        const Term found = Quantisation{gather(rows.scales, m[indices])}.dequantise(
-            gather(rows.codes, m[indices]));
-        return cast(reshape(found, m.root().shape()), m.root().dtype());
-      });
+  const Pattern indices = any();
+  return embedding("int8", plan, table, indices).replace([=](const Match& m) {
+    const Size& width = m[table].size(1);
+    const Size block = floor_mod(width, rotation_block) == 0 ? rotation_block : width;
+    const Codes rows =
+        quantised(reshape(m[table], {m[table].size(0), floor_div(width, block), block}), {2}, I8);
+    const Term found =
+        Quantisation{gather(rows.scales, m[indices])}.dequantise(gather(rows.codes, m[indices]));
+    return cast(reshape(found, m.root().shape()), m.root().dtype());
+  });
 }
 
 }  // namespace
 
-void add_int8_rules(RuleSet& rules, const std::vector<std::string>& kept) {
-  rules.add(Phase::Tune, "int8_product", [=] { return int8_product(kept); });
-  rules.add(Phase::Tune, "int8_table", [=] { return int8_table(kept); });
+void add_int8_rules(RuleSet& rules, const PrecisionPlan& plan) {
+  rules.add(Phase::Tune, "int8_product", [=] { return int8_product(plan); });
+  rules.add(Phase::Tune, "int8_table", [=] { return int8_table(plan); });
 }
 
 }  // namespace tenon

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/cuda/rules/rules.h"
-#include "backends/rules/rules.h"
 #include "ir/editing.h"
 #include "rewrite/rules/operands.h"
 
@@ -27,13 +26,6 @@ bool is_cast_to(const Use& use, DType dtype) {
 }
 
 Term source_of(const Term& x) { return x.term(viewed_source(x)); }
-
-/// The views that make `x` of its source, taken of another source.
-Term viewed_like(const Term& x, const Term& source) {
-  if (viewed_source(x) == x.value()) return source;
-  const Node& view = *x.value()->producer();
-  return call(view.op().name, {viewed_like(x.term(view.input()), source)}, view.attributes);
-}
 
 /// Whether the kernel that computes `source` could store it as bf16 instead. Of anything else, and
 /// above all of a cache, a rounded copy would cost a pass over the whole.
@@ -62,10 +54,9 @@ DType product_type(const Match& m, bool allows_bf16) {
   return allows_bf16 ? BF16 : F32;
 }
 
-Rule mixed_attention(const Options& options) {
-  const auto allows_bf16 = [is_asked = asks_for_bf16(options),
-                            kept = options.keep_dtype](const Match& m) {
-    return is_asked && !keeps_dtype(m.root_node(), kept);
+Rule mixed_attention(const PrecisionPlan& plan) {
+  const auto allows_bf16 = [=](const Match& m) {
+    return plan.format_for(m.root_node()) == "bf16" && !plan.keeps(m.root_node());
   };
   return Rule(op("Attention"))
       .when([=](const Match& m) {
@@ -92,8 +83,8 @@ Rule mixed_attention(const Options& options) {
 
 }  // namespace
 
-void add_mixed_attention_rules(RuleSet& rules, const Options& options) {
-  rules.add(Phase::Tune, "mixed_attention", [rule = mixed_attention(options)] { return rule; });
+void add_mixed_attention_rules(RuleSet& rules, const PrecisionPlan& plan) {
+  rules.add(Phase::Tune, "mixed_attention", [=] { return mixed_attention(plan); });
 }
 
 }  // namespace tenon

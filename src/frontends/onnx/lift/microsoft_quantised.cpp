@@ -15,7 +15,8 @@ using enum DType;
 /// The weights come as [N, blocks, bytes of a block]. Their bytes are transposed before they are
 /// unpacked, which folds, so that a run reads them in order.
 Term matmul_n_bits(Call& node) {
-  node.ignore({"accuracy_level"});  // it only permits less precision
+  constexpr int64_t level_for_bytes = 4;
+  const bool allows_bytes = node.integer("accuracy_level", 0) == level_for_bytes;
   if (node.flag("weight_prepacked")) fail("weights that are packed for a GPU are not supported");
   const int64_t bits = node.integer("bits", 4);
   const int64_t block = node.integer("block_size");
@@ -39,7 +40,7 @@ Term matmul_n_bits(Call& node) {
   const Term codes = unpack_fields(by_column(node.input(1), blocks * (block / 8) * bits), 0, bits);
   const Term scales = unsqueeze(cast(by_column(node.input(2), blocks), wide), {1});
   const Term weights =
-      Quantisation{scales, zero}.dequantise(reshape(codes, {blocks, block, columns}));
+      Quantisation{scales, zero}.dequantise(reshape(codes, {blocks, block, columns}), allows_bytes);
   const Term matrix = slice(reshape(weights, {blocks * block, columns}), 0, 0, depth);
   return plus_input(node, cast(numpy_matmul(cast(a, wide), matrix), a.dtype()), 5);
 }

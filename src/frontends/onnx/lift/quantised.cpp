@@ -154,18 +154,6 @@ Term gather_codes(const Term& x, const Term& indices, int64_t axis) {
   return from_fields(bit_and(shift_right(rows, shifts), (1 << bits) - 1), x.dtype());
 }
 
-Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits) {
-  if (bits == 8) return cast(bytes, I32);
-  if (bits != 1 && bits != 2 && bits != 4) fail("fields of {} bits are not supported", bits);
-  axis = normal_axis(axis, bytes.rank());
-  const Term shifts = cast(iota(bytes.builder(), 8 / bits), I32) * static_cast<double>(bits);
-  const Term fields = shift_right(cast(unsqueeze(bytes, {axis + 1}), I32),
-                                  per_leading(shifts, bytes.rank() - axis));
-  Shape shape = bytes.shape();
-  shape[axis] *= 8 / bits;
-  return reshape(bit_and(fields, (1 << bits) - 1), shape);
-}
-
 Term per_block(const Term& values, int64_t axis, const Size& block, const Size& size) {
   values.builder().require(
       {equals(values.size(axis), ceil_div(size, block)),

@@ -13,8 +13,6 @@ Quantisation per_tensor(Call& node, std::size_t first);
 /// indices must be in range.
 Term gather_codes(const Term& x, const Term& indices, int64_t axis);
 
-/// Splits each byte into i32 fields of `bits`, the lowest first, which follow each other on `axis`.
-Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits);
 /// Repeats a value for each block along `axis`, to a length of `size`.
 Term per_block(const Term& values, int64_t axis, const Size& block, const Size& size);
 

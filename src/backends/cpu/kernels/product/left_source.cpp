@@ -29,10 +29,6 @@ void LeftSource::prepare() const {
   });
 }
 
-void LeftSource::enter(const Scope& matrix) const {
-  if (p_.left.compute_block) p_.left.compute_block(matrix);
-}
-
 bool LeftSource::is_guarded() const { return guard_.as_size() == nullptr || guard_->size != 1; }
 
 void LeftSource::for_rows(const Scope& matrix, const Val& first, int count,

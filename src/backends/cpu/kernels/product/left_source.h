@@ -28,8 +28,6 @@ class LeftSource {
 
   /// Once, before any tile.
   void prepare() const;
-  /// Whenever the kernel turns to a matrix that it has not just worked on.
-  void enter(const Scope& matrix) const;
 
   /// May call `use` twice, under a branch: for rows that need no test of the padding, and for any.
   void for_rows(const Scope& matrix, const Val& first, int count,

@@ -10,7 +10,10 @@
 namespace tenon {
 namespace {
 
+bool has_blocks(const Node& anchor) { return anchor.is("BlockMatMul"); }
+
 MatrixInstruction instruction_of(const Node& anchor, const CpuTarget& cpu) {
+  if (has_blocks(anchor)) return cpu.nibble_product();
   const DType sums = arithmetic_type(anchor.output()->dtype());
   return anchor.attributes.size("group") == 1
              ? MatrixInstruction::multiply_add(sums)
@@ -28,10 +31,10 @@ class Driver {
         rights_(rights),
         epilogue_(step, product.result),
         totals_(step.scratch(DType::U8, plan_.open_tiles * plan_.long_sum.scratch_bytes())),
-        sums_(step.scratch(plan_.instruction.sums,
+        sums_(step.scratch(arithmetic_type(step.anchor()->output()->dtype()),
                            std::ssize(rights) * plan_.open_tiles * plan_.tile_elements())),
-        left_(step, product, blocking),
-        micro_kernel_(product, blocking, left_) {
+        micro_kernel_(has_blocks(*step.anchor()) ? block_kernel(step, product, blocking)
+                                                 : plain_kernel(step, product, blocking, rights)) {
     const Size slab_rows = plan_.slab * p_.steps_per_slice() + tile_.lanes;
     for (const auto& right : rights) {
       slabs_.push_back(
@@ -42,7 +45,7 @@ class Driver {
   void emit() {
     step_.call.tiles = p_.matrix.count() * plan_.row_tiles * plan_.panels;
     if (step_.call.tiles == 0) return;
-    left_.prepare();
+    micro_kernel_->prepare();
     const Var next(b_.begin());
     b_.while_loop([&] { return next < b_.end(); }, [&] { next.set(next + emit_from(next)); });
   }
@@ -63,7 +66,10 @@ class Driver {
 
     const Scope top(b_);
     const Scope scope = top.with(p_.matrix.index(), matrix);
-    b_.if_else(equal(in_matrix, 0) | equal(number, b_.begin()), [&] { left_.enter(scope); });
+    if (p_.left.compute_block) {
+      b_.if_else(equal(in_matrix, 0) | equal(number, b_.begin()),
+                 [&] { p_.left.compute_block(scope); });
+    }
     const Var count(b_.end() - number);
     b_.if_else(
         streams() > 0 ? equal(b_.size(p_.row.count()), 1) : b_.integer(0, DType::Bool),
@@ -80,7 +86,7 @@ class Driver {
 
   /// How many panels a lone row takes at once, or 0 if it goes the way of all others.
   int streams() const {
-    if (!p_.row.count().range().contains(1) || !left_.is_plain()) return 0;
+    if (!p_.row.count().range().contains(1) || !micro_kernel_->takes_lone_rows()) return 0;
     int least = INT32_MAX;
     for (const auto& right : rights_) least = std::min(least, right->streams());
     return least;
@@ -96,7 +102,7 @@ class Driver {
   void emit_one_row(const Scope& matrix, const Val& panel, const Val& count) const {
     const Val zero = b_.integer(0);
     for (std::size_t right = 0; right < rights_.size(); ++right)
-      micro_kernel_.multiply_one_row(matrix, *rights_[right], panel, count, parked(right, zero));
+      micro_kernel_->multiply_one_row(matrix, right, panel, count, parked(right, zero));
     b_.for_range(count, [&](const Val& i) {
       finish(matrix, zero, b_.integer(1), panel + i, zero, i * tile_.width());
     });
@@ -121,7 +127,8 @@ class Driver {
         is_even ? b_.size(plan_.slab) : min(b_.size(plan_.slab), b_.size(slices) - begin);
     const Val steps = b_.size(p_.steps_per_slice());
     const PanelPart part{matrix, panel, begin * steps, length * steps};
-    const Slab slab{begin, length, rights_[right]->slab(part, slabs_[right]), prefetch};
+    const Slab slab{right,   panel, begin, length, rights_[right]->slab(part, slabs_[right]),
+                    prefetch};
     const Val is_last = equal(number + 1, b_.size(plan_.slabs));
     const Ptr next = after(part, right, slab.right, is_last);
 
@@ -130,7 +137,7 @@ class Driver {
       const Val rows = min(b_.size(p_.row.count()) - first_row, tile_.rows);
       const Ptr ahead = prefetch.share(next, i, part.steps);
       dispatch_count(rows, p_.row.count(), tile_.rows, [&](int height) {
-        micro_kernel_.add_slab(matrix, first_row, height, slab, ahead, parked(right, i));
+        micro_kernel_->add_slab(matrix, first_row, height, slab, ahead, parked(right, i));
       });
       if (right + 1 < rights_.size()) return;
       b_.if_else(is_last, [&] { finish(matrix, first_row, rows, panel, i, b_.integer(0)); });
@@ -168,8 +175,7 @@ class Driver {
   Epilogue epilogue_;
   Ptr totals_;
   Ptr sums_;  // by right operand, and then by tile
-  LeftSource left_;
-  MicroKernel micro_kernel_;
+  std::unique_ptr<MicroKernel> micro_kernel_;
   std::vector<Ptr> slabs_;  // by right operand
 };
 
@@ -179,7 +185,8 @@ void emit_product(Step& step, const CpuTarget& cpu, const Product& product) {
   const Node& anchor = *step.anchor();
   const MatrixInstruction instruction = instruction_of(anchor, cpu);
   const int64_t width = anchor.input(1)->shape().back().constant() / instruction.depth;
-  const TileShape tile = cpu.tile(instruction.sums, width);
+  const TileShape tile =
+      has_blocks(anchor) ? cpu.nibble_tile(width) : cpu.tile(instruction.sums, width);
   const RightSources rights = right_sources(step, cpu, product, instruction, tile);
   const Blocking blocking(product, cpu, instruction, tile, rights);
   Driver(step, product, blocking, rights).emit();

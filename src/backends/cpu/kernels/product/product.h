@@ -30,7 +30,7 @@ struct Product {
   Loop row;
   Loop column;
   /// What is summed over, outermost first, in the order of the packed rows. One step of the
-  /// innermost is one instruction. Only the innermost may be a single step.
+  /// innermost is one instruction, or two for 4-bit weights.
   std::vector<Loop> depth;
   /// Unless it is 0, the last step of the innermost takes only this many elements.
   int64_t last_step_depth = 0;
