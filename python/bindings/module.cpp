@@ -185,6 +185,8 @@ void bind_options(nb::module_& module) {
       .def_rw("last", &Options::last)
       .def_rw("target", &Options::target)
       .def_rw("precision", &Options::precision)
+      .def_rw("max_error", &Options::max_error)
+      .def_rw("skip_padding", &Options::skip_padding)
       .def_rw("keep_dtype", &Options::keep_dtype)
       .def_rw("relax_casts", &Options::relax_casts)
       .def_rw("donate", &Options::donate)

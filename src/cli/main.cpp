@@ -75,7 +75,10 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
       add_pairs(app, "--last", "OUTPUT=AXIS", "Compute only the last position on this axis",
                 options.last, parse_axis),
       app.add_option("--precision", options.precision,
-                     "model, or bf16 or int8 for the operands of products"),
+                     "model; bf16, int8 or int4 for the operands of products; or auto"),
+      app.add_option("--skip-padding", options.skip_padding,
+                     "Compute only the positions where this input is not 0")
+          ->type_name("INPUT"),
       add_list(app, "--keep-dtype", "Round this operator type or node even when it is fused",
                options.keep_dtype),
       app.add_flag("--relax-casts", options.relax_casts,

@@ -7,8 +7,12 @@ namespace {
 
 /// Also for an extent of 1, so that every axis can run across the lanes.
 Size new_axis(Step& step, const Size& extent) {
-  return Size::axis(step.new_axes({2})[0].as_atom()->id, extent);
+  const Size fixed = extent.axes() == 0 ? extent : Size::symbol("any");
+  return Size::axis(step.new_axes({2})[0].as_atom()->id, fixed);
 }
+
+Value* text_starts(const Node& ragged) { return ragged.inputs().end()[-2]; }
+Value* text_lengths(const Node& ragged) { return ragged.inputs().back(); }
 
 }  // namespace
 
@@ -17,28 +21,52 @@ AttentionStep::AttentionStep(Step& step)
       node(*step.anchor()),
       dtype(arithmetic_type(node.output()->dtype())),
       batch(part(node.output()->shape(), 0, -2)),
-      queries(matrix(Queries)[0]),
+      heads(product(batch) * (is_ragged(node) ? text_starts(node)->shape()[0] : 1)),
+      first_row(is_ragged(node) ? new_axis(step, Size::symbol("any")) : 0),
+      queries(is_ragged(node) ? new_axis(step, Size::symbol("any")) : matrix(Queries)[0]),
+      keys(is_ragged(node) ? queries : matrix(Keys)[1]),
+      most_queries(is_ragged(node) ? node.attributes.size("longest") : queries),
+      most_keys(is_ragged(node) ? most_queries : keys),
       depth(matrix(Queries)[1]),
-      keys(matrix(Keys)[1]),
       features(matrix(Values)[1]),
       head(new_axis(step, product(batch))),
       query(new_axis(step, queries)),
       key(new_axis(step, keys)),
       feature(new_axis(step, features)),
       along_depth(new_axis(step, depth)),
-      result(step.epilogue_at(concatenated(unflatten(head, batch), {query, feature}))[0]) {}
+      result(
+          step.epilogue_at(concatenated(unflatten(head, batch), {first_row + query, feature}))[0]) {
+}
+
+Scope AttentionStep::at_head(const Scope& outer, const Val& number) const {
+  if (!is_ragged(node)) return outer.with(head, number);
+  KernelBuilder& b = step.builder;
+  const Val inside = max(min(number, b.size(heads - 1)), 0);
+  const Val text = quotient(inside, product(batch));
+  const auto of_text = [&](const Value* list) {
+    return load(step.pointer(list) + text * b.size(step.layout(list).strides[0]));
+  };
+  Scope scope = outer.with(head, inside - text * b.size(product(batch)));
+  scope.bind(first_row, of_text(text_starts(node)));
+  scope.bind(queries, of_text(text_lengths(node)));
+  return scope;
+}
 
 Index AttentionStep::index_of(std::size_t input, const Size& row, const Size& column) const {
   const Shape own = part(node.input(input)->shape(), 0, -2);
-  return concatenated(broadcast_index(unflatten(head, batch), batch, own), {row, column});
+  const Index at = input == Keys ? Index{row, first_row + column} : Index{first_row + row, column};
+  return concatenated(broadcast_index(unflatten(head, batch), batch, own), at);
+}
+
+Index AttentionStep::in_mask(std::size_t input) const {
+  if (is_ragged(node)) return {query, key};
+  return broadcast_index({query, key}, {queries, keys}, matrix(input));
 }
 
 Expr AttentionStep::element(std::size_t input) const {
   const std::array<Index, FirstMask> places{
       {{query, along_depth}, {along_depth, key}, {key, feature}}};
-  const Index at = input < FirstMask
-                       ? places[input]
-                       : broadcast_index({query, key}, {queries, keys}, matrix(input));
+  const Index at = input < FirstMask ? places[input] : in_mask(input);
   return step.read(*node.input(input), index_of(input, at[0], at[1]));
 }
 
@@ -47,10 +75,11 @@ Size AttentionStep::visible_keys() const {
 }
 
 std::vector<Val> AttentionStep::load_masks(Scope& scope) const {
-  std::vector<Val> masks;
-  for (std::size_t input = FirstMask; input < node.inputs().size(); ++input)
-    masks.push_back(scope(element(input)));
-  return masks;
+  std::vector<Val> elements;
+  elements.reserve(masks().size());
+  for (std::size_t i = 0; i < masks().size(); ++i)
+    elements.push_back(scope(element(FirstMask + i)));
+  return elements;
 }
 
 Val AttentionStep::score(const Val& product, std::span<const Val> masks) const {

@@ -222,6 +222,8 @@ Ptr select(const Val& condition, const Ptr& then, const Ptr& otherwise);
 Val convert(const Val& x, DType dtype);
 /// Between register types of one size.
 Val reinterpret(const Val& x, DType dtype);
+/// The same bits of a vector, as lanes of another width.
+Val regrouped(const Val& x, DType dtype);
 /// Faster than one at a time. The values have equally many lanes, and stay in f32.
 std::vector<Val> round_to_bf16(std::vector<Val> values);
 /// The bits of the nearest 16-bit float, as a u16, and back.

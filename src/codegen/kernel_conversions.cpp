@@ -102,6 +102,11 @@ Val convert(const Val& x, DType dtype) {
 
 Val reinterpret(const Val& x, DType dtype) { return cast_instruction(LLVMBitCast, x, dtype); }
 
+Val regrouped(const Val& x, DType dtype) {
+  const auto lanes = static_cast<int>(x.lanes * bytes_of(x.dtype) / bytes_of(dtype));
+  return reinterpret({x.builder, x.ref, x.dtype, lanes}, dtype);
+}
+
 std::vector<Val> round_to_bf16(std::vector<Val> values) {
   KernelBuilder& b = *values[0].builder;
   if (std::ranges::all_of(values, [&](const Val& x) { return b.bf16_bits.contains(x.ref); }))

@@ -60,6 +60,8 @@ Imports import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeli
     const Graph& graph = imported->variant.compilation.graph;
     if (!variants.empty() && ranks_to_split_over(graph, options) > 1)
       refusal = refusal_to_split(graph);
+    if (!variants.empty() && !options.skip_padding.empty())
+      refusal = "skip_padding needs sizes of one name to be equal";
     if (!refusal.empty()) break;
     variants.push_back(std::move(imported->variant));
     // The general variant may miss a pair, and must not bring its whole weights back for that.

@@ -7,6 +7,7 @@
 #include "ir/text_form.h"
 #include "ir/verifier.h"
 #include "memory/partition.h"
+#include "passes/padding/skip_padding.h"
 #include "passes/plan_casts.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -30,6 +31,21 @@ enum class Need : std::uint8_t {
   Optional,
   Degrades,  // it always runs, but does only what it must when it is disabled
 };
+
+/// Without these, attention is not recognised, and so `skip_padding` cannot follow the positions.
+constexpr std::array stages_that_padding_needs{"cse", "fold_constants", "simplify",
+                                               "fuse_patterns"};
+
+void skip_padding_of(Compilation& compilation, const Pipeline& pipeline) {
+  // The number of rows would have to come back from a device in the middle of each run.
+  const bool packs =
+      pipeline.is_enabled("skip_padding") && !pipeline.backend().target().has_own_memory();
+  const PaddingOutcome outcome =
+      skip_padding(compilation.graph, {pipeline.options().skip_padding, packs});
+  if (outcome.is_packed) compilation.rewrites.fired["skip_padding"] = 1;
+  if (!outcome.refusal.empty())
+    compilation.rewrites.near_misses.push_back({"skip_padding", outcome.node, outcome.refusal});
+}
 
 }  // namespace
 
@@ -63,6 +79,7 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fuse_patterns", Optional, [](P p, C c) { rules(p, c, Phase::Fuse); }},
       {"skip_unused_work", Optional, [](P, C c) { skip_unused_work(c.graph); }},
+      {"skip_padding", Degrades, [](P p, C c) { skip_padding_of(c, p); }},
       {"shard", Always,
        [](P, C c) { c.replicated_states = shard(c.graph, c.rank, c.ranks, c.lone_products); }},
       {"decompose", Always, [](P p, C c) { decompose(c.graph, p.backend_.target()); }},
@@ -124,6 +141,8 @@ Pipeline::Pipeline(const Options& options, const Backend& backend, const Registr
 }
 
 bool Pipeline::is_enabled(std::string_view stage) const {
+  if (!options_.skip_padding.empty() && std::ranges::count(stages_that_padding_needs, stage) != 0)
+    return true;
   return options_.opt_level > 0 && std::ranges::count(options_.disable, stage) == 0;
 }
 

@@ -13,25 +13,36 @@ namespace {
 Size attention_flops(const Node& node) {
   const Shape keys = part(node.input(1)->shape(), -2);
   const Shape& result = node.output()->shape();
-  return 2 * product(part(result, 0, -1)) * keys[1] * (keys[0] + result.back());
+  const Size& seen = is_ragged(node) ? node.attributes.size("longest") : keys[1];
+  return 2 * product(part(result, 0, -1)) * seen * (keys[0] + result.back());
 }
 
 /// The rows come from the queries and the masks, and the columns from the values.
-Passage through_attention(const Node& node, int64_t axis) {
+std::optional<Passage> through_attention(const Node& node, int64_t axis) {
   const int64_t rows = node.output()->rank() - 2;
   if (axis < rows) return Passage::aligned(node, axis);
   if (axis > rows) return Passage::aligned(node, axis, {2});
+  if (is_ragged(node)) return std::nullopt;
   Passage passage =
-      Passage::aligned(node, axis, concatenated({0}, iota(3, std::ssize(node.inputs()))));
+      Passage::aligned(node, axis, concatenated({0}, iota(first_mask, std::ssize(node.inputs()))));
   passage.offset_attribute = "causal_offset";
   return passage;
 }
 
-}  // namespace
+void check_texts(Inference& in) {
+  const std::size_t count = in.node.inputs().size();
+  if (count < first_mask + 2 || in.type(count - 1) != in.type(count - 2) ||
+      in.type(count - 1).rank() != 1 || in.dtype(count - 1) != DType::I64) {
+    fail("the last two operands must list the start and the length of each text");
+  }
+}
 
+/// The float masks and the result are of `dtype`.
 void infer_attention(Inference& in, DType dtype) {
+  if (is_ragged(in.node)) check_texts(in);
+  const std::size_t end_of_masks = first_mask + masks_of(in.node).size();
   Shape batch;
-  for (std::size_t i = 0; i < in.node.inputs().size(); ++i) {
+  for (std::size_t i = 0; i < end_of_masks; ++i) {
     if (in.type(i).rank() < 2) fail("operands need a rank of at least 2");
     batch = in.broadcast(batch, part(in.shape(i), 0, -2), in.type(), in.type(i));
   }
@@ -40,16 +51,46 @@ void infer_attention(Inference& in, DType dtype) {
              in.type(1));
   in.require(equals(matrix(1)[1], matrix(2)[0]), "keys {} and values {} differ in length",
              in.type(1), in.type(2));
-  const Shape scores{matrix(0)[0], matrix(1)[1]};
-  for (std::size_t i = 3; i < in.node.inputs().size(); ++i) {
+  const Shape scores{matrix(0)[0],
+                     is_ragged(in.node) ? in.attributes.size("longest") : matrix(1)[1]};
+  for (std::size_t i = first_mask; i < end_of_masks; ++i) {
     if (in.dtype(i) != DType::Bool && in.dtype(i) != dtype)
       fail("the mask {} does not suit {}", in.type(i).str(), in.type().str());
+    if (is_ragged(in.node) && matrix(i) != scores)
+      fail("the mask {} is not whole", in.type(i).str());
     for (const int axis : {0, 1}) {
       in.require(either(equals(matrix(i)[axis], 1), equals(matrix(i)[axis], scores[axis])),
                  "cannot broadcast the mask {} to {}", in.type(i), scores);
     }
   }
   in.result(dtype, concatenated(batch, {scores[0], matrix(2)[1]}));
+}
+
+void define_ragged_form(Registry& ops) {
+  Op ragged = ops.at("Attention");
+  ragged.name = "RaggedAttention";
+  ragged.inputs.back().allowed = floats | boolean | DTypeSet{DType::I64};
+  // No text is longer than this.
+  Definition(ops.add(std::move(ragged))).attribute("longest", AttributeKind::Int);
+}
+
+void define_mixed_form(Registry& ops, const std::string& name) {
+  Op mixed = ops.at(name);
+  mixed.name = "Mixed" + name;
+  for (InputSpec& operand : std::span(mixed.inputs).first(first_mask)) {
+    operand.allowed = half_floats | DTypeSet{DType::F32};
+    operand.same_as.reset();
+  }
+  Definition(ops.add(std::move(mixed)))
+      .attribute("products", AttributeKind::DType)
+      .infer([](Inference& in) { infer_attention(in, DType::F32); });
+}
+
+}  // namespace
+
+std::span<Value* const> masks_of(const Node& attention) {
+  const std::span<Value* const> rest = std::span(attention.inputs()).subspan(first_mask);
+  return is_ragged(attention) ? rest.first(rest.size() - 2) : rest;
 }
 
 void define_attention(Registry& ops) {
@@ -75,6 +116,9 @@ void define_attention(Registry& ops) {
       .infer([](Inference& in) { infer_attention(in, in.dtype()); })
       .axes(through_attention)
       .family("attention", attention_flops);
+  define_ragged_form(ops);
+  define_mixed_form(ops, "Attention");
+  define_mixed_form(ops, "RaggedAttention");
 }
 
 }  // namespace tenon

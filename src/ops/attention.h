@@ -1,11 +1,23 @@
-// For the variants of Attention that a back end defines.
+// The forms of attention, which all take the queries, the keys, the values and then any masks.
+//
+// RaggedAttention has the rows of several texts one after another, and each query sees only the
+// keys of its own text. Two more operands follow the masks: where each text starts, and its length.
+// A row of a mask lists the keys of its own text, from the first.
+//
+// MixedAttention and MixedRaggedAttention give f32, from Q, K and V that may each be narrower.
+// Their kernels may round those, and the weights of the softmax, to the type `products` as they
+// read them.
 #pragma once
 
 #include "tenon/ir/op.h"
 
 namespace tenon {
 
-/// Of a node that takes the operands of Attention. Its float masks and its result are of `dtype`.
-void infer_attention(Inference& in, DType dtype);
+inline constexpr std::size_t first_mask = 3;
+
+inline bool is_ragged(const Node& attention) {
+  return attention.attributes.find("longest") != nullptr;
+}
+std::span<Value* const> masks_of(const Node& attention);
 
 }  // namespace tenon

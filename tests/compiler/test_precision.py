@@ -197,7 +197,7 @@ def test_a_model_that_rounds_its_own_operands_gets_no_further_rounding():
     ("options", "message"),
     [
         ({"keep_dtype": ["Ad"]}, 'keep_dtype: no node .* has the name or type "Ad"'),
-        ({"precision": "int4"}, 'precision "int4" is not supported'),
+        ({"precision": "int3"}, 'precision "int3" is not supported'),
     ],
 )
 def test_bad_options_are_refused(options, message):

@@ -50,6 +50,7 @@ void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
     add_bf16_rules(rules, plan, DecodedWeights::Leave);
     add_rounded_winograd_rules(rules);
   }
+  if (plan.option != as_written) add_rounded_attention_rules(rules, plan);
   add_cache_projection_rules(rules, [cpu = cpu_](DType dtype, int64_t columns) {
     return cpu.panel_width(dtype, columns);
   });

@@ -25,12 +25,6 @@ Val vpdpbusd(const Val& a, const Val& b, const Val& sums) {
 
 Val vpdpbusd_swapped(const Val& a, const Val& b, const Val& sums) { return vpdpbusd(b, a, sums); }
 
-/// The same bits as lanes of another width.
-Val as_lanes_of(DType dtype, const Val& x) {
-  const auto lanes = static_cast<int>(x.lanes * bytes_of(x.dtype) / bytes_of(dtype));
-  return {x.builder, seen_as(x.builder->type(dtype, lanes), x), dtype, lanes};
-}
-
 /// Each lane is the sum of two neighbours, in `dtype`.
 Val add_pairs(const Val& x, DType dtype) {
   const auto every_other = [&](int first) {
@@ -48,8 +42,8 @@ Val add_pairs_of_products(const Val& a, const Val& b, const Val& like) {
 
 /// Weights that are bytes in memory are widened as they are loaded.
 Val vpmaddwd(const Val& a, const Val& b, const Val& sums) {
-  const Val weights = convert(as_lanes_of(b.dtype == U16 ? I8 : I16, b), I16);
-  return sums + add_pairs_of_products(as_lanes_of(I16, a), weights, sums);
+  const Val weights = convert(regrouped(b, b.dtype == U16 ? I8 : I16), I16);
+  return sums + add_pairs_of_products(regrouped(a, I16), weights, sums);
 }
 
 Val vpdpwssd(const Val& a, const Val& b, const Val& sums) {
@@ -57,24 +51,24 @@ Val vpdpwssd(const Val& a, const Val& b, const Val& sums) {
 }
 
 Val vpmaddubsw(const Val& a, const Val& b, const Val& sums) {
-  const Val parts = as_lanes_of(I16, sums);
+  const Val parts = regrouped(sums, I16);
   const Val pairs = x86(bits_in(sums) == 512 ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw", parts,
-                        {as_lanes_of(U8, b).ref, as_lanes_of(I8, a).ref});
-  return as_lanes_of(I32, parts + pairs);
+                        {regrouped(b, U8).ref, regrouped(a, I8).ref});
+  return regrouped(parts + pairs, I32);
 }
 
 Val join_parts_on_x86(const Val& sums) {
-  const Val parts = as_lanes_of(I16, sums);
+  const Val parts = regrouped(sums, I16);
   return add_pairs_of_products(parts, splat(parts.like(1), parts.lanes), sums);
 }
 
 Val smull(const Val& a, const Val& b, const Val& sums) {
-  const Val left = convert(as_lanes_of(I8, a), I16);
-  const Val pairs = add_pairs(left * convert(as_lanes_of(I8, b), I16), I16);
-  return as_lanes_of(I32, as_lanes_of(I16, sums) + pairs);
+  const Val left = convert(regrouped(a, I8), I16);
+  const Val pairs = add_pairs(left * convert(regrouped(b, I8), I16), I16);
+  return regrouped(regrouped(sums, I16) + pairs, I32);
 }
 
-Val join_parts_on_arm(const Val& sums) { return add_pairs(as_lanes_of(I16, sums), I32); }
+Val join_parts_on_arm(const Val& sums) { return add_pairs(regrouped(sums, I16), I32); }
 
 Val vdpbf16ps(const Val& a, const Val& b, const Val& sums) {
   LLVMTypeRef pairs = LLVMVectorType(

@@ -41,7 +41,8 @@ Json describe_precision(const Compilation& compilation, const EmittedVariant& em
   std::map<std::string, std::string> refusals;  // by node
   for (const NearMiss& miss : compilation.rewrites.near_misses) {
     const std::string format = miss.rule.substr(0, miss.rule.find('_'));
-    if (miss.rule == format + "_product" && plan.may_use(format)) refusals[miss.node] = miss.refusal;
+    if ((miss.rule == format + "_product" && plan.may_use(format)) || miss.rule == "bf16_attention")
+      refusals[miss.node] = miss.refusal;
   }
   Json products = Json::array();
   for (const auto& [node, step] : emitted.steps) {

@@ -16,6 +16,7 @@ void add_int8_rules(RuleSet& rules, const PrecisionPlan& plan);
 void add_int4_rules(RuleSet& rules, const PrecisionPlan& plan);
 /// For `precision="bf16"`.
 void add_rounded_winograd_rules(RuleSet& rules);
+void add_rounded_attention_rules(RuleSet& rules, const PrecisionPlan& plan);
 void add_grouped_conv_rules(RuleSet& rules);
 void add_winograd_rules(RuleSet& rules);
 void add_join_taps_rules(RuleSet& rules);

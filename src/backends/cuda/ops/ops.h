@@ -7,12 +7,10 @@
 namespace tenon {
 
 void define_row_products(Registry& ops);
-void define_mixed_attention(Registry& ops);
 void define_stored(Registry& ops);
 
 inline void define_cuda_operators(Registry& ops) {
   define_row_products(ops);
-  define_mixed_attention(ops);
   define_stored(ops);
 }
 

@@ -1,0 +1,15 @@
+// Rewrites the nodes that the analysis has chosen, so that they see the needed cells of the grid as
+// one long text.
+#pragma once
+
+#include "passes/padding/analysis.h"
+
+namespace tenon {
+
+/// Readers of the padded form get zeros in the other cells.
+void pack_rows(Graph& graph, const PaddingAnalysis& analysis, const Grid& grid, Value* mask);
+
+/// `x` with zeros in the cells that are false.
+Term zero_outside(const Term& cells, const Grid& grid, const Placement& place, const Term& x);
+
+}  // namespace tenon
