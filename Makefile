@@ -6,6 +6,7 @@ PYTHON := $(VENV)/bin/python
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenon
 TORCH_ENV := $(CACHE)/torch-env
 SAMPLES := $(CACHE)/real/packages
+NNCF := $(CACHE)/real/nncf
 CLIENTS := $(CACHE)/real/clients
 export ORT_DISABLE_TELEMETRY := 1
 MINUTES ?= 30
@@ -20,7 +21,7 @@ TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
 .PHONY: lint format dev release asan tsan aarch64 packages dev-packages
-.PHONY: cuda-simulator simulated-gpu gpu-check
+.PHONY: bench-precision cuda-simulator simulated-gpu gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -55,6 +56,7 @@ bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready $(SAMPLES)/.ready
 	$(call in_build,release) $(PYTHON) bench/compare.py $(MODELS)
 ifndef MODELS
 	$(call in_build,release,:bench/models:$(SAMPLES)) $(PYTHON) bench/workloads.py
+	$(MAKE) bench-precision
 	$(TORCH_ENV)/bin/python bench/models/exports.py smollm2
 	$(call in_build,release) $(PYTHON) bench/generation.py $(CACHE)/real/smollm2/model.onnx
 	$(TORCH_ENV)/bin/python bench/models/exports.py gpt2
@@ -64,6 +66,12 @@ ifndef MODELS
 	$(call in_build,release) $(PYTHON) bench/rules.py
 	$(call in_build,release) $(TORCH_ENV)/bin/python bench/pytorch.py
 endif
+
+# `make bench-precision PARTS="int8 padding"` runs only those.
+bench-precision: release $(VENV)/.openvino $(TORCH_ENV)/.timm $(SAMPLES)/.ready $(NNCF)/.ready
+	$(TORCH_ENV)/bin/python bench/export.py minilm bert roberta vit
+	$(TORCH_ENV)/bin/python bench/models/exports.py resnet50 detr whisper sst2
+	$(call in_build,release,:bench/models:$(SAMPLES):$(NNCF)) $(PYTHON) bench/precision.py $(PARTS)
 
 # For a machine with a GPU, which has this version of Python. PRESET=dev reuses what `make dev` compiled.
 PYTHON_VERSION ?= $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
@@ -146,6 +154,13 @@ $(VENV)/.ready: requirements-dev.txt $(VENV)/.building | dev-packages
 # Without its dependencies, which leaves out its telemetry.
 $(VENV)/.openvino: $(VENV)/.ready
 	$(PYTHON) -m pip install --quiet --no-deps openvino
+	@touch $@
+
+# OpenVINO's quantiser, like OpenVINO itself without the package that reports its use.
+$(NNCF)/.ready: | $(VENV)/.ready
+	$(PYTHON) -m pip install --quiet --upgrade --target $(NNCF) --no-deps nncf scikit-learn scipy \
+	  networkx pydot pyparsing rich markdown-it-py mdurl safetensors tabulate psutil joblib narwhals \
+	  threadpoolctl cloudpickle
 	@touch $@
 
 $(TORCH_ENV)/.ready: scripts/install-pytorch.sh | $(VENV)/.ready

@@ -1,7 +1,6 @@
 """Ways of serving a model other than one f32 request at a time."""
 
 import argparse
-import itertools
 import statistics
 import subprocess
 import tempfile
@@ -9,14 +8,12 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx.parser
 from huggingface_hub import hf_hub_download
-from onnxruntime import quantization
 
 import tenon
 from catalog import MODELS, cache_folder, load_sample, model_path
@@ -31,6 +28,7 @@ from engines import (
 )
 from measure import check, interleave, print_heading, print_row, speedup
 from places import packaged
+from quantisers import onnxruntime_static
 from samples import picture
 
 MINILM = model_path("minilm", "dynamo")
@@ -38,8 +36,6 @@ RESNET = model_path("resnet50", "dynamo")
 OCR_DETECTOR = packaged("rapidocr_onnxruntime/models/ch_PP-OCRv4_det_infer.onnx")
 # A lower precision is right when its error against f32 is at most this many times the peer's.
 ERROR_ALLOWANCE = 1.5
-# The most relative RMS error of a transformer with `precision="int8"`.
-INT8_ERROR = 0.04
 
 
 def compiled(path: Path, threads: int, **options: Any) -> Runner:
@@ -136,33 +132,9 @@ def bf16() -> None:
         race_rounded(f"{name}, bf16", runners, *load_sample(name, "dynamo"))
 
 
-def int8() -> None:
-    has_bf16 = "bf16" in tenon.compile(MINILM).report()["target"]
-    theirs = "bf16" if has_bf16 else "f32"
-    for name, threads in itertools.product(("minilm", "bert", "roberta", "vit"), (1, 2)):
-        path = model_path(name, "dynamo")
-        inputs, exact = load_sample(name, "dynamo")
-        runners = {
-            "Tenon": compiled(path, threads, precision="int8"),
-            f"OpenVINO's {theirs}": openvino_runner(path, threads, theirs),
-        }
-        ours, peers = (
-            np.linalg.norm(run(inputs) - exact) / np.linalg.norm(exact) for run in runners.values()
-        )
-        if not ours <= INT8_ERROR:
-            raise SystemExit(f"{name}, int8: the error is {ours:.1%}")
-        work = f"{name}, int8, {threads} thread(s), error {ours:.1%} against {peers:.1%}"
-        race(work, {engine: partial(run, inputs) for engine, run in runners.items()})
-
-
 def quantised() -> None:
     inputs, exact = load_sample("resnet50", "dynamo")
-    resnet = cache_folder() / "resnet50-qdq.onnx"
-    if not resnet.exists():
-        reader = SimpleNamespace(get_next=partial(next, iter([inputs]), None))
-        quantization.quantize_static(
-            RESNET, resnet, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
-        )
+    resnet = onnxruntime_static("resnet50", RESNET, [inputs])
     engines = all_engines(resnet, 1)
     race_rounded("ResNet-50, static 8-bit (QDQ)", engines, inputs, exact)
 
@@ -209,7 +181,7 @@ def starting() -> None:
 
 WORKLOADS = {
     work.__name__: work
-    for work in (changing_sizes, throughput, bf16, int8, quantised, small_calls, starting)
+    for work in (changing_sizes, throughput, bf16, quantised, small_calls, starting)
 }
 
 

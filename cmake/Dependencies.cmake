@@ -45,7 +45,8 @@ if(NOT TENON_BUILD_COMPILER)
 endif()
 
 tenon_require(RE2_FOUND "RE2")
-tenon_require_headers(utf8proc.h protozero/pbf_reader.hpp CLI/CLI.hpp nlohmann/json.hpp)
+tenon_require_headers(utf8proc.h protozero/pbf_reader.hpp CLI/CLI.hpp nlohmann/json.hpp
+                      minizip/unzip.h)
 find_package(fmt QUIET)
 tenon_require(fmt_FOUND "fmt")
 set(fmt_library fmt::fmt)

@@ -7,7 +7,8 @@ set -euo pipefail
 packages=(
   ca-certificates git g++ make cmake ninja-build ccache mold pkgconf
   llvm-19-dev libzstd-dev zlib1g-dev libprotozero-dev libflatbuffers-dev flatbuffers-compiler libxxhash-dev
-  libcli11-dev libfmt-dev nlohmann-json3-dev libre2-dev libutf8proc-dev mpich libmpich-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev libre2-dev libutf8proc-dev libminizip-dev
+  mpich libmpich-dev
   python3 python3-dev python3-venv
 )
 [[ ${1-} != dev ]] || packages+=(

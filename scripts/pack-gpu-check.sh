@@ -40,7 +40,7 @@ cp "$build/bin/tenon" "$tree/bin"
 cp -r "$build/cuda-simulator" bench tests pyproject.toml "$tree"
 rm -r "$tree"/python/tenon/{include,lib}  # only plugins need them
 strip "$tree/bin/tenon" "$tree"/python/tenon/*.so
-ldd "$tree/bin/tenon" | awk '/libfmt|libzstd|libre2|libutf8proc|libabsl/ { print $3 }' | xargs cp --target-directory "$tree/lib"
+ldd "$tree/bin/tenon" | awk '/libfmt|libzstd|libre2|libutf8proc|libminizip|libabsl/ { print $3 }' | xargs cp --target-directory "$tree/lib"
 echo "$version" >"$tree/python-version"
 
 tar --create --exclude __pycache__ --directory "$tree" . | xz -0 --threads 0 >"$pack/tenon.tar.xz"

@@ -66,6 +66,7 @@ tenon_library(backends rewrite passes codegen runtime)
 tenon_library(compiler frontends backends memory)
 tenon_library(cli compiler)
 target_link_libraries(tenon_frontends PUBLIC ${RE2_LINK_LIBRARIES} utf8proc)
+target_link_libraries(tenon_cli PUBLIC minizip)
 target_link_libraries(tenon_codegen PUBLIC llvm)
 set_source_files_properties(codegen/linker.cpp PROPERTIES COMPILE_OPTIONS -fno-rtti
                                                           SKIP_PRECOMPILE_HEADERS ON)

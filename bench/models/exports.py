@@ -170,6 +170,18 @@ def wav2vec2(folder: Path) -> None:
     export(module, folder / "model.onnx", inputs, ["logits"], {"audio": {1: "samples"}})
 
 
+def sst2(folder: Path) -> None:
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    )
+    inputs = {
+        "input_ids": torch.full((2, 5), 7),
+        "attention_mask": torch.tril(torch.ones(2, 5), 3).long(),
+    }
+    axes = {name: {0: "batch", 1: "length"} for name in inputs}
+    export(Wrapper(model, lambda *x: model(*x)[0]), folder / "model.onnx", inputs, ["logits"], axes)
+
+
 IMAGE_AXES = {"image": {2: "height", 3: "width"}}
 
 
@@ -207,6 +219,7 @@ EXPORTS: dict[str, Callable[[Path], None]] = {
     "detr": detr,
     "resnet50": resnet50,
     "yolo": yolo,
+    "sst2": sst2,
 }
 
 

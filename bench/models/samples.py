@@ -24,17 +24,18 @@ def voice_path(suffix: str = "") -> Path:
     return Path(hf_hub_download("rhasspy/piper-voices", VOICE + suffix))
 
 
-def voice_inputs() -> dict[str, Array]:
+def voice_inputs(phonemes: str = PHONEMES, slowness: float = 1) -> dict[str, Array]:
     """With both noise scales at 0, so that the voice is repeatable."""
     numbers = json.loads(voice_path(".json").read_text())["phoneme_id_map"]
-    ids = [numbers[symbol][0] for symbol in "_".join(f"^{PHONEMES}$")]
-    scales = np.array([0, 1, 0], np.float32)
+    ids = [numbers[symbol][0] for symbol in "_".join(f"^{phonemes}$")]
+    scales = np.array([0, slowness, 0], np.float32)
     return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}
 
 
 @functools.cache
-def speech() -> Array:
-    audio = onnxruntime.InferenceSession(voice_path()).run(None, voice_inputs())[0].ravel()
+def speech(phonemes: str = PHONEMES, slowness: float = 1) -> Array:
+    voice = onnxruntime.InferenceSession(voice_path())
+    audio = voice.run(None, voice_inputs(phonemes, slowness))[0].ravel()
     return np.fft.irfft(np.fft.rfft(audio), audio.size * RATE // VOICE_RATE).astype(np.float32)
 
 
@@ -58,6 +59,14 @@ def picture(
     name: str, height: int, width: int, box: tuple[int, int, int, int] | None = None
 ) -> Array:
     """One of scikit-image's samples as [1, 3, height, width], from -1 to 1."""
-    image = Image.open(packaged(f"skimage/data/{name}.png")).convert("RGB")
-    pixels = np.asarray(image.resize((width, height), box=box), np.float32)
+    return as_pixels(sample_image(name).resize((width, height), box=box))
+
+
+def sample_image(name: str) -> Any:
+    (path,) = packaged("skimage/data").glob(f"{name}.*")
+    return Image.open(path).convert("RGB")
+
+
+def as_pixels(image: Any) -> Array:
+    pixels = np.asarray(image, np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None] / 127.5 - 1)

@@ -160,7 +160,8 @@ void run_on_openmp(const Model& model, std::uintptr_t fork_join, const nb::dict&
 }
 
 /// Dense arrays are read where they lie, since they may be all of a model's weights.
-void set_constants(Options& options, const nb::dict& arrays) {
+std::map<std::string, Tensor> tensors_of(const nb::dict& arrays, std::string_view role) {
+  std::map<std::string, Tensor> tensors;
   const std::shared_ptr<Borrowed> borrowed(new Borrowed, [](Borrowed* held) {
     const nb::gil_scoped_acquire locked;
     delete held;
@@ -168,10 +169,34 @@ void set_constants(Options& options, const nb::dict& arrays) {
   for (const auto& [name, value] : borrowed->views(arrays)) {
     const auto& view = std::get<TensorView>(value);
     if (!view.location.is_host())
-      fail("the constant {} must lie in the host's memory", quote(name));
-    options.constants[name] = view.is_dense() ? Tensor(view.dtype, view.shape, view.data, borrowed)
-                                              : Tensor::copy_of(view);
+      fail("the {} {} must lie in the host's memory", role, quote(name));
+    tensors[name] = view.is_dense() ? Tensor(view.dtype, view.shape, view.data, borrowed)
+                                    : Tensor::copy_of(view);
   }
+  return tensors;
+}
+
+void set_constants(Options& options, const nb::dict& arrays) {
+  options.constants = tensors_of(arrays, "constant");
+}
+
+void set_samples(Options& options, const nb::list& samples) {
+  for (const nb::handle sample : samples) {
+    const std::string context = fmt::format("sample {}", options.samples.size());
+    options.samples.push_back(
+        in_context(context, [&] { return tensors_of(nb::cast<nb::dict>(sample), "input"); }));
+  }
+}
+
+void set_on_progress(Options& options, const nb::callable& listener) {
+  const std::shared_ptr<nb::callable> held(new nb::callable(listener), [](nb::callable* function) {
+    const nb::gil_scoped_acquire locked;
+    delete function;
+  });
+  options.on_progress = [held](std::string_view news) {
+    const nb::gil_scoped_acquire locked;
+    (*held)(nb::str(news.data(), news.size()));
+  };
 }
 
 void bind_options(nb::module_& module) {
@@ -197,6 +222,10 @@ void bind_options(nb::module_& module) {
       .def_rw("opt_level", &Options::opt_level)
       .def_rw("disable", &Options::disable)
       .def_rw("plugins", &Options::plugins)
+      .def_prop_rw(
+          "samples", [](const Options&) { return nb::none(); }, set_samples)
+      .def_prop_rw(
+          "on_progress", [](const Options&) { return nb::none(); }, set_on_progress)
       .def_prop_rw("constants", [](const Options&) { return nb::none(); }, set_constants);
 }
 

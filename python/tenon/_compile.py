@@ -1,9 +1,13 @@
 """The two ways to get a model."""
 
 import os
-from collections.abc import Sequence
+import sys
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from tenon import _core
 from tenon._core import Error
@@ -34,8 +38,42 @@ def _compile_pytorch(source: Any, options: dict[str, Any]) -> Model:
     return export.compile_program(source, options)
 
 
+def _read_sample(path: Path) -> dict[str, Any]:
+    try:
+        with np.load(path) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise Error(f"{path}: cannot read the sample as a .npz file: {error}") from error
+
+
+def _as_feeds(samples: Any) -> list[dict[str, Any]]:
+    if isinstance(samples, str | os.PathLike):
+        folder = Path(os.fsdecode(samples))
+        if not folder.is_dir():
+            raise Error(f"samples: {folder} is not a folder of .npz files")
+        # Names that start with a dot are a file system's own, such as macOS's ._1.npz.
+        samples = sorted(folder.glob("[!.]*.[nN][pP][zZ]"))
+    if isinstance(samples, Mapping) or not isinstance(samples, Iterable):
+        raise Error("samples must be a list with one dict of inputs for each run")
+    feeds = []
+    for number, sample in enumerate(samples):
+        if isinstance(sample, str | os.PathLike):
+            feeds.append(_read_sample(Path(os.fsdecode(sample))))
+        elif isinstance(sample, Mapping):
+            feeds.append(dict(sample))
+        else:
+            kind = type(sample).__name__
+            raise Error(f"sample {number} is a {kind}, not a dict of inputs or a .npz file")
+    return feeds
+
+
+def _show_progress(news: str) -> None:
+    print(f"tenon: {news}", file=sys.stderr, flush=True)
+
+
 def make_options(given: dict[str, Any]) -> _core.Options:
     options = _core.Options()
+    options.on_progress = _show_progress
     known = [name for name in dir(options) if not name.startswith("_")]
     for name, value in given.items():
         if name not in known:
@@ -62,6 +100,8 @@ def compile(
     """
     from tenon import _compiler  # it loads LLVM
 
+    if options.get("samples") is not None:
+        options["samples"] = _as_feeds(options["samples"])  # a generator can be read only once
     settings = make_options(options)
     if _is_exported_program(source):
         return _compile_pytorch(source, options)

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,6 +12,7 @@ class Error(Exception): ...
 
 class Options:
     threads: int
+    on_progress: Callable[[str], object]
 
 class DeviceArray:
     @property

@@ -40,7 +40,7 @@ const ChannelStatistics* PrecisionPlan::input_of(const Node& layer) const {
   const auto found = layers.find(layer_key(layer));
   if (found == layers.end()) return nullptr;
   const std::optional<ChannelStatistics>& input = found->second.input;
-  return input ? &*input : nullptr;
+  return input && found->second.format == "int8" ? &*input : nullptr;
 }
 
 bool PrecisionPlan::keeps(const Node& node) const {

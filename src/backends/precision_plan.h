@@ -17,7 +17,7 @@ struct ChannelStatistics {
 struct LayerChoice {
   std::string format;
   std::string reason = {};
-  /// With these, a convolution's scales are fixed as it is compiled.
+  /// With these, the scales of a convolution in int8 are fixed as it is compiled.
   std::optional<ChannelStatistics> input = {};
 };
 

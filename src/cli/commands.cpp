@@ -6,6 +6,7 @@
 #include "cli/job.h"
 #include "cli/npy.h"
 #include "cli/progress.h"
+#include "cli/samples.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
 #include "compiler/pipeline.h"
@@ -70,6 +71,8 @@ Options options_from(const Arguments& arguments) {
   Options options = arguments.options;
   for (const auto& [name, path] : arguments.constant_files)
     options.constants[name] = read_npy(path);
+  if (!arguments.sample_folder.empty()) options.samples = read_samples(arguments.sample_folder);
+  options.on_progress = Progress::say;
   const std::vector<std::string> stages = all_stage_names();
   for (const std::string& name : arguments.dump_after) {
     if (std::ranges::count(stages, name) != 0) continue;

@@ -21,6 +21,7 @@ struct Arguments {
   bool has_compile_options = false;
   std::map<std::string, std::string> constant_files;
   std::map<std::string, std::string> input_files;
+  std::string sample_folder;
   std::vector<std::string> dump_after;
   bool times_stages = false;
 

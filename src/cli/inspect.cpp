@@ -1,4 +1,6 @@
 // `tenon inspect`: the report, as JSON, as a page or for a terminal; or the PTX.
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "cli/page.h"
 #include "cli/ptx.h"
@@ -17,6 +19,8 @@ void print_ports(std::string_view heading, const std::vector<TensorInfo>& ports)
   }
 }
 
+using Key = const std::string&;
+
 template <class Line>
 void print_list(std::string_view heading, const Json& items, Line line) {
   fmt::print("{} ({})\n", heading, items.size());
@@ -24,9 +28,23 @@ void print_list(std::string_view heading, const Json& items, Line line) {
     fmt::print("  {}\n", printable(line(item.key(), item.value())));
 }
 
+/// A model that multiplies only in the type of its results has nothing to tell.
+void print_precision(const Json& precision) {
+  const Json products = precision.value("products", Json::array());
+  const auto is_narrow = [](const Json& product) {
+    return text_of(product["format"]).starts_with("int");
+  };
+  if (precision.value("option", "model") == "model" && std::ranges::none_of(products, is_narrow))
+    return;
+  print_list("Products", products, [](Key, const Json& product) {
+    return fmt::format("{:<5} {}: {}", text_of(product["format"]), text_of(product["node"]),
+                       text_of(product["reason"]));
+  });
+  if (precision.contains("outcome")) fmt::print("Precision: {}\n", text_of(precision["outcome"]));
+}
+
 void print_report(const Model& model) {
   const Json report = report_of(model);
-  using Key = const std::string&;
   fmt::print("Target {}\n", text_of(report["target"]));
   if (report.contains("ranks")) fmt::print("Ranks {}\n", text_of(report["ranks"]));
   if (report.contains("placement"))
@@ -47,12 +65,7 @@ void print_report(const Model& model) {
     return fmt::format("{} at {}: {}", text_of(miss["rule"]), text_of(miss["node"]),
                        text_of(miss["reason"]));
   });
-  if (report.value(Json::json_pointer("/precision/option"), "model") != "model") {
-    print_list("Products", report["precision"]["products"], [](Key, const Json& product) {
-      return fmt::format("{:<5} {}: {}", text_of(product["format"]), text_of(product["node"]),
-                         text_of(product["reason"]));
-    });
-  }
+  print_precision(report.value("precision", Json::object()));
   print_list("Copies", report["copies"], [](Key, const Json& copy) {
     return fmt::format(
         "{}, {} bytes{}{}: {}", quote(text_of(copy["value"])), text_of(copy["bytes"]),

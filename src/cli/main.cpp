@@ -76,6 +76,11 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
                 options.last, parse_axis),
       app.add_option("--precision", options.precision,
                      "model; bf16, int8 or int4 for the operands of products; or auto"),
+      app.add_option("--samples", arguments.sample_folder,
+                     "For auto: a .npz file of real inputs for each run")
+          ->type_name("DIR"),
+      app.add_option("--max-error", options.max_error,
+                     "For auto: the relative RMS error allowed in each output. Default: 0.01"),
       app.add_option("--skip-padding", options.skip_padding,
                      "Compute only the positions where this input is not 0")
           ->type_name("INPUT"),

@@ -8,9 +8,18 @@
 #include "compiler/compile.h"
 
 namespace tenon {
+namespace {
+
+constexpr const char* wipe = "\r\x1b[K";
+
+}  // namespace
 
 Progress::Progress() : stages_(all_stage_names()) {
   if (isatty(STDERR_FILENO) != 0) thread_ = std::jthread(std::bind_front(&Progress::show, this));
+}
+
+void Progress::say(std::string_view news) {
+  fmt::print(stderr, "{}tenon: {}\n", isatty(STDERR_FILENO) != 0 ? wipe : "", news);
 }
 
 void Progress::finished(std::string_view stage) {
@@ -22,7 +31,6 @@ void Progress::finished(std::string_view stage) {
 }
 
 void Progress::show(const std::stop_token& stop) {
-  constexpr const char* wipe = "\r\x1b[K";
   std::unique_lock lock(mutex_);
   int seconds = 0;
   while (

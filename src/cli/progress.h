@@ -17,6 +17,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() = default;
 
+  /// A line that stays, whether or not standard error is a terminal.
+  static void say(std::string_view news);
   void finished(std::string_view stage);
 
  private:

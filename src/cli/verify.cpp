@@ -17,11 +17,15 @@ constexpr double f16_tolerance = 1e-2;
 /// For bf16, and for models that round their activations to 8 bits or fewer.
 constexpr double coarse_tolerance = 5e-2;
 
-/// Of the RMS error, by which `precision="int8"` is judged.
-constexpr double int8_tolerance = 0.1;
+/// Of the RMS error, by which a model in integers is judged.
+std::optional<double> rms_tolerance_for(const Options& options) {
+  if (options.precision == "int8") return 0.1;
+  if (options.precision == "int4") return 0.4;
+  return options.precision == "auto" ? std::optional(options.max_error) : std::nullopt;
+}
 
 double tolerance_for(const Graph& graph, const Options& options) {
-  if (options.precision == "int8") return int8_tolerance;
+  if (const std::optional<double> tolerance = rms_tolerance_for(options)) return *tolerance;
   double tolerance = options.precision == "bf16" ? coarse_tolerance : f32_tolerance;
   for (const Node* node : all_nodes(graph.body())) {
     for (const Value* result : node->outputs()) {
@@ -29,7 +33,9 @@ double tolerance_for(const Graph& graph, const Options& options) {
       const bool quantises = (node->is("Quantise") || node->is("Cast")) &&
                              is_float(node->input()->dtype()) && bytes_of(dtype) == 1 &&
                              dtype != DType::Bool;
-      if (dtype == DType::BF16 || quantises) return coarse_tolerance;
+      const bool allows_bytes =
+          node->is("Dequantise") && node->attributes.size("allows_bytes") != 0;
+      if (dtype == DType::BF16 || quantises || allows_bytes) return coarse_tolerance;
       if (dtype == DType::F16) tolerance = std::max(tolerance, f16_tolerance);
     }
   }
@@ -66,22 +72,32 @@ class Verification {
 
   void run() const {
     const Model model = compile(path_, options_);
-    const std::optional<Mismatch> mismatch = compare(results_of(model), expected_);
+    const Tensors results = results_of(model);
+    const std::optional<Mismatch> mismatch = compare(results, expected_);
     if (!mismatch) {
-      for (const auto& [name, result] : expected_) fmt::print("{} agrees\n", quote(name));
+      for (const auto& [name, result] : expected_) {
+        const std::string error = fmt::format(", with a relative RMS error of {:.3g}",
+                                              rms_error(results.at(name), result));
+        fmt::print("{} agrees{}\n", quote(name), judges_by_rms() ? error : "");
+      }
       return fmt::print("The optimised model agrees with -O0 to {}.\n", bound());
     }
     fmt::print("{} differs from -O0: {}\n", quote(mismatch->value), mismatch->detail);
-    const Mismatch first = first_divergence().value_or(*mismatch);
-    fmt::print("The first value that diverges is {}: {}\n", quote(first.value), first.detail);
-    const std::optional<std::string> culprit = find_culprit(model);
-    fmt::print("{}\n", culprit ? "It is cured by --disable " + printable(*culprit)
-                               : "No one rule or pass cures it when it is disabled.");
+    // Each compile with "auto" is a long search, and may end in another mix.
+    if (options_.precision != "auto") explain(model, *mismatch);
     fail("{}: the optimised model differs from -O0 by more than {}", path_, bound());
   }
 
  private:
-  bool judges_by_rms() const { return options_.precision == "int8"; }
+  void explain(const Model& model, const Mismatch& at_the_end) const {
+    const Mismatch first = first_divergence().value_or(at_the_end);
+    fmt::print("The first value that diverges is {}: {}\n", quote(first.value), first.detail);
+    const std::optional<std::string> culprit = find_culprit(model);
+    fmt::print("{}\n", culprit ? "It is cured by --disable " + printable(*culprit)
+                               : "No one rule or pass cures it when it is disabled.");
+  }
+
+  bool judges_by_rms() const { return rms_tolerance_for(options_).has_value(); }
   std::string bound() const {
     return fmt::format("{:g} of the {}", tolerance_, judges_by_rms() ? "RMS" : "largest value");
   }

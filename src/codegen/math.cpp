@@ -111,6 +111,15 @@ Val exp_of_non_positive(const Val& x) {
   return mantissa * power_of_two(exponent);
 }
 
+Val coarse_exp_of_non_positive(const Val& given) {
+  const Val x = max(given, -88);
+  const Val shifter = x.like(0x1.8p23 + exponent_bias);
+  const Val shifted = fma(x, x.like(std::numbers::log2e), shifter);
+  const Val fraction = fma(x, x.like(std::numbers::log2e), shifter - shifted);
+  return polynomial(fraction, {1, 0.693369, 0.242218, 0.054593}) *
+         reinterpret(reinterpret(shifted, DType::I32) << fraction_bits, DType::F32);
+}
+
 Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& y) {
   if (function <= MathFunction::Round) return native_function(function, x);
   if (x.dtype == DType::F32) {

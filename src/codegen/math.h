@@ -10,5 +10,7 @@ namespace tenon {
 Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& y = {});
 /// Faster than exp, for arguments that are not positive. Results below the normal range become 0.
 Val exp_of_non_positive(const Val& x);
+/// The same to a relative error of 2e-4, for a result that is rounded to bf16.
+Val coarse_exp_of_non_positive(const Val& given);
 
 }  // namespace tenon

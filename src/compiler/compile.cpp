@@ -9,8 +9,11 @@
 #include "compiler/cache.h"
 #include "compiler/definitions.h"
 #include "compiler/interface.h"
+#include "compiler/precision/samples.h"
+#include "compiler/precision/search.h"
 #include "compiler/ranks.h"
 #include "support/error.h"
+#include "support/host.h"
 #include "support/lasting_interrupt.h"
 
 namespace tenon {
@@ -91,11 +94,14 @@ void drop_general_variants(std::vector<Variant>& variants) {
 }
 
 void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
-                    Assembly& assembly) {
+                    const PrecisionPlan& precision, Assembly& assembly) {
   auto [variants, refusal] = import_for_each_rank(file, ops, pipeline);
   std::vector<Compilation*> compilations;
   compilations.reserve(variants.size());
-  for (Variant& variant : variants) compilations.push_back(&variant.compilation);
+  for (Variant& variant : variants) {
+    variant.compilation.precision = &precision;
+    compilations.push_back(&variant.compilation);
+  }
   pipeline.weights().set_files(file.mapped_files());
   pipeline.run(compilations);
   const int ranks = compilations[0]->ranks;
@@ -106,8 +112,42 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
   }
   const std::string limitation =
       fmt::format(" (the general form of the model could not be compiled: {})", refusal);
-  assembly.add_target(std::move(variants), pipeline, PrecisionPlan(pipeline.options()),
-                      refusal.empty() ? "" : limitation);
+  assembly.add_target(std::move(variants), pipeline, precision, refusal.empty() ? "" : limitation);
+}
+
+bool runs_here(const Backend& backend) {
+  const Requirements needs = backend.requirements();
+  const std::vector<std::string> present = host_features();
+  const auto is_present = [&](const std::string& name) {
+    return std::ranges::count(present, name) != 0;
+  };
+  return needs.architecture == host_architecture() &&
+         std::ranges::all_of(needs.features, is_present);
+}
+
+/// With "auto", the trials have one variant and one rank, and run on this machine.
+PrecisionPlan plan_precision(onnx::ModelFile& file, const Options& options, const Backend& target) {
+  const bool lowers =
+      options.opt_level > 0 && std::ranges::count(options.disable, "choose_algorithms") == 0;
+  if (options.precision != "auto" || !lowers) return PrecisionPlan(options);
+  const Backend& backend = runs_here(target) ? target : host_backend();
+  Options own = options;
+  own.shards = 1;
+  own.on_stage = nullptr;
+  own.donate.clear();
+  own.alias.clear();
+  const auto compile_case = [&](bool expected_case, const PrecisionPlan& plan, const Probe& probe) {
+    const auto [ops, rules] = definitions_with(own, backend, plan);
+    const Pipeline pipeline(own, backend, ops, rules);
+    std::vector<Variant> variants;
+    variants.push_back(import_variant(file, ops, pipeline, expected_case).variant);
+    variants[0].compilation.precision = &plan;
+    variants[0].compilation.probe = probe;
+    pipeline.weights().set_files(file.mapped_files());
+    pipeline.run(variants[0].compilation);
+    return assemble(std::move(variants), pipeline);
+  };
+  return choose_precision(options, compile_case);
 }
 
 /// In a list of targets, a disabled rule may be one that only some other back end has.
@@ -128,13 +168,18 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
   std::vector<Definitions> definitions;
   definitions.reserve(backends.size());
   for (const auto& backend : backends) definitions.push_back(definitions_with(options, *backend));
+  check_samples(options);
   const auto compile_all = [&] {
     const auto memory = std::make_shared<WeightMemory>();
     Assembly assembly;
     for (std::size_t i = 0; i < backends.size(); ++i) {
-      const auto& [ops, rules] = definitions[i];
       const Options own = without_foreign_rules(options, definitions[i], definitions);
-      compile_target(file, ops, Pipeline(own, *backends[i], ops, rules, memory), assembly);
+      const PrecisionPlan precision = plan_precision(file, own, *backends[i]);
+      if (!precision.layers.empty())
+        definitions[i] = definitions_with(own, *backends[i], precision);
+      const auto& [ops, rules] = definitions[i];
+      compile_target(file, ops, Pipeline(own, *backends[i], ops, rules, memory), precision,
+                     assembly);
     }
     return std::move(assembly).finish(options, *memory);
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "compiler/precision/fixed_scales.h"
 #include "format/file.h"
 #include "ir/text_form.h"
 #include "ir/verifier.h"
@@ -89,7 +90,12 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
                     p.options_.relax_casts ? Roundings::Drop : Roundings::Keep);
        }},
       {"layout", Optional, [](P p, C c) { rules(p, c, Phase::Layout); }},
-      {"choose_algorithms", Optional, [](P p, C c) { rules(p, c, Phase::Tune); }},
+      {"choose_algorithms", Optional,
+       [](P p, C c) {
+         if (c.probe) c.probe(c.graph);
+         if (c.precision != nullptr) fix_scales(c.graph, *c.precision);
+         rules(p, c, Phase::Tune);
+       }},
       {"pack", Always, [](P p, C c) { rules(p, c, Phase::Pack); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fold_weights", Optional, [](P p, C c) { fold(p, c, LargeViews::Fold); }},

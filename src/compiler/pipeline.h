@@ -10,6 +10,9 @@
 
 namespace tenon {
 
+/// Changes a graph just before its products get their formats, to measure something.
+using Probe = std::function<void(Graph&)>;
+
 /// One graph on its way through the stages.
 struct Compilation {
   explicit Compilation(Graph graph) : graph(std::move(graph)) {}
@@ -21,6 +24,9 @@ struct Compilation {
   int ranks = 1;
   LoneProducts lone_products = LoneProducts::Large;
   std::set<std::string> replicated_states;
+  /// Unless the options alone fix it.
+  const PrecisionPlan* precision = nullptr;
+  Probe probe;
   RewriteLog rewrites;
   MemoryPlan memory;
 };

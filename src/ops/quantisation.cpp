@@ -106,6 +106,9 @@ void define_quantisation(Registry& ops) {
       .attribute("allows_bytes", Size(0))
       .elementwise(dequantise);
 
+  // Its operand, with the promise that `Codes::with_small_pairs` states.
+  ops.op("SmallPairs").input("codes", {I8}).elementwise([](const Expr& x) { return x; });
+
   const auto quantising = [&](const char* name) {
     return ops.op(name)
         .input("X", numeric)

@@ -42,19 +42,24 @@ std::optional<std::string> find_mismatch(const Tensor& got, const Tensor& expect
                      number_at(expected, worst));
 }
 
-std::optional<std::string> find_rms_mismatch(const Tensor& got, const Tensor& expected,
-                                             double tolerance) {
-  if (got.shape() != expected.shape()) return find_mismatch(got, expected, tolerance);
+double rms_error(const Tensor& got, const Tensor& expected) {
+  if (got.shape() != expected.shape()) return INFINITY;
   double errors = 0;
   double squares = 0;
   for (int64_t i = 0; i < expected.size(); ++i) {
     const double error = distance(got, expected, i);
-    if (std::isinf(error)) return find_mismatch(got, expected, tolerance);
     errors += error * error;
     if (const double value = number_at(expected, i); std::isfinite(value)) squares += value * value;
   }
-  if (errors <= tolerance * tolerance * squares) return std::nullopt;
-  return fmt::format("its relative RMS error is {:.3g}", std::sqrt(errors / squares));
+  return errors == 0 ? 0 : std::sqrt(errors / squares);
+}
+
+std::optional<std::string> find_rms_mismatch(const Tensor& got, const Tensor& expected,
+                                             double tolerance) {
+  const double error = rms_error(got, expected);
+  if (error <= tolerance) return std::nullopt;
+  if (std::isinf(error)) return find_mismatch(got, expected, tolerance);
+  return fmt::format("its relative RMS error is {:.3g}", error);
 }
 
 }  // namespace tenon

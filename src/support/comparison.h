@@ -13,8 +13,10 @@ namespace tenon {
 /// NaNs, infinities and all other elements must be the same.
 std::optional<std::string> find_mismatch(const Tensor& got, const Tensor& expected,
                                          double tolerance, double least_scale = 0);
-/// The same for a result in a lower precision, whose floats are judged together: the root of their
-/// mean squared error may be `tolerance` times that of their mean square.
+/// The root of the mean squared error, as a share of that of the mean square. It is infinite if the
+/// shapes, NaNs, infinities or integers differ.
+double rms_error(const Tensor& got, const Tensor& expected);
+/// For a result in a lower precision, whose floats are judged together by that error.
 std::optional<std::string> find_rms_mismatch(const Tensor& got, const Tensor& expected,
                                              double tolerance);
 

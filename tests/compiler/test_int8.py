@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tenon
-from helpers import command, formats_in, model_from, onnx_runtime, random, rms_error
+from helpers import command, formats_in, model_from, onnx_runtime, random, reference, rms_error
 
 TARGETS = ["native", "x86-64-v3"]
 # Rounding both operands of a product of normal numbers to 8 bits costs a little over 1%.
@@ -55,6 +55,41 @@ def test_half_precision_is_lowered_too():
     y = lowered(linear(w, "float16"))(x)
     assert y.dtype == np.float16
     assert rms_error(y, x.astype(float) @ w) < ROUNDING
+
+
+@pytest.mark.parametrize(("cell", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_a_recurrent_layer_is_lowered_inside_its_loop_too(cell, gates):
+    text = f"g (float[t,n,96] x) => (y) {{ y = {cell}<hidden_size=128>(x, w, r) }}"
+    source = model_from(text, w=random(1, 128 * gates, 96) / 10, r=random(1, 128 * gates, 128) / 20)
+    x = random(30, 2, 96, seed=1)
+    assert rms_error(lowered(source)(x), onnx_runtime(source, {"x": x})[0]) < ROUNDING
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_largest_bytes_do_not_saturate(target):
+    w, x = np.ones((32, 16, 3, 3), np.float32), np.ones((1, 16, 3, 3), np.float32)
+    source = model_from("g (float[1,16,3,3] x) => (y) { r = Relu(x) y = Conv(r, w) }", w=w)
+    np.testing.assert_allclose(lowered(source, target=target)(x), 144, rtol=0.01)
+
+
+@pytest.mark.parametrize(("keys", "depth", "features"), [(16, 64, 64), (45, 24, 40), (301, 80, 6)])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_attention_may_multiply_in_bf16(keys, depth, features, causal):
+    text = f"""g (float[2,4,n,{depth}] q, float[2,2,m,{depth}] k, float[2,2,m,{features}] v) => (y) {{
+        y = Attention<is_causal={causal}>(q, k, v) }}"""
+    source = model_from(text, opset=23)
+    model = tenon.compile(source, precision="int8")
+    assert formats_in(model) == {"bf16" if "bf16" in model.report()["target"] else "f32"}
+    for queries in (1, keys):
+        q, k, v = (
+            random(2, 4, queries, depth),
+            random(2, 2, keys, depth),
+            random(2, 2, keys, features, seed=1),
+        )
+        inputs = {"q": q, "k": k, "v": v}
+        assert rms_error(model.run(inputs)["y"], reference(source, inputs)[0]) < 0.005
+    q[1, 2, 5, 0] = np.nan
+    assert np.argwhere(np.isnan(model.run(inputs)["y"]).any(-1)).tolist() == [[1, 2, 5]]
 
 
 def test_an_outlying_channel_leaves_the_others_their_steps():

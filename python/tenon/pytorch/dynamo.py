@@ -23,7 +23,18 @@ from tenon.pytorch.translation import Node
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 # These name a model's inputs, outputs or sizes, which are Dynamo's to choose.
-_INTERFACE_OPTIONS = ("alias", "constants", "dims", "donate", "last", "outputs", "shapes", "state")
+_INTERFACE_OPTIONS = (
+    "alias",
+    "constants",
+    "dims",
+    "donate",
+    "last",
+    "outputs",
+    "samples",
+    "shapes",
+    "skip_padding",
+    "state",
+)
 
 
 class EagerFallbackWarning(UserWarning):

@@ -31,8 +31,7 @@ class CpuGenerator final : public Generator {
   KernelSet kernels_;
 };
 
-/// Without an instruction for bytes, one for i16 does half as much. The instruction of x86 that
-/// adds the products of two bytes is no use, since it saturates.
+/// Without an instruction that is exact for any bytes, one for i16 does half as much.
 std::optional<DType> left_codes_of(const CpuTarget& cpu) {
   for (const DType left : {DType::U8, DType::I8, DType::I16}) {
     if (cpu.depth_group(left, DType::I8) > 1) return left;
@@ -46,6 +45,7 @@ void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
   plan.require_one_of({"model", "bf16", "int8", "int4", "auto"}, "a CPU");
   add_int4_rules(rules, plan);
   if (plan.may_use("int8")) add_int8_rules(rules, plan);
+  if (plan.may_use("int16")) add_int16_rules(rules, plan);
   if (plan.may_use("bf16")) {
     add_bf16_rules(rules, plan, DecodedWeights::Leave);
     add_rounded_winograd_rules(rules);

@@ -169,7 +169,12 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
 
 int64_t CpuTarget::depth_group(DType left, DType right) const {
   const MatrixInstruction* found = find_instruction(*this, left, right);
-  return found == nullptr ? 1 : found->depth;
+  return found == nullptr || found->needs_small_pairs ? 1 : found->depth;
+}
+
+bool CpuTarget::needs_small_pairs() const {
+  const MatrixInstruction* found = find_instruction(*this, DType::U8, DType::I8);
+  return found != nullptr && found->needs_small_pairs;
 }
 
 const MatrixInstruction& CpuTarget::dot_product(DType left, DType right) const {

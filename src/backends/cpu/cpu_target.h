@@ -39,6 +39,9 @@ class CpuTarget final : public Target, public Machine {
   int64_t panel_width(DType dtype, const Size& columns) const;
   /// How many neighbours along the depth one dot-product instruction takes, or 1 if there is none.
   int64_t depth_group(DType left, DType right) const;
+  /// Whether its only instruction for bytes needs weights with `SmallPairs`, which `depth_group`
+  /// leaves out.
+  bool needs_small_pairs() const;
   /// That instruction. Fails if there is none.
   const MatrixInstruction& dot_product(DType left, DType right) const;
   const MatrixInstruction& nibble_product() const;

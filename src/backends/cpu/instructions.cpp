@@ -50,16 +50,23 @@ Val vpdpwssd(const Val& a, const Val& b, const Val& sums) {
   return x86(fmt::format("avx512.vpdpwssd.{}", bits_in(sums)), sums, {sums.ref, a.ref, b.ref});
 }
 
+Val pairs_of_bytes(const Val& without_sign, const Val& with_sign) {
+  return x86(bits_in(with_sign) == 512 ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw",
+             regrouped(with_sign, I16),
+             {regrouped(without_sign, U8).ref, regrouped(with_sign, I8).ref});
+}
+
 Val vpmaddubsw(const Val& a, const Val& b, const Val& sums) {
-  const Val parts = regrouped(sums, I16);
-  const Val pairs = x86(bits_in(sums) == 512 ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw", parts,
-                        {regrouped(b, U8).ref, regrouped(a, I8).ref});
-  return regrouped(parts + pairs, I32);
+  return regrouped(regrouped(sums, I16) + pairs_of_bytes(b, a), I32);
 }
 
 Val join_parts_on_x86(const Val& sums) {
   const Val parts = regrouped(sums, I16);
   return add_pairs_of_products(parts, splat(parts.like(1), parts.lanes), sums);
+}
+
+Val vpmaddubsw_and_join(const Val& a, const Val& b, const Val& sums) {
+  return sums + join_parts_on_x86(regrouped(pairs_of_bytes(a, b), I32));
 }
 
 Val smull(const Val& a, const Val& b, const Val& sums) {
@@ -94,10 +101,10 @@ Val element_of(const Val& lanes, DType element, int i) {
 
 }  // namespace
 
-// AVX2 also has an instruction for bytes, but it saturates.
 std::span<const MatrixInstruction> MatrixInstruction::dot_products() {
   static const std::vector<MatrixInstruction> table{
       {"vpdpbusd", U8, I8, I32, 4, {"avx512vnni", "avxvnni"}, vpdpbusd},
+      {"vpmaddubsw", U8, I8, I32, 4, {"avx2"}, vpmaddubsw_and_join, nullptr, true},
       {"vpmaddwd", I16, I8, I32, 2, {"avx2"}, vpmaddwd},
       {"vpdpwssd", I16, I16, I32, 2, {"avx512vnni", "avxvnni"}, vpdpwssd},
       {"vpmaddwd", I16, I16, I32, 2, {"avx2"}, vpmaddwd},
@@ -121,6 +128,7 @@ MatrixInstruction MatrixInstruction::portable_twin() const {
   MatrixInstruction twin = *this;
   twin.native = nullptr;
   twin.join_parts = nullptr;
+  twin.needs_small_pairs = false;
   return twin;
 }
 

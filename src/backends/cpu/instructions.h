@@ -23,6 +23,8 @@ struct MatrixInstruction {
   Val (*native)(const Val& left, const Val& right, const Val& sums) = nullptr;
   /// If set, a lane of the sums holds two parts of 16 bits, which this adds up.
   Val (*join_parts)(const Val& sums) = nullptr;
+  /// It saturates, unless the right operand is what `SmallPairs` promises.
+  bool needs_small_pairs = false;
 
   /// What every CPU has, for every type. Narrower operands are widened first.
   static MatrixInstruction multiply_add(DType sums) { return {"multiply-add", sums, sums, sums}; }

@@ -5,7 +5,7 @@
 
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
-#include "ops/quantisation.h"
+#include "ops/codes.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
@@ -35,6 +35,9 @@ class Operand {
         free_axis_(free_axis) {}
 
   bool is_signed() const { return codes_.dtype() == I8; }
+  bool has_small_pairs() const {
+    return tenon::has_small_pairs(operand_.value() == inner_ ? codes_ : operand_);
+  }
   bool has_zero() const { return by_.zero.has_value(); }
   bool is_uniform() const { return is_uniform(by_.scale) && (!by_.zero || is_uniform(*by_.zero)); }
   /// The most that a code can differ from its zero point.
@@ -157,7 +160,7 @@ Rule integer_product(std::optional<DType> left) {
                          !right_of(m).has_zero());
                })
       .replace([=](const Match& m) {
-        const Term sums = centred_sums(m, left.value_or(I16));
+        const Term sums = centred_sums(m, right_of(m).has_small_pairs() ? U8 : left.value_or(I16));
         const Term first = left_of(m).scale();
         const Term second = right_of(m).scale();
         if (is_exact(m) && scalar_in(first) == 1 && scalar_in(second) == 1) return sums;

@@ -1,5 +1,7 @@
-// The kernels that turn activations into bytes. A tile is one row.
+// The kernels that turn activations into integers. A tile is one row.
 #include "backends/cpu/ops/row_quantisation.h"
+
+#include <cmath>
 
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/ops/block_products.h"
@@ -41,11 +43,14 @@ void transform(std::vector<Val>& block) {
 /// Compared as integers, the magnitude of a NaN is above all others.
 Val magnitude_bits(const Val& x) { return reinterpret(x, I32) & INT32_MAX; }
 
+Val largest_of(const Val& magnitudes) {
+  return reinterpret(fold_lanes(ExprKind::Max, magnitudes), F32);
+}
+
 /// The lower bound keeps the reciprocal finite, and the sum turns an infinity into a NaN.
-Val scale_for(const Val& magnitudes) {
+Val scale_for(const Val& largest, double its_code) {
   constexpr double least_scale = 0x1p-120;
-  const Val largest = reinterpret(fold_lanes(ExprKind::Max, magnitudes), F32);
-  return max(largest * (1.0 / largest_code), least_scale) + largest * 0;
+  return max(largest * (1 / its_code), least_scale) + largest * 0;
 }
 
 /// Adding this rounds to an integer, which is left in the low bits.
@@ -92,6 +97,24 @@ void for_each_row(Step& step, const std::function<void(const Row&)>& visit) {
   });
 }
 
+/// `values` are the row's, in whole blocks.
+void store_row(const Row& row, const Ptr& values, const Val& scale) {
+  KernelBuilder& b = *values.builder;
+  const int lanes = b.machine().lanes(F32);
+  store(row.results[1], scale);
+  const Ptr& codes = row.results[0];
+  const Val steps_in_a_unit = 1 / scale;
+  const Val shift = scale.like(shifter + (codes.dtype == U8 ? unsigned_zero : 0));
+  b.for_range(b.integer(0), b.integer(round_up(row.length, rotation_block)), rotation_block,
+              [&](const Val& first) {
+                for (int i = 0; i < rotation_block; i += lanes) {
+                  const Val shifted =
+                      fma(load(values + (first + i), lanes), steps_in_a_unit, shift);
+                  store(codes + (first + i), convert(reinterpret(shifted, I32), codes.dtype));
+                }
+              });
+}
+
 /// The row is rotated into scratch, which finds its largest magnitude, and rounded from there.
 void quantise_rotated(const Row& row, const Ptr& rotated) {
   KernelBuilder& b = *rotated.builder;
@@ -110,20 +133,31 @@ void quantise_rotated(const Row& row, const Ptr& rotated) {
       largest.set(max(largest, magnitude_bits(block[i])));
     }
   });
-  const Val scale = scale_for(largest);
-  store(row.results[1], scale);
+  store_row(row, rotated, scale_for(largest_of(largest), largest_code));
+}
 
-  const Ptr& codes = row.results[0];
-  const Val steps_in_a_unit = 1 / scale;
-  const Val shift = scale.like(shifter + (codes.dtype == U8 ? unsigned_zero : 0));
-  b.for_range(b.integer(0), b.integer(round_up(row.length, rotation_block)), rotation_block,
-              [&](const Val& first) {
-                for (int i = 0; i < rotation_block; i += lanes) {
-                  const Val shifted =
-                      fma(load(rotated + (first + i), lanes), steps_in_a_unit, shift);
-                  store(codes + (first + i), convert(reinterpret(shifted, I32), codes.dtype));
-                }
-              });
+void quantise_to_16_bits(const Row& row, const Ptr& copy) {
+  KernelBuilder& b = *copy.builder;
+  const int lanes = b.machine().lanes(F32);
+  const Var magnitudes(splat(b.integer(0, I32), lanes));
+  const Var squares(splat(b.number(0, F32), lanes));
+  for_each_block(b, row.length, rotation_block, [&](const Val& number, int64_t count) {
+    Val sum = b.number(0, F32);
+    for (int i = 0; i < rotation_block; i += lanes) {
+      const Val x = load_below(row.x + number * rotation_block, i, count, lanes);
+      store(copy + (number * rotation_block + i), x);
+      magnitudes.set(max(magnitudes, magnitude_bits(x)));
+      sum = fma(x, x, sum);
+    }
+    squares.set(squares + sum);
+  });
+  // Where the squares leave the range of f32, the largest element bounds the length.
+  const Val largest = largest_of(magnitudes);
+  const double longest = longest_in_16_bits(row.length);
+  const Val length = native_function(MathFunction::Sqrt, fold_lanes(ExprKind::Add, squares));
+  const Val by_length = select((0x1p-50 < largest) & (length < INFINITY), length * (1 / longest),
+                               largest * (std::sqrt(row.length) / longest));
+  store_row(row, copy, max(scale_for(largest, INT16_MAX), by_length));
 }
 
 /// In each 8 lanes, the even ones and then the odd ones.
@@ -147,7 +181,7 @@ void quantise_blocks(const Row& row, int64_t block) {
       vectors.push_back(load_below(row.x + number * block, i, count, lanes));
       largest = max(largest, magnitude_bits(vectors.back()));
     }
-    const Val scale = scale_for(largest);
+    const Val scale = scale_for(largest_of(largest), largest_code);
     const Val steps_in_a_unit = 1 / scale;
     Val sum = b.integer(0, I32);
     for (int64_t i = 0; i < std::ssize(vectors); ++i) {
@@ -170,8 +204,9 @@ void emit_row_quantisation(Step& step, const CpuTarget& /*cpu*/) {
     return for_each_row(
         step, [&](const Row& row) { quantise_blocks(row, node.attributes.integer("block")); });
   }
-  const Ptr rotated = step.scratch(F32, node.output()->shape().back());
-  for_each_row(step, [&](const Row& row) { quantise_rotated(row, rotated); });
+  const Ptr scratch = step.scratch(F32, node.output()->shape().back());
+  const auto quantise = node.output()->dtype() == I16 ? quantise_to_16_bits : quantise_rotated;
+  for_each_row(step, [&](const Row& row) { quantise(row, scratch); });
 }
 
 }  // namespace tenon

@@ -1,6 +1,7 @@
 #include "backends/cpu/ops/row_quantisation.h"
 
 #include <bit>
+#include <cmath>
 
 #include "backends/cpu/ops/ops.h"
 #include "ops/formulas.h"
@@ -14,13 +15,19 @@ void infer_quantise_rows(Inference& in) {
   const DType to = in.attributes.dtype("to");
   if (in.shape().empty() || !in.shape().back().is_constant() || in.shape().back() == 0)
     fail("the rows of {} have no fixed length", in.type().str());
-  if (to != DType::U8 && to != DType::I8) fail("cannot quantise to {}", name_of(to));
+  if (to != DType::U8 && to != DType::I8 && to != DType::I16)
+    fail("cannot quantise to {}", name_of(to));
   const Shape rows = part(in.shape(), 0, -1);
   in.result(to, concatenated(rows, {ceil_div(in.shape().back(), rotation_block) * rotation_block}));
   in.result(DType::F32, concatenated(rows, {1}));
 }
 
 }  // namespace
+
+// Rounding adds up to half a step to each element. The factor covers the rounding of the length.
+double longest_in_16_bits(int64_t depth) {
+  return 0.999 * std::sqrt(INT32_MAX) - std::sqrt(depth) / 2;
+}
 
 double rotation_factor(int i) {
   // The transform of these signs is flat, so a constant block stays level.
@@ -45,7 +52,8 @@ Term rotated_weights(const Term& weights) {
 }
 
 void define_row_quantisation(Registry& ops) {
-  // Gives the codes of each rotated row, and its scale. That is NaN unless the row is finite.
+  // Gives the codes of each row, and its scale. That is NaN unless the row is finite. Codes of 16
+  // bits have steps to spare, so their row is not rotated.
   ops.op("QuantiseRows")
       .input("X", half_floats | DTypeSet{DType::F32}, Strides::UnitInner)
       .attribute("to", AttributeKind::DType)

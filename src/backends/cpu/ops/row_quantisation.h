@@ -6,14 +6,17 @@
 // orthogonal but for a factor, so two vectors that both go through it keep their dot product.
 #pragma once
 
-#include "tenon/ops/term.h"
+#include "ops/codes.h"
 
 namespace tenon {
 
 inline constexpr int rotation_block = 64;
-inline constexpr int largest_code = 127;
 /// What is added to a code that is stored without a sign.
 inline constexpr int unsigned_zero = 128;
+
+/// The length that a vector of 16-bit codes may have before it is rounded. By the Cauchy-Schwarz
+/// inequality, the product of two such vectors fits 32 bits.
+double longest_in_16_bits(int64_t depth);
 
 /// What position `i` of a block is multiplied by before the transform. The signs spread a row's
 /// mean too, and the size keeps the sums from overflowing.

@@ -5,8 +5,6 @@
 
 #include "backends/cpu/ops/row_quantisation.h"
 #include "backends/cpu/rules/weighted_layers.h"
-#include "ops/quantisation.h"
-#include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
 namespace tenon {
@@ -14,27 +12,10 @@ namespace {
 
 using enum DType;
 
-/// Beyond this, a sum could overflow 32 bits.
-constexpr int64_t most_depth = INT32_MAX / (UINT8_MAX * largest_code);
-
-struct Codes {
-  Term codes;
-  Term scales;
-  int zero = 0;
-
-  Term centred() const {
-    Quantisation by{codes.term(codes.builder().scalar(I32, 1))};
-    if (zero != 0) by.zero = codes.scalar(zero);
-    return by.dequantise(codes);
-  }
-};
-
-/// With one scale over `axes`, which is NaN or infinite unless all of those elements are finite.
-Codes quantised(const Term& x, const Ints& axes, DType to) {
-  const Term wide = cast(x, F32);
-  const Term scales = reduce("ReduceMax", to == U8 ? wide : call("Abs", wide), axes) /
-                      (to == U8 ? UINT8_MAX : largest_code);
-  return {Quantisation{scales}.quantise(wide, to), scales};
+bool has_fixed_scales(const Value* x) {
+  const Node* node = x->producer();
+  return node != nullptr && node->is("Dequantise") && node->input()->dtype() == U8 &&
+         node->input(1)->shape() == part(x->shape(), -1);
 }
 
 bool is_never_negative(const Value* x) {
@@ -45,38 +26,52 @@ bool is_never_negative(const Value* x) {
   return node->is("Relu") || (passes_on && is_never_negative(node->input()));
 }
 
-Term scaled(const Term& sums, const Codes& left, const Codes& right, DType dtype) {
-  return cast(Quantisation{flat(right.scales)}.dequantise(sums) * left.scales, dtype);
+/// With a scale for each column.
+Codes codes_of_weights(const Match& m, const Term& weights) {
+  // The taps of an image's few channels are joined, which would part the pairs.
+  constexpr int64_t most_joined_channels = 4;
+  return cpu_of(m).needs_small_pairs() && !known_at_most(weights.size(-2), most_joined_channels)
+             ? Codes::with_small_pairs(weights)
+             : Codes::of(weights, iota(0, weights.rank() - 1), I8);
 }
 
 Term product_of_rows(const Match& m, const Term& x, const Term& weights) {
-  const DType to = cpu_of(m).depth_group(U8, I8) > 1 ? U8 : I8;
+  const DType to = cpu_of(m).depth_group(U8, I8) > 1 || cpu_of(m).needs_small_pairs() ? U8 : I8;
   const Node& rows = x.builder().node("QuantiseRows", {before_widening(x)}, {{"to", to}});
   const Codes left{x.term(rows.output(0)), x.term(rows.output(1)), to == U8 ? unsigned_zero : 0};
-  const Codes right = quantised(rotated_weights(cast(weights, F32)), {0}, I8);
-  return scaled(matmul(left.centred(), right.centred()), left, right, m.root().dtype());
+  const Codes right = codes_of_weights(m, rotated_weights(cast(weights, F32)));
+  return right.scaled(matmul(left.centred(), right.centred())) * left.scales;
 }
 
-/// Whether each output pixel reads one input pixel, and no padding.
-bool is_pointwise(const Window& window, const Term& x) {
-  return std::ranges::all_of(iota(0, std::ssize(window.kernel)), [&](int64_t axis) {
-    return window.kernel[axis] == 1 && window.padding[axis] == 0 &&
-           window.output[axis] == floor_div(x.size(axis + 1) - 1, window.strides[axis]) + 1;
-  });
-}
-
-Term convolution(const Match& m, Term x, const Term& filters) {
-  const Window window = Window::of(m.root_node());
-  if (is_pointwise(window, x)) {
-    for (int64_t axis = 0; axis < std::ssize(window.kernel); ++axis)
-      x = slice(x, axis + 1, 0, window.output[axis], window.strides[axis]);
-    return product_of_rows(m, x, reshape(filters, part(filters.shape(), -2)));
-  }
-  // A window sums over several pixels, so they must share their scale.
-  const Codes left = quantised(x, iota(1, x.rank()), is_never_negative(x) ? U8 : I8);
-  const Codes right = quantised(filters, iota(0, filters.rank() - 1), I8);
+/// A window sums over several pixels, so they must share their scale.
+Term convolution(const Match& m, const Term& x, const Term& filters) {
+  const Codes left = Codes::of(x, iota(1, x.rank()), is_never_negative(x) ? U8 : I8);
+  const Codes right = codes_of_weights(m, filters);
   const Term sums = call("Conv", {left.centred(), right.centred()}, m.root_node().attributes);
-  return scaled(sums, left, right, m.root().dtype());
+  return right.scaled(sums) * left.scales;
+}
+
+/// `x` is the Dequantise that `fix_scales` has left. Its step for each channel joins the weights.
+Term convolution_of_codes(const Match& m, const Term& x, const Term& filters, const Tensor& mean) {
+  const auto [steps, zero] = Quantisation::of(x);
+  const Term weights = cast(filters, F32) * along(steps, 0, 2);
+  const Codes right = codes_of_weights(m, weights);
+  const Term left = Quantisation{x.term(x.builder().scalar(I32, 1)), zero}.dequantise(
+      x.term(x.value()->producer()->input()));
+  const Term sums = call("Conv", {left, right.centred()}, m.root_node().attributes);
+  // The rounding of the weights shifts each result by the input's mean times their error.
+  const Term error = weights - Quantisation{right.scales}.dequantise(right.codes);
+  const Term mean_code = along(x.term(x.builder().constant(mean)) / steps, 0, 2);
+  return right.scaled(sums) + flat(total(error * mean_code, iota(0, weights.rank() - 1)));
+}
+
+Term in_bytes(const Match& m, const PrecisionPlan& plan) {
+  const Term x = m.operands()[0];
+  const Term weights = m.operands()[1];
+  if (const ChannelStatistics* seen = plan.input_of(m.root_node()); seen && has_fixed_scales(x))
+    return convolution_of_codes(m, x, weights, seen->mean);
+  if (const auto rows = as_rows(m)) return product_of_rows(m, rows->first, rows->second);
+  return convolution(m, with_depth_of(x, weights), weights);
 }
 
 Rule int8_product(const PrecisionPlan& plan) {
@@ -85,13 +80,9 @@ Rule int8_product(const PrecisionPlan& plan) {
   return weighted_product("int8", plan, x, w)
       .require("its sums could overflow 32 bits",
                [=](const Match& m) {
-                 return known_at_most(depth_of(m[w]) + rotation_block, most_depth);
+                 return known_at_most(depth_of(m[w]) + rotation_block, most_depth_in_bytes);
                })
-      .replace([=](const Match& m) {
-        const Term rows = with_depth_of(m[x], m[w]);
-        return m.root_node().is("Conv") ? convolution(m, rows, m[w])
-                                        : product_of_rows(m, rows, m[w]);
-      });
+      .replace([=](const Match& m) { return cast(in_bytes(m, plan), m.root().dtype()); });
 }
 
 /// An embedding is only read, so this saves room and no time. Each block of a row has a scale.
@@ -102,7 +93,7 @@ Rule int8_table(const PrecisionPlan& plan) {
     const Size& width = m[table].size(1);
     const Size block = floor_mod(width, rotation_block) == 0 ? rotation_block : width;
     const Codes rows =
-        quantised(reshape(m[table], {m[table].size(0), floor_div(width, block), block}), {2}, I8);
+        Codes::of(reshape(m[table], {m[table].size(0), floor_div(width, block), block}), {2}, I8);
     const Term found =
         Quantisation{gather(rows.scales, m[indices])}.dequantise(gather(rows.codes, m[indices]));
     return cast(reshape(found, m.root().shape()), m.root().dtype());

@@ -4,6 +4,7 @@
 #include "backends/cpu/rules/rules.h"
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
+#include "ops/codes.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
@@ -23,7 +24,9 @@ Term packed_by_tap(const Term& matrices, const Attributes& packing) {
 Size group_for(const Match& m, const Term& left, const Term& right, const Size& run) {
   const DType sums = m.root().dtype();
   if (left.dtype() == sums || right.dtype() == sums) return 1;
-  const int64_t group = cpu_of(m).depth_group(left.dtype(), right.dtype());
+  const int64_t group = left.dtype() == DType::U8 && has_small_pairs(right)
+                            ? cpu_of(m).dot_product(left.dtype(), right.dtype()).depth
+                            : cpu_of(m).depth_group(left.dtype(), right.dtype());
   return floor_mod(run, group).is_constant() ? group : 1;
 }
 

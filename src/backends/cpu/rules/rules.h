@@ -12,6 +12,7 @@ inline const CpuTarget& cpu_of(const Match& m) {
 }
 
 void add_int8_rules(RuleSet& rules, const PrecisionPlan& plan);
+void add_int16_rules(RuleSet& rules, const PrecisionPlan& plan);
 /// They also serve a model whose own weights have 4 bits, whatever the plan.
 void add_int4_rules(RuleSet& rules, const PrecisionPlan& plan);
 /// For `precision="bf16"`.

@@ -1,6 +1,9 @@
 #include "backends/cpu/rules/weighted_layers.h"
 
+#include <algorithm>
+
 #include "ir/editing.h"
+#include "ops/window.h"
 
 namespace tenon {
 namespace {
@@ -15,7 +18,26 @@ constexpr int64_t least_table_elements = 1 << 20;
 
 bool is_conv(const Match& m) { return m.root_node().is("Conv"); }
 
+/// Whether each output pixel reads one input pixel, and no padding.
+bool is_pointwise(const Window& window, const Term& x) {
+  return std::ranges::all_of(iota(0, std::ssize(window.kernel)), [&](int64_t axis) {
+    return window.kernel[axis] == 1 && window.padding[axis] == 0 &&
+           window.output[axis] == floor_div(x.size(axis + 1) - 1, window.strides[axis]) + 1;
+  });
+}
+
 }  // namespace
+
+std::optional<std::pair<Term, Term>> as_rows(const Match& m) {
+  const Term weights = m.operands()[1];
+  Term x = with_depth_of(m.operands()[0], weights);
+  if (!is_conv(m)) return std::pair(x, weights);
+  const Window window = Window::of(m.root_node());
+  if (!is_pointwise(window, x)) return std::nullopt;
+  for (int64_t axis = 0; axis < std::ssize(window.kernel); ++axis)
+    x = slice(x, axis + 1, 0, window.output[axis], window.strides[axis]);
+  return std::pair(x, reshape(weights, part(weights.shape(), -2)));
+}
 
 Rule weighted_product(const std::string& format, const PrecisionPlan& plan, const Pattern& x,
                       const Pattern& weights) {

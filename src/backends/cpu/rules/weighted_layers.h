@@ -12,6 +12,9 @@ Rule weighted_product(const std::string& format, const PrecisionPlan& plan, cons
 Rule embedding(const std::string& format, const PrecisionPlan& plan, const Pattern& table,
                const Pattern& indices);
 
+/// The rows and the matrix of a matched MatMul, or of a convolution that reads one pixel at a time.
+std::optional<std::pair<Term, Term>> as_rows(const Match& m);
+
 /// The left operand with the depth that the weights know, even where its own is symbolic.
 inline Term with_depth_of(const Term& x, const Term& weights) {
   return reshape(x, concatenated(part(x.shape(), 0, -1), {weights.size(-2)}));

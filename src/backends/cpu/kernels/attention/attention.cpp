@@ -64,6 +64,21 @@ void prefetch_rows(const Head& next, const Val& first, int count) {
   }
 }
 
+/// Of an exponent that is not positive. Returns what it stores.
+Val store_exp(const Ptr& weights, const Val& exponent) {
+  if (weights.dtype == DType::BF16) {
+    // Ties may go up, and a NaN may be lost, since it reaches the sum of the row.
+    const Val weight = coarse_exp_of_non_positive(exponent);
+    store(weights.as(DType::U16),
+          convert((reinterpret(weight, DType::U32) + 0x8000) >> 16, DType::U16));
+    return weight;
+  }
+  const Val weight = exponent.dtype == DType::F32 ? exp_of_non_positive(exponent)
+                                                  : emit_function(MathFunction::Exp, exponent);
+  store(weights, weight);
+  return weight;
+}
+
 class AttentionKernel {
  public:
   AttentionKernel(Step& step, const CpuTarget& cpu)
@@ -215,10 +230,7 @@ class AttentionKernel {
     const RegisterTile total(b_, {1, 1, lanes_}, a_.dtype);
     over_keys_.add_all(total, totals_, vectors_in(visible), 1, [&](const Val& vector) {
       const Val exponent = load(scores + vector * lanes_, lanes_) - shift;
-      const Val weight = a_.dtype == DType::F32 ? exp_of_non_positive(exponent)
-                                                : emit_function(MathFunction::Exp, exponent);
-      store(weights_of(row) + vector * lanes_, weight);
-      total.at(0, 0).set(total.at(0, 0) + weight);
+      total.at(0, 0).set(total.at(0, 0) + store_exp(weights_of(row) + vector * lanes_, exponent));
     });
     const Val sum = fold_lanes(ExprKind::Add, total.at(0, 0));
     store(factors_ + row, select(equal(sum, 0), sum, 1 / sum));
