@@ -191,8 +191,10 @@ def four_bit_layers(width: int, count: int) -> tuple[Path, int]:
     nodes = " ".join(
         f"y{i} = com.microsoft.MatMulNBits<{attributes}>(x, w{i}, s{i})" for i in range(count)
     )
-    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>
-        g (float[n,{width}] x) => ({", ".join(f"float[n,{width}] y{i}" for i in range(count))}) {{ {nodes} }}""")
+    outputs = ", ".join(f"float[n,{width}] y{i}" for i in range(count))
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["" : 20, "com.microsoft" : 1]>
+        g (float[n,{width}] x) => ({outputs}) {{ {nodes} }}""")
     generator = np.random.default_rng(0)
     for i in range(count):
         codes = generator.integers(0, 256, (width, width // 32, 16), np.uint8)

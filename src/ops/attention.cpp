@@ -69,6 +69,7 @@ void infer_attention(Inference& in, DType dtype) {
 void define_ragged_form(Registry& ops) {
   Op ragged = ops.at("Attention");
   ragged.name = "RaggedAttention";
+  ragged.role = Role::None;
   ragged.inputs.back().allowed = floats | boolean | DTypeSet{DType::I64};
   // No text is longer than this.
   Definition(ops.add(std::move(ragged))).attribute("longest", AttributeKind::Int);
@@ -93,6 +94,12 @@ std::span<Value* const> masks_of(const Node& attention) {
   return is_ragged(attention) ? rest.first(rest.size() - 2) : rest;
 }
 
+Term ragged_attention(const Terms& operands, Attributes attributes, const Term& starts,
+                      const Term& lengths, const Size& longest) {
+  attributes.set("longest", longest);
+  return call("RaggedAttention", concatenated(operands, {starts, lengths}), std::move(attributes));
+}
+
 void define_attention(Registry& ops) {
   ops.op("Attention")
       .input("Q", floats)
@@ -114,6 +121,7 @@ void define_attention(Registry& ops) {
       // So does a row whose softmax is NaN for any reason.
       .attribute("zero_nan_rows", Size(0))
       .infer([](Inference& in) { infer_attention(in, in.dtype()); })
+      .role(Role::Attention)
       .axes(through_attention)
       .family("attention", attention_flops);
   define_ragged_form(ops);

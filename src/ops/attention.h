@@ -9,7 +9,7 @@
 // read them.
 #pragma once
 
-#include "tenon/ir/op.h"
+#include "ops/formulas.h"
 
 namespace tenon {
 
@@ -19,5 +19,8 @@ inline bool is_ragged(const Node& attention) {
   return attention.attributes.find("longest") != nullptr;
 }
 std::span<Value* const> masks_of(const Node& attention);
+/// `operands` and `attributes` are as for Attention.
+Term ragged_attention(const Terms& operands, Attributes attributes, const Term& starts,
+                      const Term& lengths, const Size& longest);
 
 }  // namespace tenon

@@ -66,7 +66,7 @@ void define_arithmetic(Registry& ops) {
   };
   binary_op("Add", numeric, [](X a, X b) { return a + b; }).commutative();
   binary_op("Sub", numeric, [](X a, X b) { return a - b; });
-  binary_op("Mul", numeric, [](X a, X b) { return a * b; }).commutative();
+  binary_op("Mul", numeric, [](X a, X b) { return a * b; }).commutative().role(Role::Scaling);
   binary_op("Div", numeric, [](X a, X b) { return a / b; });
   binary_op("Mod", numeric, modulo);
   binary_op("Rem", numeric, remainder);
@@ -91,6 +91,7 @@ void define_arithmetic(Registry& ops) {
       .input("condition", boolean)
       .input("X", any_type)
       .input("Y", "X")
+      .role(Role::Choice)
       .elementwise(select);
 }
 

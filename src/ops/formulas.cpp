@@ -56,6 +56,17 @@ Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t
       {{"axis", Size(normal_axis(axis, data.rank()))}, {"reduction", std::move(reduction)}});
 }
 
+Term running_total(const Term& list) {
+  return flat(
+      call("Cumulate", {reshape(list, {1, list.size(0), 1})}, {{"combine", std::string("sum")}}));
+}
+
+Size read_size(const Term& x, std::string_view name) {
+  Size symbol = x.builder().graph().new_symbol(name);
+  x.builder().node("ReadSizes", {x}, {{"binds", Shape{symbol}}});
+  return symbol;
+}
+
 Term repeat_each(const Term& x, int64_t axis, const Size& times) {
   if (times == 1) return x;
   Shape repeated = x.shape();

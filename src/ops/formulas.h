@@ -23,6 +23,7 @@ inline Term reversed(const Term& x) { return slice(x, 0, x.size(0) - 1, x.size(0
 inline Term clamp(const Term& x, const Term& low, const Term& high) {
   return min(max(x, low), high);
 }
+inline Term magnitude(const Term& x) { return call("Abs", x); }
 inline Term is_zero(const Term& x) { return equal(x, x.scalar(0)); }
 inline Term below_zero(const Term& x) { return less(x, x.scalar(0)); }
 /// Zero where `condition` is false.
@@ -48,6 +49,18 @@ Term gather_elements(const Term& x, const Term& indices, int64_t axis);
 /// `data`, with `updates` written at `indices` along `axis`.
 Term scatter(const Term& data, const Term& indices, const Term& updates, int64_t axis = 0,
              std::string reduction = "none");
+/// `data`, with `updates` written at coordinates on its leading axes.
+inline Term scatter_at(const Term& data, const Term& coordinates, const Term& updates) {
+  return call("ScatterND", {data, coordinates, updates});
+}
+/// Of a list of i64, up to and with each entry.
+Term running_total(const Term& list);
+/// Of the first `count` entries of a list that are true.
+inline Term true_positions(const Term& flags, const Size& count) {
+  return call("TruePositions", {flags}, {{"count", count}});
+}
+/// A new symbol for the one integer in `x`.
+Size read_size(const Term& x, std::string_view name);
 /// Shows each entry of `axis` `times` times in a row.
 Term repeat_each(const Term& x, int64_t axis, const Size& times);
 /// Adds zeros to one axis. A negative amount crops it.

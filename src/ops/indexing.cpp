@@ -221,6 +221,7 @@ void define_gathers(Registry& ops) {
 
   gather("GatherND")
       .attribute("batch_dims", Size(0))
+      .role(Role::Coordinates)
       .infer([](Inference& in) {
         in.result(in.dtype(), sliced_shape(in, in.attributes.integer("batch_dims")));
       })

@@ -75,8 +75,8 @@ def test_the_largest_bytes_do_not_saturate(target):
 @pytest.mark.parametrize(("keys", "depth", "features"), [(16, 64, 64), (45, 24, 40), (301, 80, 6)])
 @pytest.mark.parametrize("causal", [0, 1])
 def test_attention_may_multiply_in_bf16(keys, depth, features, causal):
-    text = f"""g (float[2,4,n,{depth}] q, float[2,2,m,{depth}] k, float[2,2,m,{features}] v) => (y) {{
-        y = Attention<is_causal={causal}>(q, k, v) }}"""
+    text = f"""g (float[2,4,n,{depth}] q, float[2,2,m,{depth}] k, float[2,2,m,{features}] v)
+        => (y) {{ y = Attention<is_causal={causal}>(q, k, v) }}"""
     source = model_from(text, opset=23)
     model = tenon.compile(source, precision="int8")
     assert formats_in(model) == {"bf16" if "bf16" in model.report()["target"] else "f32"}

@@ -20,15 +20,15 @@ PIPES = {
 }
 
 
-def assert_pipe_gives(machine, file, size, inputs, expected):
+def assert_pipe_gives(machine, file, size, inputs, expected, tolerances=None):
     """The example program, which feeds a file to a session."""
     given = b"".join(x.tobytes() for x in inputs)
     rest = np.frombuffer(
         subprocess.check_output([*PIPES[machine], file, str(size)], input=given), np.float32
     )
-    for wanted in expected:
+    for wanted, tolerance in zip(expected, tolerances or [1e-5] * len(expected), strict=True):
         got, rest = np.split(rest, [wanted.size])
-        assert_close(got.reshape(wanted.shape), wanted)
+        assert_close(got.reshape(wanted.shape), wanted, tolerance)
     assert rest.size == 0
 
 
@@ -66,14 +66,30 @@ def test_one_file_serves_a_mixed_fleet(machine, tmp_path):
     assert_pipe_gives(machine, tmp_path / "m.tenon", 13, [x], onnx_runtime(source, {"x": x}))
 
 
-def test_arms_dot_product_of_bytes_gives_this_cpus_answer(tmp_path):
-    text = """g (float[1,20,n,n] x) => (y) {
+@pytest.mark.parametrize("target", ["neoverse-n1", "aarch64"])
+def test_int8_on_arm(target, tmp_path):
+    """Whole numbers, with a 127 in each filter and in the image, have exact codes."""
+    generator = np.random.default_rng(0)
+    filters, x = (
+        generator.integers(-127, 128, shape).astype(np.float32)
+        for shape in ((70, 20, 3, 3), (1, 20, 13, 13))
+    )
+    filters[:, 0, 0, 0] = x[0, 0, 0, 0] = 127
+    text = """g (float[1,20,n,n] x) => (a, y) {
         a = Conv<pads=[1,1,1,1]>(x, filters) b = Flatten<axis=2>(a) c = Transpose(b)
         y = MatMul(c, w) }"""
-    source = model_from(text, filters=random(70, 20, 3, 3), w=random(70, 37))
-    model = tenon.compile(source, target=["neoverse-n1", "native"], precision="int8")
+    source = model_from(text, filters=filters, w=random(70, 37))
+    tenon.compile(source, target=[target, "native"], precision="int8").save(tmp_path / "m.tenon")
+    expected = onnx_runtime(source, {"x": x})
+    assert_pipe_gives("aarch64", tmp_path / "m.tenon", 13, [x], expected, [1e-6, 0.02])
+
+
+@pytest.mark.parametrize("target", ["neoverse-n1", "aarch64"])
+def test_int4_on_arm_gives_this_cpus_answer(target, tmp_path):
+    source = model_from("g (float[n,100] x) => (y) { y = MatMul(x, w) }", w=random(100, 37))
+    model = tenon.compile(source, target=[target, "native"], precision="int4")
     model.save(tmp_path / "m.tenon")
-    x = random(1, 20, 13, 13)
+    x = random(13, 100)
     assert_pipe_gives("aarch64", tmp_path / "m.tenon", 13, [x], [model.run({"x": x})["y"]])
 
 

@@ -130,6 +130,10 @@ enum class Role : std::uint8_t {
   Slice,          // shows `shape` elements of its operand, from `starts` on and `steps` apart
   MatrixProduct,  // multiplies two stacks of matrices
   Lookup,         // picks from its first operand, along `axis`, the positions in its second
+  Coordinates,    // the same, by coordinates on the leading axes after `batch_dims`
+  Scaling,        // multiplies its two operands, element by element
+  Choice,         // takes its second operand where the first is true, and else its third
+  Attention,      // has the operands and attributes that src/ops/attention.cpp gives
 };
 
 struct InputSpec {

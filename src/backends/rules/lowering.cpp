@@ -1,6 +1,4 @@
 // What the rules for each lower precision share.
-#include <algorithm>
-
 #include "backends/rules/rules.h"
 #include "rewrite/rules/operands.h"
 
@@ -14,14 +12,6 @@ Rule product_in(const std::string& format, const PrecisionPlan& plan, const Patt
                plan.format_for(m.root_node()) == format;
       })
       .require("keep_dtype names it", [=](const Match& m) { return !plan.keeps(m.root_node()); });
-}
-
-int64_t narrowest_source_bytes(const Value* weights) {
-  const Node& producer = *weights->producer();
-  int64_t least = producer.inputs().empty() ? bytes_of(weights->dtype()) : INT64_MAX;
-  for (const Value* input : producer.inputs())
-    least = std::min(least, narrowest_source_bytes(input));
-  return least;
 }
 
 }  // namespace tenon

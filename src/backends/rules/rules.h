@@ -14,8 +14,6 @@ void add_bf16_rules(RuleSet& rules, const PrecisionPlan& plan, DecodedWeights de
 /// Matches the products to which the plan gives this format, other than those that it keeps.
 Rule product_in(const std::string& format, const PrecisionPlan& plan, const Pattern& left,
                 const Pattern& right);
-/// The size of an element of the narrowest constant that constant `weights` are computed from.
-int64_t narrowest_source_bytes(const Value* weights);
 
 /// The columns that a product's kernel computes together, if the product has `columns` of them.
 using PanelWidth = std::function<int64_t(DType dtype, int64_t columns)>;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/rules/rules.h"
 #include "compiler/precision/fixed_scales.h"
 #include "ir/editing.h"
 #include "ops/formulas.h"

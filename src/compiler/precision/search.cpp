@@ -42,6 +42,7 @@ class Search {
         reference_(announced("running the model as written", [&] { return compile_(blank_, {}); })),
         samples_(options.samples, *reference_),
         judged_(part(samples_.for_tuning, 0, static_cast<int64_t>(runs_in(seconds_to_judge, 3)))),
+        kept_back_(samples_.for_verifying),
         goal_(safe_share * options.max_error) {}
 
   PrecisionPlan run() {
@@ -55,11 +56,22 @@ class Search {
     for (int attempt = 0; attempt < most_verifications; ++attempt) {
       const std::optional<Trial> trial = lowest_rung_within(ladder, lowest, goal);
       if (!trial) break;
-      tell(fmt::format("verifying on {} other samples", samples_.for_verifying.size()));
-      const double error = samples_.worst_error(trial->model, samples_.for_verifying);
-      if (error <= goal_) return verified(ladder, trial->rung, std::max(error, trial->error));
+      tell(fmt::format("verifying on {} other samples", kept_back_.size()));
+      std::vector<double> errors;
+      errors.reserve(kept_back_.size());
+      for (const std::size_t sample : kept_back_)
+        errors.push_back(samples_.error(trial->model, sample));
+      const auto worst = std::ranges::max_element(errors);
+      if (*worst <= goal_) return verified(ladder, trial->rung, std::max(*worst, trial->error));
       lowest = trial->rung + 1;
-      goal = trial->error * std::max(goal_ / error, 0.25);
+      // The search learns from the sample that failed, unless nothing would be left to verify on.
+      if (kept_back_.size() > 1) {
+        judged_.push_back(kept_back_[worst - errors.begin()]);
+        std::erase(kept_back_, judged_.back());
+        correction_ = std::pow(std::min(*worst, ruinous_error), 2) / ladder.harm(trial->rung);
+      } else {
+        goal = trial->error * std::max(goal_ / *worst, 0.25);
+      }
     }
     return giving_up("no faster mix keeps within max_error");
   }
@@ -139,10 +151,10 @@ class Search {
   std::set<std::size_t> owners_of(const StepTime& step) const {
     std::set<std::size_t> owners;
     for (const std::string& name : step.nodes) {
-      const std::optional<std::size_t> first =
-          owners.empty() ? std::nullopt : std::optional(layers_[*owners.begin()].input);
+      const bool is_first = owners.empty();
       for (auto [next, end] = by_name_.equal_range(name); next != end; ++next) {
-        if (!first || layers_[next->second].input == first) owners.insert(next->second);
+        if (is_first || layers_[next->second].input == layers_[*owners.begin()].input)
+          owners.insert(next->second);
       }
     }
     return owners;
@@ -262,7 +274,7 @@ class Search {
     plan.error = error;
     plan.outcome = fmt::format(
         "the error is at most {:.2g} on {} samples, of which {} were kept back to verify", error,
-        judged_.size() + samples_.for_verifying.size(), samples_.for_verifying.size());
+        judged_.size() + kept_back_.size(), kept_back_.size());
     tell(plan.outcome);
     return plan;
   }
@@ -283,6 +295,7 @@ class Search {
   std::optional<Model> reference_;
   Samples samples_;
   std::vector<std::size_t> judged_;  // as many of the samples for tuning as there is time for
+  std::vector<std::size_t> kept_back_;
   double goal_;
   std::vector<Layer> layers_;
   std::multimap<std::string, std::size_t> by_name_;

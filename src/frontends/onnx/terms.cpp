@@ -35,7 +35,7 @@ Size count_true(Call& node, const Term& flags) {
 }
 
 Term true_positions(Call& node, const Term& flags) {
-  return call("TruePositions", {flags}, {{"count", count_true(node, flags)}});
+  return tenon::true_positions(flags, count_true(node, flags));
 }
 
 Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise) {

@@ -45,7 +45,7 @@ bool is_product_with_weights(const Node& node) {
   return node.op().role == Role::MatrixProduct && is_constant_expression(node.input(1));
 }
 
-PaddingAnalysis::PaddingAnalysis(const Graph& graph, const Grid& grid, const Value* mask)
+PaddingAnalysis::PaddingAnalysis(const Graph& graph, const PaddedGrid& grid, const Value* mask)
     : graph_(graph), grid_(grid), mask_(mask), from_mask_{mask} {
   for (const Value* input : graph.body().parameters()) {
     if (!is_float(input->dtype()) || input->rank() < 3 || input->shape().back() == 1) continue;
@@ -60,7 +60,7 @@ PaddingAnalysis::PaddingAnalysis(const Graph& graph, const Grid& grid, const Val
   }
 }
 
-const Placement* PaddingAnalysis::placement(const Value* value) const {
+const GridPlace* PaddingAnalysis::placement(const Value* value) const {
   const auto found = placements_.find(value);
   return found == placements_.end() ? nullptr : &found->second;
 }
@@ -72,7 +72,7 @@ void PaddingAnalysis::locate(Node& node) {
   const std::vector<Value*> results = node.outputs();
   if (reads(from_mask_)) from_mask_.insert(results.begin(), results.end());
   if (results.size() == 1 && is_pure(node)) {
-    std::optional<Placement> place = follow(node);
+    std::optional<GridPlace> place = follow(node);
     const auto is_located = [&](const Value* x) { return placements_.contains(x); };
     if (std::ranges::none_of(node.inputs(), is_located) && is_source(node))
       place = grid_.at_the_front_of(node.output()->shape());
@@ -82,7 +82,8 @@ void PaddingAnalysis::locate(Node& node) {
   }
   // What follows a node that binds a symbol may use that symbol, so it cannot move up.
   is_order_fixed_ = is_order_fixed_ || (!after_product_.empty() && !is_pure(node));
-  if (is_order_fixed_ || reads(late_) || (results.size() == 1 && after_product_.contains(results[0])))
+  if (is_order_fixed_ || reads(late_) ||
+      (results.size() == 1 && after_product_.contains(results[0])))
     late_.insert(results.begin(), results.end());
 }
 
@@ -93,42 +94,46 @@ bool PaddingAnalysis::is_source(const Node& node) const {
          node.attributes.size("axis") == 0 && is_constant_expression(node.input());
 }
 
-std::optional<Placement> PaddingAnalysis::follow(const Node& node) const {
+std::optional<GridPlace> PaddingAnalysis::follow(const Node& node) const {
   const auto first = std::ranges::find_if(
       node.inputs(), [&](const Value* input) { return placements_.contains(input); });
   if (first == node.inputs().end()) return std::nullopt;
-  const Placement& given = placements_.at(*first);
+  const GridPlace& given = placements_.at(*first);
   if (node.op().role == Role::Reshape)
     return grid_.reshaped(given, node.input()->shape(), node.output()->shape());
-  if (node.is("Attention")) return is_within_texts(node) ? std::optional(given) : std::nullopt;
+  if (node.op().role == Role::Attention)
+    return is_within_texts(node) ? std::optional(given) : std::nullopt;
 
   const std::size_t operand = first - node.inputs().begin();
   const std::optional<Factor> position = in_result(node, operand, given.position);
-  const std::optional<Factor> text = given.text ? in_result(node, operand, *given.text) : std::nullopt;
+  const std::optional<Factor> text =
+      given.text ? in_result(node, operand, *given.text) : std::nullopt;
   if (!position || text.has_value() != given.text.has_value()) return std::nullopt;
-  const Placement result{text, *position};
+  const GridPlace result{text, *position};
   for (std::size_t i = 0; i < node.inputs().size(); ++i) {
-    const std::optional<Placement> expected = placement_in_operand(node, result, i);
-    const Placement* found = placement(node.input(i));
+    const std::optional<GridPlace> expected = placement_in_operand(node, result, i);
+    const GridPlace* found = placement(node.input(i));
     if (found != nullptr && expected != *found) return std::nullopt;
     // An operand that has one side of the grid and cannot be spread over the other.
-    const bool has_a_side = cross(node, position->axis, i).axis || (text && cross(node, text->axis, i).axis);
+    const bool has_a_side =
+        cross(node, position->axis, i).axis || (text && cross(node, text->axis, i).axis);
     if (has_a_side && !expected) return std::nullopt;
   }
   return result;
 }
 
-std::optional<Placement> PaddingAnalysis::placement_in_operand(const Node& node, const Placement& result,
+std::optional<GridPlace> PaddingAnalysis::placement_in_operand(const Node& node,
+                                                               const GridPlace& result,
                                                                std::size_t operand) const {
-  if (const Placement* known = placement(node.input(operand));
-      known != nullptr && (node.op().role == Role::Reshape || node.is("Attention"))) {
+  if (const GridPlace* known = placement(node.input(operand));
+      known != nullptr && (node.op().role == Role::Reshape || node.op().role == Role::Attention)) {
     return *known;
   }
   const std::optional<int64_t> position = cross(node, result.position.axis, operand).axis;
   const std::optional<int64_t> text =
       result.text ? cross(node, result.text->axis, operand).axis : std::nullopt;
   if (position && (text || !result.text)) {
-    return Placement{text ? std::optional(Factor{*text, result.text->inner}) : std::nullopt,
+    return GridPlace{text ? std::optional(Factor{*text, result.text->inner}) : std::nullopt,
                      {*position, result.position.inner}};
   }
   const bool broadcasts = node.op().is_elementwise || position == result.position.axis;
@@ -137,7 +142,8 @@ std::optional<Placement> PaddingAnalysis::placement_in_operand(const Node& node,
 
 bool PaddingAnalysis::looks_at_padding(const Node& attention) const {
   const std::span<Value* const> masks = masks_of(attention);
-  if (std::ranges::any_of(masks, [&](const Value* mask) { return late_.contains(mask); })) return true;
+  if (std::ranges::any_of(masks, [&](const Value* mask) { return late_.contains(mask); }))
+    return true;
   const auto may_hide = [&](const Value* mask) {
     return mask_ != nullptr ? from_mask_.contains(mask) : !is_constant_expression(mask);
   };
@@ -145,14 +151,15 @@ bool PaddingAnalysis::looks_at_padding(const Node& attention) const {
 }
 
 bool PaddingAnalysis::is_within_texts(const Node& attention) const {
-  const Placement* queries = placement(attention.input(0));
+  const GridPlace* queries = placement(attention.input(0));
   if (queries == nullptr || looks_at_padding(attention) ||
-      (attention.attributes.size("causal") != 0 && attention.attributes.size("causal_offset") != 0)) {
+      (attention.attributes.size("causal") != 0 &&
+       attention.attributes.size("causal_offset") != 0)) {
     return false;
   }
   const auto fits = [&](std::size_t operand, int64_t axis) {
     const Value* x = attention.input(operand);
-    const Placement* place = placement(x);
+    const GridPlace* place = placement(x);
     return place != nullptr && place->has_positions_along(axis, x->shape(), grid_.length) &&
            place->text == queries->text && (!place->text || place->text->axis < -2);
   };
@@ -163,7 +170,7 @@ bool PaddingAnalysis::reads_in_part(const Use& use) const {
   const Node& node = *use.user;
   if (node.parent() != &graph_.body()) return false;
   const Value* x = node.input(use.operand);
-  const Placement& place = placements_.at(x);
+  const GridPlace& place = placements_.at(x);
   const int64_t axis = place.position.axis;
   const auto is_early = [&](std::size_t operand) {
     return !late_.contains(node.input(operand)) && !placements_.contains(node.input(operand));
@@ -172,11 +179,12 @@ bool PaddingAnalysis::reads_in_part(const Use& use) const {
     return is_early(operand) && varies_along(node.input(operand), along) &&
            !is_constant_expression(node.input(operand));
   };
-  if (node.is("Mul")) return is_a_mask(1 - use.operand, axis);
-  if (node.is("Where")) return use.operand != 0 && is_a_mask(0, axis);
-  if (node.is("MatMul"))
-    return use.operand == 1 && axis == -2 && is_a_mask(0, -1) && (!place.text || place.text->axis < -2);
-  if (node.is("Attention")) {
+  if (node.op().role == Role::Scaling) return is_a_mask(1 - use.operand, axis);
+  if (node.op().role == Role::Choice) return use.operand != 0 && is_a_mask(0, axis);
+  if (node.op().role == Role::MatrixProduct)
+    return use.operand == 1 && axis == -2 && is_a_mask(0, -1) &&
+           (!place.text || place.text->axis < -2);
+  if (node.op().role == Role::Attention) {
     return (use.operand == 1 || use.operand == 2) && !looks_at_padding(node) &&
            place.has_positions_along(use.operand == 1 ? -1 : -2, x->shape(), grid_.length) &&
            (!place.text || place.text->axis < -2);
@@ -187,7 +195,7 @@ bool PaddingAnalysis::reads_in_part(const Use& use) const {
   }
   if (use.operand != 0 || node.inputs().size() != 2 || !is_early(1)) return false;
   if (node.op().role == Role::Lookup) return node.attributes.size("axis") == axis + x->rank();
-  return node.is("GatherND") && node.attributes.size("batch_dims") == 0 &&
+  return node.op().role == Role::Coordinates && node.attributes.size("batch_dims") == 0 &&
          axis + x->rank() < node.input(1)->shape().back().constant();
 }
 

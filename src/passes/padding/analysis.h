@@ -3,7 +3,8 @@
 // The grid is followed forwards from where it enters, through every node that keeps the positions
 // apart. Attention within a text counts as such a node, since a run can tell from its masks which
 // positions it mixes. Any other reader must be one that reads only some positions, and tells which
-// before the packed work starts: a slice, a lookup, a product with a mask, or attention from outside.
+// before the packed work starts: a slice, a lookup, a product with a mask, or attention from
+// outside.
 #pragma once
 
 #include <unordered_map>
@@ -16,7 +17,7 @@ namespace tenon {
 class PaddingAnalysis {
  public:
   /// With `mask`, the outputs need only the positions that it shows.
-  PaddingAnalysis(const Graph& graph, const Grid& grid, const Value* mask);
+  PaddingAnalysis(const Graph& graph, const PaddedGrid& grid, const Value* mask);
 
   /// A node that mixes the positions in some other way. With one, nothing can be packed.
   const Node* obstacle() const { return obstacle_; }
@@ -25,15 +26,15 @@ class PaddingAnalysis {
   /// The uses that read some positions of the padded form of a packed value.
   const std::vector<Use>& partial_reads() const { return partial_reads_; }
   /// Null if the value does not have the grid.
-  const Placement* placement(const Value* value) const;
-  /// Where the grid of a packed node lies in an operand, once that is spread over it. Nothing for an
-  /// operand that all positions share.
-  std::optional<Placement> placement_in_operand(const Node& node, const Placement& result,
+  const GridPlace* placement(const Value* value) const;
+  /// Where the grid of a packed node lies in an operand, once that is spread over it. Nothing for
+  /// an operand that all positions share.
+  std::optional<GridPlace> placement_in_operand(const Node& node, const GridPlace& result,
                                                 std::size_t operand) const;
 
  private:
   void locate(Node& node);
-  std::optional<Placement> follow(const Node& node) const;
+  std::optional<GridPlace> follow(const Node& node) const;
   bool is_source(const Node& node) const;
   bool is_within_texts(const Node& attention) const;
   bool looks_at_padding(const Node& attention) const;
@@ -41,9 +42,9 @@ class PaddingAnalysis {
   void find_readers(Node& node);
 
   const Graph& graph_;
-  Grid grid_;
+  PaddedGrid grid_;
   const Value* mask_;
-  std::unordered_map<const Value*, Placement> placements_;
+  std::unordered_map<const Value*, GridPlace> placements_;
   std::unordered_set<const Value*> from_mask_;
   /// What is computed from a product of the grid, and what cannot be computed before those.
   std::unordered_set<const Value*> after_product_, late_;

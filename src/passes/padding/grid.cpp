@@ -16,14 +16,14 @@ std::optional<Factor> factor_with(const Size& stride, const Size& extent, const 
   return std::nullopt;
 }
 
-bool has_texts_inside(const Placement& place) {
+bool has_texts_inside(const GridPlace& place) {
   if (!place.text) return false;
   if (place.text->axis != place.position.axis) return place.text->axis > place.position.axis;
   return exact_quotient(place.position.inner, place.text->inner).has_value();
 }
 
 /// From the five axes of a split shape to the order of the cells.
-Ints cell_order(const Placement& place) {
+Ints cell_order(const GridPlace& place) {
   return has_texts_inside(place) ? Ints{0, 3, 1, 2, 4} : Ints{0, 2, 1, 3, 4};
 }
 
@@ -34,32 +34,33 @@ std::optional<Size> exact_quotient(const Size& a, const Size& b) {
   return b != 0 && quotient * b == a ? std::optional(quotient) : std::nullopt;
 }
 
-std::optional<Placement> Grid::at_the_front_of(const Shape& shape) const {
+std::optional<GridPlace> PaddedGrid::at_the_front_of(const Shape& shape) const {
   if (shape.size() < 2) return std::nullopt;
   const bool is_merged = shape[0] == texts * length;
   if (!is_merged && (shape.size() < 3 || shape[0] != texts || shape[1] != length))
     return std::nullopt;
   const Shape plain{texts, length, product(part(shape, is_merged ? 1 : 2))};
-  return reshaped({texts == 1 ? std::nullopt : std::optional(Factor{-3, 1}), {-2, 1}}, plain, shape);
+  return reshaped({texts == 1 ? std::nullopt : std::optional(Factor{-3, 1}), {-2, 1}}, plain,
+                  shape);
 }
 
-std::optional<Placement> Grid::reshaped(const Placement& place, const Shape& from,
-                                        const Shape& to) const {
+std::optional<GridPlace> PaddedGrid::reshaped(const GridPlace& place, const Shape& from,
+                                              const Shape& to) const {
   const std::optional<Factor> position = factor_with(stride_of(place.position, from), length, to);
   if (!position) return std::nullopt;
-  if (!place.text) return Placement{std::nullopt, *position};
+  if (!place.text) return GridPlace{std::nullopt, *position};
   const std::optional<Factor> text = factor_with(stride_of(*place.text, from), texts, to);
-  return text ? std::optional(Placement{text, *position}) : std::nullopt;
+  return text ? std::optional(GridPlace{text, *position}) : std::nullopt;
 }
 
-Shape Grid::packed_shape(const Placement& place, Shape shape, const Size& count) const {
+Shape PaddedGrid::packed_shape(const GridPlace& place, Shape shape, const Size& count) const {
   if (place.text) shape.end()[place.text->axis] = floor_div(shape.end()[place.text->axis], texts);
   Size& positions = shape.end()[place.position.axis];
   positions = floor_div(positions, length) * count;
   return shape;
 }
 
-Term Grid::spread(const Placement& place, const Term& x, const Shape& shape) const {
+Term PaddedGrid::spread(const GridPlace& place, const Term& x, const Shape& shape) const {
   const Term aligned = with_rank(x, std::max(x.rank(), std::ssize(shape)));
   Shape whole = aligned.shape();
   if (place.text) whole.end()[place.text->axis] = shape.end()[place.text->axis];
@@ -67,31 +68,33 @@ Term Grid::spread(const Placement& place, const Term& x, const Shape& shape) con
   return expand(aligned, whole);
 }
 
-Shape Grid::split(const Placement& place, const Shape& shape) const {
+Shape PaddedGrid::split(const GridPlace& place, const Shape& shape) const {
   const Size positions = stride_of(place.position, shape);
-  std::array<std::pair<Size, Size>, 2> sides{  // the extent and the stride, the outer first
-      {{texts, place.text ? stride_of(*place.text, shape) : positions * length}, {length, positions}}};
+  std::array<std::pair<Size, Size>, 2> sides{
+      // the extent and the stride, the outer first
+      {{texts, place.text ? stride_of(*place.text, shape) : positions * length},
+       {length, positions}}};
   if (has_texts_inside(place)) std::swap(sides[0], sides[1]);
   const auto& [outer, inner] = sides;
   return {floor_div(product(shape), outer.first * outer.second), outer.first,
           floor_div(outer.second, inner.first * inner.second), inner.first, inner.second};
 }
 
-int64_t Grid::cell_axis(const Placement& place) { return has_texts_inside(place) ? 1 : 2; }
+int64_t PaddedGrid::cell_axis(const GridPlace& place) { return has_texts_inside(place) ? 1 : 2; }
 
-Shape Grid::cell_shape(const Placement& place, const Shape& shape) const {
+Shape PaddedGrid::cell_shape(const GridPlace& place, const Shape& shape) const {
   const Shape sizes = split(place, shape);
   Shape cells{sizes[0], sizes[2], sizes[4]};
   cells.insert(cells.begin() + cell_axis(place), texts * length);
   return cells;
 }
 
-Term Grid::by_cell(const Placement& place, const Term& x) const {
+Term PaddedGrid::by_cell(const GridPlace& place, const Term& x) const {
   return reshape(transpose(reshape(x, split(place, x.shape())), cell_order(place)),
                  cell_shape(place, x.shape()));
 }
 
-Term Grid::from_cells(const Placement& place, const Term& cells, const Shape& shape) const {
+Term PaddedGrid::from_cells(const GridPlace& place, const Term& cells, const Shape& shape) const {
   const Term apart = reshape(cells, permuted(split(place, shape), cell_order(place)));
   return reshape(transpose(apart, inverse(cell_order(place))), shape);
 }

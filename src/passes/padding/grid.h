@@ -1,5 +1,5 @@
-// A padded batch is a grid of texts by positions. Reshapes and transposes move that grid around in a
-// value, and may merge it with other axes, as in [batch * heads, length, size].
+// A padded batch is a grid of texts by positions. Reshapes and transposes move that grid around in
+// a value, and may merge it with other axes, as in [batch * heads, length, size].
 #pragma once
 
 #include "tenon/ops/term.h"
@@ -15,7 +15,7 @@ struct Factor {
 };
 
 /// Where the grid lies in one value. A batch that is fixed at one text has no factor for it.
-struct Placement {
+struct GridPlace {
   std::optional<Factor> text;
   Factor position;
 
@@ -23,35 +23,36 @@ struct Placement {
   bool has_positions_along(int64_t axis, const Shape& shape, const Size& length) const {
     return position.axis == axis && shape.end()[axis] == length;
   }
-  bool operator==(const Placement&) const = default;
+  bool operator==(const GridPlace&) const = default;
 };
 
 /// Nothing unless the division leaves no rest.
 std::optional<Size> exact_quotient(const Size& a, const Size& b);
 
-struct Grid {
+struct PaddedGrid {
   Size texts;
   Size length;
 
   /// In a value [texts, length, ...] or [texts * length, ...].
-  std::optional<Placement> at_the_front_of(const Shape& shape) const;
-  std::optional<Placement> reshaped(const Placement& place, const Shape& from, const Shape& to) const;
+  std::optional<GridPlace> at_the_front_of(const Shape& shape) const;
+  std::optional<GridPlace> reshaped(const GridPlace& place, const Shape& from,
+                                    const Shape& to) const;
   /// The shape for one text of `count` positions.
-  Shape packed_shape(const Placement& place, Shape shape, const Size& count) const;
+  Shape packed_shape(const GridPlace& place, Shape shape, const Size& count) const;
   /// `x` with the whole grid, where it only broadcasts along some of it. `shape` has it whole.
-  Term spread(const Placement& place, const Term& x, const Shape& shape) const;
+  Term spread(const GridPlace& place, const Term& x, const Shape& shape) const;
 
   /// As [outer, between, texts * length, inner], or with `between` after the grid if the value has
   /// the positions outside the texts. `cell_axis` says which.
-  Term by_cell(const Placement& place, const Term& x) const;
+  Term by_cell(const GridPlace& place, const Term& x) const;
   /// The inverse, and the shape that `by_cell` gives.
-  Term from_cells(const Placement& place, const Term& cells, const Shape& shape) const;
-  Shape cell_shape(const Placement& place, const Shape& shape) const;
-  static int64_t cell_axis(const Placement& place);
+  Term from_cells(const GridPlace& place, const Term& cells, const Shape& shape) const;
+  Shape cell_shape(const GridPlace& place, const Shape& shape) const;
+  static int64_t cell_axis(const GridPlace& place);
 
  private:
   /// Five sizes, of which the second and fourth are the grid's.
-  Shape split(const Placement& place, const Shape& shape) const;
+  Shape split(const GridPlace& place, const Shape& shape) const;
 };
 
 }  // namespace tenon

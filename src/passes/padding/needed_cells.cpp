@@ -22,12 +22,12 @@ Term any_along(const Term& flags, const Ints& axes) { return reduce("ReduceMax",
 
 class Needs {
  public:
-  Needs(Builder& builder, const PaddingAnalysis& analysis, const Grid& grid, Value* mask,
+  Needs(Builder& builder, const PaddingAnalysis& analysis, const PaddedGrid& grid, Value* mask,
         const std::function<Term(Value*)>& early)
       : builder_(builder), analysis_(analysis), grid_(grid), mask_(mask), early_(early) {}
 
   Term all() const {
-    Terms read{first_cell()};
+    Terms read{expand(no(), {grid_.texts, grid_.length})};
     if (mask_ != nullptr) read.push_back(cast(early_(mask_), Bool));
     for (const Use& use : analysis_.partial_reads()) {
       const Value* x = use.user->input(use.operand);
@@ -37,26 +37,30 @@ class Needs {
     if (mask_ == nullptr) read = concatenated(read, wild_cells(sights));
 
     // Two rounds reach all that an ordinary mask shows. A text that has more is kept whole.
-    const Term once = with_those_seen(fold("Or", read), sights);
+    const Term once = with_those_seen(never_none(fold("Or", read)), sights);
     const Term twice = with_those_seen(once, sights);
     return sights.empty() ? once : once | any_along(twice & !once, {1});
   }
 
  private:
-  /// What the masks of one attention alone make of each score, and where the grid is for its queries.
+  /// What the masks of one attention alone make of each score, and where the grid is for its
+  /// queries.
   struct Sight {
     Term scores;
-    Placement place;
+    GridPlace place;
     Shape shape;
   };
 
-  /// It keeps the packed rows from being empty, so that every cell has one to point to.
-  Term first_cell() const {
-    return reshape(is_zero(iota(builder_, grid_.texts * grid_.length)), {grid_.texts, grid_.length});
+  Term no() const { return {builder_, builder_.scalar(Bool, 0)}; }
+
+  /// With no packed row at all, a cell would have none to point to.
+  Term never_none(const Term& cells) const {
+    const Term is_first = is_zero(iota(builder_, grid_.texts * grid_.length));
+    return cells | (reshape(is_first, cells.shape()) & !any_along(cells, {0, 1}));
   }
 
   /// `flags` broadcast to `shape`, in which the grid lies at `place`.
-  Term cells_with(const Term& flags, const Placement& place, const Shape& shape) const {
+  Term cells_with(const Term& flags, const GridPlace& place, const Shape& shape) const {
     const Term aligned = with_rank(flags, std::max(flags.rank(), std::ssize(shape)));
     Ints others;
     for (int64_t axis = -aligned.rank(); axis < 0; ++axis) {
@@ -65,7 +69,7 @@ class Needs {
     }
     const Term cells = grid_.by_cell(place, grid_.spread(place, any_along(aligned, others), shape));
     Ints rest{0, 1, 2, 3};
-    std::erase(rest, Grid::cell_axis(place));
+    std::erase(rest, PaddedGrid::cell_axis(place));
     return reshape(any_along(cells, rest), {grid_.texts, grid_.length});
   }
 
@@ -81,14 +85,16 @@ class Needs {
     if (attention.attributes.size("causal") != 0) {
       const Term rows = along(iota(builder_, queries), 0, 2);
       const Term reach = rows + rows.scalar(attention.attributes.size("causal_offset"));
-      scores = where(less_equal(iota(builder_, grid_.length), reach), scores, scores.scalar(-INFINITY));
+      scores =
+          where(less_equal(iota(builder_, grid_.length), reach), scores, scores.scalar(-INFINITY));
     }
     return with_rank(scores, attention.output()->rank());
   }
 
   /// A row that hides all its keys alike sees them all.
   Term is_visible(const Term& scores) const {
-    return !less(scores, reduce("ReduceMax", scores, {-1}) - (mask_ != nullptr ? named_gap : sure_gap));
+    return !less(scores,
+                 reduce("ReduceMax", scores, {-1}) - (mask_ != nullptr ? named_gap : sure_gap));
   }
 
   /// Flags that broadcast to the operand.
@@ -96,25 +102,27 @@ class Needs {
     const Node& node = *use.user;
     const Shape& shape = node.input(use.operand)->shape();
     const int64_t axis = analysis_.placement(node.input(use.operand))->position.axis;
-    if (node.is("Mul")) return !is_zero(early_(node.input(1 - use.operand)));
-    if (node.is("Where")) return use.operand == 1 ? early_(node.input(0)) : !early_(node.input(0));
-    if (node.is("MatMul")) return move_axis(!is_zero(early_(node.input(0))), -1, -2);
-    if (node.is("Attention")) {
+    if (node.op().role == Role::Scaling) return !is_zero(early_(node.input(1 - use.operand)));
+    if (node.op().role == Role::Choice)
+      return use.operand == 1 ? early_(node.input(0)) : !early_(node.input(0));
+    if (node.op().role == Role::MatrixProduct)
+      return move_axis(!is_zero(early_(node.input(0))), -1, -2);
+    if (node.op().role == Role::Attention) {
       const Term visible = is_visible(masked_scores(node));
       return use.operand == 1 ? visible : move_axis(visible, -1, -2);
     }
-    const Term no(builder_, builder_.scalar(Bool, 0));
-    const Term yes = no.scalar(1.0);
-    if (node.is("GatherND")) {
+    const Term yes(builder_, builder_.scalar(Bool, 1));
+    if (node.op().role == Role::Coordinates) {
       const Term indices = early_(node.input(1));
       const int64_t depth = indices.size(-1).constant();
-      const Term marks = call("ScatterND", {expand(no, part(shape, 0, depth)), indices,
-                                            expand(yes, part(indices.shape(), 0, -1))});
+      const Term marks = scatter_at(expand(no(), part(shape, 0, depth)), indices,
+                                    expand(yes, part(indices.shape(), 0, -1)));
       return reshape(marks, concatenated(marks.shape(), Shape(shape.size() - depth, 1)));
     }
     const Term indices = node.op().role == Role::Slice ? positions_of_slice(node, axis)
                                                        : flat(early_(node.input(1)));
-    return along(scatter(expand(no, {shape.end()[axis]}), indices, expand(yes, indices.shape())), 0, -axis);
+    return along(scatter(expand(no(), {shape.end()[axis]}), indices, expand(yes, indices.shape())),
+                 0, -axis);
   }
 
   Term positions_of_slice(const Node& slice, int64_t axis) const {
@@ -130,12 +138,14 @@ class Needs {
     for (const Node* node : analysis_.packed_nodes()) {
       const auto is_alike = [&](const Node* other) {
         return std::ranges::equal(masks_of(*node), masks_of(*other)) &&
-               node->attributes == other->attributes && node->output()->type == other->output()->type &&
+               node->attributes == other->attributes &&
+               node->output()->type == other->output()->type &&
                *analysis_.placement(node->output()) == *analysis_.placement(other->output());
       };
-      if (!node->is("Attention") || std::ranges::any_of(distinct, is_alike)) continue;
+      if (node->op().role != Role::Attention || std::ranges::any_of(distinct, is_alike)) continue;
       distinct.push_back(node);
-      sights.push_back({masked_scores(*node), *analysis_.placement(node->output()), node->output()->shape()});
+      sights.push_back(
+          {masked_scores(*node), *analysis_.placement(node->output()), node->output()->shape()});
     }
     return sights;
   }
@@ -145,8 +155,9 @@ class Needs {
     for (const Sight& sight : sights) {
       Shape narrow(sight.shape.size(), 1);
       narrow.end()[-2] = grid_.length;
-      if (sight.place.text) narrow.end()[sight.place.text->axis] = sight.shape.end()[sight.place.text->axis];
-      const Term spread = expand(along(cells, 0, 4 - Grid::cell_axis(sight.place)),
+      if (sight.place.text)
+        narrow.end()[sight.place.text->axis] = sight.shape.end()[sight.place.text->axis];
+      const Term spread = expand(along(cells, 0, 4 - PaddedGrid::cell_axis(sight.place)),
                                  grid_.cell_shape(sight.place, narrow));
       const Term is_needed = grid_.from_cells(sight.place, spread, narrow);
       const Term seen = any_along(is_needed & is_visible(sight.scores), {-2});
@@ -161,38 +172,39 @@ class Needs {
     std::set<const Value*> done;
     for (const Node* node : analysis_.packed_nodes()) {
       done.insert(node->output());
-      if (node->is("Attention")) continue;
+      if (node->op().role == Role::Attention) continue;
       for (std::size_t i = 0; i < node->inputs().size(); ++i) {
         Value* input = node->input(i);
-        const Placement* place = analysis_.placement(input);
-        const std::optional<Placement> entering =
+        const GridPlace* place = analysis_.placement(input);
+        const std::optional<GridPlace> entering =
             place == nullptr && i == 0 && is_product_with_weights(*node)
                 ? analysis_.placement_in_operand(*node, *analysis_.placement(node->output()), i)
                 : std::nullopt;
         if (entering) place = &*entering;
         if (place == nullptr || !is_float(input->dtype()) || !done.insert(input).second) continue;
-        const Term size = call("Abs", widened(early_(input)));
+        const Term size = magnitude(widened(early_(input)));
         wild.push_back(cells_with(!less_equal(size, size.scalar(tame)), *place, input->shape()));
       }
     }
     for (const Sight& sight : sights) {
       const Term best = reduce("ReduceMax", sight.scores, {-1});
-      wild.push_back(cells_with(!less(call("Abs", best), best.scalar(INFINITY)), sight.place, sight.shape));
+      wild.push_back(
+          cells_with(!less(magnitude(best), best.scalar(INFINITY)), sight.place, sight.shape));
     }
     return wild;
   }
 
   Builder& builder_;
   const PaddingAnalysis& analysis_;
-  const Grid& grid_;
+  const PaddedGrid& grid_;
   Value* mask_;
   const std::function<Term(Value*)>& early_;
 };
 
 }  // namespace
 
-Term needed_cells(Builder& builder, const PaddingAnalysis& analysis, const Grid& grid, Value* mask,
-                  const std::function<Term(Value*)>& early) {
+Term needed_cells(Builder& builder, const PaddingAnalysis& analysis, const PaddedGrid& grid,
+                  Value* mask, const std::function<Term(Value*)>& early) {
   return Needs(builder, analysis, grid, mask, early).all();
 }
 

@@ -7,9 +7,9 @@
 namespace tenon {
 
 /// Readers of the padded form get zeros in the other cells.
-void pack_rows(Graph& graph, const PaddingAnalysis& analysis, const Grid& grid, Value* mask);
+void pack_rows(Graph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid, Value* mask);
 
 /// `x` with zeros in the cells that are false.
-Term zero_outside(const Term& cells, const Grid& grid, const Placement& place, const Term& x);
+Term zero_outside(const Term& cells, const PaddedGrid& grid, const GridPlace& place, const Term& x);
 
 }  // namespace tenon

@@ -27,7 +27,7 @@ Value* mask_named(const Graph& graph, const std::string& name) {
 }
 
 /// As the first attention with a mask from the inputs spells it.
-std::optional<Grid> grid_of_attention(const Graph& graph) {
+std::optional<PaddedGrid> grid_of_attention(const Graph& graph) {
   std::unordered_set<const Value*> from_inputs;
   const auto is_given = [&](const Value* x) {
     return x->producer() == nullptr || from_inputs.contains(x);
@@ -35,18 +35,19 @@ std::optional<Grid> grid_of_attention(const Graph& graph) {
   for (const Node* node : graph.body().nodes()) {
     if (node->output_count() == 1 && std::ranges::any_of(node->inputs(), is_given))
       from_inputs.insert(node->output());
-    if (!node->is("Attention") || std::ranges::none_of(masks_of(*node), is_given)) continue;
+    if (node->op().role != Role::Attention || std::ranges::none_of(masks_of(*node), is_given))
+      continue;
     const Shape& keys = node->input(1)->shape();
     if (keys.back() == 1 || keys.back() == 0 || keys[0] == 0) return std::nullopt;
-    if (keys.size() == 2) return Grid{1, keys.back()};
+    if (keys.size() == 2) return PaddedGrid{1, keys.back()};
     // The texts and the heads may share an axis.
     for (const Value* input : graph.body().parameters()) {
       if (keys.size() == 3 && input->rank() >= 2 && input->shape()[1] == keys.back() &&
           exact_quotient(keys[0], input->shape()[0])) {
-        return Grid{input->shape()[0], keys.back()};
+        return PaddedGrid{input->shape()[0], keys.back()};
       }
     }
-    return Grid{keys[0], keys.back()};
+    return PaddedGrid{keys[0], keys.back()};
   }
   return std::nullopt;
 }
@@ -59,7 +60,7 @@ double weights_in(const std::vector<Node*>& nodes) {
 }
 
 PaddingOutcome skip_unread_padding(Graph& graph) {
-  const std::optional<Grid> grid = grid_of_attention(graph);
+  const std::optional<PaddedGrid> grid = grid_of_attention(graph);
   if (!grid) return {};
   const PaddingAnalysis analysis(graph, *grid, nullptr);
   if (const Node* obstacle = analysis.obstacle()) {
@@ -72,14 +73,16 @@ PaddingOutcome skip_unread_padding(Graph& graph) {
 }
 
 /// The inputs may spell their sizes in several ways. Those that reach the products count.
-Grid grid_with(Graph& graph, Value* mask) {
-  const Grid own{mask->shape()[0], mask->shape()[1]};
+PaddedGrid grid_with(Graph& graph, Value* mask) {
+  const PaddedGrid own{mask->shape()[0], mask->shape()[1]};
   if (constants_in(mask->shape())) return own;
   for (const Node* node : graph.body().nodes()) {
     if (!is_product_with_weights(*node)) continue;
     const Shape& rows = node->output()->shape();
     if (rows.size() != 3 || own.at_the_front_of(rows) || rows[0] == own.length) break;
-    const auto may_be = [](const Size& a, const Size& b) { return a == b || !(a.is_constant() || b.is_constant()); };
+    const auto may_be = [](const Size& a, const Size& b) {
+      return a == b || !(a.is_constant() || b.is_constant());
+    };
     if (may_be(rows[0], own.texts) && may_be(rows[1], own.length)) return {rows[0], rows[1]};
     break;
   }
@@ -88,20 +91,22 @@ Grid grid_with(Graph& graph, Value* mask) {
 
 PaddingOutcome skip_named_padding(Graph& graph, const PaddingOptions& options) {
   Value* mask = mask_named(graph, options.mask);
-  const Grid grid = grid_with(graph, mask);
+  const PaddedGrid grid = grid_with(graph, mask);
   const PaddingAnalysis analysis(graph, grid, mask);
   if (const Node* obstacle = analysis.obstacle())
     fail("{} mixes the positions, and not by attention that the mask limits", obstacle->label());
   if (analysis.packed_nodes().empty())
-    fail("no product has rows for the positions of {}, which is {}", quote(options.mask), mask->type.str());
+    fail("no product has rows for the positions of {}, which is {}", quote(options.mask),
+         mask->type.str());
 
   Builder builder(graph, graph.body().yield(), {{"skip_padding", "Padding"}});
   const Shape cells{grid.texts, grid.length};
   for (const int axis : {0, 1}) {
-    builder.require({equals(mask->shape()[axis], cells[axis]),
-                     Message("skip_padding: the mask is {}, but the batch is {}", mask->type, cells)});
+    builder.require(
+        {equals(mask->shape()[axis], cells[axis]),
+         Message("skip_padding: the mask is {}, but the batch is {}", mask->type, cells)});
   }
-  std::vector<const Placement*> places;
+  std::vector<const GridPlace*> places;
   for (const Value* result : graph.body().results()) places.push_back(analysis.placement(result));
   if (options.packs) pack_rows(graph, analysis, grid, mask);
   const Term is_real = cast(reshape({builder, mask}, {product(cells)}), DType::Bool);

@@ -21,6 +21,14 @@ Term viewed_like(const Term& x, const Term& source) {
   return call(view.op().name, {viewed_like(x.term(view.input()), source)}, view.attributes);
 }
 
+int64_t narrowest_source_bytes(const Value* weights) {
+  const Node& producer = *weights->producer();
+  int64_t least = producer.inputs().empty() ? bytes_of(weights->dtype()) : INT64_MAX;
+  for (const Value* input : producer.inputs())
+    least = std::min(least, narrowest_source_bytes(input));
+  return least;
+}
+
 bool is_per_column(const Value& value) {
   return (value.rank() == 0 || value.type.count() == value.shape().back()) &&
          is_constant_expression(&value);

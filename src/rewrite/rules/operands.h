@@ -13,6 +13,8 @@ inline bool is_product(const Op& op) { return op.name == "MatMul" || op.name == 
 Term before_widening(const Term& x);
 /// The views that make `x` of its source, taken of another source.
 Term viewed_like(const Term& x, const Term& source);
+/// The size of an element of the narrowest constant that constant `weights` are computed from.
+int64_t narrowest_source_bytes(const Value* weights);
 /// Whether it is a constant that varies at most along the last axis, such as a bias.
 bool is_per_column(const Value& value);
 /// Whether it is a constant or a view of one, and `holds` is true of each of its elements.

@@ -4,6 +4,7 @@
 
 #include "ir/editing.h"
 #include "ops/window.h"
+#include "rewrite/rules/operands.h"
 
 namespace tenon {
 namespace {
