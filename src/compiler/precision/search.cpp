@@ -33,6 +33,11 @@ constexpr double ruinous_error = 1;
 /// "int8" stands for each layer's narrowest.
 const std::vector<std::string> measured_formats{std::string(as_written), "int16", "bf16", "int8"};
 
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
 class Search {
  public:
   Search(const Options& options, const TrialCompiler& compile, bool expected_case)
@@ -128,13 +133,10 @@ class Search {
         continue;
       }
       const Model model = compile_(uniform_plan(format), {});
-      for (const std::size_t sample : judged_) {
-        const double error = std::min(samples_.error(model, sample), ruinous_error);
-        whole_harms_[format] += error * error / static_cast<double>(judged_.size());
-        if (format == "int8") hardness_[sample] = error;
-      }
-      tell(fmt::format("{} throughout has an error of {:.2g}", format,
-                       std::sqrt(whole_harms_[format])));
+      std::vector<double>& errors = whole_errors_[format];
+      for (const std::size_t sample : judged_)
+        errors.push_back(std::min(samples_.error(model, sample), ruinous_error));
+      tell(fmt::format("{} throughout has an error of {:.2g}", format, std::ranges::max(errors)));
       sessions.push_back(model.session());
     }
     // In turns, since a machine's speed drifts.
@@ -180,9 +182,10 @@ class Search {
         });
     const std::size_t runs = runs_in(seconds_to_probe, 8);
     const std::size_t groups = std::min(runs, layers_.size());
-    std::vector<std::size_t> hardest = judged_;
-    std::ranges::stable_sort(hardest, std::greater(),
-                             [&](std::size_t sample) { return hardness_.at(sample); });
+    const std::vector<double>& errors = whole_errors_.at("int8");
+    Ints order = iota(0, std::ssize(judged_));
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return errors[i]; });
+    std::vector<std::size_t> hardest = permuted(judged_, order);
     hardest.resize(std::min({runs / groups, most_samples_for_a_probe, hardest.size()}));
     const Tensor range(DType::I64, {2});
     for (std::size_t group = 0; group < groups; ++group) {
@@ -198,10 +201,12 @@ class Search {
   }
 
   std::vector<std::vector<Effect>> effects() const {
-    // A layer that is sensitive to one rounding is as sensitive to a finer one.
-    const auto share_of = [&](const std::string& format) {
-      return std::min(whole_harms_.at(format) / std::max(whole_harms_.at("int8"), 1e-30), 0.5);
-    };
+    // A layer that is sensitive to one rounding is as sensitive to a finer one. The median leaves
+    // out a sample that sits on a knife's edge, and so suffers as much from any.
+    std::map<std::string, double> shares;
+    for (const auto& [format, errors] : whole_errors_)
+      shares[format] = std::min(
+          std::pow(median(errors) / std::max(median(whole_errors_.at("int8")), 1e-15), 2), 0.5);
     std::vector<std::vector<Effect>> all;
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       const double wide = seconds_.at(std::string(as_written))[i];
@@ -209,7 +214,7 @@ class Search {
           all.emplace_back(std::vector<Effect>{{std::string(as_written), wide, 0}});
       for (const std::string& format : layers_[i].formats) {
         const double seconds = seconds_.at(format)[i];
-        const double share = format == layers_[i].formats.back() ? 1 : share_of(format);
+        const double share = format == layers_[i].formats.back() ? 1 : shares.at(format);
         // A layer that the samples never reached stays as it is.
         if (seconds < (1 - least_gain) * wide)
           own.push_back({format, seconds, std::max(harms_[i] * share, 1e-30)});
@@ -300,11 +305,10 @@ class Search {
   std::vector<Layer> layers_;
   std::multimap<std::string, std::size_t> by_name_;
   StatisticsReader statistics_;
-  std::map<std::string, std::vector<double>> seconds_;  // by format, and then by layer
-  std::map<std::string, double> whole_harms_;           // by format
-  std::map<std::size_t, double> hardness_;              // by sample
-  std::vector<double> harms_;                           // by layer, in its narrowest format
-  double correction_ = 1;                               // from predicted harm to measured
+  std::map<std::string, std::vector<double>> seconds_;       // by format, and then by layer
+  std::map<std::string, std::vector<double>> whole_errors_;  // by format, and then as `judged_`
+  std::vector<double> harms_;                                // by layer, in its narrowest format
+  double correction_ = 1;                                    // from predicted harm to measured
 };
 
 }  // namespace
