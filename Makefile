@@ -21,7 +21,7 @@ TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
 .PHONY: lint format dev release asan tsan aarch64 packages dev-packages
-.PHONY: bench-precision cuda-simulator simulated-gpu gpu-check
+.PHONY: bench-operators bench-precision cuda-simulator simulated-gpu gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -66,6 +66,10 @@ ifndef MODELS
 	$(call in_build,release) $(PYTHON) bench/rules.py
 	$(call in_build,release) $(TORCH_ENV)/bin/python bench/pytorch.py
 endif
+
+# `make bench-operators PARTS="Reduce Conv"` times only the operators with such a name.
+bench-operators: release
+	$(call in_build,release) $(PYTHON) bench/operators.py $(PARTS)
 
 # `make bench-precision PARTS="int8 padding"` runs only those.
 bench-precision: release $(VENV)/.openvino $(TORCH_ENV)/.timm $(SAMPLES)/.ready $(NNCF)/.ready

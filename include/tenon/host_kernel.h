@@ -1,6 +1,7 @@
 // Host kernels: plain C++ for the operators that do not suit a loop nest.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "tenon/tensor.h"
@@ -25,6 +26,11 @@ struct HostCall {
   std::vector<Attribute> attributes;
   /// The run's strings, for Tenon's own kernels.
   StringPool* strings = nullptr;
+
+  using RangeWork = std::function<void(std::int64_t begin, std::int64_t end)>;
+  /// Calls `work` on ranges that cover `count` items once, on the run's threads if that pays.
+  /// `cost` is about how many operations one item takes. It must not be called from `work`.
+  std::function<void(std::int64_t count, std::int64_t cost, const RangeWork& work)> share;
 
   const Attribute& attribute(std::string_view name) const {
     for (const Attribute& candidate : attributes) {

@@ -88,18 +88,25 @@ TensorView Borrowed::view(std::string_view name, nb::handle array) {
     return loans_.take_capsule(name, converted);
   }
   const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(converted[1]));
-  if (dtype == DType::String) return view_of_strings(converted[0]);
+  if (dtype == DType::String) return view_of_strings(name, converted[0]);
   if (!dtype || !try_view(converted[0], view)) fail("{} has no usable buffer", quote(name));
   view.dtype = *dtype;
   return view;
 }
 
-TensorView Borrowed::view_of_strings(nb::handle array) {
+TensorView Borrowed::view_of_strings(std::string_view name, nb::handle array) {
   const Tensor borrowed(DType::String, nb::cast<std::vector<std::int64_t>>(array.attr("shape")));
+  const auto elements = nb::cast<nb::list>(array.attr("ravel")().attr("tolist")());
+  std::vector<nb::object> converted;
   auto string = borrowed.values<std::string_view>().begin();
-  for (const nb::handle element : array.attr("flat")) {
-    const auto bytes = nb::cast<nb::bytes>(element);
-    *string++ = {bytes.c_str(), bytes.size()};
+  for (nb::handle element : elements) {
+    if (!nb::try_cast(element, *string)) {
+      if (!nb::isinstance<nb::bytes>(element))
+        element = converted.emplace_back(call_helper("encoded", name, element));
+      const auto bytes = nb::borrow<nb::bytes>(element);
+      *string = {bytes.c_str(), bytes.size()};
+    }
+    ++string;
   }
   TensorView view = strings_.emplace_back(Tensor::copy_of(borrowed.view())).view();
   view.writable = false;

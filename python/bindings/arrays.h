@@ -29,7 +29,7 @@ class Borrowed {
  private:
   bool try_view(nb::handle array, TensorView& view);
 
-  TensorView view_of_strings(nb::handle array);
+  TensorView view_of_strings(std::string_view name, nb::handle array);
   std::vector<TensorView> item_views(const std::string& name, nb::handle items);
 
   std::list<Py_buffer> buffers_;

@@ -37,18 +37,14 @@ def _holds_strings(value: Any) -> bool:
     return isinstance(value, str | bytes)
 
 
-def _encoded(name: str, strings: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    def encode(string: object) -> bytes:
-        if isinstance(string, bytes):
-            return bytes(string)
-        if not isinstance(string, str):
-            raise Error(f'"{name}" holds a {type(string).__name__}, which is not supported')
-        try:
-            return string.encode(errors="surrogateescape")
-        except UnicodeError as error:
-            raise Error(f'"{name}": {error}') from error
-
-    return np.array([encode(string) for string in strings.flat], object).reshape(strings.shape)
+def encoded(name: str, string: object) -> bytes:
+    """For an element that is neither bytes nor valid Unicode."""
+    if not isinstance(string, str):
+        raise Error(f'"{name}" holds a {type(string).__name__}, which is not supported')
+    try:
+        return string.encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise Error(f'"{name}": {error}') from error
 
 
 def string_array(strings: list[bytes], shape: list[int]) -> np.ndarray[Any, Any]:
@@ -80,13 +76,13 @@ def as_capsule_or_buffer(name: str, value: Any, stream: int) -> Any:
 
 
 def _as_buffer(name: str, value: Any) -> tuple[np.ndarray[Any, Any], str]:
-    """Returns the bits of `value` as integers or bytes, and the name of its real type."""
+    """Returns the bits of `value` as integers, or its strings, and the name of its real type."""
     try:
         original = np.asarray(value, object if _holds_strings(value) else None)
     except Exception as error:
         raise Error(f'"{name}" is not an array: {error}') from error
     if original.dtype.kind in "OSTU":
-        return _encoded(name, original), "string"
+        return original, "string"
     array = original.astype(original.dtype.newbyteorder("="), copy=False)
     if array.dtype not in _NAMES:
         raise Error(f'"{name}" has the element type {array.dtype}, which is not supported')

@@ -68,7 +68,8 @@ Val fmod(const Val& x, const Val& y) {
 }  // namespace f64
 
 Val emit_in_f64(MathFunction function, const Val& x, const Val& y) {
-  ensure(x.dtype == DType::F64 && x.lanes == 1, "the functions in f64 take f64 scalars");
+  ensure(x.dtype == DType::F64 && (x.lanes == 1 || takes_vectors_in_f64(function)),
+         "a function in f64 cannot take this value");
   using enum MathFunction;
   switch (function) {
     case Exp: return f64::exp(x);

@@ -83,21 +83,18 @@ void define_searches(Registry& ops) {
       })
       .host("select_boxes");
 
-  // For each row of X and each tree, the leaf that the row reaches. A row of `branches` is feature,
-  // test, the side for NaN, true side, false side, and the range of its `thresholds`. A side is a
-  // branch, or the complement of a leaf's number.
-  ops.op("WalkTrees")
-      .input("X", f64)
-      .input("roots", i64)
-      .input("branches", i64)
-      .input("thresholds", f64)
+  // The score of each row of X for each target. The tables are lists of what support/forest.h
+  // defines.
+  Definition forest = ops.op("Forest").input("X", f64);
+  for (const char* table : {"columns", "trees", "nodes", "ballots", "votes"})
+    forest.input(table, i64);
+  forest.attribute("targets", Kind::Int)
+      .attribute("aggregate", Kind::Int)
       .infer([](Inference& in) {
-        ranked(in, 2, 2);
-        ranked(in, 3, 1);
-        require_size(in, 2, 1, 7);
-        in.result(DType::I64, {ranked(in, 0, 2)[0], ranked(in, 1, 1)[0]});
+        for (std::size_t i = 1; i < in.node.inputs().size(); ++i) ranked(in, i, 2);
+        in.result(DType::F64, {ranked(in, 0, 2)[0], in.attributes.size("targets")});
       })
-      .host("walk_trees");
+      .host("score_forest");
 }
 
 void define_numerics(Registry& ops) {

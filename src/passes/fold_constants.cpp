@@ -16,6 +16,8 @@ constexpr double max_growth = 2;
 constexpr double small_bytes = 16 * 1024;
 /// A value on the way to a result may grow this much, as bytes do that are summed in 32 bits.
 constexpr double max_passing_growth = 8;
+/// A table that is slow to compute, such as a filter of sines, is stored up to this size.
+constexpr double table_bytes = 16 << 20;
 constexpr double weight_bytes = 1 << 20;
 constexpr double batch_bytes = 128 << 20;
 /// All results together may take `max_passing_growth` times the graph's constants, and this much.
@@ -31,6 +33,35 @@ bool can_fold(const Node& node) {
   // An operand that is packed for the target may not suit the machine that compiles.
   return node.op().family.empty() && !node.op().is_unpacking && node.output_count() > 0 &&
          is_pure(node) && is_static(node);
+}
+
+/// Shows what an element is computed with, and not from what.
+class Blind final : public ElementSource {
+ public:
+  Expr read(const Value& value, const Index& /*index*/) override {
+    return Expr::opaque(value.dtype());
+  }
+  Expr load(const Value& value, const std::vector<Expr>& /*index*/,
+            const Expr& /*guard*/) override {
+    return Expr::opaque(value.dtype());
+  }
+  Expr checked(const Node& /*node*/, const Expr& index, const Size& /*extent*/) override {
+    return index;
+  }
+  Index new_axes(const Shape& extents, const Index& /*index*/) override {
+    return index_over(extents);
+  }
+};
+
+bool calls_a_slow_function(const Node& node) {
+  if (!node.op().is_elementwise) return false;
+  Blind source;
+  const Expr element = node.op().element({node, index_over(node.output()->shape()), source});
+  bool calls = false;
+  for_each_node({&element, 1}, [&](const Expr& expr) {
+    calls = calls || (expr->kind == ExprKind::Call && expr->function > MathFunction::Round);
+  });
+  return calls;
 }
 
 double constant_bytes(const std::vector<Node*>& nodes) {
@@ -130,7 +161,9 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
     double largest = 0;
     for (const Value* output : node->outputs()) largest = std::max(largest, bytes_in(output));
     if (node->op().is_packing && from_modest) sources = largest;
-    if (largest <= std::max(max_passing_growth * sources, small_bytes)) {
+    const bool is_table = largest <= table_bytes && calls_a_slow_function(*node);
+    if (is_table) sources = std::max(sources, largest);
+    if (largest <= std::max(max_passing_growth * sources, table_bytes)) {
       foldable[node] = {sources,
                         largest <= std::max((from_modest ? max_growth : 1) * sources, free_bytes)};
     }

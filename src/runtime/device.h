@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "format/plan_generated.h"
+#include "tenon/host_kernel.h"
 #include "tenon/tensor.h"
 
 namespace tenon {
@@ -87,6 +88,11 @@ class Device : public Memory, public DeviceFacts {
   /// If the kernel fails, this or the next `wait` or `finish` raises the step's error. Launches may
   /// be held back, and may then run side by side as their steps allow.
   virtual void launch(const Launch& launch) = 0;
+  /// `HostCall::share`.
+  virtual void share_on_host(std::int64_t count, std::int64_t /*cost*/,
+                             const HostCall::RangeWork& work) {
+    work(0, count);
+  }
   /// Starts the launches that are held back. All later work comes after them.
   virtual void submit() {}
   /// Returns when all the work so far is done.

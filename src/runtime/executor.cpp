@@ -29,7 +29,7 @@ Executor::Executor(const LoadedModel& model)
       states_(model.image, shard_, *device_),
       history_(states_, program_),
       buffers_(shard_, *device_, sizes_, door_, states_),
-      host_(shard_, sizes_),
+      host_(shard_, sizes_, *device_),
       rank_(model.program->job ? std::make_unique<Rank>(model, shard_, sizes_) : nullptr),
       interpreter_(*device_, sizes_, buffers_, states_, host_, rank_.get()) {
   reset();

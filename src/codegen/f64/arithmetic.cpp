@@ -7,7 +7,9 @@ namespace {
 
 constexpr int exponent_bias = 1023;
 
-Val bits_of(const Val& x) { return reinterpret(x, DType::I64); }
+Val bits_of(const Val& x) {
+  return reinterpret(x, x.dtype == DType::F64 ? DType::I64 : DType::I32);
+}
 
 /// `exact_sum` in half the operations, where `large` is known to be the larger.
 DoubleWord ordered_sum(const Val& large, const Val& small) {

@@ -1,5 +1,5 @@
 // What the functions in double precision are built from: the parts of a float, power series, and
-// arithmetic in twice the precision. All values are f64 scalars, and exponents are i64.
+// arithmetic in twice the precision. Values are f64, and exponents i64.
 #pragma once
 
 #include "codegen/kernel_builder.h"

@@ -104,9 +104,12 @@ Val log1p(const Val& x) {
 Val pow(const Val& x, const Val& y) {
   const DoubleWord logarithm = precise_log(abs(x));
   const DoubleWord product = exact_product(y, logarithm.high);
-  const Val general = split_exponential({product.high, fma(y, logarithm.low, product.low)}).value();
-  const Val magnitude = select(equal(abs(x), 1) | equal(y, 0), x.like(1), general);
+  return signed_power(
+      x, y, split_exponential({product.high, fma(y, logarithm.low, product.low)}).value());
+}
 
+Val signed_power(const Val& x, const Val& y, const Val& of_magnitude) {
+  const Val magnitude = select(equal(abs(x), 1) | equal(y, 0), x.like(1), of_magnitude);
   const Val is_odd = is_whole(y) & !is_whole(y * 0.5);
   const Val is_complex = (x < 0) & (-INFINITY < x) & !is_whole(y);
   return select(is_complex, x.like(NAN), select(is_odd, with_sign_of(x, magnitude), magnitude));

@@ -12,6 +12,8 @@ Val log(const Val& x);
 Val log1p(const Val& x);
 /// Exact wherever the true power is representable.
 Val pow(const Val& x, const Val& y);
+/// C's `pow` in either precision, given exp(y * log |x|).
+Val signed_power(const Val& x, const Val& y, const Val& of_magnitude);
 
 Val sinh(const Val& x);
 Val cosh(const Val& x);

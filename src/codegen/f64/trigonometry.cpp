@@ -111,11 +111,17 @@ Reduced reduce(const Val& x) {
   const Var quadrant(usual.quadrant);
   const Var high(usual.rest.high);
   const Var low(usual.rest.low);
-  x.builder->if_rarely((0x1p30 <= x) & (x < INFINITY), [&] {
-    const Reduced large = reduce_by_digits(x);
-    quadrant.set(large.quadrant);
-    high.set(large.rest.high);
-    low.set(large.rest.low);
+  const Val is_large = (0x1p30 <= x) & (x < INFINITY);
+  // A lane at a time, since the code for a vector would be very long.
+  x.builder->if_rarely(any_lane(is_large), [&] {
+    x.builder->for_range(x.builder->integer(x.lanes), [&](const Val& i) {
+      x.builder->if_else(0x1p30 <= lane(select(is_large, x, x.like(0)), i), [&] {
+        const Reduced large = reduce_by_digits(lane(x, i));
+        quadrant.set(with_lane(quadrant, i, large.quadrant));
+        high.set(with_lane(high, i, large.rest.high));
+        low.set(with_lane(low, i, large.rest.low));
+      });
+    });
   });
   return {quadrant, {high, low}};
 }

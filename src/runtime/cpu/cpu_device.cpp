@@ -34,6 +34,22 @@ struct KernelCall {
   }
 };
 
+/// The same for a host kernel's work, which may throw.
+struct SharedWork {
+  const HostCall::RangeWork& work;
+  std::atomic<bool> has_failed = false;
+  std::exception_ptr failure = nullptr;
+
+  static void run(void* context, int /*member*/, int64_t begin, int64_t end) {
+    SharedWork& shared = *static_cast<SharedWork*>(context);
+    try {
+      shared.work(begin, end);
+    } catch (...) {
+      if (!shared.has_failed.exchange(true)) shared.failure = std::current_exception();
+    }
+  }
+};
+
 }  // namespace
 
 CpuDevice::CpuDevice(std::byte* code, std::span<const std::byte> weights, int threads)
@@ -83,6 +99,13 @@ void CpuDevice::launch(const Launch& launch) {
     team.share(launch.tiles, KernelCall::run, &call);
   }
   if (call.status != 0) throw Error(launch.step.errors[call.status - 1]);
+}
+
+void CpuDevice::share_on_host(int64_t count, int64_t cost, const HostCall::RangeWork& work) {
+  if (count < 2 || cost < least_work_to_share / count) return work(0, count);
+  SharedWork shared{work};
+  team_->share(count, SharedWork::run, &shared);
+  if (shared.failure) std::rethrow_exception(shared.failure);
 }
 
 Event CpuDevice::record() { return Event{Clock::now().time_since_epoch().count()}; }

@@ -25,6 +25,8 @@ class CpuDevice final : public Device {
   void begin_run() override { team_.emplace(threads_); }
   void end_run() noexcept override;
   void launch(const Launch& launch) override;
+  void share_on_host(std::int64_t count, std::int64_t cost,
+                     const HostCall::RangeWork& work) override;
 
   Event record() override;
   double seconds_between(Event earlier, Event later) const override;

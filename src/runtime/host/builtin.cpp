@@ -12,6 +12,7 @@ const HostKernels& builtin_host_kernels() {
       {"find_rows", host::find_rows},
       {"select_boxes", host::select_boxes},
       {"walk_trees", host::walk_trees},
+      {"score_forest", host::score_forest},
       {"cumulate", host::cumulate},
       {"running_totals", host::running_totals},
       {"determinant", host::determinant},

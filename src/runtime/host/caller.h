@@ -1,6 +1,7 @@
 // Turns a step of the plan into a call of a host kernel.
 #pragma once
 
+#include "runtime/device.h"
 #include "runtime/loaded_model.h"
 #include "runtime/sizes.h"
 
@@ -8,8 +9,10 @@ namespace tenon {
 
 class HostCaller {
  public:
-  HostCaller(const Shard& shard, const Sizes& sizes)
-      : kernels_(shard.host_kernels), sizes_(sizes) {}
+  HostCaller(const Shard& shard, const Sizes& sizes, Device& device)
+      : kernels_(shard.host_kernels), sizes_(sizes) {
+    call_.share = std::bind_front(&Device::share_on_host, &device);
+  }
 
   /// The pool of the run that starts, or null once it has ended.
   void use_strings(StringPool* strings) { call_.strings = strings; }

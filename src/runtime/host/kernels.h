@@ -11,7 +11,7 @@ void row_order(const HostCall& call);
 void true_positions(const HostCall& call);
 void find_rows(const HostCall& call);
 void select_boxes(const HostCall& call);
-void walk_trees(const HostCall& call);
+void score_forest(const HostCall& call);
 
 void running_totals(const HostCall& call);
 void determinant(const HostCall& call);
@@ -36,6 +36,8 @@ void parse_numbers(const HostCall& call);
 void cumulate(const HostCall& call);
 /// `random_stream`, with one stream for each seed.
 void random(const HostCall& call);
+/// The leaf that each row reaches in each tree of a forest.
+void walk_trees(const HostCall& call);
 /// `match_pattern`, for a pattern that was compiled to an automaton.
 void match_strings(const HostCall& call);
 
@@ -56,6 +58,14 @@ std::span<const T> records(const TensorView& view) {
 template <class T>
 std::span<T> row(std::span<T> matrix, int64_t i, int64_t width) {
   return matrix.subspan(i * width, width);
+}
+
+/// As `HostCall::share`, an item at a time.
+template <class Work>
+void for_each_item(const HostCall& call, int64_t count, int64_t cost, const Work& work) {
+  call.share(count, cost, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) work(i);
+  });
 }
 
 inline int64_t integer(const HostCall& call, std::string_view attribute) {

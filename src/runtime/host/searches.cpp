@@ -21,7 +21,7 @@ void with_elements(const TensorView& view, Body body) {
 }
 
 /// A total order, in which NaN comes last.
-constexpr auto precedes = [](auto a, auto b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+constexpr auto precedes = [](auto a, auto b) { return !(a >= b) && !std::isnan(a); };
 
 constexpr auto follows = [](auto a, auto b) { return precedes(b, a); };
 
@@ -44,13 +44,24 @@ void take_best(std::span<const T> values, std::span<int64_t> best, Order is_bett
   // The top of the heap is the worst that is kept, so most values cost one comparison.
   std::iota(best.begin(), best.end(), 0);
   std::ranges::make_heap(best, ranks_higher);
+  T worst = values[best.front()];
   for (int64_t i = std::ssize(best); i < std::ssize(values); ++i) {
-    if (!is_better(values[i], values[best.front()])) continue;
+    if (!is_better(values[i], worst)) continue;
     std::ranges::pop_heap(best, ranks_higher);
     best.back() = i;
     std::ranges::push_heap(best, ranks_higher);
+    worst = values[best.front()];
   }
   std::ranges::sort(best, ranks_higher);
+}
+
+/// The values move with their positions, so that no comparison waits for memory.
+template <class T>
+void sort_positions(std::span<const T> values, std::span<int64_t> order) {
+  std::vector<std::pair<T, int64_t>> entries(values.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) entries[i] = {values[i], i};
+  std::ranges::stable_sort(entries, precedes, &std::pair<T, int64_t>::first);
+  std::ranges::transform(entries, order.begin(), &std::pair<T, int64_t>::second);
 }
 
 struct Box {
@@ -71,51 +82,12 @@ bool overlap(const Box& a, const Box& b, float limit) {
          common.area() / (a.area() + b.area() - common.area()) > limit;
 }
 
-/// A row of the `branches` of WalkTrees.
-struct Branch {
-  int64_t feature, test, if_nan, if_true, if_false, first_threshold, end_threshold;
-};
-
-/// The tests are numbered as ONNX's `nodes_modes`.
-bool passes(double x, int64_t test, std::span<const double> thresholds) {
-  return std::ranges::any_of(thresholds, [&](double threshold) {
-    switch (test) {
-      case 0: return x <= threshold;
-      case 1: return x < threshold;
-      case 2: return x >= threshold;
-      case 3: return x > threshold;
-      case 5: return x != threshold;
-      default: return x == threshold;
-    }
-  });
-}
-
-int64_t leaf_for(std::span<const double> features, int64_t at, std::span<const Branch> branches,
-                 std::span<const double> thresholds) {
-  for (std::size_t depth = 0; at >= 0; ++depth) {
-    if (at >= std::ssize(branches) || depth == branches.size()) fail("the branches are no tree");
-    const Branch& branch = branches[at];
-    if (branch.feature < 0 || branch.feature >= std::ssize(features)) {
-      fail("there is no feature {} among {}", branch.feature, features.size());
-    }
-    if (branch.first_threshold < 0 || branch.first_threshold > branch.end_threshold ||
-        branch.end_threshold > std::ssize(thresholds)) {
-      fail("branch {} has no threshold", at);
-    }
-    const double x = features[branch.feature];
-    const auto own = thresholds.first(branch.end_threshold).subspan(branch.first_threshold);
-    at = passes(x, branch.test, own) ? branch.if_true : branch.if_false;
-    if (std::isnan(x)) at = branch.if_nan;
-  }
-  return ~at;
-}
-
 }  // namespace
 
 void top_positions(const HostCall& call) {
   const bool largest = integer(call, "largest") != 0;
   with_elements(call.inputs[0], [&](auto matrix) {
-    for (int64_t i = 0; i < call.result.shape[0]; ++i) {
+    for_each_item(call, call.result.shape[0], 4 * call.inputs[0].shape[1], [&](int64_t i) {
       const auto values = row(matrix, i, call.inputs[0].shape[1]);
       const auto best = row(elements<int64_t>(call.result), i, call.result.shape[1]);
       if (largest) {
@@ -123,7 +95,7 @@ void top_positions(const HostCall& call) {
       } else {
         take_best(values, best, precedes);
       }
-    }
+    });
   });
 }
 
@@ -131,6 +103,7 @@ void row_order(const HostCall& call) {
   const auto order = elements<int64_t>(call.result);
   std::iota(order.begin(), order.end(), 0);
   with_elements(call.inputs[0], [&](auto matrix) {
+    if (call.inputs[0].shape[1] == 1) return sort_positions(matrix, order);
     const auto row_at = [&](int64_t i) { return row(matrix, i, call.inputs[0].shape[1]); };
     std::ranges::sort(order, stable_order(row_at, row_precedes));
   });
@@ -151,20 +124,21 @@ void find_rows(const HostCall& call) {
   const int64_t width = call.inputs[1].shape[1];
   with_elements(call.inputs[0], [&]<class T>(std::span<T> queries) {
     const auto keys = elements<T>(call.inputs[1]);
-    for (int64_t i = 0; i < call.result.shape[0]; ++i) {
-      const auto query = row(queries, i, width);
-      int64_t low = 0;
-      for (int64_t high = count; low < high;) {
-        const int64_t middle = std::midpoint(low, high);
-        if (row_precedes(row(keys, middle, width), query)) {
-          low = middle + 1;
-        } else {
-          high = middle;
-        }
-      }
-      const bool found = low < count && !row_precedes(query, row(keys, low, width));
-      elements<int64_t>(call.result)[i] = found ? low : count;
-    }
+    const auto positions = elements<int64_t>(call.result);
+    const auto search = [&](auto item_of, auto is_before) {
+      for_each_item(call, std::ssize(positions), 32 * width, [&](int64_t i) {
+        const auto query = item_of(queries, i);
+        // The halves are equal, so that the choice between them needs no branch.
+        int64_t low = 0;
+        for (int64_t rest = count; rest > 1; rest -= rest / 2)
+          low += is_before(item_of(keys, low + rest / 2 - 1), query) ? rest / 2 : 0;
+        const bool is_equal = count > 0 && !is_before(query, item_of(keys, low)) &&
+                              !is_before(item_of(keys, low), query);
+        positions[i] = is_equal ? low : count;
+      });
+    };
+    if (width == 1) return search([](auto list, int64_t i) { return list[i]; }, precedes);
+    search([&](auto matrix, int64_t i) { return row(matrix, i, width); }, row_precedes);
   });
 }
 
@@ -176,38 +150,30 @@ void select_boxes(const HostCall& call) {
       call.inputs.size() > 3 ? elements<float>(call.inputs[3]).data() : nullptr;
   std::ranges::fill(elements<int64_t>(call.result), -1);
 
-  std::vector<int64_t> candidates;
-  std::vector<Box> kept;
-  for (int64_t list = 0; list < call.result.shape[0] * classes; ++list) {
+  for_each_item(call, call.result.shape[0] * classes, 16 * box_count, [&](int64_t list) {
     const auto boxes = row(elements<const float>(call.inputs[0]), list / classes, 4 * box_count);
     const auto scores = row(elements<const float>(call.inputs[1]), list, box_count);
     const auto selected = row(elements<int64_t>(call.result), list, call.result.shape[2]);
-    candidates.clear();
+    using Candidate = std::pair<float, int64_t>;
+    std::vector<Candidate> candidates;
     for (int64_t i = 0; i < box_count; ++i) {
-      if (min_score == nullptr || scores[i] > *min_score) candidates.push_back(i);
+      if (min_score == nullptr || scores[i] > *min_score) candidates.emplace_back(scores[i], i);
     }
-    std::ranges::sort(candidates, stable_order([&](int64_t i) { return scores[i]; }, follows));
-    kept.clear();
-    for (const int64_t candidate : candidates) {
-      const Box box = Box::of(row(boxes, candidate, 4));
+    // A heap, since the list is usually full long before the candidates run out.
+    const auto ranks_lower = [](const Candidate& a, const Candidate& b) {
+      return a.second > b.second ? !follows(a.first, b.first) : precedes(a.first, b.first);
+    };
+    std::ranges::make_heap(candidates, ranks_lower);
+    std::vector<Box> kept;
+    for (; !candidates.empty() && kept.size() < selected.size(); candidates.pop_back()) {
+      std::ranges::pop_heap(candidates, ranks_lower);
+      const Box box = Box::of(row(boxes, candidates.back().second, 4));
       const auto hides = [&](const Box& better) { return overlap(box, better, max_overlap); };
       if (std::ranges::any_of(kept, hides)) continue;
-      selected[kept.size()] = candidate;
+      selected[kept.size()] = candidates.back().second;
       kept.push_back(box);
-      if (kept.size() == selected.size()) break;
     }
-  }
-}
-
-void walk_trees(const HostCall& call) {
-  const auto roots = elements<const int64_t>(call.inputs[1]);
-  const auto branches = records<Branch>(call.inputs[2]);
-  const auto thresholds = elements<const double>(call.inputs[3]);
-  auto leaf = elements<int64_t>(call.result).begin();
-  for (int64_t i = 0; i < call.result.shape[0]; ++i) {
-    const auto features = row(elements<const double>(call.inputs[0]), i, call.inputs[0].shape[1]);
-    for (const int64_t root : roots) *leaf++ = leaf_for(features, root, branches, thresholds);
-  }
+  });
 }
 
 }  // namespace tenon::host

@@ -2,17 +2,21 @@
 // normalisations, copies and scatters. A tile is one row of the innermost axis, or a piece of a
 // long one.
 #include <algorithm>
+#include <bit>
 
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/stencil.h"
 #include "backends/cpu/kernels/transposing.h"
 #include "codegen/axes.h"
+#include "codegen/reductions.h"
 
 namespace tenon {
 namespace {
 
 /// Elements in a piece of a long row: enough to make finding the tile's position negligible.
 constexpr int64_t piece_elements = 2048;
+/// The code of a longer expression is not repeated for several vectors.
+constexpr int64_t most_nodes_to_widen = 24;
 
 class LoopNest {
  public:
@@ -133,10 +137,31 @@ class LoopNest {
     return axes;
   }
 
+  /// A long reduction down the columns takes several vectors at once. Their sums are independent,
+  /// and each visit to a row reads several cache lines.
+  int row_lanes() const {
+    constexpr int most_vectors = 8;
+    const int lanes = b_.machine().lanes();
+    int64_t nodes = 0;
+    bool runs_down_columns = false;
+    for_each_node({&store_->value, 1}, [&](const Expr& expr) {
+      ++nodes;
+      if (expr->kind != ExprKind::Reduce || (expr->free_axes & inner_.axes()) == 0) return;
+      runs_down_columns = runs_down_columns ||
+                          (contiguity(expr->operands[0], inner_) > 0 &&
+                           !known_at_most(product(extents_of(expr->axes)), max_unrolled_terms));
+    });
+    if (!runs_down_columns || nodes > most_nodes_to_widen) return lanes;
+    const auto vectors = static_cast<unsigned>(
+        std::clamp<int64_t>(extent_of(inner_).range().max / lanes, 1, most_vectors));
+    return lanes * static_cast<int>(std::bit_floor(vectors));
+  }
+
   /// A column reduction does much work for each element, and may have only one row to share out.
   int64_t piece() const {
-    return step_.call.kind == "reduction" && axes_.empty() ? 4 * b_.machine().lanes()
-                                                           : piece_elements;
+    return step_.call.kind == "reduction" && axes_.empty()
+               ? std::max(4 * b_.machine().lanes(), row_lanes())
+               : piece_elements;
   }
 
   void emit_row(Scope& row, const Val& begin, const Val& end) const {
@@ -144,7 +169,16 @@ class LoopNest {
     if (inner_ == 0) return write(row);
     row.hoist(store_->value);
     row.hoist(store_->target->operands[0]);
-    row.for_lanes(inner_, begin, end, b_.machine().lanes(), write);
+    const int lanes = b_.machine().lanes();
+    const int wide = row_lanes();
+    if (wide == lanes) return row.for_lanes(inner_, begin, end, lanes, write);
+    const Val end_of_wide = end - ((end - begin) & (wide - 1));
+    b_.for_range(begin, end_of_wide, wide, [&](const Val& first) {
+      Scope vectors = row.with_lanes(inner_, first, wide);
+      write(vectors);
+    });
+    if (floor_mod(extent_of(inner_), wide) != 0)
+      row.for_lanes(inner_, end_of_wide, end, lanes, write);
   }
 
   Step& step_;

@@ -130,7 +130,8 @@ void emit_conv(Step& step, const CpuTarget& cpu) {
       .line_stride = window.kernel.empty()
                          ? 0
                          : window.strides.back() * step.layout(&x).strides[window.kernel.size()],
-      .joined = joined};
+      .joined = joined,
+      .skips_padding = product(window.dilations) != 1};
   emit_product(step, cpu,
                {.matrix = Loop(axes[0]),
                 .row = Loop(axes[1]),

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "frontends/onnx/lift/forest.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
@@ -11,24 +12,26 @@
 namespace tenon::onnx {
 namespace {
 
-/// The width of a row of `branches`, as WalkTrees defines it.
-constexpr int64_t branch_columns = 7;
+/// An attribute with an integer for each of `count` things.
+Ints list_for(Call& node, Text name, int64_t count, std::optional<int64_t> fallback = {}) {
+  return constants_in(per_axis(node, name, count, fallback)).value();
+}
 
-/// The `branches` and `thresholds` of WalkTrees.
-std::pair<Term, Term> read_branches(Call& node) {
-  constexpr int64_t is_member = 6;
+std::vector<Branch> read_branches(Call& node) {
   const Ints features = node.integers("nodes_featureids");
   const auto count = std::ssize(features);
-  const auto list = [&](Text name) { return per_axis(node, name, count); };
   const auto sides = [&](Text targets, Text are_leaves) {
-    Shape result = list(targets);
-    const Shape is_leaf = list(are_leaves);
-    for (int64_t i = 0; i < count; ++i) result[i] = if_zero(is_leaf[i], result[i], -1 - result[i]);
+    Ints result = list_for(node, targets, count);
+    const Ints is_leaf = list_for(node, are_leaves, count);
+    for (int64_t i = 0; i < count; ++i) {
+      if (result[i] < 0) fail("there is no node {}", result[i]);
+      if (is_leaf[i] != 0) result[i] = ~result[i];
+    }
     return result;
   };
-  const Shape if_true = sides("nodes_truenodeids", "nodes_trueleafs");
-  const Shape if_false = sides("nodes_falsenodeids", "nodes_falseleafs");
-  const Shape nan_is_true = per_axis(node, "nodes_missing_value_tracks_true", count, 0);
+  const Ints if_true = sides("nodes_truenodeids", "nodes_trueleafs");
+  const Ints if_false = sides("nodes_falsenodeids", "nodes_falseleafs");
+  const Ints nan_passes = list_for(node, "nodes_missing_value_tracks_true", count, 0);
   const Tensor tests = node.tensor("nodes_modes");
   const Tensor splits = node.tensor("nodes_splits");
   const Tensor members =
@@ -36,23 +39,22 @@ std::pair<Term, Term> read_branches(Call& node) {
   if (tests.dtype() != DType::U8 || tests.size() != count || splits.size() != count) {
     fail("needs a mode and a split for each node");
   }
-  Shape rows;
-  std::vector<double> thresholds;
+  std::vector<Branch> branches;
   for (int64_t i = 0, member = 0; i < count; ++i) {
-    const int64_t test = integer_at(tests, i);
-    const int64_t first = std::ssize(thresholds);
-    if (test > is_member) fail("the mode {} is not supported", test);
-    if (test != is_member) thresholds.push_back(number_at(splits, i));
+    const auto test = static_cast<Branch::Test>(integer_at(tests, i));
+    if (test > Branch::Test::Member) fail("the mode {} is not supported", integer_at(tests, i));
+    std::vector<double> thresholds;
+    if (test != Branch::Test::Member) thresholds.push_back(number_at(splits, i));
     // Each set of members ends with a NaN.
-    while (test == is_member && member < members.size()) {
+    while (test == Branch::Test::Member && member < members.size()) {
       const double value = number_at(members, member++);
       if (std::isnan(value)) break;
       thresholds.push_back(value);
     }
-    rows.insert(rows.end(), {features[i], test, if_zero(nan_is_true[i], if_false[i], if_true[i]),
-                             if_true[i], if_false[i], first, std::ssize(thresholds)});
+    branches.push_back(
+        {features[i], test, std::move(thresholds), nan_passes[i] != 0, if_true[i], if_false[i]});
   }
-  return {reshape(node.list(rows), {count, branch_columns}), list_of(node, DType::F64, thresholds)};
+  return branches;
 }
 
 /// The position of a name among `names`, which is how newer opsets number it.
@@ -72,125 +74,89 @@ Term named_post_transform(Call& node, const Term& y) {
   return post_transform(y, numbered(name, {"NONE", "SOFTMAX", "LOGISTIC"}));
 }
 
-/// Combines each row's votes by mean, sum, minimum or maximum. A target without any is zero.
-Term aggregate_votes(const Term& targets, const Term& weights, const Size& columns,
-                     const Size& trees, int64_t aggregate) {
-  if (!Range{0, 3}.contains(aggregate)) fail("aggregate_function {} is not supported", aggregate);
-  const auto combine = [&](double start, const Term& values, const char* reduction) {
-    return scatter(expand(weights.scalar(start), {targets.size(0), columns}), targets, values, 1,
-                   reduction);
-  };
-  if (aggregate == 0) return combine(0, weights, "add") / weights.scalar(trees);
-  if (aggregate == 1) return combine(0, weights, "add");
-  const Term votes = combine(0, expand(weights.scalar(1), weights.shape()), "add");
-  return masked(!is_zero(votes), aggregate == 2 ? combine(INFINITY, weights, "min")
-                                                : combine(-INFINITY, weights, "max"));
-}
-
 Term tree_ensemble(Call& node) {
   node.ignore({"nodes_hitrates"});
   const Term x = input_of_rank(node, 0, 2);
-  const auto [branches, thresholds] = read_branches(node);
-  const Term roots = list_of(node, node.integers("tree_roots"));
-  const Term leaves = call("WalkTrees", {cast(x, DType::F64), roots, branches, thresholds});
-  const Term y = aggregate_votes(
-      gather(list_of(node, node.integers("leaf_targetids")), leaves),
-      gather(cast(flat(node.constant(node.tensor("leaf_weights"))), DType::F64), leaves),
-      positive(node, "n_targets"), roots.size(0), node.integer("aggregate_function", 1));
+  Trees trees{read_branches(node), node.integers("tree_roots")};
+  const Tensor weights = node.tensor("leaf_weights");
+  for (const int64_t target : list_for(node, "leaf_targetids", weights.size()))
+    trees.leaves.push_back({{target, number_at(weights, std::ssize(trees.leaves))}});
+  const Term y = score_trees(node, x, trees, positive(node, "n_targets"),
+                             node.integer("aggregate_function", 1));
   return cast(post_transform(y, node.integer("post_transform", 0)), x.dtype());
 }
 
-/// A list of floats in f64, which may instead be a tensor in the attribute's twin.
-Term precise_list(Call& node, const std::string& name) {
+/// A list of floats, which may instead be a tensor in the attribute's twin.
+std::vector<double> precise_numbers(Call& node, const std::string& name) {
   const std::string twin = name + "_as_tensor";
-  return node.has(twin) ? flat(cast(node.constant(node.tensor(twin)), DType::F64))
-                        : list_of(node, DType::F64, node.numbers(name, std::vector<double>()));
+  if (!node.has(twin)) return node.numbers(name, std::vector<double>());
+  const Tensor tensor = node.tensor(twin);
+  if (!numeric.contains(tensor.dtype())) fail("{} holds no numbers", twin);
+  std::vector<double> numbers(tensor.size());
+  for (int64_t i = 0; i < tensor.size(); ++i) numbers[i] = number_at(tensor, i);
+  return numbers;
+}
+
+Term precise_list(Call& node, const std::string& name) {
+  return list_of(node, DType::F64, precise_numbers(node, name));
 }
 
 /// The older form of a forest, in which leaves are nodes and a node is known by tree and id. Its
-/// position in the lists serves as the number of the branch or leaf.
-class NamedNodes {
- public:
-  explicit NamedNodes(Call& node)
-      : node_(node), modes_(node.texts("nodes_modes")), trees_(list("nodes_treeids")) {
-    const Shape ids = list("nodes_nodeids");
-    for (int64_t i = 0; i < count(); ++i) positions_[{trees_[i], ids[i]}] = i;
-    if (positions_.size() != ids.size()) fail("two nodes of a tree have one id");
-  }
-
-  int64_t count() const { return std::ssize(modes_); }
-  int64_t position(const Size& tree, const Size& id) const {
-    const auto found = positions_.find({tree, id});
-    if (found == positions_.end()) fail("tree {} has no node {}", tree.str(), id.str());
+/// position in the lists serves as the number of the branch or leaf. A tree's first node is its
+/// root.
+Trees read_named_nodes(Call& node, const std::string& stem) {
+  const std::vector<Text> modes = node.texts("nodes_modes");
+  const int64_t count = std::ssize(modes);
+  const Ints tree_ids = list_for(node, "nodes_treeids", count);
+  const Ints ids = list_for(node, "nodes_nodeids", count);
+  std::map<std::pair<int64_t, int64_t>, int64_t> positions;
+  for (int64_t i = 0; i < count; ++i)
+    positions.insert_or_assign(positions.end(), {tree_ids[i], ids[i]}, i);
+  if (positions.size() != ids.size()) fail("two nodes of a tree have one id");
+  const auto position = [&](int64_t tree, int64_t id) {
+    const auto found = positions.find({tree, id});
+    if (found == positions.end()) fail("tree {} has no node {}", tree, id);
     return found->second;
+  };
+  const auto side = [&](int64_t i) { return modes[i] == "LEAF" ? ~i : i; };
+
+  const Ints features = list_for(node, "nodes_featureids", count);
+  const Ints true_ids = list_for(node, "nodes_truenodeids", count);
+  const Ints false_ids = list_for(node, "nodes_falsenodeids", count);
+  const Ints nan_passes = list_for(node, "nodes_missing_value_tracks_true", count, 0);
+  const std::vector<double> thresholds = precise_numbers(node, "nodes_values");
+  Trees trees{std::vector<Branch>(count), {}, std::vector<std::vector<forest::Vote>>(count)};
+  std::set<int64_t> seen;
+  for (int64_t i = 0; i < count; ++i) {
+    if (seen.insert(tree_ids[i]).second) trees.roots.push_back(side(i));
+    if (side(i) < 0) continue;
+    if (i >= std::ssize(thresholds)) fail("branch {} has no threshold", i);
+    const int64_t test = numbered(modes[i], {"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT",
+                                             "BRANCH_EQ", "BRANCH_NEQ"});
+    trees.branches[i] = {features[i],
+                         static_cast<Branch::Test>(test),
+                         {thresholds[i]},
+                         nan_passes[i] != 0,
+                         side(position(tree_ids[i], true_ids[i])),
+                         side(position(tree_ids[i], false_ids[i]))};
   }
 
-  /// For each row of `x` and each tree, the position of its leaf. A tree's first node is its root.
-  Term leaves(const Term& x) const {
-    const Shape features = list("nodes_featureids");
-    const Shape true_ids = list("nodes_truenodeids");
-    const Shape false_ids = list("nodes_falsenodeids");
-    const Shape nan_is_true = per_axis(node_, "nodes_missing_value_tracks_true", count(), 0);
-    std::set<Size> seen;
-    Shape roots;
-    Shape rows;
-    for (int64_t i = 0; i < count(); ++i) {
-      if (seen.insert(trees_[i]).second) roots.emplace_back(side(i));
-      const bool is_leaf = side(i) < 0;
-      const int64_t test = is_leaf ? 0
-                                   : numbered(modes_[i], {"BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE",
-                                                          "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"});
-      const Size yes = is_leaf ? 0 : side(position(trees_[i], true_ids[i]));
-      const Size no = is_leaf ? 0 : side(position(trees_[i], false_ids[i]));
-      rows.insert(rows.end(),
-                  {features[i], test, if_zero(nan_is_true[i], no, yes), yes, no, i, i + 1});
-    }
-    return call("WalkTrees", {cast(x, DType::F64), node_.list(roots),
-                              reshape(node_.list(rows), {count(), branch_columns}),
-                              precise_list(node_, "nodes_values")});
-  }
+  const std::vector<double> weights = precise_numbers(node, stem + "weights");
+  const auto of_votes = [&](const char* name) {
+    return list_for(node, stem + name, std::ssize(weights));
+  };
+  const Ints targets = of_votes("ids");
+  const Ints voting_trees = of_votes("treeids");
+  const Ints voters = of_votes("nodeids");
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    trees.leaves[position(voting_trees[i], voters[i])].push_back({targets[i], weights[i]});
+  return trees;
+}
 
- private:
-  Shape list(Text name) const { return per_axis(node_, name, modes_.size()); }
-  int64_t side(int64_t i) const { return modes_[i] == "LEAF" ? ~i : i; }
-
-  Call& node_;
-  std::vector<Text> modes_;
-  Shape trees_;
-  std::map<std::pair<Size, Size>, int64_t> positions_;
-};
-
-/// A leaf may vote for several targets. Each gets as many votes as the busiest, and the spare ones
-/// go to an extra target.
 Term forest_scores(Call& node, const std::string& stem, int64_t columns, int64_t aggregate) {
   node.ignore({"nodes_hitrates", "nodes_hitrates_as_tensor"});
-  const NamedNodes nodes(node);
-  const Ints targets = node.integers(stem + "ids");
-  const Shape trees = per_axis(node, stem + "treeids", targets.size());
-  const Shape ids = per_axis(node, stem + "nodeids", targets.size());
-  std::vector<Ints> votes_of(nodes.count());
-  std::size_t most = 0;
-  for (int64_t i = 0; i < std::ssize(targets); ++i) {
-    if (!Range{0, columns - 1}.contains(targets[i])) fail("there is no target {}", targets[i]);
-    Ints& votes = votes_of[nodes.position(trees[i], ids[i])];
-    votes.push_back(i);
-    most = std::max(most, votes.size());
-  }
-  Ints table;
-  for (Ints votes : votes_of) {
-    votes.resize(most, std::ssize(targets));
-    table.insert(table.end(), votes.begin(), votes.end());
-  }
-  const Term leaves = nodes.leaves(input_of_rank(node, 0, 2));
-  const Size width = static_cast<int64_t>(most);
-  const Term votes = reshape(gather(reshape(list_of(node, table), {nodes.count(), width}), leaves),
-                             {leaves.size(0), leaves.size(1) * width});
-  const Term weights = with_shape(node, stem + "weights", precise_list(node, stem + "weights"),
-                                  {std::ssize(targets)});
-  const Term all = aggregate_votes(gather(list_of(node, concatenated(targets, {columns})), votes),
-                                   gather(pad_axis(weights, 0, 0, 1), votes), Size(columns) + 1,
-                                   leaves.size(1), aggregate);
-  return slice(all, 1, 0, columns);
+  return score_trees(node, input_of_rank(node, 0, 2), read_named_nodes(node, stem), columns,
+                     aggregate);
 }
 
 Term with_base_values(Call& node, const Term& scores) {

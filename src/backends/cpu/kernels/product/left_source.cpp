@@ -81,11 +81,14 @@ LeftSource::Rows LeftSource::at(const Rows& rows, const Loop& axis, const Val& p
 LeftSource::Run LeftSource::run_from(const Rows& rows, const Val& first_step) const {
   const Val offset = rows.offset + first_step * b_.size(inner_stride_);
   const Val tile_length = b_.size(p_.slices() * instruction_.depth * tile_.rows);
-  Run run{.next_tile = rows.starts[0] + tile_length + offset * tile_.rows};
+  const bool may_skip = rows.checks_padding && p_.left.skips_padding;
+  Run run{.has_terms = b_.integer(may_skip ? 0 : 1, DType::Bool),
+          .next_tile = rows.starts[0] + tile_length + offset * tile_.rows};
   for (std::size_t row = 0; row < rows.starts.size(); ++row) {
     Ptr& start = run.starts.emplace_back(rows.starts[row] + offset);
     if (!rows.checks_padding) continue;
     const Val is_inside = rows.scopes[row].inner()(guard_);
+    if (may_skip) run.has_terms = run.has_terms | is_inside;
     if (pads_with_a_run()) {
       start = select(is_inside, start, zeros_.as(start.dtype));
     } else {

@@ -21,6 +21,8 @@ class LeftSource {
     std::vector<Ptr> starts;
     /// For each row, whether it lies outside the padding. Empty if the starts see to that.
     std::vector<Val> is_inside;
+    /// False only if all rows are in the padding, and that is worth knowing.
+    Val has_terms;
     Ptr next_tile;  ///< what to prefetch
   };
 

@@ -88,7 +88,10 @@ class PlainKernel final : public MicroKernel {
       b_.if_else(has_rest, [&] { add_step(first + whole, p_.last_step_depth); });
     };
     const Val done = sweep.slab.begin * b_.size(p_.steps_per_slice()) + before;
-    blocking_.long_sum.add(sweep.tile, sweep.totals, done, count, add_steps);
+    blocking_.long_sum.add(sweep.tile, sweep.totals, done, count,
+                           [&](const Val& first, const Val& length) {
+                             b_.if_else(run.has_terms, [&] { add_steps(first, length); });
+                           });
   }
 
   int unrolling_for(const RegisterTile& tile, const Val& steps) const {

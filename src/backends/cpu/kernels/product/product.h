@@ -21,6 +21,8 @@ struct LeftOperand {
   /// Above 1, the columns are those of so many narrow groups of a convolution. The innermost depth
   /// axis runs over the channels of one, and theirs lie side by side.
   int64_t joined = 1;
+  /// Whether so many taps lie in the padding that a tile had better test for them.
+  bool skips_padding = false;
   /// If set, the elements lie in scratch, and this computes those of the matrix that is bound.
   std::function<void(const Scope& matrix)> compute_block;
 };

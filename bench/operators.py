@@ -1,0 +1,134 @@
+"""Times single operators beside ONNX Runtime, on one thread, and lists the worst first."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+import tenon
+from engines import Array, onnxruntime_session
+from measure import print_heading, print_row
+from operator_rows import Given, Row, all_rows
+from tenon import _compiler
+
+TURNS, TURN_SECONDS = 3, 0.002
+GROWTH = 10
+
+
+def model_of(row: Row, n: int, is_symbolic: bool) -> tuple[bytes, dict[str, Array]]:
+    names, ports, constants, feed = [], [], [], {}
+    for i, operand in enumerate(row.operands(n)):
+        names.append("" if operand is None else f"x{i}")
+        if isinstance(operand, Given):
+            feed[f"x{i}"] = value = operand.value
+            grows = is_symbolic and len(value) % n == 0
+            shape = [f"n{len(value) // n}" if grows else len(value), *value.shape[1:]]
+            ports.append(
+                helper.make_tensor_value_info(
+                    f"x{i}", helper.np_dtype_to_tensor_dtype(value.dtype), shape
+                )
+            )
+        elif operand is not None:
+            constants.append(numpy_helper.from_array(np.asarray(operand), f"x{i}"))
+    domain, _, op = row.op.rpartition(".")
+    outputs = [f"y{i}" for i in range(row.outputs)]
+    node = helper.make_node(op, names, outputs, domain=domain, **row.attributes)
+    graph = helper.make_graph(
+        [node], "g", ports, list(map(helper.make_empty_tensor_value_info, outputs)), constants
+    )
+    opsets = [
+        helper.make_opsetid(*x) for x in (("", row.opset), ("ai.onnx.ml", 3), ("com.microsoft", 1))
+    ]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed
+
+
+def least_times(*jobs: Callable[[], object]) -> list[float]:
+    least = [float("inf")] * len(jobs)
+    for _ in range(TURNS):
+        for i, job in enumerate(jobs):
+            deadline = time.perf_counter() + TURN_SECONDS
+            while (start := time.perf_counter()) < deadline:
+                job()
+                least[i] = min(least[i], time.perf_counter() - start)
+    return least
+
+
+def agree(got: Array, expected: Array, tolerance: float | None) -> bool:
+    if got.shape != expected.shape or tolerance is None:
+        return got.shape == expected.shape
+    if got.dtype.kind in "bO":
+        return np.array_equal(got, expected)
+    ours, theirs = got.astype(float), expected.astype(float)
+    return bool(np.abs(ours - theirs).max(initial=0) <= tolerance * np.abs(theirs).max(initial=0))
+
+
+def times_of(row: Row, n: int, is_symbolic: bool = False) -> list[float]:
+    """Tenon's and the peer's."""
+    source, feed = model_of(row, n, is_symbolic)
+    ours, peer = tenon.compile(source, threads=1), onnxruntime_session(source, 1)
+    for got, expected in zip(ours.run(feed).values(), peer.run(None, feed), strict=True):
+        if not agree(got, expected, row.tolerance):
+            raise SystemExit(f"{row.op} {row.note}: the answers differ at n = {n}")
+    return least_times(lambda: ours.run(feed), lambda: peer.run(None, feed))
+
+
+@dataclass
+class Result:
+    name: str
+    # Small, large, large with a symbolic size, and ten times as large.
+    speeds: list[float]
+    growth: float
+    peers_growth: float
+
+    def cells(self) -> list[Any]:
+        return [
+            self.name,
+            *(f"{x:.2f}x" for x in self.speeds),
+            f"{self.growth:.0f}",
+            f"{self.peers_growth:.0f}",
+        ]
+
+
+def measure(row: Row) -> Result:
+    cases = ((1, False), (row.large, False), (row.large, True), (GROWTH * row.large, False))
+    times = [times_of(row, *case) for case in cases]
+    ours, peers = np.divide(times[3], times[1])
+    return Result(f"{row.op} {row.note}".strip(), [peer / own for own, peer in times], ours, peers)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("operators", nargs="*", help="only those whose name has one of these")
+    wanted = parser.parse_args().operators
+    rows = all_rows()
+    results = [measure(row) for row in rows if any(x in row.op for x in wanted or [""])]
+
+    columns = ("operator", "small", "large", "symbolic", "ten times", "growth", "the peer's")
+    print_heading("Speed against ONNX Runtime, the worst first", *columns)
+    for result in sorted(results, key=lambda result: min(result.speeds)):
+        print_row(*result.cells())
+    print_heading(
+        f"Growth of more than 15 times for {GROWTH} times the work, and more than the peer's",
+        *columns,
+    )
+    for result in sorted(results, key=lambda result: -result.growth):
+        if result.growth > max(15, result.peers_growth):
+            print_row(*result.cells())
+    speeds = [speed for result in results for speed in result.speeds]
+    slow = sum(min(result.speeds) < 0.9 for result in results)
+    print(
+        f"\nGeometric mean {statistics.geometric_mean(speeds):.2f}x. {slow} of {len(results)} rows fall below 0.9x."
+    )
+
+    missing = sorted(set(_compiler.operators()) - {row.op for row in rows})
+    if missing and not wanted:
+        raise SystemExit(f"{len(missing)} operators have no row: {' '.join(missing)}")
+
+
+if __name__ == "__main__":
+    main()
