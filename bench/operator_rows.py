@@ -116,7 +116,8 @@ def reductions() -> Iterator[Row]:
     for note, axis in (("first axis", 0), ("middle axis", 1), ("last axis", 2)):
         ops = "ReduceMax ReduceMean ReduceSum"
         if axis == 2:
-            ops += " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMin ReduceProd ReduceSumSquare"
+            ops += " ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp"
+            ops += " ReduceMin ReduceProd ReduceSumSquare"
         yield from rows_for(ops, lambda n, axis=axis: [cube(n), ints(axis)], note=note, large=50)  # type: ignore[misc]
         if axis != 0:
             yield from rows_for(

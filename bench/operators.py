@@ -121,9 +121,8 @@ def main() -> None:
             print_row(*result.cells())
     speeds = [speed for result in results for speed in result.speeds]
     slow = sum(min(result.speeds) < 0.9 for result in results)
-    print(
-        f"\nGeometric mean {statistics.geometric_mean(speeds):.2f}x. {slow} of {len(results)} rows fall below 0.9x."
-    )
+    mean = statistics.geometric_mean(speeds)
+    print(f"\nGeometric mean {mean:.2f}x. {slow} of {len(results)} rows fall below 0.9x.")
 
     missing = sorted(set(_compiler.operators()) - {row.op for row in rows})
     if missing and not wanted:

@@ -97,18 +97,18 @@ TensorView Borrowed::view(std::string_view name, nb::handle array) {
 TensorView Borrowed::view_of_strings(std::string_view name, nb::handle array) {
   const Tensor borrowed(DType::String, nb::cast<std::vector<std::int64_t>>(array.attr("shape")));
   const auto elements = nb::cast<nb::list>(array.attr("ravel")().attr("tolist")());
-  std::vector<nb::object> converted;
+  text_owners_.push_back(elements);
   auto string = borrowed.values<std::string_view>().begin();
   for (nb::handle element : elements) {
     if (!nb::try_cast(element, *string)) {
       if (!nb::isinstance<nb::bytes>(element))
-        element = converted.emplace_back(call_helper("encoded", name, element));
+        element = text_owners_.emplace_back(call_helper("encoded", name, element));
       const auto bytes = nb::borrow<nb::bytes>(element);
       *string = {bytes.c_str(), bytes.size()};
     }
     ++string;
   }
-  TensorView view = strings_.emplace_back(Tensor::copy_of(borrowed.view())).view();
+  TensorView view = strings_.emplace_back(borrowed).view();
   view.writable = false;
   return view;
 }

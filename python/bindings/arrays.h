@@ -35,6 +35,7 @@ class Borrowed {
   std::list<Py_buffer> buffers_;
   Loans loans_;
   std::vector<Tensor> strings_;
+  std::vector<nb::object> text_owners_;
 };
 
 /// An array of numbers shares the tensor's memory.

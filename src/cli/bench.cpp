@@ -1,6 +1,7 @@
 // `tenon bench`: times whole runs, or each step.
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "backends/backend.h"
 #include "cli/inputs.h"
@@ -56,12 +57,15 @@ void print_profile(const std::vector<std::vector<StepTime>>& runs,
       if (run.size() == steps.size()) times.push_back(run[i].seconds);
     }
     steps[i].seconds = median(times);
-    print_step(std::to_string(i), steps[i], peaks);
     StepTime& total = by_kind.try_emplace(steps[i].kind, StepTime{steps[i].kind}).first->second;
     total.seconds += steps[i].seconds;
     total.flops += steps[i].flops;
     total.bytes += steps[i].bytes;
   }
+  std::vector<std::size_t> order(steps.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return steps[i].seconds; });
+  for (const std::size_t i : order) print_step(std::to_string(i), steps[i], peaks);
   for (const auto& [kind, total] : by_kind) print_step("all", total, peaks);
   if (peaks) print_peaks(*peaks);
 }

@@ -12,7 +12,6 @@ namespace tenon {
 namespace {
 
 /// Room for the widest vector of the widest type.
-constexpr int zero_bytes = 128;
 constexpr int zero_alignment = 64;
 
 }  // namespace
@@ -118,16 +117,18 @@ Val KernelBuilder::size(const Size& size) {
   return size_argument(index);
 }
 
-Ptr KernelBuilder::zeros(DType dtype) {
-  if (zeros_ == nullptr) {
-    LLVMTypeRef array = LLVMArrayType2(type(DType::U8, 1), zero_bytes);
-    zeros_ = LLVMAddGlobalInAddressSpace(module_.module, array, "zeros", address_space_);
-    LLVMSetInitializer(zeros_, LLVMConstNull(array));
-    LLVMSetGlobalConstant(zeros_, 1);
-    LLVMSetLinkage(zeros_, LLVMPrivateLinkage);
-    LLVMSetAlignment(zeros_, zero_alignment);
+Ptr KernelBuilder::zeros(DType dtype, int64_t count) {
+  const int64_t bytes = std::max<int64_t>(count * bytes_of(dtype), zero_alignment);
+  LLVMValueRef& global = zeros_[bytes];
+  if (global == nullptr) {
+    LLVMTypeRef array = LLVMArrayType2(type(DType::U8, 1), bytes);
+    global = LLVMAddGlobalInAddressSpace(module_.module, array, "zeros", address_space_);
+    LLVMSetInitializer(global, LLVMConstNull(array));
+    LLVMSetGlobalConstant(global, 1);
+    LLVMSetLinkage(global, LLVMPrivateLinkage);
+    LLVMSetAlignment(global, zero_alignment);
   }
-  return {this, zeros_, dtype, zero_alignment};
+  return {this, global, dtype, zero_alignment};
 }
 
 Val KernelBuilder::integer(int64_t value, DType dtype) {

@@ -88,8 +88,8 @@ class KernelBuilder {
   /// A size without loop axes. Unless it is a constant, it becomes an argument of the kernel.
   Val size(const Size& size);
   const std::vector<Size>& size_arguments() const { return size_arguments_; }
-  /// At least a vector of zeros, for a load that must not happen to read instead.
-  Ptr zeros(DType dtype);
+  /// For a load of `count` elements that must not happen to read instead.
+  Ptr zeros(DType dtype, int64_t count);
   /// Of scalars in f64.
   virtual Val call_table(MathFunction function, const Val& x, const Val& y) = 0;
 
@@ -161,7 +161,7 @@ class KernelBuilder {
   KernelModule module_;
   LLVMValueRef function_;
   LLVMBuilderRef builder_;
-  LLVMValueRef zeros_ = nullptr;
+  std::map<int64_t, LLVMValueRef> zeros_;  // by their bytes
   Arguments arguments_;
   std::vector<Size> size_arguments_;
 };

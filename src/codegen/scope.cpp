@@ -40,6 +40,17 @@ bool counts_iterations(const Size& size) {
           (atom->kind == Atom::Kind::FloorDiv && counts_iterations(atom->operands[0])));
 }
 
+/// Whether the axis is only clamped or mirrored, as at the edges of a padded row.
+bool is_mostly_a_run(const Size& offset, const Size& axis) {
+  return std::ranges::all_of(offset.terms(), [&](const Size::Term& term) {
+    return std::ranges::all_of(term.factors, [&](const auto& atom) {
+      return (atom->axes & axis.axes()) == 0 ||
+             (term.factors.size() == 1 && std::abs(term.coefficient) == 1 &&
+              (atom->kind == Atom::Kind::Min || atom->kind == Atom::Kind::Max));
+    });
+  });
+}
+
 /// Of an offset that is a sum of indices from data, each times a stride.
 bool is_multiple(const Expr& offset, int64_t factor) {
   if (const Size* size = offset.as_size()) return floor_mod(*size, factor) == 0;
@@ -206,8 +217,9 @@ Val Scope::emit_load(const Expr& expr) {
   // Under a guard that is the same for all lanes, zeros are read in the place of the operand.
   const auto start = [&] {
     const Ptr first = address(expr);
-    return guard.lanes == 1 && !guard.constant() ? select(guard, first, builder_.zeros(base.dtype))
-                                                 : first;
+    return guard.lanes == 1 && !guard.constant()
+               ? select(guard, first, builder_.zeros(base.dtype, lanes_))
+               : first;
   };
   if (guard.constant() == 0)
     return splat(builder_.number(0, expr.dtype()), varies(expr) ? lanes_ : 1);
@@ -222,6 +234,15 @@ Val Scope::emit_load(const Expr& expr) {
   if (stride && stride->is_constant() && !guarded && *stride != 1 && *stride != 0 &&
       std::abs(stride->constant()) <= max_shuffled_stride) {
     return load_strided(start(), lanes_, static_cast<int>(stride->constant()));
+  }
+  if (!stride && !varies(expr->operands[0]) && is_mostly_a_run(expr->size, vector_axis_)) {
+    const Val places = splat(evaluate(expr->size, true), lanes_);
+    const Val is_out_of_line = !equal(places, scalar(expr->size) + builder_.lane_numbers(lanes_));
+    const Var result(splat(builder_.number(0, expr.dtype()), lanes_));
+    builder_.if_else(
+        any_lane(mask_ ? is_out_of_line & *mask_ : is_out_of_line),
+        [&] { result.set(scattered()); }, [&] { result.set(contiguous()); });
+    return result;
   }
   if (!stride || !stride->range().contains(1)) return scattered();
   if (*stride == 1) return contiguous();

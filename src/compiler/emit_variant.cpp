@@ -22,6 +22,21 @@ T& create(std::unique_ptr<T>& table) {
   return *(table = std::make_unique<T>());
 }
 
+/// Of a table that is only looked into, the part that is picked. Of any other input, all.
+Size bytes_read(const Node& step, std::size_t input) {
+  const Size whole = step.input(input)->type.bytes();
+  const auto picked = [&](const Node& reader, std::size_t operand) {
+    const Role role = reader.op().role;
+    const bool is_table = operand == 0 && (role == Role::Lookup || role == Role::Coordinates);
+    return is_table ? min(whole, reader.output()->type.bytes()) : whole;
+  };
+  if (step.op().form != Form::Fused) return picked(step, input);
+  Size total = 0;
+  for (const Use& use : step.region().parameters()[input]->uses())
+    total += picked(*use.user, use.operand);
+  return min(whole, total);
+}
+
 class VariantEmitter {
  public:
   VariantEmitter(const Compilation& compilation, plan::ProgramT& program, Generator& code,
@@ -209,12 +224,13 @@ class VariantEmitter {
 
   void emit_kernel(const Node& node, plan::KernelStepT& step) {
     std::vector<Layout> layouts;
-    Size bytes_moved = 0;
     for (const Value* value : concatenated(node.inputs(), node.outputs())) {
       layouts.push_back(memory_.place(value).layout);
       step.operands.push_back(operand(value));
-      bytes_moved += value->type.bytes();
     }
+    Size bytes_moved = 0;
+    for (std::size_t i = 0; i < node.inputs().size(); ++i) bytes_moved += bytes_read(node, i);
+    for (const Value* value : node.outputs()) bytes_moved += value->type.bytes();
     KernelCall call = emit_call(node, std::move(layouts), step);
     step.entry_point = static_cast<int64_t>(call.kernel);  // an offset only once it is linked
     step.sizes = sizes_.slots(call.sizes);

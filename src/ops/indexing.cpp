@@ -87,7 +87,12 @@ Expr pad_element(const Element& e) {
       position = floor_mod(position, size);
     } else if (within(position, size).as_size() == nullptr || size != e.result().shape[axis]) {
       const Size period = max(2 * size - 2, 1);
-      position = min(floor_mod(position, period), period - floor_mod(position, period));
+      const Size widest =
+          max(e.attributes().sizes("before")[axis], e.attributes().sizes("after")[axis]);
+      // A margin that is narrower than the row is mirrored only once, which takes no division.
+      const Size phase =
+          known_at_most(widest + 1, size) ? max(position, -position) : floor_mod(position, period);
+      position = min(phase, period - phase);
     }
     source.push_back(position);
   }

@@ -18,6 +18,28 @@ constexpr std::size_t max_members = 96;
 constexpr std::size_t max_cheap_reads = 4;
 constexpr std::size_t max_costly_reads = 2;
 
+/// Each reshape after a transpose repeats the index so far in several divisions, so along a chain
+/// it grows exponentially. Past this many parts, a copy is cheaper to compile and to run.
+constexpr int max_index_parts = 200;
+
+bool fits_budget(const Size& size, int& budget) {
+  for (const Size::Term& term : size.terms()) {
+    for (const auto& atom : term.factors) {
+      if (--budget < 0) return false;
+      if (atom->axes == 0 || atom->kind == Atom::Kind::Axis) continue;
+      for (const Size& operand : atom->operands) {
+        if (!fits_budget(operand, budget)) return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool is_simple(const Index& index) {
+  int budget = max_index_parts;
+  return std::ranges::all_of(index, [&](const Size& size) { return fits_budget(size, budget); });
+}
+
 bool is_costly(const Expr& root) {
   bool costly = false;
   for_each_node({&root, 1}, [&](const Expr& expr) {
@@ -130,8 +152,8 @@ class Nest final : public ElementSource {
     const auto is_member = [&](const Use& use) {
       return std::ranges::count(members_, use.user) != 0;
     };
-    if (in_memory_.contains(&value) || reads.size() > max_cheap_reads ||
-        !std::ranges::all_of(value.uses(), is_member) ||
+    if (in_memory_.contains(&value) || !std::ranges::all_of(reads, is_simple) ||
+        reads.size() > max_cheap_reads || !std::ranges::all_of(value.uses(), is_member) ||
         context_.deadline(node) < context_.position(root_)) {
       return false;
     }

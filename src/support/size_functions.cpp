@@ -12,12 +12,17 @@ namespace {
 using Term = Size::Term;
 using Kind = Atom::Kind;
 
+constexpr int64_t free_count_range = 1 << 16;
+constexpr double least_typical_count = 4;
+
 Size make_atom(Kind kind, std::vector<Size> operands, Range range, double typical) {
   if (range.min == range.max) return range.min;
   Atom atom;
   atom.kind = kind;
   atom.range = range;
-  atom.typical = typical;
+  // The guess for a symbol is small, and a long signal's frames must not come out as none at all.
+  const bool is_a_free_count = range.min >= 0 && range.max > free_count_range;
+  atom.typical = is_a_free_count ? std::max(typical, least_typical_count) : typical;
   atom.hash = static_cast<std::size_t>(kind);
   for (const Size& operand : operands) {
     atom.axes |= operand.axes();

@@ -23,10 +23,8 @@ Tensor StringPool::encode(const TensorView& strings) {
   const Tensor dense(DType::String, strings.shape);
   copy_elements(strings, dense.view());
   Tensor ids(DType::StringId, strings.shape);
-  int64_t i = 0;
-  for (const std::string_view string : dense.values<std::string_view>()) {
-    set_integer(ids, i++, intern(string));
-  }
+  auto* id = reinterpret_cast<int64_t*>(ids.data());
+  for (const std::string_view string : dense.values<std::string_view>()) *id++ = intern(string);
   return ids;
 }
 

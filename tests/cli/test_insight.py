@@ -135,3 +135,16 @@ def test_every_command_has_help_with_an_example():
     assert {"compile", "run", "bench", "inspect", "verify", "opt"} <= set(names)
     for name in names:
         assert f"Example:\n  tenon {name} " in command(name, "--help")
+
+
+def test_a_profile_is_costliest_first_and_counts_only_the_rows_that_are_looked_up(tmp_path):
+    text = """g (int64[64] ids, float[256,256] x) => (rows, y) {
+        rows = Gather(table, ids)
+        y = MatMul(x, x) }"""
+    onnx.save(model_from(text, table=random(40_000, 256)), tmp_path / "m.onnx")
+    profile = command("bench", tmp_path / "m.onnx", "--seconds", "0.05", "--profile")
+    steps = [line.split() for line in profile.splitlines()[1:3]]
+    assert float(steps[0][2]) >= float(steps[1][2])
+    [lookup] = [step for step in steps if step[1] != "matmul"]
+    kilobytes = float(lookup[2]) * float(lookup[5])
+    assert kilobytes == pytest.approx(2 * 64 * 256 * 4 / 1000, rel=0.25)

@@ -24,9 +24,11 @@ Val power_of_two(const Val& exponent) {
 struct Exponential {
   Val rest;
   Val exponent;
+  Val whole;  // the exponent as a float
 
   Val mantissa() const {
-    return polynomial(rest, {1, 1, 0.499999937, 0.166665214, 0.0416683404, 0.00836864494, 0.00138168624});
+    return polynomial(rest,
+                      {1, 1, 0.499999937, 0.166665214, 0.0416683404, 0.00836864494, 0.00138168624});
   }
 };
 
@@ -36,7 +38,20 @@ Exponential split_exponential(const Val& x) {
   const Val shifted = fma(x, x.like(std::numbers::log2e), shifter);
   const Val n = shifted - shifter;
   const Val r = fma(n, x.like(-ln2_low), fma(n, x.like(-ln2_high), x));
-  return {r, reinterpret(shifted, DType::I32) - reinterpret(shifter, DType::I32)};
+  return {r, reinterpret(shifted, DType::I32) - reinterpret(shifter, DType::I32), n};
+}
+
+constexpr int avx512_lanes = 16;
+
+/// x * 2^exponent in one instruction of AVX-512, with the same bits as two exact scalings give.
+Val scaled(const Val& x, const Val& exponent) {
+  KernelBuilder& b = *x.builder;
+  constexpr int usual_rounding = 4;
+  return {&b,
+          b.intrinsic("llvm.x86.avx512.mask.scalef.ps.512", {},
+                      {x.ref, exponent.ref, x.ref, b.integer(-1, DType::I16).ref,
+                       b.integer(usual_rounding, DType::I32).ref}),
+          x.dtype, x.lanes};
 }
 
 /// x * P(x^2) / Q(x^2), which is exactly ±1 from `limit` on.
@@ -61,13 +76,16 @@ Val polynomial(const Val& x, std::initializer_list<double> coefficients) {
 }
 
 Val times_sign_of(const Val& sign, const Val& value) {
-  return reinterpret(binary(ExprKind::Xor, reinterpret(value, DType::I32), reinterpret(sign, DType::I32) & INT32_MIN),
+  return reinterpret(binary(ExprKind::Xor, reinterpret(value, DType::I32),
+                            reinterpret(sign, DType::I32) & INT32_MIN),
                      DType::F32);
 }
 
 // Scaling in two halves reaches both the denormals and infinity.
 Val exp(const Val& x) {
   const Exponential e = split_exponential(clamp(x, -104, 89));
+  if (x.lanes == avx512_lanes && x.builder->machine().has("avx512f"))
+    return scaled(e.mantissa(), e.whole);
   const Val half = e.exponent >> 1;
   return e.mantissa() * power_of_two(half) * power_of_two(e.exponent - half);
 }
@@ -108,8 +126,10 @@ Val sigmoid(const Val& x) {
 
 // With half the power, which cannot overflow before the result does. Below -20 the result is -1.
 Val expm1(const Val& x) {
-  const auto [r, exponent] = split_exponential(clamp(x, -20, 89));
-  const Val excess = fma(r * r, polynomial(r, {0.500000006, 0.166665424, 0.0416662803, 0.00836665975, 0.00139465789}), r);
+  const auto [r, exponent, whole] = split_exponential(clamp(x, -20, 89));
+  const Val excess =
+      fma(r * r,
+          polynomial(r, {0.500000006, 0.166665424, 0.0416662803, 0.00836665975, 0.00139465789}), r);
   const Val half = power_of_two(exponent - 1);
   return select(abs(x) < 0x1p-30, x, 2 * fma(half, excess, half - 0.5));
 }
@@ -123,7 +143,8 @@ Val log1p(const Val& x) {
 
 Usual sinh(const Val& x) {
   const Val e = expm1(abs(x));
-  return {times_sign_of(x, select(abs(x) < 0x1p-30, abs(x), 0.5 * (e + e / (e + 1)))), largest_exponent < abs(x)};
+  return {times_sign_of(x, select(abs(x) < 0x1p-30, abs(x), 0.5 * (e + e / (e + 1)))),
+          largest_exponent < abs(x)};
 }
 
 Usual cosh(const Val& x) {

@@ -1,10 +1,31 @@
 #include "frontends/onnx/terms.h"
 
 #include "frontends/onnx/scope.h"
+#include "ir/editing.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 
 namespace tenon::onnx {
+namespace {
+
+/// Of a constant list of integers or strings, if a table over it would not be much longer.
+std::optional<Range> dense_range_of(const Term& keys) {
+  constexpr int64_t most_slots_for_a_key = 2;
+  constexpr int64_t free_slots = 1024;
+  const Tensor* list = constant_in(viewed_source(keys.value()));
+  if (list == nullptr || keys.size(1) != 1 || keys.size(0) != list->size() || list->size() == 0 ||
+      (list->dtype() != DType::I64 && list->dtype() != DType::StringId)) {
+    return std::nullopt;
+  }
+  Range range{INT64_MAX, INT64_MIN};
+  for (int64_t i = 0; i < list->size(); ++i)
+    range = {std::min(range.min, integer_at(*list, i)), std::max(range.max, integer_at(*list, i))};
+  const bool is_dense = range.min > INT32_MIN && range.max < INT32_MAX &&
+                        range.max - range.min < most_slots_for_a_key * list->size() + free_slots;
+  return is_dense ? std::optional(range) : std::nullopt;
+}
+
+}  // namespace
 
 Term positions(Call& node, const Size& count, int64_t axis, int64_t rank) {
   return along(iota(node.builder(), count), axis, rank);
@@ -41,6 +62,17 @@ Term true_positions(Call& node, const Term& flags) {
 Term look_up(const Term& queries, const Term& keys, const Term& values, const Term& otherwise) {
   if ((queries.dtype() == DType::StringId) != (keys.dtype() == DType::StringId)) {
     fail("cannot look up {} among {}", name_of(queries.dtype()), name_of(keys.dtype()));
+  }
+  if (const std::optional<Range> range = dense_range_of(keys);
+      range && !is_float(queries.dtype())) {
+    // Entry 0 stands for all that are too low, and the last for all that are too high.
+    const auto slot = [&](const Term& x) {
+      const Term number = flat(cast(as_comparable(x), DType::I64));
+      const Term low = number.scalar(Size(range->min - 1));
+      return clamp(number, low, number.scalar(Size(range->max + 1))) - low;
+    };
+    const Term blank = expand(reshape(otherwise, {1}), {range->max - range->min + 3});
+    return gather(scatter(blank, slot(keys), values), slot(queries));
   }
   // The sort is stable, and the search finds the first of equal rows.
   const Term rows = as_sortable(as_comparable(reversed(keys)));

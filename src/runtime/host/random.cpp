@@ -1,8 +1,11 @@
-// Random numbers, from the Mersenne Twister.
+// Random numbers. Those with a seed come from the Mersenne Twister.
+#include <unistd.h>
+
 #include <algorithm>
 #include <random>
 
 #include "runtime/host/kernels.h"
+#include "support/error.h"
 
 namespace tenon::host {
 namespace {
@@ -26,7 +29,21 @@ std::mt19937 engine_for(int64_t seed, std::span<const int64_t> stream) {
   return std::mt19937(mixed);
 }
 
+/// Vigna's SplitMix64, each of whose numbers follows from its position alone.
+void draw_unseeded(const HostCall& call) {
+  std::uint64_t start = 0;
+  if (getentropy(&start, sizeof start) != 0) fail("the system gives no random numbers");
+  const auto values = elements<double>(call.result);
+  for_each_item(call, std::ssize(values), 8, [=](int64_t i) {
+    std::uint64_t bits = start + i * 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    values[i] = static_cast<double>(static_cast<int64_t>((bits ^ bits >> 31) >> 11)) * 0x1p-53;
+  });
+}
+
 void draw(const HostCall& call, std::span<const int64_t> stream) {
+  if (integer(call, "seed") < 0 && integer(call, "normal") == 0) return draw_unseeded(call);
   std::mt19937 engine = engine_for(integer(call, "seed"), stream);
   const auto values = elements<double>(call.result);
   if (integer(call, "normal") == 0) {

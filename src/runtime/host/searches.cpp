@@ -1,5 +1,7 @@
 // Sorting, searching and selecting.
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -40,8 +42,8 @@ auto stable_order(ValueAt value_at, Order is_better) {
 /// Fills `best` with the first positions of `values` in the order `is_better`.
 template <class T, class Order>
 void take_best(std::span<const T> values, std::span<int64_t> best, Order is_better) {
-  const auto ranks_higher = stable_order([&](int64_t i) { return values[i]; }, is_better);
   // The top of the heap is the worst that is kept, so most values cost one comparison.
+  const auto ranks_higher = stable_order([&](int64_t i) { return values[i]; }, is_better);
   std::iota(best.begin(), best.end(), 0);
   std::ranges::make_heap(best, ranks_higher);
   T worst = values[best.front()];
@@ -55,6 +57,27 @@ void take_best(std::span<const T> values, std::span<int64_t> best, Order is_bett
   std::ranges::sort(best, ranks_higher);
 }
 
+/// The same for a short list, which is quicker to keep in order than a heap is.
+constexpr int64_t most_kept_in_order = 32;
+template <class T, class Order>
+void take_few_best(std::span<const T> values, std::span<int64_t> best, Order is_better) {
+  std::array<T, most_kept_in_order> kept;
+  const int64_t count = std::ssize(best);
+  const auto insert = [&](int64_t position, int64_t at) {
+    for (; at > 0 && is_better(values[position], kept[at - 1]); --at) {
+      kept[at] = kept[at - 1];
+      best[at] = best[at - 1];
+    }
+    kept[at] = values[position];
+    best[at] = position;
+  };
+  for (int64_t i = 0; i < count; ++i) insert(i, i);
+  for (int64_t i = count; i < std::ssize(values); ++i) {
+    if (is_better(values[i], kept[count - 1])) [[unlikely]]
+      insert(i, count - 1);
+  }
+}
+
 /// The values move with their positions, so that no comparison waits for memory.
 template <class T>
 void sort_positions(std::span<const T> values, std::span<int64_t> order) {
@@ -62,6 +85,14 @@ void sort_positions(std::span<const T> values, std::span<int64_t> order) {
   for (int64_t i = 0; i < std::ssize(values); ++i) entries[i] = {values[i], i};
   std::ranges::stable_sort(entries, precedes, &std::pair<T, int64_t>::first);
   std::ranges::transform(entries, order.begin(), &std::pair<T, int64_t>::second);
+}
+
+/// It is higher for a better score, with NaN best, and then for an earlier position.
+std::uint64_t rank_of(float score, int64_t position) {
+  const auto bits = std::bit_cast<std::int32_t>(score + 0.0F);
+  const auto ordered = static_cast<std::uint32_t>(bits ^ ((bits >> 31) | INT32_MIN));
+  return std::uint64_t{std::isnan(score) ? UINT32_MAX : ordered} << 32 |
+         ~static_cast<std::uint32_t>(position);
 }
 
 struct Box {
@@ -90,11 +121,11 @@ void top_positions(const HostCall& call) {
     for_each_item(call, call.result.shape[0], 4 * call.inputs[0].shape[1], [&](int64_t i) {
       const auto values = row(matrix, i, call.inputs[0].shape[1]);
       const auto best = row(elements<int64_t>(call.result), i, call.result.shape[1]);
-      if (largest) {
-        take_best(values, best, follows);
-      } else {
-        take_best(values, best, precedes);
-      }
+      const auto take = [&](auto is_better) {
+        return std::ssize(best) <= most_kept_in_order ? take_few_best(values, best, is_better)
+                                                      : take_best(values, best, is_better);
+      };
+      return largest ? take(follows) : take(precedes);
     });
   });
 }
@@ -154,23 +185,22 @@ void select_boxes(const HostCall& call) {
     const auto boxes = row(elements<const float>(call.inputs[0]), list / classes, 4 * box_count);
     const auto scores = row(elements<const float>(call.inputs[1]), list, box_count);
     const auto selected = row(elements<int64_t>(call.result), list, call.result.shape[2]);
-    using Candidate = std::pair<float, int64_t>;
-    std::vector<Candidate> candidates;
+    std::vector<std::uint64_t> candidates;
+    candidates.reserve(box_count);
     for (int64_t i = 0; i < box_count; ++i) {
-      if (min_score == nullptr || scores[i] > *min_score) candidates.emplace_back(scores[i], i);
+      if (min_score == nullptr || scores[i] > *min_score)
+        candidates.push_back(rank_of(scores[i], i));
     }
     // A heap, since the list is usually full long before the candidates run out.
-    const auto ranks_lower = [](const Candidate& a, const Candidate& b) {
-      return a.second > b.second ? !follows(a.first, b.first) : precedes(a.first, b.first);
-    };
-    std::ranges::make_heap(candidates, ranks_lower);
+    std::ranges::make_heap(candidates);
     std::vector<Box> kept;
     for (; !candidates.empty() && kept.size() < selected.size(); candidates.pop_back()) {
-      std::ranges::pop_heap(candidates, ranks_lower);
-      const Box box = Box::of(row(boxes, candidates.back().second, 4));
+      std::ranges::pop_heap(candidates);
+      const auto position = static_cast<std::uint32_t>(~candidates.back());
+      const Box box = Box::of(row(boxes, position, 4));
       const auto hides = [&](const Box& better) { return overlap(box, better, max_overlap); };
       if (std::ranges::any_of(kept, hides)) continue;
-      selected[kept.size()] = candidates.back().second;
+      selected[kept.size()] = position;
       kept.push_back(box);
     }
   });

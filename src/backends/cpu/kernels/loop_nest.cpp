@@ -18,6 +18,18 @@ constexpr int64_t piece_elements = 2048;
 /// The code of a longer expression is not repeated for several vectors.
 constexpr int64_t most_nodes_to_widen = 24;
 
+/// Whether the reduction reads at places that come from data, and are the same all along `axis`.
+bool shares_looked_up_places(const Expr& reduction, const Size& axis) {
+  bool shares = false;
+  for_each_node({&reduction, 1}, [&](const Expr& load) {
+    if (load->kind != ExprKind::Load || (load->size.axes() & axis.axes()) == 0) return;
+    const AxisSet looked_up = load->operands[0]->free_axes;
+    shares = shares ||
+             ((looked_up & reduction->axes.back().axes()) != 0 && (looked_up & axis.axes()) == 0);
+  });
+  return shares;
+}
+
 class LoopNest {
  public:
   explicit LoopNest(Step& step)
@@ -34,6 +46,7 @@ class LoopNest {
     if (!axes_.empty() && vectorises(axes_.back())) {
       inner_ = axes_.back();
       axes_.pop_back();
+      if (is_plain_) split_to_interleave();
     }
   }
 
@@ -88,6 +101,25 @@ class LoopNest {
     });
   }
 
+  /// A row that takes its elements from a few sources in turn becomes two axes, so that each source
+  /// is read a vector at a time.
+  void split_to_interleave() {
+    if (contiguity(store_->value, inner_) >= 0) return;
+    for (int64_t turns = 2; turns <= most_interleaved; ++turns) {
+      if (floor_mod(extent_of(inner_), turns) != 0 || extent_of(inner_) == turns) continue;
+      const Index parts = step_.new_axes({floor_div(extent_of(inner_), turns), turns});
+      const auto split = [&](const Size& size) {
+        return substitute_axis(size, inner_, parts[0] * turns + parts[1]);
+      };
+      const Step::Store store{map_sizes(store_->target, split), map_sizes(store_->value, split)};
+      if (axis_to_transpose(store, {parts[0]}, parts[1], b_.machine().lanes()) == 0) continue;
+      store_ = store;
+      axes_.push_back(parts[0]);
+      inner_ = parts[1];
+      return;
+    }
+  }
+
   /// A tile is a line of blocks.
   void emit_blocks(const Stencil& stencil) {
     const Ints& block = stencil.block();
@@ -120,7 +152,7 @@ class LoopNest {
     for_each_node({&store_->value, 1}, [&](const Expr& expr) {
       if (expr->kind != ExprKind::Reduce || (expr->free_axes & axis.axes()) == 0) return;
       const Size& own = expr->axes.back();
-      if (known_at_most(extent_of(own), 4)) return;
+      if (known_at_most(extent_of(own), 4) || shares_looked_up_places(expr, axis)) return;
       advantage += contiguity(expr->operands[0], axis) - contiguity(expr->operands[0], own);
     });
     return advantage >= 0;

@@ -28,9 +28,8 @@ Mask mask_for(const Val& count, int lanes) {
 /// Whether the few elements along `inner`, such as an image's colours, are stored without a gap
 /// from one position of `across` to the next.
 bool interleaves(const Step::Store& store, const Size& across, const Size& inner) {
-  constexpr int64_t most_vectors = 4;
   const Size& count = extent_of(inner);
-  return count.is_constant() && count.constant() <= most_vectors &&
+  return count.is_constant() && count.constant() <= most_interleaved &&
          stride_along(store.target->size, across) == count;
 }
 

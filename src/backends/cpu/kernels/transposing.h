@@ -6,6 +6,9 @@
 
 namespace tenon {
 
+/// An innermost axis of up to this many elements is made by interleaving as many vectors.
+inline constexpr int64_t most_interleaved = 4;
+
 /// The outer axis that `store` is best computed along, or 0 if `inner` serves as well.
 Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size& inner, int lanes);
 

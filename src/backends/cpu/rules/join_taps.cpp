@@ -16,11 +16,18 @@ constexpr double least_uses_of_an_element = 256;
 /// With so few results, a tenth is not worth a step and a buffer.
 constexpr int64_t few_pixels = 1024;
 
+constexpr int64_t least_taps_of_a_signal = 16;
+
 /// Whether it pays to write the image out channels last, and with its padding.
 bool is_worth_a_pass(const Match& m) {
   const auto narrow_type = [&](int i) { return before_widening(m.operands()[i]).dtype(); };
   if (cpu_of(m).depth_group(narrow_type(0), narrow_type(1)) > 1) return true;
   const Window window = Window::of(m.root_node());
+  // A signal of one channel, without padding, lies as it must already.
+  if (window.kernel.size() == 1 && m.operands()[1].size(-2) == 1 && window.padding[0] == 0 &&
+      known_at_most(least_taps_of_a_signal, window.kernel[0])) {
+    return true;
+  }
   const Size uses = floor_div(product(window.kernel) * m.root().size(-1), product(window.strides));
   return uses.typical() >= least_uses_of_an_element &&
          !known_at_most(product(window.output), few_pixels);

@@ -83,7 +83,7 @@ LLVMValueRef GpuBuilder::gather_bits(const Ptr& from, const Val& offsets, const 
   Val result = zero_vector(*this, element, offsets.lanes);
   for (int i = 0; i < offsets.lanes; ++i) {
     Ptr address = from + lane(offsets, integer(i));
-    if (mask) address = select(lane(*mask, integer(i)), address, zeros(from.dtype));
+    if (mask) address = select(lane(*mask, integer(i)), address, zeros(from.dtype, 1));
     result = with_lane(result, integer(i), {this, load_bits(address, 1, {}), element});
   }
   return result.ref;

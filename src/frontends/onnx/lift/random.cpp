@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/scope.h"
@@ -17,6 +18,10 @@ constexpr double seed_count = 0x1p32;
 
 /// In f64: uniform on [0, 1), or standard normal.
 Term draw(Call& node, const Shape& shape, std::optional<double> seed, bool normal = false) {
+  if (normal && !seed) {  // by Box and Muller's method, which vector code does well
+    const Term radius = call("Sqrt", call("Log", 1 - draw(node, shape, seed)) * -2);
+    return radius * call("Cos", draw(node, shape, seed) * (2 * std::numbers::pi));
+  }
   Attributes attributes{{"shape", shape}, {"normal", Size(normal ? 1 : 0)}};
   if (seed && std::isfinite(*seed)) {
     const auto whole = static_cast<int64_t>(std::fmod(*seed, seed_count));

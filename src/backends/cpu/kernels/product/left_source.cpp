@@ -102,7 +102,7 @@ Val LeftSource::lane(const Run& run, int row, const Val& step, int64_t count) co
   if (joined_.count > 1) return joined_.channel(run.starts[row], step);
   Ptr address = run.starts[row] + step * b_.size(inner_stride_);
   if (!run.is_inside.empty())
-    address = select(run.is_inside[row], address, b_.zeros(address.dtype));
+    address = select(run.is_inside[row], address, b_.zeros(address.dtype, instruction_.depth));
   return instruction_.load_left(address, count);
 }
 
