@@ -393,5 +393,5 @@ def forest(count: int, depth: int, stem: str, targets: int) -> dict[str, Any]:
     return {name: values.tolist() for name, values in lists.items()}
 
 
-def all_rows() -> list[Row]:
+def common_rows() -> list[Row]:
     return [*elementwise(), *reductions(), *movement(), *vision(), *products(), *tables()]

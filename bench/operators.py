@@ -13,7 +13,8 @@ from onnx import helper, numpy_helper
 import tenon
 from engines import Array, onnxruntime_session
 from measure import print_heading, print_row
-from operator_rows import Given, Row, all_rows
+from operator_rows import Given, Row, common_rows
+from rare_operator_rows import rare_rows
 from tenon import _compiler
 
 TURNS, TURN_SECONDS = 3, 0.002
@@ -105,7 +106,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("operators", nargs="*", help="only those whose name has one of these")
     wanted = parser.parse_args().operators
-    rows = all_rows()
+    rows = common_rows() + rare_rows()
     results = [measure(row) for row in rows if any(x in row.op for x in wanted or [""])]
 
     columns = ("operator", "small", "large", "symbolic", "ten times", "growth", "the peer's")

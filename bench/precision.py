@@ -275,7 +275,7 @@ def frontier() -> None:
         runners[f"Tenon, {precision.replace('model', 'f32')}"] = compiled(
             path, 1, precision=precision
         )
-    for budget in (0.002, 0.02):
+    for budget in (0.01, 0.05):
         runners[f"Tenon, auto at {budget}"] = compiled(
             path, 1, precision="auto", samples=seen, max_error=budget
         )

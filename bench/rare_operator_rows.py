@@ -1,0 +1,133 @@
+"""Rows for the operators that few models have."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from operator_rows import WIDTH, Given, Row, between, generator, ints, normal, rows_for, whole, x
+
+
+def numbers() -> Iterator[Row]:
+    yield Row("Swish", lambda n: [x(n, WIDTH)], opset=24)
+    yield Row("CastLike", lambda n: [x(n, WIDTH), np.int32(0)])
+    yield Row("EyeLike", lambda n: [x(n, WIDTH)])
+    yield Row("Range", lambda n: [np.int64(0), np.int64(n * WIDTH), np.int64(1)])
+    yield Row("ConstantOfShape", lambda n: [ints(n, WIDTH)])
+    yield from rows_for("BlackmanWindow HammingWindow HannWindow", lambda n: [np.int64(n * WIDTH)])
+    yield Row("Multinomial", lambda n: [x(n, 256)], {"sample_size": 4}, tolerance=None, opset=21)
+    yield Row(
+        "Scatter", lambda n: [x(n, WIDTH), in_order(n, 256), x(n, 256)], {"axis": 1}, opset=10
+    )
+    yield Row(
+        "ReverseSequence",
+        lambda n: [x(n, 64, 16), whole(64, n)],
+        {"batch_axis": 0, "time_axis": 1},
+    )
+    yield from rows_for(
+        "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
+        lambda n: [x(n, WIDTH), whole(WIDTH, n)],
+    )
+
+
+def in_order(rows: int, columns: int) -> Given:
+    return Given(np.tile(np.arange(columns), (rows, 1)))
+
+
+def vision() -> Iterator[Row]:
+    def row(op: str, *more: Any, opset: int = 22, **attributes: Any) -> Row:
+        return Row(op, lambda n: [x(n, 32, 56, 56), *more], attributes, large=2, opset=opset)
+
+    yield row("GlobalLpPool", opset=21)
+    yield row("Upsample", np.float32([1, 1, 2, 2]), opset=9)
+    yield row("CenterCropPad", ints(48, 64), axes=[2, 3])
+    yield Row("AffineGrid", lambda n: [x(n, 2, 3), ints(n, 3, 56, 56)], large=10)
+    yield Row("Col2Im", lambda n: [x(n, 8 * 9, 54 * 54), ints(56, 56), ints(3, 3)], large=2)
+    yield Row(
+        "MaxUnpool",
+        lambda n: [x(n, 8, 32, 32), Given(4 * np.arange(n * 8192).reshape(n, 8, 32, 32))],
+        {"kernel_shape": [2, 2], "strides": [2, 2]},
+        large=10,
+    )
+    yield Row(
+        "MaxRoiPool",
+        lambda n: [x(1, 32, 56, 56), Given(np.tile(np.float32([0, 3, 5, 40, 33]), (n, 1)))],
+        {"pooled_shape": [7, 7]},
+        large=20,
+        opset=21,
+    )
+    yield Row(
+        "DeformConv",
+        lambda n: [x(n, 32, 28, 28), normal(32, 32, 3, 3), x(n, 18, 26, 26)],
+        large=2,
+    )
+
+
+def quantised() -> Iterator[Row]:
+    one, zero = np.float32(0.05), np.uint8(3)
+    codes = whole(63, 32, 32, 3, 3, dtype=np.int8).value
+
+    def image(n: int) -> Given:
+        return whole(127, n, 32, 56, 56, dtype=np.uint8)
+
+    yield Row("ConvInteger", lambda n: [image(n), codes.view(np.uint8), zero], large=2)
+    yield Row(
+        "QLinearConv",
+        lambda n: [image(n), one, zero, codes, one, np.int8(0), np.float32(20), zero],
+        large=2,
+        tolerance=0.02,
+    )
+    for op, attributes in (("Average", {"kernel_shape": [3, 3]}), ("GlobalAverage", {})):
+        yield Row(
+            f"com.microsoft.QLinear{op}Pool",
+            lambda n: [image(n), one, zero, one, zero],
+            attributes,
+            large=2,
+            tolerance=0.02,
+        )
+
+
+def transformers() -> Iterator[Row]:
+    def angles() -> list[Any]:
+        return [between(-1, 1, 128, 32).value for _ in "cs"]
+
+    yield Row(
+        "RotaryEmbedding",
+        lambda n: [x(n, 4, 128, 64), *angles(), in_order(n, 128)],
+        large=4,
+        opset=23,
+    )
+    yield Row(
+        "com.microsoft.RotaryEmbedding",
+        lambda n: [x(n, 4, 128, 64), in_order(n, 128), *angles()],
+        large=4,
+    )
+    yield Row(
+        "TensorScatter",
+        lambda n: [x(n, 4, 128, 64), x(n, 4, 1, 64), whole(128, n)],
+        large=4,
+        opset=24,
+    )
+    yield Row(
+        "com.microsoft.Attention",
+        lambda n: [x(n, 128, 256), normal(256, 768) / 16, normal(768)],
+        {"num_heads": 4},
+        large=2,
+    )
+
+
+def text() -> Iterator[Row]:
+    def phrases(n: int) -> list[Given]:
+        return [
+            Given(generator.choice(["A Few Words", "the", "Two Words"], 100 * n).astype(object))
+        ]
+
+    yield Row("StringSplit", phrases, outputs=2, large=10)
+    yield Row("StringNormalizer", phrases, {"case_change_action": "LOWER", "locale": "C"}, large=10)
+    vocabulary = {"pool_int64s": range(500), "ngram_indexes": range(500), "ngram_counts": [0]}
+    grams = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0, "mode": "TF"}
+    yield Row("TfIdfVectorizer", lambda n: [whole(1000, n, 100)], vocabulary | grams)
+
+
+def rare_rows() -> list[Row]:
+    return [*numbers(), *vision(), *quantised(), *transformers(), *text()]
