@@ -58,6 +58,10 @@ def ints(*values: int) -> Array:
     return np.array(values, np.int64)
 
 
+def floats(*values: float) -> Array:
+    return np.array(values, np.float32)
+
+
 def rows_for(ops: str, operands: Callable[[int], Sequence[Any]], **settings: Any) -> list[Row]:
     return [Row(op, operands, **settings) for op in ops.split()]
 
@@ -163,7 +167,7 @@ def movement() -> Iterator[Row]:
         {"axis": 1, "reduction": "add"},
     )
     yield Row("ScatterND", lambda n: [x(4 * n, 256), Given(np.arange(n)[:, None] * 4), x(n, 256)])
-    yield Row("OneHot", lambda n: [whole(32, n, 32), np.int64(32), np.float32([0, 1])])
+    yield Row("OneHot", lambda n: [whole(32, n, 32), np.int64(32), floats(0, 1)])
     yield Row("NonZero", lambda n: [flags(n, WIDTH)])
     yield Row("Compress", lambda n: [x(n * WIDTH), flags(n * WIDTH)])
     yield Row("TopK", lambda n: [x(n, WIDTH), ints(10)], outputs=2)
@@ -194,7 +198,7 @@ def vision() -> Iterator[Row]:
     for mode in ("constant", "reflect", "edge"):
         yield row("Pad", [ints(0, 0, 2, 2, 0, 0, 2, 2)], mode, mode=mode)
     for mode in ("nearest", "linear", "cubic"):
-        yield row("Resize", [None, np.float32([1, 1, 2, 2])], mode, mode=mode)
+        yield row("Resize", [None, floats(1, 1, 2, 2)], mode, mode=mode)
     yield row("DepthToSpace", blocksize=2)
     yield row("SpaceToDepth", blocksize=2)
     yield row("Conv", [normal(32, 32, 3, 3)], pads=halo)
@@ -225,7 +229,7 @@ def vision() -> Iterator[Row]:
             Given(boxes(100 * n)[None]),
             between(0, 1, 1, 4, 100 * n),
             ints(50),
-            np.float32([0.5]),
+            floats(0.5),
         ],
         large=20,
     )

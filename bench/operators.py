@@ -63,7 +63,7 @@ def agree(got: Array, expected: Array, tolerance: float | None) -> bool:
     if got.shape != expected.shape or tolerance is None:
         return got.shape == expected.shape
     if got.dtype.kind in "bO":
-        return np.array_equal(got, expected)
+        return bool(np.array_equal(got, expected))
     ours, theirs = got.astype(float), expected.astype(float)
     return bool(np.abs(ours - theirs).max(initial=0) <= tolerance * np.abs(theirs).max(initial=0))
 

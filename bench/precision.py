@@ -28,6 +28,7 @@ from engines import (
 )
 from measure import interleave, peaks, print_heading, print_row, speedup
 from places import export_folder
+from samples import as_pixels
 from workloads import MINILM, OCR_DETECTOR, compiled
 
 TRANSFORMERS = ("minilm", "bert", "roberta", "vit")
@@ -69,7 +70,7 @@ def real_inputs(name: str, count: int = 8) -> Feeds:
     names = [x.name for x in onnx.load(path, load_external_data=False).graph.input]
     if entry.family == "image":
         pictures = corpus.views(corpus.SEEN + corpus.UNSEEN, 224, 224)[::2]
-        return [{names[0]: corpus.as_pixels(picture)} for picture in pictures[:count]]
+        return [{names[0]: as_pixels(picture)} for picture in pictures[:count]]
     lines = corpus.sentences(20 * count)
     texts = [" ".join(lines[20 * i : 20 * i + 20]) for i in range(count)]
     feeds = corpus.tokenised(entry.source, texts, entry.tokens)

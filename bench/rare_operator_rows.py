@@ -5,7 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from operator_rows import WIDTH, Given, Row, between, generator, ints, normal, rows_for, whole, x
+from operator_rows import (
+    WIDTH,
+    Given,
+    Row,
+    between,
+    floats,
+    generator,
+    ints,
+    normal,
+    rows_for,
+    whole,
+    x,
+)
 
 
 def numbers() -> Iterator[Row]:
@@ -39,7 +51,7 @@ def vision() -> Iterator[Row]:
         return Row(op, lambda n: [x(n, 32, 56, 56), *more], attributes, large=2, opset=opset)
 
     yield row("GlobalLpPool", opset=21)
-    yield row("Upsample", np.float32([1, 1, 2, 2]), opset=9)
+    yield row("Upsample", floats(1, 1, 2, 2), opset=9)
     yield row("CenterCropPad", ints(48, 64), axes=[2, 3])
     yield Row("AffineGrid", lambda n: [x(n, 2, 3), ints(n, 3, 56, 56)], large=10)
     yield Row("Col2Im", lambda n: [x(n, 8 * 9, 54 * 54), ints(56, 56), ints(3, 3)], large=2)
@@ -51,7 +63,7 @@ def vision() -> Iterator[Row]:
     )
     yield Row(
         "MaxRoiPool",
-        lambda n: [x(1, 32, 56, 56), Given(np.tile(np.float32([0, 3, 5, 40, 33]), (n, 1)))],
+        lambda n: [x(1, 32, 56, 56), Given(np.tile(floats(0, 3, 5, 40, 33), (n, 1)))],
         {"pooled_shape": [7, 7]},
         large=20,
         opset=21,

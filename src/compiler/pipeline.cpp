@@ -104,6 +104,7 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
       {"fuse_loops", Optional, [](P, C c) { fuse_loops(c.graph); }},
       {"fuse_roundings", Optional,
        [](P p, C c) { fuse_roundings(c.graph, p.backend_.fusion_policy()); }},
+      {"share_prefixes", Optional, [](P, C c) { share_prefixes(c.graph); }},
       {"bind_collectives", Always,
        [](P p, C c) { bind_collectives(c.graph, p.options_.refresh_addresses, memories(p)); }},
       {"insert_copies", Always, [](P p, C c) { insert_copies(c.graph, memories(p)); }},

@@ -19,6 +19,9 @@ void remove_dead_code(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 /// Computes only the slice of a value that is read.
 void skip_unused_work(Graph& graph);
+/// A Concat whose first operands are all of an earlier one's takes that one's result in their
+/// place.
+void share_prefixes(Graph& graph);
 /// Which products that are not half of a pair get a collective of their own.
 enum class LoneProducts : std::uint8_t { Large, All };
 /// Leaves the part of the weights and the work that falls to one of several ranks, and inserts the

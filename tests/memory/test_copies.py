@@ -213,6 +213,22 @@ def test_an_operand_of_two_concats_is_copied_once():
     assert copies("y z", start + "d = Relu(x) z = Concat<axis=1>(c, d)") == []
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_concats_that_extend_one_another_share_a_buffer(axis):
+    body = f"""a = Neg(x) b = Relu(w) ab = Concat<axis={axis}>(a, b)
+        p = Sigmoid(ab) c = ReduceMax(p, axes) abc = Concat<axis={axis}>(a, b, c)
+        q = Tanh(abc) d = ReduceSum(q, axes) y = Concat<axis={axis}>(a, b, c, d)"""
+    body = body.replace("axes", ("zero", "one")[axis])
+    assert copies("y", body) == []
+    assert len(copies("y", body, disable=["share_prefixes"])) == 5
+
+
+def test_a_concat_that_is_overwritten_leaves_the_one_that_extends_it_whole():
+    body = """a = Neg(x) b = Relu(w) ab = Concat<axis=0>(a, b) z = ScatterND(ab, at, row)
+        y = Concat<axis=0>(a, b, z)"""
+    assert copies("y z", body) != []
+
+
 def test_a_concat_is_placed_through_an_expand_that_repeats_nothing():
     body = """a = Neg(x) b = Neg(w) c = Concat<axis=0>(a, b) d = Expand(c, unit) e = Relu(d)
               y = Concat<axis=0>(d, e, d)"""

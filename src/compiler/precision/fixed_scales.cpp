@@ -136,6 +136,7 @@ class Fixer {
       if (!is_float(y.dtype()) || graph_.outputs[i].kind != GraphOutput::Kind::Returned) continue;
       for (const Term& x : terms_of(builder, inputs)) {
         const bool shares_batch = x.rank() > 0 && y.rank() > 0 && x.size(0) == y.size(0);
+        // NOLINTNEXTLINE(misc-redundant-expression): NaN where x is not finite
         const Term zero_or_nan = total(x - x, iota(shares_batch ? 1 : 0, x.rank()));
         y = y - cast(shares_batch ? along(zero_or_nan, 0, y.rank()) : reshape(zero_or_nan, {}),
                      y.dtype());

@@ -68,7 +68,8 @@ Term convolution_of_codes(const Match& m, const Term& x, const Term& filters, co
 Term in_bytes(const Match& m, const PrecisionPlan& plan) {
   const Term x = m.operands()[0];
   const Term weights = m.operands()[1];
-  if (const ChannelStatistics* seen = plan.input_of(m.root_node()); seen && has_fixed_scales(x))
+  if (const ChannelStatistics* seen = plan.input_of(m.root_node());
+      seen != nullptr && has_fixed_scales(x))
     return convolution_of_codes(m, x, weights, seen->mean);
   if (const auto rows = as_rows(m)) return product_of_rows(m, rows->first, rows->second);
   return convolution(m, with_depth_of(x, weights), weights);
