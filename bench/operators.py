@@ -61,7 +61,7 @@ def least_times(*jobs: Callable[[], object]) -> list[float]:
 
 def agree(got: Array, expected: Array, tolerance: float | None) -> bool:
     if got.shape != expected.shape or tolerance is None:
-        return got.shape == expected.shape
+        return bool(got.shape == expected.shape)
     if got.dtype.kind in "bO":
         return bool(np.array_equal(got, expected))
     ours, theirs = got.astype(float), expected.astype(float)
