@@ -72,6 +72,7 @@ Scope Scope::inner() const {
   scope.starts_at_multiple_ = starts_at_multiple_;
   scope.mask_ = mask_;
   scope.accumulators_ = accumulators_;
+  scope.stored_rows_ = stored_rows_;
   return scope;
 }
 
@@ -85,6 +86,10 @@ void Scope::shift(const Size& axis, int64_t steps) { shifts_[axis.as_atom()->id]
 
 void Scope::define(const Expr& expr, const Val& value) {
   emitted_.emplace(expr.get(), std::pair(expr, value));
+}
+
+void Scope::define_along(const Expr& expr, const Size& axis, const Ptr& row) {
+  stored_rows_.push_back({expr, axis, row});
 }
 
 Scope Scope::with(const Size& axis, const Val& value) const {
@@ -160,6 +165,10 @@ void store_together(std::span<Scope> scopes, const Expr& target, const Expr& val
 }
 
 Val Scope::emit(const Expr& expr) {
+  for (const StoredRow& row : stored_rows_) {
+    if (row.expr.get() == expr.get() && row.axis == vector_axis_)
+      return load(row.elements + scalar(row.axis), lanes_, mask_);
+  }
   const auto operand = [&](std::size_t i) { return (*this)(expr->operands[i]); };
   switch (expr->kind) {
     case ExprKind::Number: return builder_.number(expr->number, expr.dtype());

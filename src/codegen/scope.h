@@ -30,6 +30,8 @@ class Scope {
   void shift(const Size& axis, int64_t steps);
   /// Gives `expr` a value here and in inner scopes.
   void define(const Expr& expr, const Val& value);
+  /// Says that `row` holds `expr` for each position of `axis`, so that a vector along it is loaded.
+  void define_along(const Expr& expr, const Size& axis, const Ptr& row);
   /// The sums of each of the step's anchors.
   void set_accumulators(std::vector<Val> values) { accumulators_ = std::move(values); }
 
@@ -56,6 +58,12 @@ class Scope {
   bool varies(const Expr& expr) const { return (expr->free_axes & vector_axis_.axes()) != 0; }
 
  private:
+  struct StoredRow {
+    Expr expr;
+    Size axis;
+    Ptr elements;
+  };
+
   const Val* find(const Expr& expr) const;
   Val emit(const Expr& expr);
   Val emit_load(const Expr& expr);
@@ -77,6 +85,7 @@ class Scope {
   bool starts_at_multiple_ = false;
   Mask mask_;
   std::vector<Val> accumulators_;
+  std::vector<StoredRow> stored_rows_;
   std::unordered_map<const ExprNode*, std::pair<Expr, Val>> emitted_;
 };
 

@@ -65,3 +65,16 @@ def test_a_table_gives_its_default_to_keys_far_outside_it(keys):
         y = ai.onnx.ml.LabelEncoder<keys_int64s={keys}, values_int64s=[1, 2, 3, 4]>(x) }}"""
     x = np.int64([*range(-5, 12), 2**40, 2**32 + 5, -(2**63), 2**63 - 1])
     check(model_from(text), {"x": x}, oracle=onnx_runtime)
+
+
+@pytest.mark.parametrize("in_sum", ["Exp(x)", "Exp(z)", "Tanh(x)", "Exp(flipped)"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_only_the_same_function_of_the_same_row_is_shared_with_its_sum(in_sum, dtype):
+    kind = "float" if dtype == np.float32 else "double"
+    text = f"""g ({kind}[2,n,n] x, {kind}[2,n,n] z) => (y) {{
+        flipped = Transpose<perm=[0,2,1]>(x)
+        terms = {in_sum} squares = Mul(terms, terms) total = ReduceSum(squares, axes)
+        e = Exp(x) y = Div(e, total) }}"""
+    shapes = [(2, n, n) for n in (1, 16, 83)]
+    inputs = [{"x": random(*s, dtype=dtype), "z": random(*s, dtype=dtype, seed=1)} for s in shapes]
+    check(model_from(text, axes=[2]), *inputs)

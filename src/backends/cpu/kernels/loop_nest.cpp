@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "backends/cpu/kernels/families.h"
+#include "backends/cpu/kernels/shared_term.h"
 #include "backends/cpu/kernels/stencil.h"
 #include "backends/cpu/kernels/transposing.h"
 #include "codegen/axes.h"
@@ -76,6 +77,11 @@ class LoopNest {
     step_.call.tiles = is_update_ ? min(tiles, 1) : tiles;
     if (tiles == 0) return;
     if (!is_split) tiling.back() = 1;
+
+    if (inner_ != 0 && !axes_.empty() && !known_at_most(length, lanes))
+      shared_term_ = find_shared_term(store_->value, axes_.back(), inner_);
+    if (shared_term_)
+      terms_ = step_.scratch(arithmetic_type(shared_term_->in_result.dtype()), length);
 
     Scope top(b_);
     top.hoist(store_->value);
@@ -196,9 +202,20 @@ class LoopNest {
                : piece_elements;
   }
 
+  void store_terms(Scope& row, const SharedTerm& term) const {
+    row.hoist(term.in_result);
+    row.for_lanes(inner_, b_.integer(0), b_.size(extent_of(inner_)), b_.machine().lanes(),
+                  [&](Scope& lanes) {
+                    store(terms_ + lanes.scalar(inner_), lanes(term.in_result), lanes.mask());
+                  });
+    row.define_along(term.in_reduction, term.reduced_axis, terms_);
+    row.define_along(term.in_result, inner_, terms_);
+  }
+
   void emit_row(Scope& row, const Val& begin, const Val& end) const {
     const auto write = [&](Scope& scope) { scope.store(store_->target, scope(store_->value)); };
     if (inner_ == 0) return write(row);
+    if (shared_term_) store_terms(row, *shared_term_);
     row.hoist(store_->value);
     row.hoist(store_->target->operands[0]);
     const int lanes = b_.machine().lanes();
@@ -220,6 +237,8 @@ class LoopNest {
   std::vector<Size> axes_;  // the outer ones
   Size inner_;              // 0 if no axis runs across the lanes
   std::optional<Step::Store> store_;
+  std::optional<SharedTerm> shared_term_;
+  Ptr terms_;  // its values along one row
 };
 
 }  // namespace
