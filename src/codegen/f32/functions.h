@@ -1,5 +1,5 @@
-// The elementary functions in f32, as vector code without branches. The coefficients are minimax fits
-// of the stated forms.
+// The elementary functions in f32, as vector code without branches. The coefficients are minimax
+// fits of the stated forms.
 #pragma once
 
 #include "codegen/kernel_builder.h"

@@ -10,7 +10,8 @@ namespace {
 
 using enum DType;
 
-/// In f64, to 13 digits. With x = m * 2^e and m near 1, log m = 2 atanh s for s = (m - 1) / (m + 1).
+/// In f64, to 13 digits. With x = m * 2^e and m near 1, log m = 2 atanh s for s = (m - 1) / (m +
+/// 1).
 Val wide_log(const Val& x) {
   constexpr int fraction_bits = 23;
   const Val is_denormal = x < 0x1p-126;
@@ -45,7 +46,8 @@ Usual fmod(const Val& x, const Val& y) {
   const Val a = convert(abs(x), F64);
   const Val b = convert(abs(y), F64);
   const Val times = native_function(MathFunction::Floor, a / b);
-  return {times_sign_of(x, convert(fma(-times, b, a), F32)), !((times < 0x1p24) & (abs(y) < INFINITY))};
+  return {times_sign_of(x, convert(fma(-times, b, a), F32)),
+          !((times < 0x1p24) & (abs(y) < INFINITY))};
 }
 
 }  // namespace tenon::f32

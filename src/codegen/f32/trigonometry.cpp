@@ -20,7 +20,8 @@ struct Reduced {
 
   Val sine_after(int more_quadrants) const {
     const Val whole = quadrant + more_quadrants;
-    return times_sign_of(reinterpret(whole << 30, DType::F32), select(equal(whole & 1, 0), sine, cosine));
+    return times_sign_of(reinterpret(whole << 30, DType::F32),
+                         select(equal(whole & 1, 0), sine, cosine));
   }
 };
 
@@ -30,10 +31,13 @@ Reduced reduce(const Val& x) {
   const Val shifted = fma(x, x.like(2 * std::numbers::inv_pi), shifter);
   const Val n = shifted - shifter;
   Val r = x;
-  for (const double part : {right_angle, right_angle_low, right_angle_lowest}) r = fma(n, x.like(-part), r);
+  for (const double part : {right_angle, right_angle_low, right_angle_lowest})
+    r = fma(n, x.like(-part), r);
   const Val z = r * r;
-  return {reinterpret(shifted, DType::I32), fma(r * z, polynomial(z, {-0.166666523, 0.00833201184, -0.000194948244}), r),
-          fma(z, polynomial(z, {-0.499999996, 0.0416666136, -0.00138864578, 2.43619249e-05}), x.like(1))};
+  return {reinterpret(shifted, DType::I32),
+          fma(r * z, polynomial(z, {-0.166666523, 0.00833201184, -0.000194948244}), r),
+          fma(z, polynomial(z, {-0.499999996, 0.0416666136, -0.00138864578, 2.43619249e-05}),
+              x.like(1))};
 }
 
 Val from_right_angles(double count, const Val& angle) {
@@ -44,12 +48,15 @@ Val from_right_angles(double count, const Val& angle) {
 Val small_arcsine(const Val& x, const Val& is_large) {
   const Val z = select(is_large, fma(abs(x), x.like(-0.5), x.like(0.5)), x * x);
   const Val s = select(is_large, sqrt(z), abs(x));
-  return fma(s * z, polynomial(z, {0.166667539, 0.0749524173, 0.045477104, 0.0241475755, 0.042218612}), s);
+  return fma(s * z,
+             polynomial(z, {0.166667539, 0.0749524173, 0.045477104, 0.0241475755, 0.042218612}), s);
 }
 
 }  // namespace
 
-Usual sin(const Val& x) { return {times_sign_of(x, reduce(abs(x)).sine_after(0)), largest_angle < abs(x)}; }
+Usual sin(const Val& x) {
+  return {times_sign_of(x, reduce(abs(x)).sine_after(0)), largest_angle < abs(x)};
+}
 
 Usual cos(const Val& x) { return {reduce(abs(x)).sine_after(1), largest_angle < abs(x)}; }
 
@@ -75,7 +82,11 @@ Val acos(const Val& x) {
 Val atan(const Val& x) {
   const Val is_steep = 1 < abs(x);
   const Val t = select(is_steep, 1 / abs(x), abs(x));
-  const Val angle = fma(t * (t * t), polynomial(t * t, {-0.33333167, 0.199941368, -0.14214206, 0.106789271, -0.0758054898, 0.0435531837, -0.0165809591, 0.00297453278}), t);
+  const Val angle =
+      fma(t * (t * t),
+          polynomial(t * t, {-0.33333167, 0.199941368, -0.14214206, 0.106789271, -0.0758054898,
+                             0.0435531837, -0.0165809591, 0.00297453278}),
+          t);
   return times_sign_of(x, select(is_steep, from_right_angles(1, angle), angle));
 }
 
