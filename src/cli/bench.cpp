@@ -9,6 +9,7 @@
 #include "cli/trace.h"
 #include "support/error.h"
 #include "support/host.h"
+#include "support/median.h"
 #include "support/text.h"
 
 namespace tenon {
@@ -20,11 +21,6 @@ constexpr std::size_t least_runs = 5;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 void print_peaks(const Peaks& peaks) {

@@ -11,7 +11,6 @@
 namespace tenon {
 namespace {
 
-/// Room for the widest vector of the widest type.
 constexpr int zero_alignment = 64;
 
 }  // namespace

@@ -117,12 +117,7 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
 
 bool runs_here(const Backend& backend) {
   const Requirements needs = backend.requirements();
-  const std::vector<std::string> present = host_features();
-  const auto is_present = [&](const std::string& name) {
-    return std::ranges::count(present, name) != 0;
-  };
-  return needs.architecture == host_architecture() &&
-         std::ranges::all_of(needs.features, is_present);
+  return needs.architecture == host_architecture() && missing_on_host(needs.features).empty();
 }
 
 /// With "auto", the trials have one variant and one rank, and run on this machine.

@@ -5,7 +5,7 @@ namespace tenon {
 Codes Codes::of(const Term& x, const Ints& axes, DType to) {
   const Term wide = cast(x, DType::F32);
   const bool is_signed = to == DType::I8;
-  const Term scales = reduce("ReduceMax", is_signed ? call("Abs", wide) : wide, axes) /
+  const Term scales = reduce("ReduceMax", is_signed ? magnitude(wide) : wide, axes) /
                       (is_signed ? largest_code : UINT8_MAX);
   return {Quantisation{scales}.quantise(wide, to), scales};
 }
@@ -17,7 +17,7 @@ Codes Codes::with_small_pairs(const Term& weights) {
     return slice(even, -2, first, floor_div(even.size(-2), 2), 2);
   };
   const Ints depth = iota(0, wide.rank() - 1);
-  const auto largest = [&](const Term& x) { return reduce("ReduceMax", call("Abs", x), depth); };
+  const auto largest = [&](const Term& x) { return reduce("ReduceMax", magnitude(x), depth); };
   // Rounding the two adds at most 1 to their sum.
   const Term first = every_other(0);
   const Term scales = max(largest(wide), largest(first + every_other(1))) / largest_code;

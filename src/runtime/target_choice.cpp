@@ -16,8 +16,7 @@ std::string incompatibility_with_cpu(const plan::ProgramT& program) {
     return fmt::format("the model was compiled for {}, and this machine is {}",
                        program.architecture, host_architecture());
   }
-  std::vector<std::string> missing = program.features;
-  for (const std::string& present : host_features()) std::erase(missing, present);
+  const std::vector<std::string> missing = missing_on_host(program.features);
   if (missing.empty()) return "";
   return fmt::format("the model was compiled for {}, and this CPU lacks {}; compile it again here",
                      program.target, join(missing, ", "));

@@ -90,15 +90,19 @@ Val exp(const Val& x) {
   return e.mantissa() * power_of_two(half) * power_of_two(e.exponent - half);
 }
 
-// With x = m * 2^e and m near 1, log m = 2 atanh(s) for s = (m - 1) / (m + 1).
-Val log(const Val& x) {
+f64::Decomposed decompose_around_one(const Val& x) {
   const Val is_denormal = x < FLT_MIN;
   const Val bits = reinterpret(select(is_denormal, x * 0x1p23, x), DType::I32);
   const Val exponent =
       (bits - reinterpret(x.like(std::numbers::sqrt2 / 2), DType::I32)) >> fraction_bits;
-  const Val m = reinterpret(bits - (exponent << fraction_bits), DType::F32);
-  const Val e =
-      convert(exponent, DType::F32) - select(is_denormal, x.like(fraction_bits), x.like(0));
+  return {reinterpret(bits - (exponent << fraction_bits), DType::F32),
+          select(is_denormal, exponent - fraction_bits, exponent)};
+}
+
+// With x = m * 2^e and m near 1, log m = 2 atanh(s) for s = (m - 1) / (m + 1).
+Val log(const Val& x) {
+  const auto [m, exponent] = decompose_around_one(x);
+  const Val e = convert(exponent, DType::F32);
   const Val s = (m - 1) / (m + 1);
   const Val tail = s * (s * s) * polynomial(s * s, {0.666667742, 0.399777495, 0.298671026});
   const Val result = fma(e, x.like(ln2_high), fma(s, x.like(2), fma(e, x.like(ln2_low), tail)));

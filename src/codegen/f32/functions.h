@@ -2,7 +2,7 @@
 // fits of the stated forms.
 #pragma once
 
-#include "codegen/kernel_builder.h"
+#include "codegen/f64/arithmetic.h"
 
 namespace tenon::f32 {
 
@@ -39,8 +39,11 @@ Usual fmod(const Val& x, const Val& y);
 
 /// Coefficients from the constant term up.
 Val polynomial(const Val& x, std::initializer_list<double> coefficients);
-inline Val abs(const Val& x) { return native_function(MathFunction::Abs, x); }
-inline Val sqrt(const Val& x) { return native_function(MathFunction::Sqrt, x); }
+using f64::abs;
+using f64::sqrt;
+/// Of a positive finite number, which may be denormal: m from sqrt(1/2) to sqrt(2), and the integer
+/// e for which it is m * 2^e.
+f64::Decomposed decompose_around_one(const Val& x);
 /// Negates `value` where the sign bit of `sign` is set.
 Val times_sign_of(const Val& sign, const Val& value);
 

@@ -10,15 +10,11 @@ namespace {
 
 using enum DType;
 
-/// In f64, to 13 digits. With x = m * 2^e and m near 1, log m = 2 atanh s for s = (m - 1) / (m +
-/// 1).
+/// As `log`, but in f64 and to 13 digits.
 Val wide_log(const Val& x) {
-  constexpr int fraction_bits = 23;
-  const Val is_denormal = x < 0x1p-126;
-  const Val bits = reinterpret(select(is_denormal, x * 0x1p23, x), I32);
-  const Val exponent = (bits - reinterpret(x.like(std::numbers::sqrt2 / 2), I32)) >> fraction_bits;
-  const Val m = convert(reinterpret(bits - (exponent << fraction_bits), F32), F64);
-  const Val e = convert(select(is_denormal, exponent - fraction_bits, exponent), F64);
+  const auto [mantissa, exponent] = decompose_around_one(x);
+  const Val m = convert(mantissa, F64);
+  const Val e = convert(exponent, F64);
   const Val s = (m - 1) / (m + 1);
   return fma(e, m.like(std::numbers::ln2), (s + s) * f64::series(s * s, 0, 7, f64::inverse_odd));
 }

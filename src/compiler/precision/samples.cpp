@@ -6,6 +6,7 @@
 
 #include "support/comparison.h"
 #include "support/error.h"
+#include "support/median.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
 #include "tenon/interrupt.h"
@@ -109,8 +110,7 @@ Samples::Samples(const std::vector<Sample>& given, const Model& as_written) : gi
         "precision \"auto\" measures float outputs, and the model has none; name an inner value in "
         "outputs");
   }
-  std::ranges::sort(times);
-  seconds = times[times.size() / 2];
+  seconds = median(times);
 }
 
 Outputs Samples::run(const Model& model, std::size_t sample, const Sample& more) const {

@@ -9,6 +9,7 @@
 #include "compiler/precision/probes.h"
 #include "compiler/precision/samples.h"
 #include "support/error.h"
+#include "support/median.h"
 
 namespace tenon {
 namespace {
@@ -32,11 +33,6 @@ constexpr double ruinous_error = 1;
 
 /// "int8" stands for each layer's narrowest.
 const std::vector<std::string> measured_formats{std::string(as_written), "int16", "bf16", "int8"};
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 class Search {
  public:

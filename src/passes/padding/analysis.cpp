@@ -9,6 +9,10 @@
 namespace tenon {
 namespace {
 
+bool varies_along(const Value* value, int64_t axis) {
+  return -axis <= value->rank() && value->shape().end()[axis] != 1;
+}
+
 /// The axis of an operand, from the back, that runs along this one of the result.
 struct Crossing {
   bool passes = false;
@@ -18,10 +22,8 @@ struct Crossing {
 Crossing cross(const Node& node, int64_t axis, std::size_t operand) {
   const Value& input = *node.input(operand);
   // Whether such an operand broadcasts may be left to the run, since it is spread anyway.
-  if (node.op().is_elementwise && !node.op().axes.follow) {
-    const bool varies = -axis <= input.rank() && input.shape().end()[axis] != 1;
-    return {true, varies ? std::optional(axis) : std::nullopt};
-  }
+  if (node.op().is_elementwise && !node.op().axes.follow)
+    return {true, varies_along(&input, axis) ? std::optional(axis) : std::nullopt};
   const std::optional<Passage> passage = follow_axis(node, axis + node.output()->rank());
   if (!passage || !passage->offset_attribute.empty()) return {};
   const std::optional<int64_t>& own = passage->operand_axes[operand];
@@ -33,10 +35,6 @@ std::optional<Factor> in_result(const Node& node, std::size_t operand, const Fac
     if (cross(node, axis, operand).axis == factor.axis) return Factor{axis, factor.inner};
   }
   return std::nullopt;
-}
-
-bool varies_along(const Value* value, int64_t axis) {
-  return -axis <= value->rank() && value->shape().end()[axis] != 1;
 }
 
 }  // namespace

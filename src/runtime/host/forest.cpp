@@ -45,15 +45,14 @@ class Forest {
   void score(int64_t first, int64_t count, std::vector<int64_t>& keys) const {
     const std::span<double> scores = scores_.subspan(first * targets_, count * targets_);
     read_keys(first, count, keys);
+    std::ranges::fill(scores, 0.0);
     if (aggregate_ == Aggregate::Mean || aggregate_ == Aggregate::Sum) {
-      std::ranges::fill(scores, 0.0);
       gather_votes(keys.data(), count, [&](int64_t i, double weight) { scores[i] += weight; });
       if (aggregate_ == Aggregate::Sum) return;
       for (double& score : scores) score /= static_cast<double>(trees_.size());
       return;
     }
     std::vector<bool> has_vote(scores.size());
-    std::ranges::fill(scores, 0.0);
     gather_votes(keys.data(), count, [&](int64_t i, double weight) {
       const bool is_beyond = aggregate_ == Aggregate::Min ? weight < scores[i] : weight > scores[i];
       if (!has_vote[i] || is_beyond || std::isnan(weight)) scores[i] = weight;

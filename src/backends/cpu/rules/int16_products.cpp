@@ -17,7 +17,7 @@ constexpr int64_t most_depth = 1 << 15;
 Codes within_length(const Term& given, const Ints& summed, const Ints& shared, const Size& depth,
                     double reads) {
   const Term x = cast(given, F32);
-  const Term largest = max(reduce("ReduceMax", call("Abs", x), shared), x.scalar(0x1p-100));
+  const Term largest = max(reduce("ReduceMax", magnitude(x), shared), x.scalar(0x1p-100));
   const Term shares = x * (1 / largest);
   const Term length =
       call("Sqrt", reduce("ReduceMax", total(shares * shares, summed), shared) * reads);
