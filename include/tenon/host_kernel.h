@@ -30,7 +30,8 @@ struct HostCall {
   using RangeWork = std::function<void(std::int64_t begin, std::int64_t end)>;
   /// Calls `work` on ranges that cover `count` items once, on the run's threads if that pays.
   /// `cost` is about how many operations one item takes. It must not be called from `work`.
-  std::function<void(std::int64_t count, std::int64_t cost, const RangeWork& work)> share;
+  std::function<void(std::int64_t count, std::int64_t cost, const RangeWork& work)> share =
+      [](std::int64_t count, std::int64_t /*cost*/, const RangeWork& work) { work(0, count); };
 
   const Attribute& attribute(std::string_view name) const {
     for (const Attribute& candidate : attributes) {

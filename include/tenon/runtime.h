@@ -87,8 +87,9 @@ class Session {
   /// The `CUstream` or `cudaStream_t` on which a run with tensors in a GPU's memory is ordered.
   /// Such a run may return before its work is done. At first it is 0, the legacy default stream.
   void set_stream(std::uintptr_t stream);
-  /// Runs once, and times each step.
-  std::vector<StepTime> profile(const Views& inputs);
+  /// Runs once, and times each step. With `imagined_threads`, the times are a prediction for so
+  /// many, for which one thread does the part of each in turn.
+  std::vector<StepTime> profile(const Views& inputs, int imagined_threads = 0);
   /// As `Model::refuse_run`.
   [[noreturn]] void refuse_run(const std::string& reason) const;
   /// For a caller that has lost the outputs of the run it has just made. The state is then as if

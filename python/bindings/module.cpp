@@ -122,10 +122,10 @@ nb::dict run(Runner& runner, Request& request) {
   return results;
 }
 
-nb::list profile(Session& session, Request& request) {
+nb::list profile(Session& session, Request& request, int imagined_threads) {
   session.set_stream(request.borrowed.stream());
   const std::vector<StepTime> times =
-      without_gil([&] { return session.profile(request.input_views); });
+      without_gil([&] { return session.profile(request.input_views, imagined_threads); });
   request.has_run = true;
   nb::list steps;
   for (const StepTime& step : times) {

@@ -162,12 +162,19 @@ class Session:
         """As `Model.run`, and then keeps the new state."""
         return self._advance(self._session.run, _request(self._session, inputs, out, stream))
 
-    def profile(self, inputs: Mapping[str, Any], stream: Stream | None = None) -> list[StepTime]:
-        """Runs once, and times each step."""
-        return self._advance(self._time_steps, _request(self._session, inputs, None, stream))
+    def profile(
+        self, inputs: Mapping[str, Any], stream: Stream | None = None, *, imagined_threads: int = 0
+    ) -> list[StepTime]:
+        """Runs once, and times each step.
 
-    def _time_steps(self, request: _core.Request) -> list[StepTime]:
-        return [StepTime(*step) for step in self._session.profile(request)]
+        With `imagined_threads`, the times are a prediction for so many, for which one thread does
+        the part of each in turn.
+        """
+
+        def time_steps(request: _core.Request) -> list[StepTime]:
+            return [StepTime(*step) for step in self._session.profile(request, imagined_threads)]
+
+        return self._advance(time_steps, _request(self._session, inputs, None, stream))
 
     def _advance(self, run: Callable[[_core.Request], _Result], request: _core.Request) -> _Result:
         try:

@@ -100,6 +100,8 @@ class Device : public Memory, public DeviceFacts {
   /// The same, except that work which neither can fail nor writes the host's memory may go on.
   virtual void finish() {}
 
+  /// Until `end_run`, a CPU's events tell the times that it predicts for so many threads.
+  virtual void rehearse(int /*threads*/) {}
   /// Marks the end of the work so far.
   virtual Event record() = 0;
   /// For events that have been waited for.

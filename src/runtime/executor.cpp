@@ -35,7 +35,7 @@ Executor::Executor(const LoadedModel& model)
   reset();
 }
 
-Outputs Executor::run(const Views& inputs, const Views& out, std::vector<StepTime>* profile) {
+Outputs Executor::run(const Views& inputs, const Views& out, Profile* profile) {
   history_.note_edit();
   const Request request{inputs, out, profile};
   return rank_ ? rank_->take_part([&] { return run_model(request); }) : run_model(request);
@@ -107,11 +107,12 @@ void Executor::end_reading() const {
   if (device_->reads_file) model_.image.end_reading(file_version_);
 }
 
-void Executor::run_steps(std::vector<StepTime>* profile) try {
+void Executor::run_steps(Profile* profile) try {
   if (profile == nullptr) return interpreter_.run(*variant_->body, nullptr);
+  if (profile->imagined_threads > 0) device_->rehearse(profile->imagined_threads);
   Profiler profiler(*device_);
   interpreter_.run(*variant_->body, &profiler);
-  *profile = std::move(profiler).finish();
+  profile->steps = std::move(profiler).finish();
 } catch (const Error&) {
   end_reading();  // weights that changed may be the real cause
   throw;

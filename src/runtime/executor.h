@@ -10,12 +10,19 @@
 
 namespace tenon {
 
+/// Asks a run to time its steps.
+struct Profile {
+  /// As in `Session::profile`.
+  int imagined_threads;
+  std::vector<StepTime> steps;
+};
+
 class Executor {
  public:
   explicit Executor(const LoadedModel& model);
 
   Turn take_turn() { return {is_busy_, "a session serves one thread at a time"}; }
-  Outputs run(const Views& inputs, const Views& out, std::vector<StepTime>* profile = nullptr);
+  Outputs run(const Views& inputs, const Views& out, Profile* profile = nullptr);
   void set_stream(std::uintptr_t stream) { device_->set_stream(stream); }
 
   // As in `Session`.
@@ -30,7 +37,7 @@ class Executor {
   struct Request {
     const Views& inputs;
     const Views& out;
-    std::vector<StepTime>* profile;
+    Profile* profile;
   };
 
   Outputs run_model(const Request& request);
@@ -38,7 +45,7 @@ class Executor {
   /// New outputs will lie at `destination`.
   Outputs run_plan(const Request& request, const Views& plain_inputs, Location destination);
   std::uint64_t meet_ranks(std::size_t variant, const Views& inputs);
-  void run_steps(std::vector<StepTime>* profile);
+  void run_steps(Profile* profile);
   std::span<const std::int64_t> shape_of(const plan::ResultT& result);
   Outputs take_outputs();
   void advance_states(std::uint64_t inputs_digest);

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runtime/compounds.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/cpu/job_board.h"
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
 #include "runtime/ports.h"
@@ -59,7 +59,7 @@ LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_th
                          const std::vector<std::string>& plugins)
     : image(std::move(bytes)),
       threads(
-          std::min(requested_threads == 0 ? available_cpus() : requested_threads, Team::max_size)),
+          std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_team_size)),
       has_default_threads(requested_threads == 0) {
   if (threads < 0) fail("threads must not be negative");
   const FileContents contents = image.read_contents(checksums, threads);

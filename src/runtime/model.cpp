@@ -1,6 +1,7 @@
 // The public face of the runtime.
 #include <algorithm>
 
+#include "runtime/cpu/job_board.h"
 #include "runtime/executor.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -126,11 +127,15 @@ void Session::undo_run() {
   executor_->undo_run();
 }
 
-std::vector<StepTime> Session::profile(const Views& inputs) {
+std::vector<StepTime> Session::profile(const Views& inputs, int imagined_threads) {
+  if (imagined_threads < 0 || imagined_threads > max_team_size)
+    fail("imagined_threads must be from 0 to {}, not {}", max_team_size, imagined_threads);
+  if (imagined_threads > 0 && !model_->location.is_host())
+    fail("imagined_threads is for a model that runs on the CPU");
   const Turn turn = executor_->take_turn();
-  std::vector<StepTime> times;
-  executor_->run(inputs, {}, &times);
-  return times;
+  Profile profile{imagined_threads};
+  executor_->run(inputs, {}, &profile);
+  return std::move(profile.steps);
 }
 
 Tensor Session::state(std::string_view name) const {

@@ -2,8 +2,10 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <latch>
 #include <thread>
 
+#include "runtime/cpu/rehearsal.h"
 #include "runtime/cpu/thread_pool.h"
 #include "support/tensor_data.h"
 #include "tenon/runtime.h"
@@ -11,26 +13,70 @@
 namespace tenon::testing {
 namespace {
 
-TEST(ThreadPool, CoversEachTileOnceWithTeamsOfAnySize) {
-  struct Job {
-    std::vector<std::atomic<int>> visits;
-    int members;
-  };
-  const auto visit = [](void* context, int member, int64_t begin, int64_t end) {
-    Job& job = *static_cast<Job*>(context);
-    for (int64_t tile = begin; tile < end; ++tile)
-      job.visits[tile] += member < job.members ? 1 : 100;
-  };
-  const auto caller = [&] {
-    for (int round = 0; round < 2000; ++round) {
-      const Team team(1 + round % 5);
-      Job job{std::vector<std::atomic<int>>(1 + round % 97), team.size()};
-      team.share(std::ssize(job.visits), visit, &job);
-      for (const std::atomic<int>& count : job.visits) ASSERT_EQ(count, 1);
+/// Counts the visits to each tile. A member that is in two places at once spoils the count.
+struct Visits {
+  Visits(int tiles, int members) : by_tile(tiles), is_busy(members) {}
+
+  Job job() { return {visit, this, std::ssize(by_tile), static_cast<int>(is_busy.size())}; }
+  static void visit(void* context, int member, int64_t begin, int64_t end) {
+    Visits& visits = *static_cast<Visits*>(context);
+    const bool was_busy = visits.is_busy.at(member).exchange(true);
+    for (int64_t tile = begin; tile < end; ++tile) visits.by_tile[tile] += was_busy ? 100 : 1;
+    visits.is_busy[member] = false;
+  }
+
+  std::vector<int> by_tile;
+  std::vector<std::atomic<bool>> is_busy;
+};
+
+void cover_tiles(int rounds, int largest_team) {
+  for (int round = 0; round < rounds; ++round) {
+    Team team(largest_team - round % largest_team);
+    for (int step = 0; step < 3; ++step) {
+      Visits visits(1 + (round * 31 + step) % 997, team.size() - step * round % team.size());
+      team.share(visits.job());
+      for (const int count : visits.by_tile) ASSERT_EQ(count, 1);
     }
+  }
+}
+
+TEST(ThreadPool, CoversEachTileOnceWithTeamsOfAnySize) {
+  const std::jthread rival(cover_tiles, 1000, 5);
+  cover_tiles(1000, 5);
+}
+
+TEST(ThreadPool, PassesSixtyFourThreadsAmongCallersThatComeAndGo) {
+  const std::jthread first(cover_tiles, 100, 64);
+  const std::jthread second(cover_tiles, 200, 7);
+  cover_tiles(100, 64);
+}
+
+/// Its tiles end only when each has a thread of its own.
+void meet(Team& team, int members) {
+  std::latch everyone(members);
+  const auto arrive = [](void* latch, int, int64_t, int64_t) {
+    static_cast<std::latch*>(latch)->arrive_and_wait();
   };
-  const std::jthread rival(caller);
-  caller();
+  team.share({arrive, &everyone, members, members});
+}
+
+TEST(ThreadPool, GivesASecondCallerItsPartOfTheWorkers) {
+  Team first(64);
+  meet(first, 64);
+  Team second(64);
+  meet(first, 32);
+  meet(second, 32);
+}
+
+TEST(Rehearsal, PlaysEveryTileInThreePiecesForEachMember) {
+  Visits visits(1000, 16);
+  Rehearsal(16).play(visits.job());
+  for (const int count : visits.by_tile) ASSERT_EQ(count, 1);
+
+  int calls = 0;
+  const auto count = [](void* total, int, int64_t, int64_t) { ++*static_cast<int*>(total); };
+  Rehearsal(16).play({count, &calls, 1000, 16});
+  EXPECT_EQ(calls, 3 * 16);
 }
 
 /// Enough rows for the product to be shared among threads.

@@ -1,5 +1,6 @@
 #include "runtime/cpu/cpu_device.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -13,10 +14,10 @@ namespace tenon {
 namespace {
 
 /// An event is a reading of this clock.
-using Clock = std::chrono::steady_clock;
+using Clock = Rehearsal::Clock;
 
-/// A few microseconds of arithmetic, which is what it costs to share a step and move its data.
-constexpr int64_t least_work_to_share = 100'000;
+/// A microsecond or two of arithmetic, which is what it costs to call a member and move its data.
+constexpr int64_t least_work_for_a_member = 50'000;
 
 /// What the members of a team share as they call one kernel.
 struct KernelCall {
@@ -82,33 +83,39 @@ void CpuDevice::copy(const TensorView& from, const TensorView& to) { copy_elemen
 
 void CpuDevice::end_run() noexcept {
   team_.reset();
+  rehearsal_.reset();
   scratch_.end_run();
 }
 
 void CpuDevice::launch(const Launch& launch) {
-  const Team& team = *team_;
   // Two lines apart, so that neighbouring threads' scratch is never fetched as a pair.
   const int64_t scratch_bytes = round_up(launch.scratch_bytes, 2 * buffer_alignment);
   KernelCall call{reinterpret_cast<KernelFunction>(code_ + launch.step.entry_point),
                   {launch.operands.data(), launch.sizes.data(), math_functions_},
-                  scratch_.reserve(checked_mul(scratch_bytes, team.size())),
+                  scratch_.reserve(checked_mul(scratch_bytes, team_->size())),
                   scratch_bytes};
-  if (launch.work < least_work_to_share) {
-    KernelCall::run(&call, 0, 0, launch.tiles);
-  } else {
-    team.share(launch.tiles, KernelCall::run, &call);
-  }
+  share(KernelCall::run, &call, launch.tiles, launch.work);
   if (call.status != 0) throw Error(launch.step.errors[call.status - 1]);
 }
 
 void CpuDevice::share_on_host(int64_t count, int64_t cost, const HostCall::RangeWork& work) {
-  if (count < 2 || cost < least_work_to_share / count) return work(0, count);
   SharedWork shared{work};
-  team_->share(count, SharedWork::run, &shared);
+  share(SharedWork::run, &shared, count,
+        std::min(cost, INT64_MAX / std::max<int64_t>(count, 1)) * count);
   if (shared.failure) std::rethrow_exception(shared.failure);
 }
 
-Event CpuDevice::record() { return Event{Clock::now().time_since_epoch().count()}; }
+void CpuDevice::share(Job::Task task, void* context, int64_t tiles, int64_t work) {
+  const int threads = rehearsal_ ? rehearsal_->threads() : team_->size();
+  const int64_t useful = std::min(tiles, work / least_work_for_a_member);
+  const Job job{task, context, tiles, static_cast<int>(std::clamp<int64_t>(useful, 1, threads))};
+  rehearsal_ ? rehearsal_->play(job) : team_->share(job);
+}
+
+Event CpuDevice::record() {
+  const Clock::duration saved = rehearsal_ ? rehearsal_->time_saved() : Clock::duration();
+  return Event{(Clock::now() - saved).time_since_epoch().count()};
+}
 
 double CpuDevice::seconds_between(Event earlier, Event later) const {
   const Clock::duration ticks(static_cast<int64_t>(later) - static_cast<int64_t>(earlier));

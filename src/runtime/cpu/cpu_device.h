@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/cpu/math_table.h"
+#include "runtime/cpu/rehearsal.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/device.h"
 #include "runtime/storage.h"
@@ -28,16 +29,21 @@ class CpuDevice final : public Device {
   void share_on_host(std::int64_t count, std::int64_t cost,
                      const HostCall::RangeWork& work) override;
 
+  void rehearse(int threads) override { rehearsal_.emplace(threads); }
   Event record() override;
   double seconds_between(Event earlier, Event later) const override;
 
  private:
+  /// Sizes the team by the work.
+  void share(Job::Task task, void* context, std::int64_t tiles, std::int64_t work);
+
   std::byte* code_;
   std::byte* weights_;
   int threads_;
   const MathCall* math_functions_ = math_table();
   /// Only during a run.
   std::optional<Team> team_;
+  std::optional<Rehearsal> rehearsal_;
   /// A share for each member of the team.
   Storage scratch_{*this};
 };

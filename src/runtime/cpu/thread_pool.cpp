@@ -8,15 +8,17 @@
 #include <chrono>
 #include <csignal>
 #include <exception>
+#include <memory>
+#include <mutex>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "runtime/float_mode.h"
+#include "support/host.h"
 
 namespace tenon {
 namespace {
-
-using std::int64_t;
 
 #if defined(__x86_64__)
 void relax() { __builtin_ia32_pause(); }
@@ -26,8 +28,6 @@ void relax() { asm volatile("yield"); }
 
 /// Long enough to span the gap between two runs of a busy server, and short against an idle second.
 constexpr std::chrono::microseconds spin_time{500};
-/// Each member's range is taken in pieces of at least one part in this many.
-constexpr int units_per_member = 16;
 
 /// Returns whether `is_done` came true in time. It yields, so a busy machine loses little to it.
 template <class Done>
@@ -45,15 +45,59 @@ bool spin_until(Done is_done, std::chrono::nanoseconds limit) {
   }
 }
 
+/// Asks a worker to be a member of a job.
+struct alignas(8) Call {
+  JobBoard::JobNumber job = 0;
+  std::uint16_t crew = 0;
+  /// 0 before the first call.
+  std::uint16_t member = 0;
+
+  bool operator==(const Call&) const = default;
+};
+constexpr Call dismissal{.member = UINT16_MAX};
+
+/// Each worker watches its own, so one that a job leaves out is not disturbed.
+class alignas(64) Mailbox {
+ public:
+  void put(Call call) { call_.store(call, std::memory_order_release); }
+  /// After `put` and a full fence.
+  void wake() {
+    if (is_asleep_.load() != 0 && is_asleep_.exchange(0) != 0) is_asleep_.notify_one();
+  }
+
+  Call next_after(Call seen) {
+    const auto has_call = [&] { return call_.load() != seen; };
+    while (!spin_until(has_call, spin_time)) {
+      is_asleep_.store(1);
+      if (!has_call()) is_asleep_.wait(1);
+      is_asleep_.store(0);
+    }
+    return call_.load();
+  }
+
+ private:
+  std::atomic<Call> call_;
+  std::atomic<int> is_asleep_ = 0;  // the size that the system can wait on
+};
+
 }  // namespace
+
+/// The workers that a run holds. The first is member 1 of its jobs.
+struct Crew {
+  explicit Crew(std::size_t number) : number(number) {}
+
+  JobBoard board;
+  std::uint16_t number;
+  std::vector<Mailbox*> workers;
+};
 
 class ThreadPool {
  public:
   /// Never destroyed, since its threads outlive `main`. The child of a fork starts a new one.
   static ThreadPool& instance() {
     static ThreadPool* pool = [] {
-      pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
-      return new ThreadPool;
+      pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool(pool->cores_); });
+      return new ThreadPool(available_cpus());
     }();
     return *pool;
   }
@@ -64,159 +108,143 @@ class ThreadPool {
     return pool;
   }
 
-  /// It starts no threads of its own: up to `members` - 1 others call `serve`.
-  explicit ThreadPool(int members = 1) : members_(members) {}
+  explicit ThreadPool(int cores) : cores_(cores) {}
 
-  /// Takes part in every job until `dismiss`.
-  void serve(int member) {
+  /// The pool then starts no thread of its own: others call `serve`.
+  void expect_guests(int count) {
+    most_workers_ = workers_ = count;
+    for (int worker = count; worker-- > 0;) idle_.push_back(&mailboxes_[worker]);
+  }
+
+  /// Answers calls until `dismiss`.
+  void serve(int worker) {
     const StandardFloatMode float_mode;
-    for (std::uint32_t seen = 0; !is_dismissed_.load();) {
-      const bool was_wanted =
-          seen == 0 || member < ranges_[0].value.load(std::memory_order_relaxed).members;
-      if (!was_wanted || !spin_until([&] { return generation_.load() != seen; }, spin_time)) {
-        ++sleepers_;
-        generation_.wait(seen);
-        --sleepers_;
-      }
-      seen = generation_.load();
-      take_part(member);
-    }
+    for (Call call; (call = mailboxes_[worker].next_after(call)) != dismissal;)
+      crews_[call.crew]->board.help(call.job, call.member);
   }
 
   void dismiss() {
-    is_dismissed_.store(true);
-    announce();
+    for (int worker = 0; worker < workers_; ++worker) mailboxes_[worker].put(dismissal);
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    for (int worker = 0; worker < workers_; ++worker) mailboxes_[worker].wake();
   }
 
-  bool try_acquire() { return !is_taken_.exchange(true, std::memory_order_acquire); }
-  void release() { is_taken_.store(false, std::memory_order_release); }
-
-  /// Returns how many members there can be, which is fewer if the system refuses a thread.
-  int grow(int members) {
-    try {
-      for (; members_ < members; ++members_)
-        std::thread(&ThreadPool::work, this, members_).detach();
-    } catch (const std::system_error&) {
-      return members_;
-    }
-    return members;
+  void add_demand(int threads) { demand_.fetch_add(threads, std::memory_order_relaxed); }
+  /// How many threads a run may use now, of those that it has asked for.
+  int share_for(int threads) const {
+    const int demand = demand_.load(std::memory_order_relaxed);
+    const int supply = std::max(cores_, threads);
+    return std::clamp((threads * supply + demand / 2) / demand, 1, threads);
   }
 
-  void share(int members, int64_t tiles, Team::Task task, void* context) {
-    job_ = {task, context, tiles, members};
-    unfinished_.store(members * units_per_member, std::memory_order_relaxed);
-    for (int member = 0; member < members; ++member) {
-      ranges_[member].value.store({0, units_per_member, static_cast<std::uint16_t>(members)},
-                                  std::memory_order_release);
+  /// Null if there are more crews than could have a worker.
+  Crew* form_crew() {
+    const std::lock_guard lock(mutex_);
+    if (spare_crews_.empty()) {
+      if (crew_count_ == crews_.size()) return nullptr;
+      crews_[crew_count_] = std::make_unique<Crew>(crew_count_);
+      return crews_[crew_count_++].get();
     }
-    announce();
-    take_part(0);
-    spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; },
-               std::chrono::nanoseconds::max());
+    Crew* crew = spare_crews_.back();
+    spare_crews_.pop_back();
+    return crew;
+  }
+
+  void disband(Crew& crew) {
+    resize(crew, 0, 0);
+    const std::lock_guard lock(mutex_);
+    spare_crews_.push_back(&crew);
+  }
+
+  /// The crew may get fewer `workers`, while others still hold them or if the system refuses a
+  /// thread. They return in the opposite order, so the next run meets the same ones.
+  void resize(Crew& crew, int workers, int team_size) {
+    const std::lock_guard lock(mutex_);
+    const auto move_last = [](std::vector<Mailbox*>& from, std::vector<Mailbox*>& to) {
+      to.push_back(from.back());
+      from.pop_back();
+    };
+    while (std::ssize(crew.workers) > workers) move_last(crew.workers, idle_);
+    const int limit = std::min(std::max(cores_, team_size) - 1, most_workers_);
+    while (std::ssize(crew.workers) < workers &&
+           (!idle_.empty() || (workers_ < limit && start_worker()))) {
+      move_last(idle_, crew.workers);
+    }
   }
 
  private:
-  struct Job {
-    Team::Task task;
-    void* context;
-    int64_t tiles;
-    int members;
-  };
-  /// The units of one member that are still to be taken. It repeats the size of the team, so that a
-  /// worker that comes late cannot join a job that has no room for it.
-  struct alignas(4) Range {
-    std::uint8_t begin;
-    std::uint8_t end;
-    std::uint16_t members;
-  };
-  struct alignas(64) PaddedRange {
-    std::atomic<Range> value;
-  };
-
-  void announce() {
-    generation_.fetch_add(1);
-    if (sleepers_.load() != 0) generation_.notify_all();
+  bool start_worker() try {
+    std::thread(&ThreadPool::work, this, workers_).detach();
+    idle_.push_back(&mailboxes_[workers_++]);
+    return true;
+  } catch (const std::system_error&) {
+    most_workers_ = workers_;
+    return false;
   }
 
-  void work(int member) {
+  void work(int worker) {
     sigset_t all;
     sigfillset(&all);
     sigdelset(&all, SIGBUS);  // blocked, a fault would end the process in spite of FaultGuard
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    serve(member);
+    serve(worker);
   }
 
-  void take_part(int member) {
-    const int members = ranges_[0].value.load(std::memory_order_relaxed).members;
-    for (int step = 0; member < members && step < members; ++step) {
-      while (take(member, (member + step) % members)) {
-      }
-    }
-  }
+  std::array<Mailbox, max_team_size - 1> mailboxes_;
+  std::array<std::unique_ptr<Crew>, max_team_size> crews_;
+  const int cores_;
+  /// The threads that the runs under way have asked for.
+  std::atomic<int> demand_ = 0;
 
-  /// Takes half of what is left: the front of its own range, or the back of another's.
-  bool take(int member, int owner) {
-    std::atomic<Range>& shared = ranges_[owner].value;
-    Range range = shared.load(std::memory_order_relaxed);
-    if (range.begin == range.end || member >= range.members) return false;
-    const int count = (range.end - range.begin + 1) / 2;
-    const int first = member == owner ? range.begin : range.end - count;
-    Range rest = range;
-    if (member == owner) {
-      rest.begin += count;
-    } else {
-      rest.end -= count;
-    }
-    if (!shared.compare_exchange_strong(range, rest, std::memory_order_acquire)) return true;
-
-    // The job stays as it is until these units are finished.
-    const auto tile_at = [&](int unit) {
-      return job_.tiles * (owner * units_per_member + unit) /
-             (int64_t{job_.members} * units_per_member);
-    };
-    const int64_t begin = tile_at(first);
-    const int64_t end = tile_at(first + count);
-    if (begin < end) job_.task(job_.context, member, begin, end);
-    unfinished_.fetch_sub(count, std::memory_order_release);
-    return true;
-  }
-
-  std::atomic<bool> is_taken_ = false;
-  std::atomic<bool> is_dismissed_ = false;
-  int members_;
-  alignas(64) std::atomic<std::uint32_t> generation_ = 0;
-  std::atomic<int> sleepers_ = 0;
-  Job job_{};
-  alignas(64) std::atomic<int> unfinished_ = 0;
-  std::array<PaddedRange, Team::max_size> ranges_{};
+  std::mutex mutex_;  // for all below
+  int workers_ = 0;
+  int most_workers_ = max_team_size - 1;
+  std::size_t crew_count_ = 0;
+  std::vector<Mailbox*> idle_;
+  std::vector<Crew*> spare_crews_;
 };
 
-Team::Team(int threads) {
-  if (threads < 2) return;
-  ThreadPool& pool =
-      ThreadPool::borrowed() != nullptr ? *ThreadPool::borrowed() : ThreadPool::instance();
-  if (!pool.try_acquire()) return;
-  pool_ = &pool;
-  size_ = pool_->grow(std::min(threads, max_size));
+Team::Team(int threads) : size_(std::clamp(threads, 1, max_team_size)) {
+  if (size_ == 1) return;
+  pool_ = ThreadPool::borrowed() != nullptr ? ThreadPool::borrowed() : &ThreadPool::instance();
+  pool_->add_demand(size_);
 }
 
 Team::~Team() {
-  if (pool_ != nullptr) pool_->release();
+  if (crew_ != nullptr) pool_->disband(*crew_);
+  if (pool_ != nullptr) pool_->add_demand(-size_);
 }
 
-void Team::share(int64_t tiles, Task task, void* context) const {
-  const auto members = static_cast<int>(std::min<int64_t>(size_, tiles));
-  if (members < 2) return task(context, 0, 0, tiles);
-  pool_->share(members, tiles, task, context);
+void Team::share(Job job) {
+  const bool wants_help = job.members > 1 && pool_ != nullptr;
+  if (wants_help && crew_ == nullptr) crew_ = pool_->form_crew();
+  if (!wants_help || crew_ == nullptr) return job.task(job.context, 0, 0, job.tiles);
+
+  const std::vector<Mailbox*>& workers = crew_->workers;
+  const int due = pool_->share_for(size_) - 1;
+  if (std::ssize(workers) != due) pool_->resize(*crew_, due, size_);
+  job.members = std::min(job.members, static_cast<int>(workers.size()) + 1);
+  if (job.members == 1) return job.task(job.context, 0, 0, job.tiles);
+
+  JobBoard& board = crew_->board;
+  const JobBoard::JobNumber number = board.post(job);
+  for (int member = 1; member < job.members; ++member)
+    workers[member - 1]->put({number, crew_->number, static_cast<std::uint16_t>(member)});
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (int member = 1; member < job.members; ++member) workers[member - 1]->wake();
+  board.lead();
+  spin_until([&] { return board.is_finished(); }, std::chrono::nanoseconds::max());
 }
 
 void with_borrowed_threads(ForkJoin fork_join, int threads, const std::function<void()>& work) {
   if (threads < 2) return work();
-  ThreadPool pool(Team::max_size);
+  threads = std::min(threads, max_team_size);
+  ThreadPool pool(threads);
+  pool.expect_guests(threads - 1);
   std::atomic<int> guests = 0;
   std::exception_ptr failure;
   auto body = [&, caller = std::this_thread::get_id()] {
-    if (std::this_thread::get_id() != caller) return pool.serve(++guests);
+    if (std::this_thread::get_id() != caller) return pool.serve(guests++);
     ThreadPool::borrowed() = &pool;
     try {
       work();

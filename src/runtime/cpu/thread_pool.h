@@ -1,37 +1,35 @@
-// The process's one pool of worker threads.
-//
-// A job's tiles are dealt out in equal, stable ranges, so that a thread meets the same rows from
-// step to step. A thread that finishes early takes from the far end of another's range, so a worker
-// that is slow or asleep delays nothing.
+// The process's one pool of worker threads, which the runs that are under way share.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 
+#include "runtime/cpu/job_board.h"
+
 namespace tenon {
 
 class ThreadPool;
+struct Crew;
 
-/// The use of the pool for one run. If another run has it, this one goes alone.
+/// The use of the pool for one run. Where runs together ask for more threads than there are cores,
+/// each gets its part of them, which is settled again at every job.
 class Team {
  public:
-  /// `member` is below `size()`, and 0 for the calling thread.
-  using Task = void (*)(void* context, int member, std::int64_t begin, std::int64_t end);
-
-  static constexpr int max_size = 255;
-
   explicit Team(int threads);
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
   ~Team();
 
+  /// The most members that a job may have.
   int size() const { return size_; }
-  /// Returns when `task` has been called on ranges that cover the tiles exactly once.
-  void share(std::int64_t tiles, Task task, void* context) const;
+  /// Returns when the task has been called on ranges that cover the tiles exactly once. The job may
+  /// get fewer members than it asks for.
+  void share(Job job);
 
  private:
+  int size_;
   ThreadPool* pool_ = nullptr;
-  int size_ = 1;
+  Crew* crew_ = nullptr;  // from the first job that is shared
 };
 
 /// Calls `body` on each of up to `threads` threads, the caller's among them, and waits for all.
