@@ -142,7 +142,10 @@ nb::object to_numpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::String) {
     nb::list strings;
     for (const std::string_view string : tensor.values<std::string_view>()) {
-      strings.append(nb::bytes(string.data(), string.size()));
+      const auto decode = [&] {
+        return PyUnicode_DecodeUTF8(string.data(), std::ssize(string), "surrogateescape");
+      };
+      strings.append(result_of(decode));
     }
     return call_helper("string_array", strings, tensor.shape());
   }

@@ -47,8 +47,8 @@ def encoded(name: str, string: object) -> bytes:
         raise Error(f'"{name}": {error}') from error
 
 
-def string_array(strings: list[bytes], shape: list[int]) -> np.ndarray[Any, Any]:
-    return np.array([s.decode(errors="surrogateescape") for s in strings], object).reshape(shape)
+def string_array(strings: list[str], shape: list[int]) -> np.ndarray[Any, Any]:
+    return np.fromiter(strings, object, len(strings)).reshape(shape)
 
 
 def as_dicts(keys: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> list[dict[Any, float]]:

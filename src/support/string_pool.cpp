@@ -1,17 +1,40 @@
 #include "support/string_pool.h"
 
+#include <utility>
+
 #include "support/error.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
 
 int64_t StringPool::intern(std::string_view text) {
-  for (const StringPool* pool = this; pool != nullptr; pool = pool->base_) {
-    if (const auto found = pool->ids_.find(text); found != pool->ids_.end()) return found->second;
+  const std::size_t hash = std::hash<std::string_view>()(text);
+  for (const StringPool* pool = base_; pool != nullptr; pool = pool->base_) {
+    if (const Slot& slot = pool->slots_[pool->place_of(text, hash)]; slot.is_taken())
+      return pool->first_ + slot.position;
   }
-  const int64_t id = size();
-  ids_.emplace(texts_.emplace_back(text), id);
-  return id;
+  if (2 * texts_.size() >= slots_.size()) double_slots();
+  Slot& slot = slots_[place_of(text, hash)];
+  if (!slot.is_taken()) {
+    auto* copy = static_cast<char*>(characters_.allocate(text.size() + 1, 1));
+    texts_.emplace_back(copy, text.copy(copy, text.size()));
+    slot = {hash, std::ssize(texts_) - 1};
+  }
+  return first_ + slot.position;
+}
+
+std::size_t StringPool::place_of(std::string_view text, std::size_t hash) const {
+  for (std::size_t place = hash;; ++place) {
+    place &= slots_.size() - 1;
+    const Slot& slot = slots_[place];
+    if (!slot.is_taken() || (slot.hash == hash && texts_[slot.position] == text)) return place;
+  }
+}
+
+void StringPool::double_slots() {
+  for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+    if (slot.is_taken()) slots_[place_of(texts_[slot.position], slot.hash)] = slot;
+  }
 }
 
 std::string_view StringPool::text(int64_t id) const {
@@ -30,10 +53,8 @@ Tensor StringPool::encode(const TensorView& strings) {
 
 Tensor StringPool::decode(const Tensor& ids) const {
   const Tensor borrowed(DType::String, ids.shape());
-  int64_t i = 0;
-  for (std::string_view& string : borrowed.values<std::string_view>()) {
-    string = text(integer_at(ids, i++));
-  }
+  const auto* id = reinterpret_cast<const int64_t*>(ids.data());
+  for (std::string_view& string : borrowed.values<std::string_view>()) string = text(*id++);
   return Tensor::copy_of(borrowed.view());
 }
 

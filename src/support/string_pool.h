@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <string>
-#include <unordered_map>
+#include <memory_resource>
+#include <string_view>
+#include <vector>
 
 #include "tenon/tensor.h"
 
@@ -29,10 +29,23 @@ class StringPool {
   Tensor decode(const Tensor& ids) const;
 
  private:
+  struct Slot {
+    std::size_t hash = 0;
+    std::int64_t position = -1;  // among the texts
+
+    bool is_taken() const { return position >= 0; }
+  };
+
+  /// The slot that has the text, or the free one where it belongs.
+  std::size_t place_of(std::string_view text, std::size_t hash) const;
+  void double_slots();
+
   const StringPool* base_ = nullptr;
   std::int64_t first_ = 0;
-  std::deque<std::string> texts_;
-  std::unordered_map<std::string_view, std::int64_t> ids_;
+  // A run fills a new pool, and an allocation for each string would be most of its time.
+  std::pmr::monotonic_buffer_resource characters_;
+  std::vector<std::string_view> texts_;
+  std::vector<Slot> slots_ = std::vector<Slot>(16);  // a power of two, at most half taken
 };
 
 }  // namespace tenon

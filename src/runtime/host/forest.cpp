@@ -14,10 +14,12 @@ namespace {
 using namespace forest;
 
 constexpr int walks = 8;
-/// A block goes through one tree after another. It is this long so that a tree is fetched seldom,
-/// unless its keys would then leave the cache.
-constexpr int64_t most_block_rows = 128;
-constexpr int64_t most_block_keys = 32 << 10;
+/// A block of rows goes through one tree after another. The keys of a short one stay in L1. Where
+/// the forest is too large for L2, a long one fetches it less often.
+constexpr int64_t short_block_rows = 128;
+constexpr int64_t long_block_rows = 2048;
+constexpr int64_t most_cached_nodes = 32 << 10;
+constexpr int64_t most_block_keys = 64 << 10;
 
 using Places = std::array<std::uint32_t, walks>;
 
@@ -29,6 +31,7 @@ class Forest {
         columns_(records<Column>(call.inputs[1])),
         trees_(records<Tree>(call.inputs[2])),
         nodes_(records<Node>(call.inputs[3]).data()),
+        node_count_(call.inputs[3].shape[0]),
         ballots_(records<Ballot>(call.inputs[4]).data()),
         votes_(records<Vote>(call.inputs[5]).data()),
         scores_(elements<double>(call.result)),
@@ -37,7 +40,8 @@ class Forest {
 
   int64_t block_rows() const {
     const int64_t fitting = most_block_keys / std::ssize(columns_) / walks * walks;
-    return std::clamp<int64_t>(fitting, walks, most_block_rows);
+    return std::clamp<int64_t>(
+        fitting, walks, node_count_ > most_cached_nodes ? long_block_rows : short_block_rows);
   }
   int64_t cost_of_a_row() const { return 64 * std::ssize(trees_); }
 
@@ -138,6 +142,7 @@ class Forest {
   std::span<const Column> columns_;
   std::span<const Tree> trees_;
   const Node* nodes_;
+  int64_t node_count_;
   const Ballot* ballots_;
   const Vote* votes_;
   std::span<double> scores_;
@@ -151,12 +156,13 @@ void score_forest(const HostCall& call) {
   const Forest forest(call);
   const int64_t rows = call.result.shape[0];
   const int64_t block = forest.block_rows();
-  call.share(
-      ceil_div(rows, block), block * forest.cost_of_a_row(), [&](int64_t begin, int64_t end) {
-        std::vector<int64_t> keys;
-        for (int64_t first = begin * block; first < std::min(end * block, rows); first += block)
-          forest.score(first, std::min(block, rows - first), keys);
-      });
+  call.share(ceil_div(rows, walks), walks * forest.cost_of_a_row(),
+             [&](int64_t begin, int64_t end) {
+               std::vector<int64_t> keys;
+               const int64_t last = std::min(end * walks, rows);
+               for (int64_t first = begin * walks; first < last; first += block)
+                 forest.score(first, std::min(block, last - first), keys);
+             });
 }
 
 }  // namespace tenon::host

@@ -3,12 +3,10 @@
 
 #include <re2/re2.h>
 
-#include <algorithm>
 #include <map>
 
-#include "runtime/host/kernels.h"
+#include "runtime/host/distinct_strings.h"
 #include "support/error.h"
-#include "support/string_pool.h"
 
 namespace tenon::host {
 namespace {
@@ -26,9 +24,7 @@ const RE2& compiled(std::string_view pattern) {
 void match_pattern(const HostCall& call) {
   const RE2& pattern = compiled(call.attribute("pattern").text);
   if (!pattern.ok()) fail("this machine's RE2 refuses the pattern: {}", pattern.error());
-  std::ranges::transform(
-      elements<int64_t>(call.inputs[0]), elements<bool>(call.result).begin(),
-      [&](int64_t id) { return RE2::FullMatch(call.strings->text(id), pattern); });
+  map_distinct<bool>(call, [&](std::string_view text) { return RE2::FullMatch(text, pattern); });
 }
 
 }  // namespace tenon::host

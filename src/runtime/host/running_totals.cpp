@@ -66,6 +66,8 @@ class LogSumExp {
 
 /// Neighbouring columns are scanned together, so that memory is read in runs of this many.
 constexpr int64_t columns_at_once = 1024;
+/// Each addition waits for the last.
+constexpr int64_t cost_of_a_term = 16;
 
 template <class T, class Total>
 void scan(const HostCall& call, T identity) {
@@ -91,14 +93,31 @@ void scan(const HostCall& call, T identity) {
       }
     }
   };
-  std::vector<Total> scratch(std::min(inner, columns_at_once));
-  for (int64_t outer = 0; outer < call.result.shape[0]; ++outer) {
-    const int64_t first = (outer * length + (reverse ? length - 1 : 0)) * inner;
-    for (int64_t column = 0; column < inner; column += columns_at_once) {
-      const int64_t count = std::min(columns_at_once, inner - column);
-      scan_columns(first + column, std::span(scratch).first(count));
+  // The total of a lone column stays in registers.
+  const auto scan_column = [&](int64_t at) {
+    y[at] = exclusive ? identity : x[at];
+    Total total{y[at]};
+    for (int64_t position = 1; position < length; ++position) {
+      at += step;
+      total.add(x[at - lag]);
+      y[at] = static_cast<T>(total.value());
     }
-  }
+  };
+  const int64_t cost = length * inner * cost_of_a_term;
+  call.share(call.result.shape[0], cost, [&](int64_t begin, int64_t end) {
+    std::vector<Total> scratch(std::min(inner, columns_at_once));
+    for (int64_t outer = begin; outer < end; ++outer) {
+      const int64_t first = (outer * length + (reverse ? length - 1 : 0)) * inner;
+      if (inner == 1) {
+        scan_column(first);
+        continue;
+      }
+      for (int64_t column = 0; column < inner; column += columns_at_once) {
+        const int64_t count = std::min(columns_at_once, inner - column);
+        scan_columns(first + column, std::span(scratch).first(count));
+      }
+    }
+  });
 }
 
 /// Totals in the type of the elements.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/host/distinct_strings.h"
 #include "runtime/host/kernels.h"
 #include "support/error.h"
 #include "support/string_pool.h"
@@ -15,11 +16,12 @@ namespace {
 
 using Text = std::string_view;
 
-constexpr Text whitespace = " \t\n\v\f\r";
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
 Text trimmed(Text text) {
-  text.remove_prefix(std::min(text.find_first_not_of(whitespace), text.size()));
-  return text.substr(0, text.find_last_not_of(whitespace) + 1);
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
 }
 
 Text string_at(const HostCall& call, std::size_t input, std::size_t i) {
@@ -33,22 +35,33 @@ void make_strings(const HostCall& call, Make make) {
   for (std::size_t i = 0; i < result.size(); ++i) result[i] = call.strings->intern(make(i));
 }
 
-std::vector<Text> pieces_of(const HostCall& call, Text text) {
-  const Text delimiter = call.attribute("delimiter").text;
-  const int64_t max_splits = integer(call, "max_splits");
-  std::vector<Text> pieces;
-  if (delimiter.empty()) text = trimmed(text);
-  if (delimiter.empty() && text.empty()) return pieces;
-  while (std::ssize(pieces) != max_splits) {
-    const std::size_t end =
-        delimiter.empty() ? text.find_first_of(whitespace) : text.find(delimiter);
-    if (end == Text::npos) break;
-    pieces.push_back(text.substr(0, end));
-    text = delimiter.empty() ? trimmed(text.substr(end)) : text.substr(end + delimiter.size());
+class Splitter {
+ public:
+  explicit Splitter(const HostCall& call)
+      : delimiter_(call.attribute("delimiter").text), max_splits_(integer(call, "max_splits")) {}
+
+  /// The list lasts until the next call.
+  std::span<const Text> pieces_of(Text text) {
+    pieces_.clear();
+    const bool by_spaces = delimiter_.empty();
+    if (by_spaces) text = trimmed(text);
+    if (by_spaces && text.empty()) return {};
+    while (std::ssize(pieces_) != max_splits_) {
+      const std::size_t end =
+          by_spaces ? std::ranges::find_if(text, is_space) - text.begin() : text.find(delimiter_);
+      if (end >= text.size()) break;
+      pieces_.push_back(text.substr(0, end));
+      text = by_spaces ? trimmed(text.substr(end)) : text.substr(end + delimiter_.size());
+    }
+    pieces_.push_back(text);
+    return pieces_;
   }
-  pieces.push_back(text);
-  return pieces;
-}
+
+ private:
+  Text delimiter_;
+  int64_t max_splits_;
+  std::vector<Text> pieces_;
+};
 
 std::string float_text(double value) {
   if (std::isnan(value)) return "NaN";
@@ -83,41 +96,41 @@ void parse_all(const HostCall& call) {
 }  // namespace
 
 void join_strings(const HostCall& call) {
-  make_strings(call, [&](std::size_t i) {
-    return std::string(string_at(call, 0, i)).append(string_at(call, 1, i));
+  std::string joined;
+  make_strings(call, [&](std::size_t i) -> Text {
+    return joined.assign(string_at(call, 0, i)).append(string_at(call, 1, i));
   });
 }
 
 void count_pieces(const HostCall& call) {
-  const auto counts = elements<int64_t>(call.result);
-  for (std::size_t i = 0; i < counts.size(); ++i) {
-    counts[i] = std::ssize(pieces_of(call, string_at(call, 0, i)));
-  }
+  Splitter splitter(call);
+  map_distinct<int64_t>(call, [&](Text text) { return std::ssize(splitter.pieces_of(text)); });
 }
 
 void split_strings(const HostCall& call) {
+  Splitter splitter(call);
   for (int64_t i = 0; i < call.result.shape[0]; ++i) {
     const auto ids = row(elements<int64_t>(call.result), i, call.result.shape[1]);
-    std::vector<Text> pieces = pieces_of(call, string_at(call, 0, i));
-    pieces.resize(ids.size());
-    std::ranges::transform(pieces, ids.begin(),
-                           [&](Text piece) { return call.strings->intern(piece); });
+    const auto pieces = splitter.pieces_of(string_at(call, 0, i));
+    for (std::size_t k = 0; k < ids.size(); ++k)
+      ids[k] = k < pieces.size() ? call.strings->intern(pieces[k]) : 0;
   }
 }
 
 void map_characters(const HostCall& call) {
   const auto from = elements<const std::int32_t>(call.inputs[1]);
   const auto to = elements<const std::int32_t>(call.inputs[2]);
-  make_strings(call, [&](std::size_t i) {
-    std::string mapped;
-    for (Text rest = string_at(call, 0, i); !rest.empty();) {
+  std::string mapped;
+  map_distinct<int64_t>(call, [&](Text text) {
+    mapped.clear();
+    for (Text rest = text; !rest.empty();) {
       const std::int32_t code = take_code_point(rest);
-      if (code == invalid_code_point) fail("string {} is not valid UTF-8", i);
+      if (code == invalid_code_point) fail("string {} is not valid UTF-8", quote(text));
       const auto found = std::ranges::lower_bound(from, code);
       const bool is_listed = found != from.end() && *found == code;
       append_code_point(mapped, is_listed ? to[found - from.begin()] : code);
     }
-    return mapped;
+    return call.strings->intern(mapped);
   });
 }
 
