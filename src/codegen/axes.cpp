@@ -76,14 +76,30 @@ void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs) {
   }
 }
 
-int contiguity(const Expr& expr, const Size& axis) {
-  int score = 0;
+namespace {
+
+/// Calls `visit` for each load that moves along `axis`, with whether it is contiguous.
+void for_each_moving_load(const Expr& expr, const Size& axis,
+                          const std::function<void(bool)>& visit) {
   for_each_node({&expr, 1}, [&](const Expr& part) {
     if (part->kind != ExprKind::Load || (part->free_axes & axis.axes()) == 0) return;
     const std::optional<Size> stride = stride_along(part->size, axis);
-    score += stride && stride->typical() == 1 ? 1 : -1;
+    visit(stride && stride->typical() == 1);
   });
+}
+
+}  // namespace
+
+int contiguity(const Expr& expr, const Size& axis) {
+  int score = 0;
+  for_each_moving_load(expr, axis, [&](bool is_contiguous) { score += is_contiguous ? 1 : -1; });
   return score;
+}
+
+bool has_strided_load(const Expr& expr, const Size& axis) {
+  bool has_one = false;
+  for_each_moving_load(expr, axis, [&](bool is_contiguous) { has_one |= !is_contiguous; });
+  return has_one;
 }
 
 }  // namespace tenon

@@ -13,6 +13,7 @@ void for_each_position(const Shape& extents, const Val& begin, const Val& end,
 void merge_axes(std::vector<Size>& axes, std::span<Expr> exprs);
 /// How many of the loads in `expr` are contiguous along `axis`, less those that are strided.
 int contiguity(const Expr& expr, const Size& axis);
+bool has_strided_load(const Expr& expr, const Size& axis);
 /// The extent of an axis, which is 1 if it is no loop.
 inline Size count_of(const Size& axis) { return axis == 0 ? 1 : extent_of(axis); }
 Shape extents_of(const Index& axes);

@@ -258,6 +258,8 @@ inline Ptr operator+(const Ptr& pointer, int64_t offset) {
 Val load(const Ptr& from, int lanes = 1, const Mask& mask = {});
 void store(const Ptr& to, const Val& value, const Mask& mask = {});
 Val gather(const Ptr& from, const Val& offsets, const Mask& mask);
+/// The same, but faster where the elements lie within one vector, as in an enlarged image.
+Val gather_nearby(const Ptr& from, const Val& offsets);
 void scatter(const Ptr& to, const Val& offsets, const Val& value, const Mask& mask);
 
 enum class CacheLevel : std::uint8_t { L2 = 2, L1 = 3 };

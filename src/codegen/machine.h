@@ -16,6 +16,7 @@ struct Machine {
   /// The processor whose instruction costs LLVM should assume.
   std::string tuning = "generic";
   int vector_bytes = 0;
+  int vector_registers = 0;
   /// Whether 64-bit arithmetic takes several instructions.
   bool has_narrow_registers = false;
   /// Whether one instruction rounds any f32 to bf16, denormals included.

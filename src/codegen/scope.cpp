@@ -253,6 +253,8 @@ Val Scope::emit_load(const Expr& expr) {
         [&] { result.set(scattered()); }, [&] { result.set(contiguous()); });
     return result;
   }
+  if (!stride && !guarded)
+    return gather_nearby(base, splat(evaluate(expr->size, true) + offset, lanes_));
   if (!stride || !stride->range().contains(1)) return scattered();
   if (*stride == 1) return contiguous();
   const Var result(splat(builder_.number(0, expr.dtype()), lanes_));

@@ -18,6 +18,7 @@ const Registry& builtin_ops() {
              define_reductions,
              define_products,
              define_windows,
+             define_transposed_conv,
              define_resize,
              define_recurrent_layers,
              define_rotary_embedding,

@@ -20,6 +20,7 @@ void define_compounds(Registry& ops);
 void define_reductions(Registry& ops);
 void define_products(Registry& ops);
 void define_windows(Registry& ops);
+void define_transposed_conv(Registry& ops);
 void define_resize(Registry& ops);
 void define_recurrent_layers(Registry& ops);
 void define_rotary_embedding(Registry& ops);

@@ -27,37 +27,6 @@ void infer_conv(Inference& in) {
              "{} output channels do not divide into {} groups", weights.back(), Size(groups));
 }
 
-/// The weights are [input channels, kernel..., output channels of a group].
-void infer_conv_transpose(Inference& in) {
-  const Window window = Window::of(in.node);
-  const Shape& weights = in.shape(1);
-  const int64_t groups = in.attributes.integer("groups");
-  if (weights.size() < 2 || spatial(weights) != window.kernel || groups < 1)
-    fail("weights {} do not fit the kernel {}", in.type(1).str(), list_text(window.kernel));
-  in.result(in.dtype(), window.infer(in, groups * weights.back()));
-  in.require(equals(in.shape().back(), weights[0]), "weights {} do not fit the input {}",
-             in.type(1), in.type());
-  in.require(equals(floor_mod(weights[0], groups), 0),
-             "{} input channels do not divide into {} groups", weights[0], Size(groups));
-}
-
-/// A pointwise convolution gives each input pixel its patch, and the patches are summed.
-std::vector<Value*> sum_of_patches(Builder& builder, const Node& node) {
-  const Term x(builder, node.input(0));
-  const Term given(builder, node.input(1));
-  const Size& groups = node.attributes.size("groups");
-  const Size depth = floor_div(given.size(0), groups);
-  const Size patch = product(part(given.shape(), 1));
-  const Shape ones(x.rank() - 2, 1);
-  const Term weights = reshape(move_axis(reshape(given, {groups, depth, patch}), 0, 1),
-                               concatenated(ones, {depth, groups * patch}));
-  Attributes pointwise =
-      Window{ones, ones, ones, Shape(ones.size(), 0), spatial(x.shape())}.attributes();
-  pointwise.set("groups", groups);
-  const Term patches = call("Conv", {x, weights}, pointwise);
-  return {reshape(call("OverlapAdd", {patches}, node.attributes), node.output()->shape())};
-}
-
 /// The rows come from the left operand, the columns from the right one, and the stack from both.
 Passage through_matmul(const Node& node, int64_t axis) {
   const int64_t rows = node.output()->rank() - 2;
@@ -90,13 +59,6 @@ void define_products(Registry& ops) {
       .role(Role::MatrixProduct)
       .axes(through_matmul)
       .infer([](Inference& in) { infer_product(in, in.type(1), in.dtype()); });
-
-  Window::declare(ops.op("ConvTranspose"))
-      .input("X", numeric)
-      .input("W", "X")
-      .attribute("groups", Size(1))
-      .infer(infer_conv_transpose)
-      .decompose(sum_of_patches);
 
   Window::declare(ops.op("Conv"))
       .input("X", numeric)

@@ -1,5 +1,5 @@
-// Resize decomposes one axis at a time. Each is Gathers by a list and elementwise operators, which
-// transposes pass through, so that a network stays channels last across it.
+// Resize decomposes one axis at a time. Each is a Repeat, or Gathers by a list and elementwise
+// operators, which transposes pass through, so that a network stays channels last across it.
 #include "ops/resize.h"
 
 #include <algorithm>
@@ -13,7 +13,7 @@ namespace {
 
 /// A coordinate this close to the middle of two pixels is a tie, as in ONNX Runtime.
 constexpr double tie_width = 1e-6F;
-/// In the attribute `unit_scales`, beside 0 and 1.
+/// In the attribute `whole_scales`.
 constexpr int64_t unknown = -1;
 
 bool has_region(const Attributes& attributes) {
@@ -25,7 +25,7 @@ void infer_resize(Inference& in) {
   const auto fits = [&](const char* name) {
     return in.attributes.sizes(name).size() == axes.size();
   };
-  if (!fits("sizes") || !fits("unit_scales") || !fits("reaches") ||
+  if (!fits("sizes") || !fits("whole_scales") || !fits("reaches") ||
       in.node.inputs().size() != 1 + 2 * axes.size() + (has_region(in.attributes) ? 1 : 0))
     fail("the operands and attributes do not fit {} axes", axes.size());
   Shape shape = in.shape();
@@ -40,10 +40,10 @@ std::vector<Stretch> stretches_of(Builder& builder, const Node& node) {
   std::vector<Stretch> stretches;
   for (const int64_t axis : given.integers("axes")) {
     const std::size_t i = stretches.size();
-    const int64_t unit = given.integers("unit_scales")[i];
+    const int64_t whole = given.integers("whole_scales")[i];
     stretches.push_back({normal_axis(axis, operands[0].rank()), operands[0].size(axis),
                          given.sizes("sizes")[i], operands[2 * i + 1], operands[2 * i + 2],
-                         unit == unknown ? std::nullopt : std::optional(unit != 0),
+                         whole == unknown ? std::nullopt : std::optional(whole),
                          given.sizes("reaches")[i]});
   }
   return stretches;
@@ -60,6 +60,22 @@ Ints order_of_passes(const std::vector<Stretch>& stretches) {
     return shrinks ? std::pair(0, s.axis) : std::pair(1, -s.axis);
   });
   return order;
+}
+
+void infer_repeat(Inference& in) {
+  Shape shape = in.shape();
+  const Ints times = in.attributes.integers("times");
+  if (times.size() != shape.size() || std::ranges::any_of(times, [](int64_t n) { return n < 1; }))
+    fail("times does not fit {}", in.type().str());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] *= times[axis];
+  in.result(in.dtype(), shape);
+}
+
+Expr repeat_element(const Element& e) {
+  Index source = e.index;
+  for (std::size_t axis = 0; axis < source.size(); ++axis)
+    source[axis] = floor_div(source[axis], e.attributes().sizes("times")[axis]);
+  return e.read(0, source);
 }
 
 class Resizer {
@@ -83,7 +99,13 @@ class Resizer {
     Terms insides;
     for (const int64_t i : order_of_passes(stretches_)) {
       const Stretch& stretch = stretches_[i];
-      if (stretch.is_unit == true && !region_) continue;
+      if (stretch.whole_scale == 1 && !region_) continue;
+      if (repeats_pixels(stretch)) {
+        Shape times(x.rank(), 1);
+        times[stretch.axis] = stretch.whole_scale.value_or(1);
+        x = call("Repeat", {x}, {{"times", times}});
+        continue;
+      }
       const Term source = source_coordinates(stretch, i);
       x = mode_ == "nearest" ? gather(x, nearest(stretch, source), stretch.axis)
                              : interpolate(x, stretch, source);
@@ -98,6 +120,15 @@ class Resizer {
 
  private:
   Term real(const Size& size) const { return tenon::real(x_.builder(), size); }
+
+  bool repeats_pixels(const Stretch& s) const {
+    const bool is_centred = mapping_ == "half_pixel" || mapping_ == "pytorch_half_pixel";
+    const bool finds_own_pixel =
+        is_centred ? rounding_.starts_with("round_prefer")
+                   : mapping_ == "asymmetric" && (rounding_ == "floor" || rounding_ == "by_scale");
+    const int64_t times = s.whole_scale.value_or(0);
+    return mode_ == "nearest" && finds_own_pixel && times > 1 && s.to == s.from * times;
+  }
 
   /// Whether coordinates are rounded to f32. As in PyTorch, f64 data is interpolated in f64.
   Term is_coarse(const Stretch& s) const {
@@ -177,7 +208,7 @@ class Resizer {
       const Term factor =
           reshape(weight, concatenated(weight.shape(), Shape(x.rank() - stretch.axis - 1, 1)));
       const Term product = gather(x, index, stretch.axis) * factor;
-      if (stretch.is_unit.has_value()) return product;
+      if (stretch.whole_scale.has_value()) return product;
       // An axis that turns out to stay as it is must not spread infinities to its neighbours.
       return masked(!(equal(stretch.numerator, stretch.denominator) & is_zero(factor)), product);
     };
@@ -221,12 +252,12 @@ Term resize(const Term& x, const std::vector<Stretch>& stretches, const std::opt
             Attributes method) {
   Terms operands{x};
   std::map<std::string, Shape> lists{
-      {"axes", {}}, {"sizes", {}}, {"unit_scales", {}}, {"reaches", {}}};
+      {"axes", {}}, {"sizes", {}}, {"whole_scales", {}}, {"reaches", {}}};
   for (const Stretch& s : stretches) {
     operands.insert(operands.end(), {s.numerator, s.denominator});
     lists["axes"].emplace_back(s.axis);
     lists["sizes"].push_back(s.to);
-    lists["unit_scales"].emplace_back(s.is_unit ? static_cast<int64_t>(*s.is_unit) : unknown);
+    lists["whole_scales"].emplace_back(s.whole_scale.value_or(unknown));
     lists["reaches"].push_back(s.reach);
   }
   if (region) operands.push_back(*region);
@@ -236,6 +267,14 @@ Term resize(const Term& x, const std::vector<Stretch>& stretches, const std::opt
 
 void define_resize(Registry& ops) {
   using Kind = AttributeKind;
+  // Each element, so many times in a row along each axis.
+  ops.op("Repeat")
+      .input("X", any_type)
+      .attribute("times", Kind::Ints)
+      .infer(infer_repeat)
+      .axes(AxisRule().in_any_order({"times"}))
+      .element(repeat_element);
+
   ops.op("Resize")
       .input("X", any_type)
       // The numerator and denominator of each axis's scale, and then the region if there is one.
@@ -244,7 +283,7 @@ void define_resize(Registry& ops) {
       // These four describe a `Stretch` for each axis.
       .attribute("axes", Kind::Ints)
       .attribute("sizes", Kind::Ints)
-      .attribute("unit_scales", Kind::Ints)
+      .attribute("whole_scales", Kind::Ints)
       .attribute("reaches", Kind::Ints)
       .attribute("mode", std::string("nearest"))
       .attribute("slope", Filter().slope)

@@ -17,8 +17,8 @@ struct Stretch {
   Size to;
   Term numerator;
   Term denominator;
-  /// Whether the scale is 1, if that is known.
-  std::optional<bool> is_unit;
+  /// The scale if it is known to be a whole number, or else 0 if it is known not to be 1.
+  std::optional<int64_t> whole_scale;
   /// How many pixels the filter reads on each side.
   Size reach = 0;
 

@@ -169,44 +169,6 @@ Expr depthwise(const Element& e) {
                            e.load(1, as_exprs(concatenated(tap.axes, {channel}))));
 }
 
-/// The input holds a patch for each pixel, as [groups, kernel..., channels of a group].
-void infer_overlap_add(Inference& in) {
-  const Window window = Window::of(in.node);
-  const Size taps = product(window.kernel);
-  const Size channels = in.shape().empty() ? 0 : floor_div(in.shape().back(), taps);
-  in.result(in.dtype(), window.infer(in, channels));
-  in.require(equals(floor_mod(in.shape().back(), taps * in.attributes.size("groups")), 0),
-             "{} does not hold whole patches", in.type());
-}
-
-/// Sums the patches that cover an output pixel. Without dilation, only every stride-th tap can.
-Expr overlap_add(const Element& e) {
-  const Window window = Window::of(e.node);
-  Shape extents = window.kernel;
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    if (window.dilations[axis] == 1) extents[axis] = ceil_div(extents[axis], window.strides[axis]);
-  }
-  const Index axes = e.axes(extents);
-  Index pixel;
-  Index tap = axes;
-  Expr covers = Expr::integer(DType::Bool, 1);
-  for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    const Size& stride = window.strides[axis];
-    const Size position = e.index[axis + 1] + window.padding[axis];
-    if (window.dilations[axis] == 1) tap[axis] = floor_mod(position, stride) + stride * axes[axis];
-    const Size start = position - tap[axis] * window.dilations[axis];
-    pixel.push_back(floor_div(start, stride));
-    covers = covers & less(tap[axis], window.kernel[axis]) &
-             equal(floor_mod(start, stride), Size(0)) & within(pixel.back(), e.shape()[axis + 1]);
-  }
-  const Size& groups = e.attributes().size("groups");
-  const Shape split{groups, floor_div(e.result().shape.back(), groups)};
-  const Index channel = unflatten(e.index.back(), split);
-  const Size in_patch = flatten(channels_last(channel[0], tap, channel[1]),
-                                channels_last(groups, window.kernel, split[1]));
-  return sum(axes, e.load(0, as_exprs(channels_last(e.index[0], pixel, in_patch)), covers));
-}
-
 }  // namespace
 
 void define_windows(Registry& ops) {
@@ -222,10 +184,6 @@ void define_windows(Registry& ops) {
       .attribute("counted_after", AttributeKind::Ints)
       .infer(infer_average_pool)
       .element(average_pool);
-  windowed("OverlapAdd", numeric)
-      .attribute("groups", Size(1))
-      .infer(infer_overlap_add)
-      .element(overlap_add);
   windowed("DepthwiseConv", numeric)
       .input("W", numeric, Strides::UnitInner)
       .attribute("multiplier", Size(1))

@@ -122,3 +122,56 @@ def test_pruned_filters_and_channels_are_no_obstacle():
     w = filters()
     w[:20] = w[:, :20] = 0
     assert "winograd" in check_windows(random(1, CHANNELS, 29, 34), w)["fusions"]
+
+
+# The size of the input, the kernel and the dilation.
+each_window = pytest.mark.parametrize(
+    ("size", "kernel", "dilation"),
+    [
+        ((203,), (3,), 1),
+        ((203,), (7,), 3),
+        ((150,), (11,), 5),
+        ((29, 34), (3, 3), 2),
+        ((19, 22), (5, 5), 1),
+        ((17, 23), (1, 7), 1),
+        ((23, 17), (7, 1), 1),
+    ],
+)
+
+
+def check_any_window(x, kernel, dilation, is_symbolic=False):
+    w = random(120, x.shape[1], *kernel) / 24
+    reach = [dilation * (taps - 1) for taps in kernel]
+    pads = [*(total // 3 for total in reach), *(total - total // 3 for total in reach)]
+    shape = ",".join(map(str, [*x.shape[:-1], "n" if is_symbolic else x.shape[-1]]))
+    conv = f"Conv<pads={pads}, dilations={[dilation] * len(kernel)}>"
+    model = tenon.compile(model_from(f"g (float[{shape}] x) => (y) {{ y = {conv}(x, w) }}", w=w))
+    assert "winograd" in model.report()["fusions"]
+
+    def exact(x, w):
+        margins = [(0, 0), (0, 0), *zip(pads[: len(kernel)], pads[len(kernel) :], strict=True)]
+        axes = range(2, x.ndim)
+        windows = sliding_window_view(np.pad(x.astype(float), margins), np.add(reach, 1), axes)
+        taps = windows[(..., *[slice(None, None, dilation)] * len(kernel))]
+        formula = "nchi,fci->nfh" if len(kernel) == 1 else "nchwij,fcij->nfhw"
+        with np.errstate(all="ignore"):
+            return np.einsum(formula, taps, w.astype(float))
+
+    got = model.run({"x": x})["y"]
+    assert_follows_terms(got, exact(x, w), exact(np.abs(x), np.abs(w)), 2e-5)
+
+
+@each_window
+@pytest.mark.parametrize("is_symbolic", [False, True])
+def test_signals_dilations_and_long_filters(size, kernel, dilation, is_symbolic):
+    check_any_window(random(2, 100, *size), kernel, dilation, is_symbolic)
+
+
+@each_window
+@pytest.mark.parametrize("value", [1e7, np.nan])
+def test_a_sudden_rise_stays_out_of_the_windows_before_it(size, kernel, dilation, value):
+    x = random(4, 100, *size)
+    longest = 2 + np.argmax(kernel)
+    for i, image in enumerate(np.moveaxis(x, longest, 1)):
+        image[size[longest - 2] // 2 + i * dilation :] *= value
+    check_any_window(x, kernel, dilation)

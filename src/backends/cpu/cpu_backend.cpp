@@ -58,6 +58,7 @@ void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
   add_grouped_conv_rules(rules);
   add_winograd_rules(rules);
   add_join_taps_rules(rules);
+  add_vector_product_rules(rules);
   add_packing_rules(rules);
 }
 

@@ -107,6 +107,15 @@ double step_cycles(const TileShape& tile, bool widens) {
 
 }  // namespace
 
+int TileShape::last_vectors(const Size& columns) const {
+  // A saving of less than one part in this many is not worth a second copy of the kernel.
+  constexpr int64_t negligible = 32;
+  if (!columns.is_constant()) return vectors;
+  const int64_t all = ceil_div(columns.constant(), lanes);
+  const auto last = static_cast<int>(all % vectors);
+  return last != 0 && (vectors - last) * negligible >= all ? last : vectors;
+}
+
 CpuTarget CpuTarget::named(const std::string& name) {
   if (name == "native") {
     static const CpuTarget host = native();
@@ -161,9 +170,13 @@ int64_t CpuTarget::panel_width(DType dtype, const Size& columns) const {
     const double panels = columns.is_constant()
                               ? static_cast<double>(ceil_div(columns.constant(), shape.width()))
                               : columns.typical() / width;
-    return panels * step_cycles(shape, sums_in_two_steps(*this, dtype)) / shape.rows;
+    const TileShape last{shape.rows, shape.last_vectors(columns), shape.lanes};
+    const bool widens = sums_in_two_steps(*this, dtype);
+    return ((panels - 1) * step_cycles(shape, widens) + step_cycles(last, widens)) / shape.rows;
   };
-  const Ints widest_first{4, 3, 2, 1};
+  Ints widest_first{4, 3, 2, 1};
+  const int64_t needed = std::max<int64_t>(ceil_div(columns, lanes(dtype)).range().max, 1);
+  std::erase_if(widest_first, [&](int64_t vectors) { return vectors > needed; });
   return *std::ranges::min_element(widest_first, {}, cost) * lanes(dtype);
 }
 

@@ -17,6 +17,8 @@ struct TileShape {
   int lanes;
 
   int64_t width() const { return int64_t{vectors} * lanes; }
+  /// How many vectors are computed of the last panel of so many columns.
+  int last_vectors(const Size& columns) const;
 };
 
 class CpuTarget final : public Target, public Machine {
@@ -25,7 +27,6 @@ class CpuTarget final : public Target, public Machine {
   static CpuTarget named(const std::string& name);
 
   std::string name;
-  int vector_registers = 0;
   /// Those of `MatrixInstruction::dot_products` that the features allow.
   std::vector<MatrixInstruction> instructions;
   int64_t l1_bytes = int64_t{32} << 10;

@@ -52,7 +52,7 @@ class LoopNest {
   }
 
   void emit() {
-    const Stencil stencil(*store_, axes_, inner_);
+    const Stencil stencil(*store_, axes_, inner_, b_.machine());
     if (stencil.has_blocks()) return emit_blocks(stencil);
     const AxisSet shared = row_reduction_axes();
     std::size_t tiled = axes_.size();
@@ -250,7 +250,7 @@ void emit_block(const Scope& scope, const Step::Store& store, Index axes) {
   const Size inner = axes.back();
   axes.pop_back();
   std::erase(axes, 0);
-  const Stencil stencil(store, axes, inner);
+  const Stencil stencil(store, axes, inner, b.machine());
   const auto emit_level = [&](auto& self, const Scope& outer, std::size_t level) -> void {
     if (stencil.has_blocks() && level + 1 == axes.size()) return stencil.emit_line(outer);
     if (level == axes.size()) {

@@ -131,7 +131,7 @@ void emit_conv(Step& step, const CpuTarget& cpu) {
                          ? 0
                          : window.strides.back() * step.layout(&x).strides[window.kernel.size()],
       .joined = joined,
-      .skips_padding = product(window.dilations) != 1};
+      .skips_padding = node.attributes.integer("skips_padding") != 0};
   emit_product(step, cpu,
                {.matrix = Loop(axes[0]),
                 .row = Loop(axes[1]),

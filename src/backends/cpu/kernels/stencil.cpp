@@ -8,10 +8,12 @@
 namespace tenon {
 namespace {
 
+/// A window of up to so many taps is written out whole. Of a larger one, only a line of taps is.
+constexpr int64_t most_taps_in_a_square = 9;
 /// With a 3 x 3 filter and the inputs that are still needed, these fill 32 registers.
-constexpr int64_t most_pixels = 8;
+constexpr int64_t most_pixels_of_squares = 8;
 /// Taps times pixels, which is about the length of the code.
-constexpr int64_t most_terms = 100;
+constexpr int64_t most_terms = 256;
 
 std::vector<Index> positions_in(const Shape& extents) {
   std::vector<Index> positions;
@@ -33,15 +35,15 @@ void collect_bounds(const Expr& guard, const Size& inner, std::vector<Expr>& bou
 /// The largest step of at most `limit` that leaves nothing over, or else half the limit.
 int64_t step_along(const Size& axis, int64_t limit) {
   const Size& extent = extent_of(axis);
-  for (const int64_t step : {limit / 2, limit, limit - 1, limit - 2, limit - 3}) {
-    if (step > 1 && floor_mod(extent, step) == 0) return step;
+  for (int64_t step = limit; step > 1 && 2 * step >= limit; --step) {
+    if (floor_mod(extent, step) == 0) return step;
   }
   return std::clamp<int64_t>(extent.range().max, 1, std::max<int64_t>(limit / 2, 1));
 }
 
 }  // namespace
 
-Stencil::Stencil(Step::Store store, const Index& outer, Size inner)
+Stencil::Stencil(Step::Store store, const Index& outer, Size inner, const Machine& machine)
     : store_(std::move(store)),
       outer_(outer),
       inner_(std::move(inner)),
@@ -55,8 +57,13 @@ Stencil::Stencil(Step::Store store, const Index& outer, Size inner)
     return;
   reduction_ = reductions[0];
   taps_ = reduction_->axes;
+  const bool is_square = known_at_most(product(extents_of(taps_)), most_taps_in_a_square);
+  if (!is_square) {
+    looped_taps_ = part(taps_, 0, -1);
+    taps_ = {taps_.back()};
+  }
   const Size taps = product(extents_of(taps_));
-  if (!taps.is_constant() || taps.constant() < 2 || taps.constant() > max_unrolled_terms) return;
+  if (!taps.is_constant() || taps.constant() < 2 || taps.constant() > most_terms / 4) return;
 
   // Windows overlap where a step along the row is some number of steps along a tap.
   bool overlaps = false;
@@ -65,14 +72,26 @@ Stencil::Stencil(Step::Store store, const Index& outer, Size inner)
     collect_bounds(expr->operands[1], inner_, bounds_);
     const std::optional<Size> pixel = stride_along(expr->size, outer.back());
     const std::optional<Size> tap = stride_along(expr->size, taps_.back());
-    overlaps = overlaps || (pixel && tap && *pixel != 0 &&
-                            known_at_most(*pixel + 1, *tap * extent_of(taps_.back())));
+    if (!pixel || !tap || *pixel == 0 || !known_at_most(*pixel + 1, *tap * extent_of(taps_.back())))
+      return;
+    overlaps = true;
+    taps_in_a_pixel_ = pixel->typical() / tap->typical();
   });
   if (!overlaps) return;
-  const int64_t pixels = std::min(most_pixels, most_terms / taps.constant());
-  block_.back() = step_along(outer.back(), pixels);
-  if (outer.size() > 1 && 2 * block_.back() <= pixels && extent_of(outer.end()[-2]).range().max > 1)
-    block_.end()[-2] = 2;
+  for (const Size& tap : looped_taps_)
+    std::erase_if(bounds_, [&](const Expr& bound) { return (bound->free_axes & tap.axes()) != 0; });
+
+  if (!is_square) {
+    block_.back() = step_along(outer.back(), std::min<int64_t>(machine.vector_registers / 2,
+                                                               most_terms / taps.constant()));
+  } else if (outer.size() > 1 && extent_of(outer.end()[-2]).range().max > 1) {
+    constexpr int64_t half = most_pixels_of_squares / 2;
+    const bool is_even = floor_mod(extent_of(outer.back()), half) == 0;
+    block_.back() = is_even ? half : step_along(outer.back(), most_pixels_of_squares);
+    if (block_.back() <= half) block_.end()[-2] = 2;
+  } else {
+    block_.back() = step_along(outer.back(), most_pixels_of_squares);
+  }
 }
 
 Size Stencil::margin_of(const Expr& bound, const Index& pixel, const Index& tap) const {
@@ -137,6 +156,11 @@ void Stencil::emit_line(const Scope& line) const {
   const auto whole_block = [&](const Scope& corner, bool is_usual) {
     for_each_vector(corner, [&](Scope& lanes) { emit_pixels(lanes, is_usual); });
   };
+  if (extent_of(outer_.back()) == block_.back() && product(shape_of(block_)) == block_.back()) {
+    const Scope corner = line.with(outer_.back(), b.integer(0));
+    return b.if_else(
+        is_usual(corner), [&] { whole_block(corner, true); }, [&] { whole_block(corner, false); });
+  }
   const auto next_is_usual = [&] {
     const Scope corner = line.with(outer_.back(), column);
     return (column < length) & is_whole(corner) & is_usual(corner);
@@ -174,28 +198,51 @@ void Stencil::emit_singly(const Scope& corner, std::size_t level) const {
               [&](const Val& i) { emit_singly(corner.with(outer_[level], i), level + 1); });
 }
 
-// A tap at a time for all pixels, so that their sums do not wait for one another. All loads come
-// before the first store or branch, which lets LLVM merge the equal ones.
+// In a square, a tap at a time for all pixels, so that their sums do not wait for one another. In a
+// line, an input at a time, so that few are held. Either way each sum takes its taps in order.
+std::vector<Stencil::Term> Stencil::terms_in_order() const {
+  std::vector<Term> terms;
+  for (const Index& tap : positions_in(extents_of(taps_))) {
+    for (int64_t pixel = 0; pixel < product(shape_of(block_)).constant(); ++pixel)
+      terms.push_back({pixel, tap});
+  }
+  if (!looped_taps_.empty()) {
+    std::ranges::stable_sort(terms, {}, [&](const Term& term) {
+      return static_cast<double>(term.pixel) * taps_in_a_pixel_ + term.tap[0].typical();
+    });
+  }
+  return terms;
+}
+
+// All loads come before the first store or branch, which lets LLVM merge the equal ones.
 void Stencil::emit_pixels(Scope& lanes, bool is_usual) const {
   KernelBuilder& b = lanes.builder();
   const std::vector<Index> pixels = positions_in(shape_of(block_));
+  const Val identity = lanes(identity_of(reduction_->combine, reduction_.dtype()));
   std::vector<Scope> scopes(pixels.size(), lanes.inner());
+  std::vector<Var> totals;
   for (std::size_t p = 0; p < pixels.size(); ++p) {
     for (std::size_t i = 0; i < outer_.size(); ++i)
       scopes[p].shift(outer_[i], pixels[p][i].constant());
+    totals.emplace_back(splat(identity, lanes.lanes()));
   }
-  const Val identity = lanes(identity_of(reduction_->combine, reduction_.dtype()));
-  std::vector<Val> totals(pixels.size(), splat(identity, lanes.lanes()));
-  for (const Index& tap : positions_in(extents_of(taps_))) {
-    for (std::size_t p = 0; p < pixels.size(); ++p) {
+  const auto add_taps = [&](const std::vector<Val>& looped) {
+    for (const auto& [p, tap] : terms_in_order()) {
       Scope term = scopes[p].inner();
+      for (std::size_t i = 0; i < looped.size(); ++i) term.bind(looped_taps_[i], looped[i]);
       for (std::size_t i = 0; i < tap.size(); ++i) term.bind(taps_[i], b.size(tap[i]));
       for (const Expr& bound : bounds_) {
         if (is_usual && usually_holds(margin_of(bound, pixels[p], tap)))
           term.define(bound, b.integer(1, DType::Bool));
       }
-      totals[p] = fold_term(term, reduction_->combine, reduction_->operands[0], totals[p]);
+      totals[p].set(fold_term(term, reduction_->combine, reduction_->operands[0], totals[p]));
     }
+  };
+  if (looped_taps_.empty()) {
+    add_taps({});
+  } else {
+    const Shape lines = extents_of(looped_taps_);
+    for_each_position(lines, b.integer(0), b.size(product(lines)), add_taps);
   }
   for (std::size_t p = 0; p < pixels.size(); ++p) scopes[p].define(reduction_, totals[p]);
   store_together(scopes, store_.target, store_.value);

@@ -10,7 +10,7 @@ namespace tenon {
 class Stencil {
  public:
   /// `outer` are the nest's outer axes, and `inner` runs across the lanes.
-  Stencil(Step::Store store, const Index& outer, Size inner);
+  Stencil(Step::Store store, const Index& outer, Size inner, const Machine& machine);
 
   /// How many steps along each outer axis make a block. All 1 if the nest is no stencil.
   const Ints& block() const { return block_; }
@@ -19,6 +19,13 @@ class Stencil {
   void emit_line(const Scope& line) const;
 
  private:
+  /// One tap of one pixel of a block.
+  struct Term {
+    int64_t pixel;
+    Index tap;
+  };
+
+  std::vector<Term> terms_in_order() const;
   /// A size that is not negative exactly when `bound` holds for one tap of one pixel of a block.
   Size margin_of(const Expr& bound, const Index& pixel, const Index& tap) const;
   /// Usually a block meets the padding only at the ends of its lines.
@@ -34,7 +41,9 @@ class Stencil {
   Index outer_;
   Size inner_;
   Expr reduction_;
-  Index taps_;
+  Index looped_taps_;  // the outer ones of a large window
+  Index taps_;         // those that are written out
+  double taps_in_a_pixel_ = 1;
   std::vector<Expr> bounds_;  // the comparisons that guard its loads
   Ints block_;
 };

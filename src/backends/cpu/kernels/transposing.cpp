@@ -67,6 +67,12 @@ void emit_interleaving(const Step::Store& store, const Scope& corner, const Size
 
 Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size& inner, int lanes) {
   if (outer.empty() || stride_along(store.target->size, inner) != Size(1)) return 0;
+  // A few elements leave most lanes idle, even if they are contiguous.
+  const Size& line = outer.back();
+  if (interleaves(store, line, inner) && !has_strided_load(store.value, line) &&
+      !known_at_most(extent_of(line), lanes / 2)) {
+    return line;
+  }
   const auto score = [&](const Size& axis) { return contiguity(store.value, axis); };
   const Size& best = *std::ranges::max_element(outer, {}, score);
   // A short axis would leave most lanes idle.

@@ -149,6 +149,9 @@ void define_packed_products(Registry& ops) {
       .attribute("columns", Kind::Int)
       // Above 1, a group fits one vector, and is made of this many that keep to their own channels.
       .attribute("joined", Size(1))
+      // Whether a tile leaves out a tap that lies wholly in the padding. The weights must be
+      // finite.
+      .attribute("skips_padding", Size(0))
       .infer(infer_packed_conv)
       .strides(conv_strides)
       .family("conv", product_flops);

@@ -1,5 +1,6 @@
 // Chooses the kernel for each MatMul and Conv, and packs its right operand. Folding then does the
 // packing of a constant once, at compile time.
+#include "backends/cpu/rules/filters.h"
 #include "backends/cpu/rules/quantised_panels.h"
 #include "backends/cpu/rules/rules.h"
 #include "backends/rules/rules.h"
@@ -72,8 +73,12 @@ Rule pack_conv() {
         taps == 1 || (is_constant_expression(m[w]) && floor_mod(channels, group) == 0);
     const Shape depth = is_one_matrix ? Shape{taps * channels} : Shape{taps, channels};
     const Term matrices = reshape(right, concatenated(depth, {groups, columns}));
-    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group,
-                          window.attributes());
+    Attributes attributes = window.attributes();
+    const auto is_finite = [&] {
+      return !is_float(m.root().dtype()) || (is_constant_expression(m[w]) && Filters::of(m[w]));
+    };
+    if (product(window.dilations) != 1 && is_finite()) attributes.set("skips_padding", Size(1));
+    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
   });
 }
 

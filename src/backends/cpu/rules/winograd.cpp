@@ -1,4 +1,4 @@
-// Chooses between the direct method and Winograd's for each 3 x 3 convolution of stride 1.
+// Chooses between the direct method and Winograd's for each convolution of stride 1.
 #include "backends/cpu/ops/winograd.h"
 
 #include <algorithm>
@@ -15,10 +15,12 @@ namespace {
 /// In floating-point operations of a matrix product, for one point of one channel of one tile.
 /// Most of a transform's time goes to loads and stores.
 constexpr double transform_cost = 12;
+/// The same for finding a patch and judging its inputs, for each group of taps.
+constexpr double patch_cost = 3000;
 /// Arithmetic that takes as long as reading one byte of weights from memory.
 constexpr double flops_per_streamed_byte = 8;
-/// A symbolic image size is taken to be this large.
-constexpr double unknown_side = 28;
+/// An image or a signal of a symbolic size is taken to have this many pixels.
+constexpr double unknown_pixels = 28 * 28;
 
 struct Method {
   int64_t outputs;  // along the side of a tile; 1 is the direct method
@@ -30,32 +32,77 @@ struct Method {
 /// Only the smaller tile is accurate enough for its transforms to be rounded.
 constexpr Method rounded_method{2, DType::BF16};
 
-/// The time for one image. Winograd's weights are larger, so on a small image it waits for memory.
-double cost(const Match& m, const Method& method) {
-  const int64_t outputs = method.outputs;
-  const Shape& shape = m.root().shape();
-  const double channels = m.operands()[0].size(-1).typical();
-  const double filters = shape.back().typical();
-  double tiles = 1;
-  for (const Size& side : spatial(shape)) {
-    tiles *= std::ceil((side.is_constant() ? side.typical() : unknown_side) /
-                       static_cast<double>(outputs));
+std::optional<Patch> patch_for(const Match& m, const Method& method) {
+  return Patch::of(Window::of(m.root_node()), method.outputs);
+}
+
+double side_along(const Match& m, const PatchAxis& axis) {
+  return axis.length.is_constant()
+             ? axis.length.typical()
+             : std::round(std::pow(unknown_pixels, 1.0 / static_cast<double>(m.root().rank() - 2)));
+}
+
+/// All of a fixed batch, or else one.
+double images(const Match& m) {
+  return m.root().size(0).is_constant() ? m.root().size(0).typical() : 1;
+}
+
+double count_patches(const Match& m, const Patch& patch) {
+  double count = images(m);
+  for (PatchAxis axis : patch.axes) {
+    axis.length = static_cast<int64_t>(side_along(m, axis));
+    count *= axis.patches().typical();
   }
-  if (shape[0].is_constant()) tiles *= shape[0].typical();
-  const auto points = static_cast<double>((outputs + 2) * (outputs + 2));
-  const double weights = points * channels * filters;
+  return count;
+}
+
+/// Pixels times taps, for the direct method. It skips most of what a dilation puts in the padding.
+double count_terms(const Match& m, const Patch& patch) {
+  double count = images(m);
+  for (const PatchAxis& axis : patch.axes) {
+    const double side = side_along(m, axis);
+    const double reach =
+        axis.dilation > 1 && axis.padding.is_constant() ? axis.padding.typical() : 0;
+    count *= side * axis.taps - std::min(reach, side) * (axis.taps + 1) / 2;
+  }
+  return count;
+}
+
+/// A few patches make only one block, so the panels are all that threads can share. Narrow ones
+/// also spread the wait for the weights more evenly over the arithmetic.
+int64_t panel_width_for(const Match& m, const Patch& patch) {
+  constexpr double few_patches = 64;
+  const CpuTarget& cpu = cpu_of(m);
+  const int64_t usual = cpu.panel_width(DType::F32, m.root().size(-1));
+  const bool is_small = constants_in(m.root().shape()) && count_patches(m, patch) <= few_patches;
+  return is_small ? std::min<int64_t>(usual, int64_t{2} * cpu.lanes()) : usual;
+}
+
+/// Winograd's weights are larger, so on a small image it waits for memory.
+double cost(const Match& m, const Method& method) {
+  const bool is_direct = method.outputs == 1;
+  const std::optional<Patch> patch = patch_for(m, is_direct ? Method{4} : method);
+  if (!patch) return INFINITY;
+  const double channels = m.operands()[0].size(-1).typical();
+  const double filters = m.root().size(-1).typical();
   const auto type_of_operand = [&](int i) {
-    return outputs == 1 ? before_widening(m.operands()[i]).dtype() : method.transformed;
+    return is_direct ? before_widening(m.operands()[i]).dtype() : method.transformed;
   };
-  const int64_t group = cpu_of(m).depth_group(type_of_operand(0), type_of_operand(1));
-  const double products =
-      std::max(2 * tiles * weights, sizeof(float) * weights * flops_per_streamed_byte) /
-      static_cast<double>(group);
+  const auto time_of_products = [&](double terms, double matrices) {
+    const int64_t depth = cpu_of(m).depth_group(type_of_operand(0), type_of_operand(1));
+    return std::max(2 * terms, sizeof(float) * matrices * flops_per_streamed_byte) * channels *
+           filters / static_cast<double>(depth);
+  };
+  if (is_direct) return time_of_products(count_terms(m, *patch), patch->taps());
+
   // A vector is transformed whole, however few channels it holds.
   const auto padded = [](double count) { return std::ceil(count / 16) * 16; };
-  return products + (outputs == 1
-                         ? 0
-                         : transform_cost * tiles * points * (padded(channels) + padded(filters)));
+  const double patches = count_patches(m, *patch);
+  const double points = patch->points();
+  const double groups = patch->groups();
+  const double transforms = transform_cost * points * (groups * padded(channels) + padded(filters));
+  return time_of_products(patches * points * groups, points * groups) +
+         patches * (transforms + groups * patch_cost);
 }
 
 Method fastest(const Match& m, const std::vector<Method>& methods) {
@@ -67,10 +114,8 @@ Rule suitable_conv() {
   const Pattern x = any();
   const Pattern w = constant();
   return Rule(op("Conv", {x, w})).when([=](const Match& m) {
-    const Window window = Window::of(m.root_node());
     return m.root().dtype() == DType::F32 && m.root_node().attributes.size("groups") == 1 &&
-           window.kernel == Shape{3, 3} && window.strides == Shape{1, 1} &&
-           window.dilations == Shape{1, 1} && m[x].size(-1) == m[w].size(-2) &&
+           patch_for(m, {4}) && m[x].size(-1) == m[w].size(-2) &&
            // Others are widened at run time, which their transform could not be folded through.
            narrowest_source_bytes(m[w]) >= 4;
   });
@@ -80,15 +125,17 @@ Term winograd_conv(const Match& m, const Method& method) {
   const Term w = m.operands()[1];
   const Size& channels = w.size(-2);
   const Size& filters = w.size(-1);
-  const Term matrix = w.term(w.builder().constant(winograd_filter_matrix(method.outputs)));
-  const Term filter = cast(call("TransformWeights", {reshape(w, {9, channels, filters}), matrix}),
-                           method.transformed);
-  const Size width = cpu_of(m).panel_width(DType::F32, filters);
+  const Patch patch = patch_for(m, method).value();
+  const Term matrix = w.term(w.builder().constant(patch.filter_matrix()));
+  const Term filter =
+      cast(call("TransformWeights", {reshape(w, {patch.taps(), channels, filters}), matrix}),
+           method.transformed);
+  const Size width = panel_width_for(m, patch);
   const Term transformed = call(
       "Pack", {reshape(filter, {filter.size(0) * channels, filters})},
       {{"width", width}, {"group", Size(cpu_of(m).depth_group(filter.dtype(), filter.dtype()))}});
-  const Term plain =
-      call("Pack", {reshape(before_widening(w), {9 * channels, filters})}, {{"width", width}});
+  const Term plain = call("Pack", {reshape(before_widening(w), {channels * patch.taps(), filters})},
+                          {{"width", width}});
   const Term importance = w.term(w.builder().constant(Filters::of(w).value().channel_importance()));
   Attributes attributes = Window::of(m.root_node()).attributes();
   attributes.set("columns", filters);
@@ -121,6 +168,7 @@ Rule rounded_winograd() {
       .when([](const Match& m) {
         const Term x = before_widening(m.operands()[0]);
         return x.dtype() == DType::BF16 && floor_mod(x.size(-1), 2) == 0 &&
+               m.root_node().attributes.sizes("kernel") == Shape{3, 3} &&
                fastest(m, {{1}, {2}, {4}, rounded_method}) == rounded_method;
       })
       .require(odd_filters, has_ordinary_filters)

@@ -13,6 +13,11 @@
 namespace tenon::onnx {
 namespace {
 
+int64_t whole_or_zero(double scale) {
+  constexpr double largest = 1024;
+  return scale == std::floor(scale) && scale <= largest ? static_cast<int64_t>(scale) : 0;
+}
+
 Term scaled_length(Call& node, const Size& from, const Term& scale) {
   const Term length = real(node.builder(), from);
   const Term rounds = is_short(max(length, length * scale));
@@ -42,7 +47,7 @@ void ignore_idle_scales(Call& node, std::vector<Stretch>& stretches) {
   if (!changes.range().contains(0)) return;
   for (Stretch& s : stretches) {
     s.numerator = where(is_zero(real(node.builder(), changes)), s.denominator, s.numerator);
-    if (changes == 0) s.is_unit = true;
+    if (changes == 0) s.whole_scale = 1;
   }
 }
 
@@ -62,7 +67,7 @@ std::vector<Stretch> by_scales(Call& node, const Term& given, const Ints& axes) 
     }
     stretches.push_back({axes[i], from, *to, scale, one});
     if (!known) continue;
-    stretches.back().is_unit = number_at(*known, i) == 1;
+    stretches.back().whole_scale = whole_or_zero(number_at(*known, i));
     // Any other scale changes the size of every axis that has pixels to move between.
     may_be_idle = may_be_idle || (1 < number_at(*known, i) && number_at(*known, i) < 1.5);
   }
@@ -79,7 +84,14 @@ std::vector<Stretch> by_sizes(Call& node, const Term& given, const Ints& axes, T
     const Size from = node.input().size(axes[i]);
     stretches.push_back(
         {axes[i], from, sizes[i], real(node.builder(), sizes[i]), real(node.builder(), from)});
-    if ((sizes[i] - from).is_constant()) stretches.back().is_unit = sizes[i] == from;
+    const int64_t times = whole_or_zero(sizes[i].typical() / from.typical());
+    if (sizes[i] == from) {
+      stretches.back().whole_scale = 1;
+    } else if (times > 1 && sizes[i] == from * times) {
+      stretches.back().whole_scale = times;
+    } else if ((sizes[i] - from).is_constant()) {
+      stretches.back().whole_scale = 0;
+    }
     scales.push_back(stretches.back().scale());
   }
   if (policy == "stretch" || axes.empty()) return stretches;

@@ -180,11 +180,12 @@ Term col2im(Call& node) {
   const Shape kernel = node.sizes(node.input(2), {1, max_dimension});
   Window window = read_window(node, image, kernel, false).window;
   const Size taps = product(kernel);
-  const Term split = reshape(x, {x.size(0), floor_div(x.size(1), taps), taps, x.size(2)});
+  const Shape planes{x.size(0), floor_div(x.size(1), taps)};
+  // Each channel is an image of its own, so that its lines are read where they lie.
   const Term patches =
-      reshape(transpose(split, {0, 3, 2, 1}), channels_last(x.size(0), window.output, x.size(1)));
+      move_axis(reshape(x, concatenated(Shape{product(planes), taps}, window.output)), 1, -1);
   window.output = image;
-  return to_channels_first(call("OverlapAdd", {patches}, window.attributes()));
+  return reshape(call("OverlapAdd", {patches}, window.attributes()), concatenated(planes, image));
 }
 
 }  // namespace

@@ -12,6 +12,8 @@ struct Slab {
   Val begin;  ///< in slices
   Val length;
   Ptr right;
+  /// How many of the panel's vectors need sums, which in the last panel may not be all.
+  int vectors;
   const SlabPrefetch& prefetch;
 };
 

@@ -19,7 +19,7 @@ class PlainKernel final : public MicroKernel {
   void add_slab(const Scope& matrix, const Val& first_row, int height, const Slab& slab,
                 const Ptr& ahead, const ParkedSums& parked) const override {
     const TileShape& shape = blocking_.tile;
-    const RegisterTile tile(b_, {height, shape.vectors, shape.lanes}, blocking_.instruction);
+    const RegisterTile tile(b_, {height, slab.vectors, shape.lanes}, blocking_.instruction);
     const Val width = b_.integer(shape.width());
     b_.if_else(0 < slab.begin, [&] { tile.load_from(parked.sums, width); });
     left_.for_rows(matrix, first_row, height, [&](const LeftSource::Rows& rows) {

@@ -127,21 +127,32 @@ class Driver {
         is_even ? b_.size(plan_.slab) : min(b_.size(plan_.slab), b_.size(slices) - begin);
     const Val steps = b_.size(p_.steps_per_slice());
     const PanelPart part{matrix, panel, begin * steps, length * steps};
-    const Slab slab{right,   panel, begin, length, rights_[right]->slab(part, slabs_[right]),
-                    prefetch};
+    const Ptr weights = rights_[right]->slab(part, slabs_[right]);
     const Val is_last = equal(number + 1, b_.size(plan_.slabs));
-    const Ptr next = after(part, right, slab.right, is_last);
+    const Ptr next = after(part, right, weights, is_last);
 
     b_.for_range(tiles, [&](const Val& i) {
       const Val first_row = (first_tile + i) * tile_.rows;
       const Val rows = min(b_.size(p_.row.count()) - first_row, tile_.rows);
       const Ptr ahead = prefetch.share(next, i, part.steps);
-      dispatch_count(rows, p_.row.count(), tile_.rows, [&](int height) {
-        micro_kernel_->add_slab(matrix, first_row, height, slab, ahead, parked(right, i));
+      with_vectors_of(panel, [&](int vectors) {
+        const Slab slab{right, panel, begin, length, weights, vectors, prefetch};
+        dispatch_count(rows, p_.row.count(), tile_.rows, [&](int height) {
+          micro_kernel_->add_slab(matrix, first_row, height, slab, ahead, parked(right, i));
+        });
       });
       if (right + 1 < rights_.size()) return;
       b_.if_else(is_last, [&] { finish(matrix, first_row, rows, panel, i, b_.integer(0)); });
     });
+  }
+
+  /// A last panel that is partly empty gets code of its own, where that saves enough.
+  void with_vectors_of(const Val& panel, const std::function<void(int)>& emit) const {
+    const int last =
+        has_blocks(*step_.anchor()) ? tile_.vectors : tile_.last_vectors(p_.column.count());
+    if (last == tile_.vectors) return emit(last);
+    b_.if_else(
+        panel + 1 < b_.size(plan_.panels), [&] { emit(tile_.vectors); }, [&] { emit(last); });
   }
 
   /// The weights that are needed after this slab's. Several right operands take turns by panel.
@@ -189,6 +200,8 @@ void emit_product(Step& step, const CpuTarget& cpu, const Product& product) {
       has_blocks(anchor) ? cpu.nibble_tile(width) : cpu.tile(instruction.sums, width);
   const RightSources rights = right_sources(step, cpu, product, instruction, tile);
   const Blocking blocking(product, cpu, instruction, tile, rights);
+  // A few rows wait for their weights, and a byte from memory takes about a unit of work.
+  step.call.work = max(step.call.work, anchor.input(1)->type.bytes());
   Driver(step, product, blocking, rights).emit();
 }
 

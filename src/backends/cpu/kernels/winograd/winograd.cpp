@@ -10,15 +10,14 @@
 // The transforms mix all the inputs of a patch, so the error of each output follows the largest of
 // them, also one that lies outside its window. A patch is therefore computed again, directly, if
 // some window of it is far smaller than the rest, or if any of its outputs is not finite.
-#include "backends/cpu/ops/winograd.h"
-
-#include <cmath>
 #include <numeric>
 
 #include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/long_sum.h"
-#include "ops/window.h"
+#include "backends/cpu/kernels/winograd/magnitudes.h"
+#include "backends/cpu/kernels/winograd/transforms.h"
+#include "codegen/axes.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
@@ -26,90 +25,10 @@ namespace {
 
 using Vals = std::vector<Val>;
 
-Val scaled_sum(double factor, const Val& x, const Val& y) {
-  if (std::abs(factor) == 1) return factor > 0 ? y + x : y - x;
-  return fma(x.like(factor), x, y);
-}
-
-/// For each point, the inputs weighted by the coefficients of the polynomial that is zero at all
-/// the other points. Opposite points share their even and odd parts.
-Vals evaluate(const Vals& d, const std::vector<double>& points) {
-  if (points.size() == 1) return {d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]};
-  const double a = points[0];
-  const double b = points[1];
-  const auto at_an_end = [&](int i) {
-    return scaled_sum(a * a * b * b, d[i], scaled_sum(-a * a - b * b, d[i + 2], d[i + 4]));
-  };
-  Vals result{at_an_end(0)};
-  for (const auto& [point, other] : {std::pair{a, b}, {b, a}}) {
-    const Val even = scaled_sum(-other * other, d[2], d[4]);
-    const Val odd = scaled_sum(-other * other, d[1], d[3]);
-    result.insert(result.end(), {scaled_sum(point, odd, even), scaled_sum(-point, odd, even)});
-  }
-  result.push_back(at_an_end(1));
-  return result;
-}
-
-/// Output `i` weights each product by the `i`th power of its point.
-Vals interpolate(const Vals& m, const std::vector<double>& points) {
-  if (points.size() == 1) return {m[0] + (m[1] + m[2]), (m[1] - m[2]) + m[3]};
-  const double a = points[0];
-  const double b = points[1];
-  const Vals even{m[1] + m[2], m[3] + m[4]};
-  const Vals odd{m[1] - m[2], m[3] - m[4]};
-  return {m[0] + even[0] + even[1], scaled_sum(a, odd[0], odd[1] * b),
-          scaled_sum(a * a, even[0], even[1] * (b * b)),
-          scaled_sum(a * a * a, odd[0], scaled_sum(b * b * b, odd[1], m[5]))};
-}
-
-/// Applies `transform` down the columns of a square, and then along its rows.
-void transform_square(int side, const std::function<Vals(const Vals&)>& transform,
-                      const std::function<Val(int, int)>& read,
-                      const std::function<void(int, Vals)>& write_row) {
-  std::vector<Vals> rows;
-  for (int x = 0; x < side; ++x) {
-    Vals column;
-    for (int y = 0; y < side; ++y) column.push_back(read(y, x));
-    column = transform(column);
-    rows.resize(column.size());
-    for (std::size_t y = 0; y < column.size(); ++y) rows[y].push_back(column[y]);
-  }
-  for (int y = 0; y < std::ssize(rows); ++y) write_row(y, transform(rows[y]));
-}
-
-/// The size of a patch's inputs, in squares of 2 x 2 pixels. Each window holds one whole square.
-class Magnitudes {
- public:
-  Magnitudes(KernelBuilder& b, int side, int lanes) : squares_(side / 2) {
-    for (int i = 0; i < squares_ * squares_; ++i)
-      sums_.emplace_back(splat(b.number(0, DType::F32), lanes));
-  }
-
-  void add(int row, int column, const Val& x, const Val& importance) const {
-    const Var& sum = sums_[row / 2 * squares_ + column / 2];
-    sum.set(fma(native_function(MathFunction::Abs, x), importance, sum));
-  }
-
-  /// Whether no input dwarfs the window of any of the first `rows` x `columns` outputs.
-  Val are_even(const Val& rows, const Val& columns) const {
-    Val largest = rows.builder->number(0, DType::F32);
-    Val least = largest.like(INFINITY);
-    for (int i = 0; i < squares_ * squares_; ++i) {
-      const Val sum = fold_lanes(ExprKind::Add, sums_[i]);
-      // Square n lies in the windows of the outputs 2n - 1 and 2n.
-      const Val is_needed = (i / squares_ * 2 <= rows) & (i % squares_ * 2 <= columns);
-      largest = select(largest < sum, sum, largest);
-      least = select(is_needed & (sum < least), sum, least);
-    }
-    return largest * (1 / most_contrast) <= least;
-  }
-
- private:
-  /// An output's error is at most about 1e-6 of its own terms, times this.
-  static constexpr double most_contrast = 16;
-
-  int squares_;  // along a side
-  std::vector<Var> sums_;
+/// Where a patch lies: its image, and its first output pixel.
+struct Position {
+  Val image;
+  std::array<Val, 2> pixel;
 };
 
 class WinogradKernel {
@@ -118,21 +37,18 @@ class WinogradKernel {
       : step_(step),
         b_(step.builder),
         node_(*step.anchor()),
-        window_(Window::of(node_)),
-        outputs_(static_cast<int>(node_.attributes.integer("tile"))),
-        side_(outputs_ + 2),
+        patch_(Patch::of(Window::of(node_), node_.attributes.integer("tile")).value()),
         transformed_(node_.input(1)->dtype()),
         instruction_(transformed_ == DType::F32 ? MatrixInstruction::multiply_add(DType::F32)
                                                 : cpu.dot_product(transformed_, transformed_)),
         tile_(cpu.tile(DType::F32, node_.input(1)->shape().back().constant() / instruction_.depth)),
         channels_(node_.input()->shape().back().constant()),
         panels_(node_.input(1)->shape()[0].constant()),
-        grid_{node_.output()->shape()[0], ceil_div(window_.output[0], outputs_),
-              ceil_div(window_.output[1], outputs_)},
+        grid_{node_.output()->shape()[0], patch_.axes[0].patches(), patch_.axes[1].patches()},
         pixel_(step.new_axes(node_.output()->shape())),
         epilogue_(step, pixel_),
         point_sum_(DType::F32, steps(), tile_.rows * tile_.width()),
-        direct_sum_(DType::F32, taps * channels_, direct_pixels * tile_.width()) {
+        direct_sum_(DType::F32, patch_.taps() * channels_, direct_pixels * tile_.width()) {
     // Weights that stay in L2 need no long blocks. Those that stream need three tiles to hide
     // behind.
     const int64_t l2 = cpu.l2_bytes;
@@ -142,7 +58,7 @@ class WinogradKernel {
 
     inputs_ = step.scratch(DType::F32, points() * point_stride(patch_stride()));
     products_ = step.scratch(DType::F32, points() * point_stride(tile_.width()));
-    pixels_ = step.scratch(DType::F32, tile_.width() * outputs_ * outputs_);
+    pixels_ = step.scratch(DType::F32, tile_.width() * patch_.outputs());
     totals_ =
         step.scratch(DType::U8, std::max(point_sum_.scratch_bytes(), direct_sum_.scratch_bytes()));
     zeros_ = step.scratch(DType::F32, round_up(channels_, tile_.lanes));
@@ -177,89 +93,104 @@ class WinogradKernel {
 
  private:
   static constexpr int64_t element_bytes = sizeof(float);
-  static constexpr int64_t taps = 9;
   static constexpr int direct_pixels = 4;  // in one register tile
 
-  int64_t points() const { return int64_t{side_} * side_; }
-  int64_t steps() const { return channels_ / instruction_.depth; }
-  int64_t patch_stride() const { return round_up(steps(), tile_.lanes); }
+  int64_t points() const { return patch_.points(); }
+  int64_t steps() const { return patch_.groups() * channels_ / instruction_.depth; }
+  /// The last group's channels are stored in whole vectors.
+  int64_t patch_stride() const {
+    const int64_t filler = round_up(channels_, tile_.lanes) - channels_;
+    return round_up(steps() + filler / instruction_.depth, tile_.lanes);
+  }
   /// A line between the points keeps them from sharing cache sets.
   int64_t point_stride(int64_t row) const {
     return block_tiles_ * tile_.rows * row + buffer_alignment / element_bytes;
   }
 
-  /// The image of a patch, and its first output pixel.
-  Vals position_of(const Val& patch) const {
+  bool is_signal() const { return node_.input()->rank() == 3; }
+  /// Of the input's rows (0) or columns (1), in elements.
+  Size stride_along(int axis) const {
+    return is_signal() && axis == 0 ? 0 : step_.layout(node_.input()).strides.end()[axis - 3];
+  }
+
+  Position position_of(const Val& patch) const {
     const Val line = quotient(patch, b_.size(grid_[2]));
     const Val image = quotient(line, b_.size(grid_[1]));
-    return {image, (line - image * b_.size(grid_[1])) * outputs_,
-            (patch - line * b_.size(grid_[2])) * outputs_};
+    const auto first_output = [&](const PatchAxis& axis, const Val& number) {
+      const Val skipped = quotient(number, b_.integer(axis.dilation)) * axis.dilation;
+      return number + skipped * (axis.outputs - 1);
+    };
+    return {image,
+            {first_output(patch_.axes[0], line - image * b_.size(grid_[1])),
+             first_output(patch_.axes[1], patch - line * b_.size(grid_[2]))}};
   }
 
-  /// How many rows (0) or columns (1) of the patch at `position` lie inside the result.
-  Val outputs_inside(const Vals& position, int axis) const {
-    return min(b_.size(window_.output[axis]) - position[axis + 1], outputs_);
+  /// How many rows (0) or columns (1) of the patch lie inside the result.
+  Val outputs_inside(const Position& position, int which) const {
+    const PatchAxis& axis = patch_.axes.at(which);
+    if (axis.outputs == 1) return b_.integer(1);
+    const Val left = b_.size(axis.length + axis.dilation - 1) - position.pixel.at(which);
+    return min(quotient(left, b_.integer(axis.dilation)), axis.outputs);
   }
 
-  /// Whether row (0) or column (1) `i` of the patch's inputs lies in the image, not in its padding.
-  Val is_in_image(const Vals& position, int axis, const Val& i) const {
-    const Val at = position[axis + 1] - b_.size(window_.padding[axis]) + i;
-    return (0 <= at) & (at < b_.size(node_.input()->shape()[axis + 1]));
-  }
-
-  /// The first input of the patch, which may lie in the padding.
-  Ptr corner_of(const Vals& position) const {
-    const std::vector<Size>& strides = step_.layout(node_.input()).strides;
-    Ptr corner = step_.pointer(node_.input()) + position[0] * b_.size(strides[0]);
-    for (const int axis : {0, 1}) {
-      corner = corner +
-               (position[axis + 1] - b_.size(window_.padding[axis])) * b_.size(strides[axis + 1]);
+  /// The input pixel that lies so many taps from the patch's first. One in the padding is a run of
+  /// zeros.
+  Ptr input_at(const Position& position, const std::array<Val, 2>& taps) const {
+    const Value* input = node_.input();
+    Ptr pixel = step_.pointer(input) + position.image * b_.size(step_.layout(input).strides[0]);
+    Val is_inside = b_.integer(1, DType::Bool);
+    for (int which = is_signal() ? 1 : 0; which < 2; ++which) {
+      const PatchAxis& axis = patch_.axes.at(which);
+      const Val first = position.pixel.at(which) - b_.size(axis.padding);
+      const Val distance = taps.at(which) * axis.dilation;
+      const Val stride = b_.size(stride_along(which));
+      is_inside = is_inside & (0 <= first + distance) &
+                  (first + distance < b_.size(input->shape().end()[which - 3]));
+      pixel = pixel + first * stride + distance * stride;
     }
-    return corner;
-  }
-
-  /// The patch's input pixels, row by row. One in the padding is a run of zeros.
-  std::vector<Ptr> pixels_of(const Vals& position) const {
-    const std::vector<Size>& strides = step_.layout(node_.input()).strides;
-    const Ptr corner = corner_of(position);
-    std::vector<Ptr> pixels;
-    for (int i = 0; i < side_; ++i) {
-      for (int j = 0; j < side_; ++j) {
-        const Val is_inside =
-            is_in_image(position, 0, b_.integer(i)) & is_in_image(position, 1, b_.integer(j));
-        pixels.push_back(select(is_inside, corner + b_.size(strides[1] * i + strides[2] * j),
-                                zeros_.as(corner.dtype)));
-      }
-    }
-    return pixels;
+    return select(is_inside, pixel, zeros_.as(pixel.dtype));
   }
 
   void transform_patch(const Val& patch, const Val& row) const {
-    const Vals position = position_of(patch);
-    const std::vector<Ptr> pixels = pixels_of(position);
-    const Magnitudes magnitudes(b_, side_, tile_.lanes);
+    const Position position = position_of(patch);
+    const Magnitudes magnitudes(b_, patch_, tile_.lanes);
+    const auto transform_one = [&](const Vals& group) {
+      const Val number = group[0] * patch_.axes[1].groups() + group[1];
+      const Ptr target = (inputs_ + row * patch_stride()).as(transformed_) + number * channels_;
+      transform_group(position, group, target, magnitudes);
+      magnitudes.end_group((group[0] < patch_.axes[0].whole_groups()) &
+                           (group[1] < patch_.axes[1].whole_groups()));
+    };
+    for_each_position({patch_.axes[0].groups(), patch_.axes[1].groups()}, b_.integer(0),
+                      b_.integer(patch_.groups()), transform_one);
+    store(are_even_ + row,
+          magnitudes.are_even(outputs_inside(position, 0), outputs_inside(position, 1)));
+  }
+
+  void transform_group(const Position& position, const Vals& group, const Ptr& target,
+                       const Magnitudes& magnitudes) const {
+    const int side = patch_.axes[1].points();
+    std::vector<Ptr> pixels;
+    for (int point = 0; point < points(); ++point) {
+      pixels.push_back(input_at(position, {group[0] * PatchAxis::taps_in_a_group + point / side,
+                                           group[1] * PatchAxis::taps_in_a_group + point % side}));
+    }
     const Size channel = Size::axis(0, channels_);
+    const int64_t stride = point_stride(patch_stride()) * instruction_.depth;
     const auto transform = [&](Scope& lanes) {
       const Val c = lanes.scalar(channel);
       const Val importance = load(step_.pointer(node_.input(3)) + c, tile_.lanes, lanes.mask());
       const auto read = [&](int i, int j) {
-        const Val x = load(pixels[i * side_ + j] + c, tile_.lanes, lanes.mask());
+        const Val x = load(pixels[i * side + j] + c, tile_.lanes, lanes.mask());
         magnitudes.add(i, j, x, importance);
         return x;
       };
-      const Ptr target = (inputs_ + row * patch_stride()).as(transformed_) + c;
-      const int64_t stride = point_stride(patch_stride()) * instruction_.depth;
-      const auto write = [&](int i, Vals line) {
+      evaluate_patch(patch_, read, [&](int i, Vals line) {
         if (transformed_ == DType::BF16) line = round_to_bf16(line);
-        for (int j = 0; j < side_; ++j) store(target + (i * side_ + j) * stride, line[j]);
-      };
-      transform_square(
-          side_, [&](const Vals& d) { return evaluate(d, winograd_points(outputs_)); }, read,
-          write);
+        for (int j = 0; j < side; ++j) store(target + c + (i * side + j) * stride, line[j]);
+      });
     };
     Scope(b_).for_lanes(channel, b_.integer(0), b_.integer(channels_), tile_.lanes, transform);
-    store(are_even_ + row,
-          magnitudes.are_even(outputs_inside(position, 0), outputs_inside(position, 1)));
   }
 
   void multiply(const Val& panel, const Val& patches) const {
@@ -298,14 +229,15 @@ class WinogradKernel {
     const Var total(splat(b_.number(0, DType::F32), tile_.lanes));
     b_.for_range(b_.integer(0), b_.integer(tile_.width()), tile_.lanes, [&](const Val& column) {
       const Ptr products = products_ + (row * tile_.width() + column);
-      transform_square(
-          side_, [&](const Vals& m) { return interpolate(m, winograd_points(outputs_)); },
+      const PatchAxis& x = patch_.axes[1];
+      interpolate_patch(
+          patch_,
           [&](int i, int j) {
-            return load(products + (i * side_ + j) * point_stride(tile_.width()), tile_.lanes);
+            return load(products + (i * x.points() + j) * point_stride(tile_.width()), tile_.lanes);
           },
           [&](int i, const Vals& line) {
-            for (int j = 0; j < outputs_; ++j)
-              store(pixels_ + column + (i * outputs_ + j) * tile_.width(), line[j]);
+            for (int j = 0; j < x.outputs; ++j)
+              store(pixels_ + column + (i * x.outputs + j) * tile_.width(), line[j]);
             total.set(total + std::accumulate(line.begin() + 1, line.end(), line[0]));
           });
     });
@@ -313,25 +245,21 @@ class WinogradKernel {
   }
 
   /// Leaves the same outputs there as a convolution without this method has.
-  void compute_directly(const Vals& position, const Val& panel) const {
-    const std::vector<Size>& strides = step_.layout(node_.input()).strides;
-    const Ptr corner = corner_of(position);
+  void compute_directly(const Position& position, const Val& panel) const {
+    const PatchAxis& x = patch_.axes[1];
     const Val width = b_.integer(tile_.width());
-    const Val end = outputs_inside(position, 0) * outputs_;
+    const Val end = outputs_inside(position, 0) * x.outputs;
     b_.for_range(b_.integer(0), end, direct_pixels, [&](const Val& first_pixel) {
       const RegisterTile tile(b_, {direct_pixels, tile_.vectors, tile_.lanes}, DType::F32);
-      b_.for_range(b_.integer(taps), [&](const Val& tap) {
-        const Val tap_row = quotient(tap, b_.integer(3));
+      b_.for_range(b_.integer(patch_.taps()), [&](const Val& tap) {
+        const Val tap_row = quotient(tap, b_.integer(x.taps));
         std::vector<Ptr> inputs;
         for (int pixel = 0; pixel < direct_pixels; ++pixel) {
-          const Val i = quotient(first_pixel, b_.integer(outputs_)) + tap_row + pixel / outputs_;
-          const Val j = tap - tap_row * 3 + pixel % outputs_;
-          inputs.push_back(select(is_in_image(position, 0, i) & is_in_image(position, 1, j),
-                                  corner + (i * b_.size(strides[1]) + j * b_.size(strides[2])),
-                                  zeros_.as(corner.dtype)));
+          const Val i = quotient(first_pixel, b_.integer(x.outputs)) + tap_row + pixel / x.outputs;
+          inputs.push_back(input_at(position, {i, tap - tap_row * x.taps + pixel % x.outputs}));
         }
         const Ptr weights =
-            step_.pointer(node_.input(2)) + (panel * taps + tap) * channels_ * width;
+            step_.pointer(node_.input(2)) + (panel * patch_.taps() + tap) * channels_ * width;
         const auto add_channels = [&](const Val& first, const Val& count) {
           b_.for_range(first, first + count, 1, [&](const Val& c) {
             tile.accumulate([&](int pixel) { return load(inputs[pixel] + c); },
@@ -345,17 +273,17 @@ class WinogradKernel {
   }
 
   void finish_patch(const Val& patch, const Val& row, const Val& panel) const {
-    const Vals position = position_of(patch);
+    const Position position = position_of(patch);
     const Val is_finite = transform_back(row);
     b_.if_rarely(!(is_finite & load(are_even_ + row)), [&] { compute_directly(position, panel); });
-    epilogue_.finish_panel(Loop(pixel_[3]), tile_, panel, [&](const Epilogue::Row& finish) {
+    epilogue_.finish_panel(Loop(pixel_.back()), tile_, panel, [&](const Epilogue::Row& finish) {
       b_.for_range(outputs_inside(position, 0), [&](const Val& i) {
         b_.for_range(outputs_inside(position, 1), [&](const Val& j) {
           Scope pixel(b_);
-          pixel.bind(pixel_[0], position[0]);
-          pixel.bind(pixel_[1], position[1] + i);
-          pixel.bind(pixel_[2], position[2] + j);
-          finish(pixel, {pixels_ + (i * outputs_ + j) * tile_.width()});
+          pixel.bind(pixel_[0], position.image);
+          if (!is_signal()) pixel.bind(pixel_[1], position.pixel[0] + i * patch_.axes[0].dilation);
+          pixel.bind(pixel_.end()[-2], position.pixel[1] + j * patch_.axes[1].dilation);
+          finish(pixel, {pixels_ + (i * patch_.axes[1].outputs + j) * tile_.width()});
         });
       });
     });
@@ -364,9 +292,7 @@ class WinogradKernel {
   Step& step_;
   KernelBuilder& b_;
   const Node& node_;
-  Window window_;
-  int outputs_;
-  int side_;
+  Patch patch_;
   DType transformed_;
   MatrixInstruction instruction_;
   TileShape tile_;
@@ -380,7 +306,7 @@ class WinogradKernel {
   bool is_cached_ = false;
   int64_t block_tiles_ = 0;
   // In scratch.
-  Ptr inputs_;    // [point][patch][channel]
+  Ptr inputs_;    // [point][patch][group][channel]
   Ptr products_;  // [point][patch][filter]
   Ptr pixels_;    // of one patch
   Ptr totals_;    // of a long sum
