@@ -8,6 +8,7 @@ TORCH_ENV := $(CACHE)/torch-env
 SAMPLES := $(CACHE)/real/packages
 NNCF := $(CACHE)/real/nncf
 CLIENTS := $(CACHE)/real/clients
+EXPORTERS := $(CACHE)/real/exporters
 export ORT_DISABLE_TELEMETRY := 1
 MINUTES ?= 30
 # in_build(preset, more paths): runs the command after it against that build's package and `tenon`.
@@ -21,7 +22,8 @@ TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
 .PHONY: lint format dev release asan tsan aarch64 packages dev-packages
-.PHONY: bench-operators bench-precision cuda-simulator simulated-gpu gpu-check
+.PHONY: bench-architectures bench-cores bench-operators bench-precision
+.PHONY: cuda-simulator simulated-gpu gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
@@ -70,6 +72,16 @@ endif
 # `make bench-operators PARTS="Reduce Conv"` times only the operators with such a name.
 bench-operators: release
 	$(call in_build,release) $(PYTHON) bench/operators.py $(PARTS)
+
+# `make bench-architectures MODELS="hifigan dlrm"` times only those.
+bench-architectures: release $(TORCH_ENV)/.timm $(EXPORTERS)/.ready
+	PYTHONPATH=$(EXPORTERS) $(TORCH_ENV)/bin/python bench/architecture_exports.py $(MODELS)
+	$(call in_build,release) $(PYTHON) bench/architectures.py $(MODELS)
+
+bench-cores: release $(VENV)/.openvino $(TORCH_ENV)/.ready
+	$(TORCH_ENV)/bin/python bench/export.py resnet50 bert
+	$(TORCH_ENV)/bin/python bench/models/exports.py smollm2
+	$(call in_build,release,:bench/models) $(PYTHON) bench/cores.py
 
 # `make bench-precision PARTS="int8 padding"` runs only those.
 bench-precision: release $(VENV)/.openvino $(TORCH_ENV)/.timm $(SAMPLES)/.ready $(NNCF)/.ready
@@ -174,6 +186,13 @@ $(TORCH_ENV)/.ready: scripts/install-pytorch.sh | $(VENV)/.ready
 # For DETR's backbone.
 $(TORCH_ENV)/.timm: $(TORCH_ENV)/.ready
 	$(TORCH_ENV)/bin/python -m pip install --quiet --no-deps timm
+	@touch $@
+
+# What defines the architectures that PyTorch's own packages lack. skl2onnx sets the bound.
+$(EXPORTERS)/.ready: | $(TORCH_ENV)/.ready
+	$(TORCH_ENV)/bin/python -m pip install --quiet --upgrade --target $(EXPORTERS) --no-deps diffusers \
+	  importlib-metadata zipp requests urllib3 certifi charset-normalizer httpx httpcore \
+	  skl2onnx 'scikit-learn<1.9' scipy joblib cloudpickle threadpoolctl narwhals
 	@touch $@
 
 # The first three only for the models and pictures inside them; the rest read and convert those.

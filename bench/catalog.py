@@ -55,6 +55,32 @@ OTHER_MODELS = {
     )
 }
 
+# Architectures from other fields. The second ten were first timed after work on the first was done.
+FIRST_ARCHITECTURES = {
+    "convnext": "ConvNeXt-T",
+    "efficientnet": "EfficientNet-B0",
+    "shufflenet": "ShuffleNet V2",
+    "mnasnet": "MnasNet",
+    "deeplabv3": "DeepLabV3 on MobileNetV3",
+    "ssdlite": "SSDlite",
+    "hifigan": "HiFi-GAN",
+    "ddpm": "DDPM's U-Net",
+    "dlrm": "DLRM",
+    "boosting": "Pipeline with gradient boosting",
+}
+SECOND_ARCHITECTURES = {
+    "ghostnet": "GhostNet",
+    "mobilevit": "MobileViT-S",
+    "segformer": "SegFormer-B0",
+    "yolos": "YOLOS-Ti",
+    "encodec": "EnCodec's decoder",
+    "vae": "Stable Diffusion's image decoder",
+    "log-mel": "Log-mel front end",
+    "conformer": "Conformer",
+    "deepfm": "DeepFM",
+    "perceptron": "Pipeline with PCA and a perceptron",
+}
+
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenon" / "models"

@@ -32,6 +32,11 @@ class Row:
     opset: int = 22
     # As a share of the largest value, or None where the two engines draw their own numbers.
     tolerance: float | None = 1e-4
+    # In ONNX's text form, from x0, x1... to y0, y1..., where the operator needs others around it.
+    # $n stands for `n`.
+    nodes: str = ""
+    # The same work in operators that ONNX Runtime has, if it lacks this one.
+    peers_nodes: str = ""
 
 
 def normal(*shape: int, dtype: Any = np.float32) -> Array:

@@ -3,15 +3,16 @@
 import argparse
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import NodeProto, helper, numpy_helper, parser
 
 import tenon
 from engines import Array, onnxruntime_session
+from graph_rows import graph_rows
 from measure import print_heading, print_row
 from operator_rows import Given, Row, common_rows
 from rare_operator_rows import rare_rows
@@ -21,14 +22,18 @@ TURNS, TURN_SECONDS = 3, 0.002
 GROWTH = 10
 
 
+def nodes_in(text: str) -> Sequence[NodeProto]:
+    return parser.parse_graph(f"g () => () {{ {text} }}").node
+
+
 def model_of(row: Row, n: int, is_symbolic: bool) -> tuple[bytes, dict[str, Array]]:
     names, ports, constants, feed = [], [], [], {}
     for i, operand in enumerate(row.operands(n)):
         names.append("" if operand is None else f"x{i}")
         if isinstance(operand, Given):
             feed[f"x{i}"] = value = operand.value
-            grows = is_symbolic and len(value) % n == 0
-            shape = [f"n{len(value) // n}" if grows else len(value), *value.shape[1:]]
+            grows = is_symbolic and value.ndim > 0 and len(value) % n == 0
+            shape = [f"n{len(value) // n}", *value.shape[1:]] if grows else value.shape
             ports.append(
                 helper.make_tensor_value_info(
                     f"x{i}", helper.np_dtype_to_tensor_dtype(value.dtype), shape
@@ -39,13 +44,17 @@ def model_of(row: Row, n: int, is_symbolic: bool) -> tuple[bytes, dict[str, Arra
     domain, _, op = row.op.rpartition(".")
     outputs = [f"y{i}" for i in range(row.outputs)]
     node = helper.make_node(op, names, outputs, domain=domain, **row.attributes)
-    graph = helper.make_graph(
-        [node], "g", ports, list(map(helper.make_empty_tensor_value_info, outputs)), constants
-    )
-    opsets = [
-        helper.make_opsetid(*x) for x in (("", row.opset), ("ai.onnx.ml", 3), ("com.microsoft", 1))
-    ]
+    results = list(map(helper.make_empty_tensor_value_info, outputs))
+    nodes = nodes_in(row.nodes.replace("$n", str(n))) if row.nodes else [node]
+    graph = helper.make_graph(nodes, "g", ports, results, constants)
+    versions = {"": row.opset, "ai.onnx.ml": 3, "com.microsoft": 1}
+    versions |= {domain: 5} if op == "TreeEnsemble" else {domain: versions.get(domain, 1)}
+    opsets = [helper.make_opsetid(*x) for x in versions.items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed
+
+
+def peers_row(row: Row) -> Row:
+    return replace(row, op="", nodes=row.peers_nodes, opset=24) if row.peers_nodes else row
 
 
 def least_times(*jobs: Callable[[], object]) -> list[float]:
@@ -59,7 +68,9 @@ def least_times(*jobs: Callable[[], object]) -> list[float]:
     return least
 
 
-def agree(got: Array, expected: Array, tolerance: float | None) -> bool:
+def agree(got: Any, expected: Any, tolerance: float | None) -> bool:
+    if isinstance(expected, list):
+        return bool(got == expected)
     if got.shape != expected.shape or tolerance is None:
         return bool(got.shape == expected.shape)
     if got.dtype.kind in "bO":
@@ -70,8 +81,11 @@ def agree(got: Array, expected: Array, tolerance: float | None) -> bool:
 
 def times_of(row: Row, n: int, is_symbolic: bool = False) -> list[float]:
     """Tenon's and the peer's."""
+    operands = row.operands(n)
+    row = replace(row, operands=lambda _: operands)
     source, feed = model_of(row, n, is_symbolic)
-    ours, peer = tenon.compile(source, threads=1), onnxruntime_session(source, 1)
+    ours = tenon.compile(source, threads=1)
+    peer = onnxruntime_session(model_of(peers_row(row), n, is_symbolic)[0], 1)
     for got, expected in zip(ours.run(feed).values(), peer.run(None, feed), strict=True):
         if not agree(got, expected, row.tolerance):
             raise SystemExit(f"{row.op} {row.note}: the answers differ at n = {n}")
@@ -103,10 +117,10 @@ def measure(row: Row) -> Result:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("operators", nargs="*", help="only those whose name has one of these")
-    wanted = parser.parse_args().operators
-    rows = common_rows() + rare_rows()
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("operators", nargs="*", help="only those whose name has one of these")
+    wanted = options.parse_args().operators
+    rows = common_rows() + rare_rows() + graph_rows()
     results = [measure(row) for row in rows if any(x in row.op for x in wanted or [""])]
 
     columns = ("operator", "small", "large", "symbolic", "ten times", "growth", "the peer's")

@@ -1,15 +1,18 @@
 """Rows for the operators that few models have."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, numpy_helper
 
 from operator_rows import (
     WIDTH,
     Given,
     Row,
     between,
+    flags,
     floats,
     generator,
     ints,
@@ -40,6 +43,40 @@ def numbers() -> Iterator[Row]:
         "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss",
         lambda n: [x(n, WIDTH), whole(WIDTH, n)],
     )
+    yield Row("BitCast", lambda n: [x(n, WIDTH)], {"to": TensorProto.INT32}, opset=26)
+    yield Row("CumProd", lambda n: [between(0.99, 1.01, n, WIDTH), np.int64(1)], opset=26)
+    yield Row(
+        "MelWeightMatrix",
+        lambda n: [np.int64(80), np.int64(400 * n), np.int64(16000), *floats(0, 7000)],
+        large=4,
+    )
+    for op in ("RandomNormal", "RandomUniform"):
+        nodes = f"y0 = {op} <shape = [$n, {WIDTH}]> ()"
+        yield Row(op, lambda _: [], tolerance=None, opset=21, nodes=nodes)
+    labels = {"classlabels_int64s": range(10)}
+    yield Row("ai.onnx.ml.ZipMap", lambda n: [x(n, 10)], labels)
+    yield Row("ai.onnx.ml.TreeEnsemble", lambda n: [x(n, 30)], full_trees(200, 6), large=500)
+
+
+def full_trees(count: int, depth: int) -> dict[str, Any]:
+    size = 2**depth - 1
+    tree, node = np.repeat(np.arange(count), size), np.tile(np.arange(size), count)
+    is_last = node >= size // 2
+    left = np.where(is_last, tree * (size + 1) + 2 * (node - size // 2), tree * size + 2 * node + 1)
+    leaves = count * (size + 1)
+    return {
+        "n_targets": 1,
+        "tree_roots": range(0, count * size, size),
+        "nodes_modes": numpy_helper.from_array(np.zeros(node.size, np.uint8)),
+        "nodes_featureids": generator.integers(0, 30, node.size).tolist(),
+        "nodes_splits": numpy_helper.from_array(normal(node.size)),
+        "nodes_truenodeids": left.tolist(),
+        "nodes_falsenodeids": (left + 1).tolist(),
+        "nodes_trueleafs": is_last.astype(int).tolist(),
+        "nodes_falseleafs": is_last.astype(int).tolist(),
+        "leaf_targetids": [0] * leaves,
+        "leaf_weights": numpy_helper.from_array(normal(leaves)),
+    }
 
 
 def in_order(rows: int, columns: int) -> Given:
@@ -83,8 +120,8 @@ def quantised() -> Iterator[Row]:
         return whole(127, n, 32, 56, 56, dtype=np.uint8)
 
     yield Row("ConvInteger", lambda n: [image(n), codes.view(np.uint8), zero], large=2)
-    yield Row(
-        "QLinearConv",
+    yield from rows_for(
+        "QLinearConv com.microsoft.QLinearConv",
         lambda n: [image(n), one, zero, codes, one, np.int8(0), np.float32(20), zero],
         large=2,
         tolerance=0.02,
@@ -97,6 +134,44 @@ def quantised() -> Iterator[Row]:
             large=2,
             tolerance=0.02,
         )
+
+    def row(op: str, operands: Callable[[int], list[Any]], **attributes: Any) -> Row:
+        return Row(f"com.microsoft.{op}", operands, attributes, tolerance=0.02)
+
+    def coded(n: int) -> list[Any]:
+        return [whole(127, n, WIDTH, dtype=np.uint8), one, zero]
+
+    weights = [whole(63, WIDTH, 384, dtype=np.int8).value, one, np.int8(0)]
+    yield row("QGemm", lambda n: coded(n) + weights)
+    yield row("QLinearConcat", lambda n: [2 * one, zero, *coded(n), *coded(n)], axis=1)
+    yield row("QLinearWhere", lambda n: [flags(n, WIDTH), *coded(n), *coded(n), 2 * one, zero])
+    mean = row("QLinearReduceMean", lambda n: [*coded(n), one, zero], axes=[1], keepdims=1)
+    yield replace(
+        mean,
+        peers_nodes="""a = Constant <value_ints = [1]> ()  d = DequantizeLinear(x0, x1, x2)
+                       m = ReduceMean(d, a)  y0 = QuantizeLinear(m, x3, x4)""",
+    )
+    table = [whole(256, 4000, 256, dtype=np.uint8).value, normal(4000, 8)]
+    yield row(
+        "GatherBlockQuantized",
+        lambda n: [table[0], whole(4000, 4 * n), table[1]],
+        bits=8,
+        block_size=32,
+    )
+    yield Row(
+        "com.microsoft.QAttention",
+        lambda n: [
+            whole(127, n, 128, WIDTH, dtype=np.uint8),
+            weights[0] - 31,
+            normal(384),
+            *floats(0.01, 0.002),
+            None,
+            np.uint8(63),
+            np.int8(0),
+        ],
+        {"num_heads": 2},
+        large=2,
+    )
 
 
 def transformers() -> Iterator[Row]:
@@ -125,6 +200,42 @@ def transformers() -> Iterator[Row]:
         lambda n: [x(n, 128, 256), normal(256, 768) / 16, normal(768)],
         {"num_heads": 4},
         large=2,
+    )
+    yield Row(
+        "com.microsoft.GroupQueryAttention",
+        lambda n: [
+            x(n, 128, 512),
+            x(n, 128, 128),
+            x(n, 128, 128),
+            None,
+            None,
+            Given(np.full(n, 127, np.int32)),
+            np.array(128, np.int32),
+        ],
+        {"num_heads": 8, "kv_num_heads": 2},
+        outputs=3,
+        large=2,
+    )
+    tables = [normal(4000, 256), normal(128, 256), normal(2, 256), normal(256), normal(256)]
+    yield Row(
+        "com.microsoft.EmbedLayerNormalization",
+        lambda n: [whole(4000, n, 128, dtype=np.int32), whole(2, n, 128, dtype=np.int32), *tables],
+        {"epsilon": 1e-5},
+        outputs=2,
+        large=4,
+    )
+    # Each of these is also known in the other of the two domains.
+    for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
+        yield Row(
+            op,
+            lambda n: [x(n, WIDTH), x(n, WIDTH), normal(WIDTH)],
+            {"epsilon": 1e-5},
+            peers_nodes=f"y0 = com.microsoft.{op} <epsilon = 1e-5> (x0, x1, x2)",
+        )
+    yield Row(
+        "com.microsoft.SimplifiedLayerNormalization",
+        lambda n: [x(n, WIDTH), normal(WIDTH)],
+        peers_nodes="y0 = RMSNormalization(x0, x1)",
     )
 
 
