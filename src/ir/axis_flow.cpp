@@ -91,6 +91,19 @@ bool works_in_any_order(const Op& op) {
   return follows_elementwise(op) || op.axes.reorderable_operands > 0;
 }
 
+bool follows_a_transpose(const Value* value) {
+  constexpr std::size_t most_to_visit = 32;
+  std::vector<const Value*> values{value};
+  for (std::size_t i = 0; i < std::min(values.size(), most_to_visit); ++i) {
+    const Node* node = values[i]->producer();
+    if (node == nullptr) continue;
+    if (node->is("Transpose")) return true;
+    if (!node->is("Reshape") && !works_in_any_order(node->op())) continue;
+    values.insert(values.end(), node->inputs().begin(), node->inputs().end());
+  }
+  return false;
+}
+
 std::vector<Value*> reorderable_operands(const Node& node) {
   std::vector<Value*> operands = node.inputs();
   if (!follows_elementwise(node.op()))

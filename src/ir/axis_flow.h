@@ -15,6 +15,8 @@ Attributes attributes_for_part(const Node& node, int64_t axis, const Size& lengt
 
 /// Whether a transpose may move from the operator's operands to its result.
 bool works_in_any_order(const Op& op);
+/// Whether a transpose is likely to sink down to this value, as one does after a convolution.
+bool follows_a_transpose(const Value* value);
 /// The operands of such a node that are laid out like its result. They come first.
 std::vector<Value*> reorderable_operands(const Node& node);
 /// Its attributes for those operands as they were before a transpose by `permutation`.

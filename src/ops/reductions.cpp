@@ -1,6 +1,7 @@
 // Reductions, which keep their axes at size 1, and the normalisations that are made of them.
 #include <algorithm>
 
+#include "ir/axis_flow.h"
 #include "ops/builtin.h"
 #include "support/error.h"
 #include "tenon/ops/term.h"
@@ -113,6 +114,42 @@ Term layer_norm(const Term& x, const Node& node, const Ints& axes) {
   return rms_norm(x - reduce("ReduceMean", x, axes), node, axes);
 }
 
+/// Whether an operand is the same all over the image of an input [N, groups, channels, ...].
+bool goes_by_channel(const Value* operand, int64_t input_rank) {
+  const Shape& shape = operand->shape();
+  return product(part(shape, std::max<int64_t>(std::ssize(shape) - (input_rank - 3), 0))) == 1;
+}
+
+// An image that is stored channels last is averaged for each channel, and only then for each group.
+// So every pass reads it in whole vectors.
+Term group_norm(const Term& grouped, const Node& node, const Ints& axes) {
+  const int64_t rank = grouped.rank();
+  const auto fits = [&](const Value* operand) { return goes_by_channel(operand, rank); };
+  if (rank < 4 || !follows_a_transpose(node.input()) || axes != iota(2, rank) ||
+      !std::ranges::all_of(part(node.inputs(), 1), fits))
+    return layer_norm(grouped, node, axes);
+
+  const Shape groups = concatenated(part(grouped.shape(), 0, 3), Shape(rank - 3, 1));
+  const auto merged = [&](const Term& x) {
+    return reshape(x, concatenated({x.size(0), groups[1] * groups[2]}, part(x.shape(), 3)));
+  };
+  const auto by_channel = [&](const Term& x) {
+    const Term full = with_rank(x, rank);
+    return merged(expand(full, concatenated({full.size(0)}, part(groups, 1))));
+  };
+  const auto mean = [&](const Term& x) {
+    return reduce("ReduceMean", reshape(reduce("ReduceMean", x, iota(2, rank - 1)), groups), {2});
+  };
+  const auto operand = [&](std::size_t i) {
+    return by_channel(cast(grouped.term(node.input(i)), grouped.dtype()));
+  };
+  const Term x = merged(grouped);
+  const Term centred = x - by_channel(mean(x));
+  const Term spread = call("Sqrt", mean(centred * centred) + node.attributes.number("epsilon"));
+  const Term scaled = centred * by_channel(1 / spread) * operand(1);
+  return node.inputs().size() > 2 ? scaled + operand(2) : scaled;
+}
+
 }  // namespace
 
 void define_reductions(Registry& ops) {
@@ -152,7 +189,7 @@ void define_reductions(Registry& ops) {
   };
   normalisation("LayerNormalization", layer_norm);
   // Of an input whose channels are split as [N, groups, C / groups, ...].
-  normalisation("GroupNormalization", layer_norm);
+  normalisation("GroupNormalization", group_norm);
   normalisation("RMSNormalization", rms_norm);
 }
 

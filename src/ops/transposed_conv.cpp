@@ -1,8 +1,7 @@
-// Transposed convolution, in which each input pixel adds a patch to the result, and the three ways
-// in which it decomposes.
+#include "ops/transposed_conv.h"
+
 #include "ops/builtin.h"
 #include "ops/formulas.h"
-#include "ops/window.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -100,21 +99,6 @@ void infer_conv_transpose(Inference& in) {
              "{} input channels do not divide into {} groups", weights[0], Size(groups));
 }
 
-/// A pointwise convolution gives each input pixel its patch, and the patches are summed.
-Term sum_of_patches(const Term& x, const Term& given, const Node& node) {
-  const Size& groups = node.attributes.size("groups");
-  const Size depth = floor_div(given.size(0), groups);
-  const Size patch = product(part(given.shape(), 1));
-  const Shape ones(x.rank() - 2, 1);
-  const Term weights = reshape(move_axis(reshape(given, {groups, depth, patch}), 0, 1),
-                               concatenated(ones, {depth, groups * patch}));
-  Attributes pointwise =
-      Window{ones, ones, ones, Shape(ones.size(), 0), spatial(x.shape())}.attributes();
-  pointwise.set("groups", groups);
-  const Term patches = call("Conv", {x, weights}, pointwise);
-  return call("OverlapAdd", {patches}, node.attributes);
-}
-
 /// Whether patches overlap, and each output pixel lies under equally many.
 bool has_even_phases(const Window& window) {
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
@@ -182,11 +166,27 @@ Term conv_transpose(const Term& x, const Term& weights, const Node& node) {
     return call("DepthwiseConvTranspose", {x, move_axis(squeeze(weights, {-1}), 0, -1)},
                 window.attributes());
   }
-  return has_even_phases(window) ? convolution_by_phases(x, weights, node)
-                                 : sum_of_patches(x, weights, node);
+  return has_even_phases(window)
+             ? convolution_by_phases(x, weights, node)
+             : sum_of_patches(x, weights, window, node.attributes.size("groups"));
 }
 
 }  // namespace
+
+Term sum_of_patches(const Term& x, const Term& weights, const Window& window, const Size& groups) {
+  const Size depth = floor_div(weights.size(0), groups);
+  const Size patch = product(part(weights.shape(), 1));
+  const Shape ones(x.rank() - 2, 1);
+  const Term columns = reshape(move_axis(reshape(weights, {groups, depth, patch}), 0, 1),
+                               concatenated(ones, {depth, groups * patch}));
+  const auto grouped = [&](const Window& own) {
+    Attributes attributes = own.attributes();
+    attributes.set("groups", groups);
+    return attributes;
+  };
+  const Window pointwise{ones, ones, ones, Shape(ones.size(), 0), spatial(x.shape())};
+  return call("OverlapAdd", {call("Conv", {x, columns}, grouped(pointwise))}, grouped(window));
+}
 
 void define_transposed_conv(Registry& ops) {
   Window::declare(ops.op("ConvTranspose"))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
+from onnx import numpy_helper
 
 import tenon
 from helpers import check, command, model_from, onnx_runtime, random, step_kinds
@@ -188,6 +189,31 @@ def test_group_norm(body, opset):
     compiled = check(model, {"x": random(2, 6, 3, 5)}, oracle=onnx_runtime)
     assert fusions_in(compiled) == {"group_norm": 1}
     assert step_kinds(compiled) == ["reduction"]
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_group_norm_between_convolutions_stays_channels_last(offset):
+    model = model_from(
+        """m (float[n,8,5,7] x) => (y) {
+            c = Conv(x, w, b) g = GroupNormalization<num_groups=4>(c, gamma, beta)
+            y = Conv(g, v) }""",
+        opset=21,
+        w=random(24, 8, 1, 1),
+        b=random(24) + offset,
+        gamma=random(24),
+        beta=random(24, seed=1),
+        v=random(8, 24, 1, 1),
+    )
+    x = random(2, 8, 5, 7)
+    weights = {t.name: numpy_helper.to_array(t).astype(float) for t in model.graph.initializer}
+    w, b, gamma, beta, v = (weights[name] for name in ("w", "b", "gamma", "beta", "v"))
+    groups = (np.einsum("nchw,fc->nfhw", x, w[..., 0, 0]) + b[:, None, None]).reshape(2, 4, -1)
+    normal = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    scaled = normal.reshape(2, 24, 5, 7) * gamma[:, None, None] + beta[:, None, None]
+    compiled = tenon.compile(model)
+    expected = np.einsum("nchw,fc->nfhw", scaled, v[..., 0, 0])
+    np.testing.assert_allclose(compiled.run({"x": x})["y"], expected, atol=1e-3)
+    assert not any("24,5,7" in step["result"] for step in compiled.report()["steps"])
 
 
 SWAPPED = "m = Neg(b) r = Concat<axis=-1>(m, a) p = Mul(x, cos) q = Mul(sin, r) y = Add(p, q)"

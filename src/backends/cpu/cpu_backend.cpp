@@ -56,6 +56,7 @@ void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
   });
   add_integer_product_rules(rules, left_codes_of(cpu_));
   add_grouped_conv_rules(rules);
+  add_few_filter_rules(rules);
   add_winograd_rules(rules);
   add_join_taps_rules(rules);
   add_vector_product_rules(rules);

@@ -2,6 +2,7 @@
 // and makes the operator with a scale of 1; another then moves gamma and beta into it.
 #include <algorithm>
 
+#include "ir/axis_flow.h"
 #include "rewrite/builtin.h"
 
 namespace tenon {
@@ -259,7 +260,8 @@ Rule group_norm() {
       });
 }
 
-/// Applies gamma and beta to the groups, where a loop nest can share one group's statistics.
+/// Applies gamma and beta to the groups, where a loop nest can share one group's statistics. An
+/// image that is stored channels last has them applied by channel.
 Rule group_norm_gamma_or_beta() {
   const Pattern norm = op("GroupNormalization");
   const Pattern grouped = either({norm, op("Mul", {norm, any()})});
@@ -272,7 +274,8 @@ Rule group_norm_gamma_or_beta() {
         const int64_t channel_axis = factor.rank() - std::ssize(shape) + 1;
         return shape.size() >= 2 && m[merged].shape() == shape && channel_axis >= 0 &&
                factor.size(channel_axis) == shape[1] && factor.type().count() == shape[1] &&
-               m[grouped].shape() == in_groups(shape, m[norm].size(1));
+               m[grouped].shape() == in_groups(shape, m[norm].size(1)) &&
+               !follows_a_transpose(m.node(norm).input());
       })
       .exclusive()
       .replace([=](const Match& m) {

@@ -21,6 +21,7 @@ void add_rounded_attention_rules(RuleSet& rules, const PrecisionPlan& plan);
 void add_grouped_conv_rules(RuleSet& rules);
 void add_winograd_rules(RuleSet& rules);
 void add_join_taps_rules(RuleSet& rules);
+void add_few_filter_rules(RuleSet& rules);
 void add_vector_product_rules(RuleSet& rules);
 void add_packing_rules(RuleSet& rules);
 

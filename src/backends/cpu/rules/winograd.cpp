@@ -17,6 +17,8 @@ namespace {
 constexpr double transform_cost = 12;
 /// The same for finding a patch and judging its inputs, for each group of taps.
 constexpr double patch_cost = 3000;
+/// The loudness of a sound changes fast, so about this share of its patches is computed again.
+constexpr double uneven_share_of_a_signal = 0.2;
 /// Arithmetic that takes as long as reading one byte of weights from memory.
 constexpr double flops_per_streamed_byte = 8;
 /// An image or a signal of a symbolic size is taken to have this many pixels.
@@ -101,7 +103,8 @@ double cost(const Match& m, const Method& method) {
   const double points = patch->points();
   const double groups = patch->groups();
   const double transforms = transform_cost * points * (groups * padded(channels) + padded(filters));
-  return time_of_products(patches * points * groups, points * groups) +
+  const double again = m.root().rank() == 3 ? uneven_share_of_a_signal * cost(m, {1}) : 0;
+  return again + time_of_products(patches * points * groups, points * groups) +
          patches * (transforms + groups * patch_cost);
 }
 
