@@ -6,6 +6,7 @@ RuleSet builtin_rules() {
   RuleSet rules;
   for (const auto add : {
            add_view_rules,
+           add_view_chain_rules,
            add_arithmetic_rules,
            add_activation_rules,
            add_normalisation_rules,

@@ -8,6 +8,7 @@ namespace tenon {
 RuleSet builtin_rules();
 
 void add_view_rules(RuleSet& rules);
+void add_view_chain_rules(RuleSet& rules);
 void add_arithmetic_rules(RuleSet& rules);
 void add_activation_rules(RuleSet& rules);
 void add_normalisation_rules(RuleSet& rules);

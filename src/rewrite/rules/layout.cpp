@@ -30,6 +30,28 @@ bool follows_freely(const Value* operand, const Ints& permutation) {
          moves_only_unit_axes(operand, permutation);
 }
 
+/// Whether a transpose that sank from here would meet no other, but end as a copy into an output.
+bool leads_only_out(const Node& node) {
+  constexpr std::size_t most_to_visit = 32;
+  std::vector<const Node*> nodes{&node};
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    for (const Use& use : nodes[i]->output()->uses()) {
+      if (use.user == &node.parent()->yield() || std::ranges::count(nodes, use.user) != 0) continue;
+      if (!works_in_any_order(use.user->op()) || nodes.size() == most_to_visit) return false;
+      nodes.push_back(use.user);
+    }
+  }
+  return true;
+}
+
+/// Such a copy had better come before an image is enlarged.
+bool enlarges_for_an_output(const Node& node) {
+  constexpr double much = 2;
+  return reorderable_operands(node).size() == 1 &&
+         node.output()->type.count().typical() >= much * node.input()->type.count().typical() &&
+         leads_only_out(node);
+}
+
 /// A permutation that can move from the operands of the node to its result.
 std::optional<Ints> sinkable(const Node& node) {
   const std::vector<Value*> operands = reorderable_operands(node);
@@ -40,7 +62,7 @@ std::optional<Ints> sinkable(const Node& node) {
       continue;
     }
     const auto follows = [&](const Value* other) { return follows_freely(other, *permutation); };
-    if (std::ranges::all_of(operands, follows)) return permutation;
+    if (std::ranges::all_of(operands, follows) && !enlarges_for_an_output(node)) return permutation;
   }
   return std::nullopt;
 }
