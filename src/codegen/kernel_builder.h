@@ -258,7 +258,10 @@ inline Ptr operator+(const Ptr& pointer, int64_t offset) {
 Val load(const Ptr& from, int lanes = 1, const Mask& mask = {});
 void store(const Ptr& to, const Val& value, const Mask& mask = {});
 Val gather(const Ptr& from, const Val& offsets, const Mask& mask);
-/// The same, but faster where the elements lie within one vector, as in an enlarged image.
+/// The same, for distances below the lanes of which the last is the largest.
+Val load_permuted(const Ptr& from, const Val& distances);
+bool can_load_permuted(const Ptr& from, int lanes);
+/// A gather that is faster where the elements lie within one vector, as in an enlarged image.
 Val gather_nearby(const Ptr& from, const Val& offsets);
 void scatter(const Ptr& to, const Val& offsets, const Val& value, const Mask& mask);
 

@@ -47,24 +47,32 @@ Val gather(const Ptr& from, const Val& offsets, const Mask& mask) {
   return from_memory(from, from.builder->gather_bits(from, offsets, mask), offsets.lanes);
 }
 
+bool can_load_permuted(const Ptr& from, int lanes) {
+  const Machine& machine = from.builder->machine();
+  return machine.has("avx2") && lanes == machine.lanes() && lanes >= 8 && bytes_of(from.dtype) == 4;
+}
+
+Val load_permuted(const Ptr& from, const Val& distances) {
+  KernelBuilder& b = *from.builder;
+  const int lanes = distances.lanes;
+  const Val picks = convert(distances, DType::I32);
+  const Val is_needed = b.lane_numbers(lanes, DType::I32) <= lane(picks, b.integer(lanes - 1));
+  const Val stretch = load(from.as(DType::I32), lanes, is_needed);
+  const char* name = lanes == 16 ? "llvm.x86.avx512.permvar.si.512" : "llvm.x86.avx2.permd";
+  return reinterpret({&b, b.intrinsic(name, {}, {stretch.ref, picks.ref}), DType::I32, lanes},
+                     from.dtype);
+}
+
 Val gather_nearby(const Ptr& from, const Val& offsets) {
   KernelBuilder& b = *from.builder;
   const int lanes = offsets.lanes;
-  if (!b.machine().has("avx2") || lanes != b.machine().lanes() || lanes < 8 ||
-      bytes_of(from.dtype) != 4)
-    return gather(from, offsets, {});
+  if (!can_load_permuted(from, lanes)) return gather(from, offsets, {});
   const Val first = lane(offsets, b.integer(0));
-  const Val last = convert(lane(offsets, b.integer(lanes - 1)) - first, DType::U64);
   const Val distances = convert(offsets - first, DType::U64);
+  const Val last = lane(distances, b.integer(lanes - 1));
   const Var result(splat(b.number(0, from.dtype), lanes));
-  const auto permute = [&] {
-    const Val stretch = load(from.as(DType::I32) + first, lanes,
-                             b.lane_numbers(lanes, DType::I32) <= convert(last, DType::I32));
-    const char* name = lanes == 16 ? "llvm.x86.avx512.permvar.si.512" : "llvm.x86.avx2.permd";
-    LLVMValueRef picked = b.intrinsic(name, {}, {stretch.ref, convert(distances, DType::I32).ref});
-    result.set(reinterpret({&b, picked, DType::I32, lanes}, from.dtype));
-  };
-  b.if_else((last < lanes) & !any_lane(last < distances), permute,
+  b.if_else((last < lanes) & !any_lane(last < distances),
+            [&] { result.set(load_permuted(from + first, distances)); },
             [&] { result.set(gather(from, offsets, {})); });
   return result;
 }

@@ -51,6 +51,16 @@ bool is_mostly_a_run(const Size& offset, const Size& axis) {
   });
 }
 
+/// The one part of an offset that moves along the axis, if that shows each element several times.
+std::optional<Size> repeating_part(const Size& offset, const Size& axis) {
+  const Size moving = offset - substitute_axis(offset, axis, 0);
+  const Atom* atom = moving.as_atom();
+  const bool repeats = atom != nullptr && atom->kind == Atom::Kind::FloorDiv &&
+                       atom->operands[0] == axis && atom->operands[1].is_constant() &&
+                       atom->operands[1].constant() > 0;
+  return repeats ? std::optional(moving) : std::nullopt;
+}
+
 /// Of an offset that is a sum of indices from data, each times a stride.
 bool is_multiple(const Expr& offset, int64_t factor) {
   if (const Size* size = offset.as_size()) return floor_mod(*size, factor) == 0;
@@ -252,6 +262,11 @@ Val Scope::emit_load(const Expr& expr) {
         any_lane(mask_ ? is_out_of_line & *mask_ : is_out_of_line),
         [&] { result.set(scattered()); }, [&] { result.set(contiguous()); });
     return result;
+  }
+  if (!stride && !mask_ && guard.lanes == 1 && !varies(expr->operands[0]) &&
+      can_load_permuted(base, lanes_)) {
+    if (const std::optional<Size> moving = repeating_part(expr->size, vector_axis_))
+      return load_permuted(start(), evaluate(*moving, true) - scalar(*moving));
   }
   if (!stride && !guarded)
     return gather_nearby(base, splat(evaluate(expr->size, true) + offset, lanes_));

@@ -1,7 +1,8 @@
-#include "ops/transposed_conv.h"
-
+// Transposed convolution, in which each input pixel adds a patch to the result, and the three ways
+// in which it decomposes.
 #include "ops/builtin.h"
 #include "ops/formulas.h"
+#include "ops/window.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -99,6 +100,22 @@ void infer_conv_transpose(Inference& in) {
              "{} input channels do not divide into {} groups", weights[0], Size(groups));
 }
 
+/// A pointwise convolution gives each input pixel its patch, and the patches are summed.
+Term sum_of_patches(const Term& x, const Term& weights, const Window& window, const Size& groups) {
+  const Size depth = floor_div(weights.size(0), groups);
+  const Size patch = product(part(weights.shape(), 1));
+  const Shape ones(x.rank() - 2, 1);
+  const Term columns = reshape(move_axis(reshape(weights, {groups, depth, patch}), 0, 1),
+                               concatenated(ones, {depth, groups * patch}));
+  const auto grouped = [&](const Window& own) {
+    Attributes attributes = own.attributes();
+    attributes.set("groups", groups);
+    return attributes;
+  };
+  const Window pointwise{ones, ones, ones, Shape(ones.size(), 0), spatial(x.shape())};
+  return call("OverlapAdd", {call("Conv", {x, columns}, grouped(pointwise))}, grouped(window));
+}
+
 /// Whether patches overlap, and each output pixel lies under equally many.
 bool has_even_phases(const Window& window) {
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
@@ -106,6 +123,21 @@ bool has_even_phases(const Window& window) {
       return false;
   }
   return window.kernel != window.strides;
+}
+
+/// The phases also multiply the padding around the input, which on a small image costs more than
+/// storing and summing the patches.
+bool wastes_little_on_the_border(const Term& x, const Window& window, const Size& depth) {
+  // In multiply-adds, for one element of a patch.
+  constexpr double cost_of_summing = 48;
+  double growth = 1;
+  for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
+    const double side = std::max(x.shape()[axis + 1].typical(), 1.0);
+    growth *= (window.output[axis].typical() / window.strides[axis].typical() +
+               (window.strides[axis] == 1 ? 0 : 1)) /
+              side;
+  }
+  return (growth - 1) * depth.typical() < cost_of_summing;
 }
 
 /// The output pixels at one place in the stride, which is their phase, are an ordinary convolution
@@ -161,32 +193,18 @@ Term convolution_by_phases(const Term& x, const Term& given, const Node& node) {
 
 Term conv_transpose(const Term& x, const Term& weights, const Node& node) {
   const Window window = Window::of(node);
-  if (weights.size(0) == node.attributes.size("groups") && weights.size(0) != 1 &&
-      weights.size(-1) == 1) {
+  const Size& groups = node.attributes.size("groups");
+  const Size depth = floor_div(weights.size(0), groups);
+  if (groups != 1 && depth == 1 && weights.size(-1) == 1) {
     return call("DepthwiseConvTranspose", {x, move_axis(squeeze(weights, {-1}), 0, -1)},
                 window.attributes());
   }
-  return has_even_phases(window)
+  return has_even_phases(window) && wastes_little_on_the_border(x, window, depth)
              ? convolution_by_phases(x, weights, node)
-             : sum_of_patches(x, weights, window, node.attributes.size("groups"));
+             : sum_of_patches(x, weights, window, groups);
 }
 
 }  // namespace
-
-Term sum_of_patches(const Term& x, const Term& weights, const Window& window, const Size& groups) {
-  const Size depth = floor_div(weights.size(0), groups);
-  const Size patch = product(part(weights.shape(), 1));
-  const Shape ones(x.rank() - 2, 1);
-  const Term columns = reshape(move_axis(reshape(weights, {groups, depth, patch}), 0, 1),
-                               concatenated(ones, {depth, groups * patch}));
-  const auto grouped = [&](const Window& own) {
-    Attributes attributes = own.attributes();
-    attributes.set("groups", groups);
-    return attributes;
-  };
-  const Window pointwise{ones, ones, ones, Shape(ones.size(), 0), spatial(x.shape())};
-  return call("OverlapAdd", {call("Conv", {x, columns}, grouped(pointwise))}, grouped(window));
-}
 
 void define_transposed_conv(Registry& ops) {
   Window::declare(ops.op("ConvTranspose"))

@@ -49,17 +49,23 @@ bool is_costly(const Expr& root) {
   return costly;
 }
 
-/// A Concat is free when its operands are written in place, which a constant or a broadcast cannot
-/// be.
+/// Whether the operand's producer could write it into a Concat's buffer, and nowhere else.
+bool can_be_written_in_place(Value* operand) {
+  const Value* source = viewed_source(operand);
+  const auto concats = std::ranges::count_if(
+      operand->uses(), [](const Use& use) { return use.user->op().form == Form::Gathering; });
+  return source->producer() != nullptr && !is_constant_expression(operand) &&
+         source->type.count() == operand->type.count() && concats == 1;
+}
+
+/// A Concat is free when its operands are written in place. Otherwise a nest that is its only
+/// reader had better pick from them, so that it needs no buffer.
 bool is_inlinable(const Node& node) {
   if (node.op().form != Form::Gathering) {
     return node.op().form == Form::Element || node.op().form == Form::View;
   }
   return node.inputs().size() <= max_cheap_reads &&
-         std::ranges::any_of(node.inputs(), [](Value* operand) {
-           return is_constant_expression(operand) ||
-                  viewed_source(operand)->type.count().typical() < operand->type.count().typical();
-         });
+         !std::ranges::all_of(node.inputs(), can_be_written_in_place);
 }
 
 /// Learns where the nest reads each value by running the members' own definitions.

@@ -99,6 +99,33 @@ TEST_P(Composition, PairedWeightsMayComeInDifferentWays) {
   }
 }
 
+TEST(Autocast, WeightsAreRoundedAndPackedInsideTheProduct) {
+  CpuTarget target = CpuTarget::named("native");
+  target.instructions = {
+      std::ranges::find(MatrixInstruction::dot_products(), DType::BF16, &MatrixInstruction::left)
+          ->portable_twin()};
+  for (const DType stored : {DType::F32, DType::BF16}) {
+    for (const Ints& order : {Ints{0, 1}, Ints{1, 0}}) {
+      const Ints shape = permuted(Ints{2310, 70}, order);
+      const std::string body = fmt::format(R"(input %a: bf16[n,2310] input %b: {}
+        %rounded = Cast(%b) {{to = bf16}}
+        %turned = Transpose(%rounded) {{perm = [{},{}]}}
+        %w = Cast(%turned) {{to = f32}}
+        %x = Cast(%a) {{to = f32}}
+        %y = MatMul(%x, %w)
+        output %y)",
+                                           Type{stored, shape_of(shape)}.str(), order[0], order[1]);
+      const Model model = compile_text(body, {}, target);
+      for (const int64_t rows : {1, 13}) {
+        const std::vector inputs{random_tensor({rows, 2310}, DType::BF16),
+                                 random_tensor(shape, stored)};
+        expect_like_plain(model, body, inputs);
+        EXPECT_EQ(step_count(model, inputs), 1U);
+      }
+    }
+  }
+}
+
 TEST_P(Composition, AProductThatIsReadElsewhereIsNotPaired) {
   const Model model = compile(gated(67, 131) + " output %up");
   EXPECT_EQ(step_count(model, {random_tensor({5, 67})}), 2U);

@@ -230,13 +230,13 @@ TEST_P(Products, WindowsOverImagesOfAnySize) {
 }
 
 TEST_P(Products, Winograd) {
-  for (const int64_t outputs : {2, 4}) {
+  for (const int outputs : {2, 4}) {
     for (const auto& [g, filters] :
          std::vector<std::pair<Geometry, int64_t>>{{{1, 1, 3, 1, 1}, 1},
                                                    {{7, 17, 3, 1, 1}, 65},
                                                    {{13, 16, 3}, 7},
                                                    {{17, 67, 3, 1, 2}, 48}}) {
-      const int64_t points = (outputs + 2) * (outputs + 2);
+      const int points = (outputs + 2) * (outputs + 2);
       const Model model = compile(fmt::format(
           R"(input %x: f32[n,{0},{0},{1}] input %w: f32[3,3,{1},{2}] input %matrix: f64[{3},9]
              input %importance: f32[{1}]
@@ -256,8 +256,11 @@ TEST_P(Products, Winograd) {
         const Tensor importance =
             tensor_of(DType::F32, {g.channels}, std::vector<double>(g.channels, 1));
         const auto is_right = [&] {
-          return is_close(run(model, {x, w, winograd_filter_matrix(outputs), importance}),
-                          plain_conv(g, 1, x, w));
+          return is_close(
+              run(model,
+                  {x, w, Patch{{PatchAxis{3, outputs}, PatchAxis{3, outputs}}}.filter_matrix(),
+                   importance}),
+              plain_conv(g, 1, x, w));
         };
         EXPECT_TRUE(is_right()) << g.attributes();
         // These send their patches the direct way.

@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 import tenon
-from helpers import assert_close, command, model_from, random
+from helpers import assert_close, check, command, model_from, random, step_kinds
 
 INPUTS = "float[4,4] x, float[4,4] w, int64[1,1] at, float[1,4] row, bool flag, int64 trips"
 WEIGHTS = {
@@ -220,7 +220,9 @@ def test_concats_that_extend_one_another_share_a_buffer(axis):
         q = Tanh(abc) d = ReduceSum(q, axes) y = Concat<axis={axis}>(a, b, c, d)"""
     body = body.replace("axes", ("zero", "one")[axis])
     assert copies("y", body) == []
-    assert len(copies("y", body, disable=["share_prefixes"])) == 5
+    # Without loop fusion, each Concat needs a buffer.
+    assert copies("y", body, disable=["fuse_loops"]) == []
+    assert len(copies("y", body, disable=["fuse_loops", "share_prefixes"])) == 5
 
 
 def test_a_concat_that_is_overwritten_leaves_the_one_that_extends_it_whole():
@@ -308,3 +310,13 @@ def test_the_command_names_the_conflicting_nodes(tmp_path):
         '"a", 64 bytes: node "y" (Sub) needs the old value after node "s" (ScatterND) has'
         in command("inspect", tmp_path / "m.onnx")
     )
+
+
+def test_a_concat_that_only_an_elementwise_chain_reads_has_no_buffer():
+    model = model_from(
+        """g (float[n,37] a, float[n,5] b) => (y) {
+            c = Concat<axis=1>(a, b, a) s = Mul(c, scale) y = Relu(s) }""",
+        scale=random(79),
+    )
+    compiled = check(model, {"a": random(3, 37), "b": random(3, 5)})
+    assert step_kinds(compiled) == ["elementwise"]

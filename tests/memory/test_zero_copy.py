@@ -1,5 +1,7 @@
 """The caller's memory: inputs, `out`, `donate` and `alias`, and what is refused."""
 
+import resource
+
 import numpy as np
 import pytest
 
@@ -177,3 +179,19 @@ def test_an_out_buffer_for_a_size_that_depends_on_data():
         with pytest.raises(tenon.Error, match='out "y"'):
             model.run({"x": random(6), "end": np.array([end])}, {"y": memory[:3]})
     assert not memory[3:].any()
+
+
+def test_a_large_output_is_used_again_only_once_it_is_dropped():
+    model = tenon.compile(model_from("g (float[n] x) => (y) { y = Neg(x) }"))
+    x = np.ones(10 << 20, np.float32)
+    first = model.run({"x": x})["y"][:9]
+    second = model.run({"x": 2 * x})["y"]
+    address = second.ctypes.data
+    del second
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    third = model.run({"x": x})["y"]
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 10
+    del model
+    assert third.ctypes.data == address
+    assert (first == -1).all()
+    assert (third == -1).all()

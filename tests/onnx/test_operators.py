@@ -80,7 +80,8 @@ def test_a_network_stays_channels_last_across_resize(mode):
     model = check(model_from(text, scales=np.float32([1, 1, 2, 2]), **weights), IMAGES[1])
     steps = model.session().profile({"x": random(1, 3, 32, 32)})
     over_the_image = [step.kind for step in steps if step.bytes >= 16 * 32 * 32 * 4]
-    assert over_the_image == ["conv", "elementwise", "elementwise", "conv", "reduction"]
+    passes = ["elementwise"] * (1 if mode == "nearest" else 2)
+    assert over_the_image == ["conv", *passes, "conv", "reduction"]
 
 
 def test_resize_keeps_an_infinity_in_its_channel():

@@ -186,16 +186,18 @@ def test_gradients_whose_sizes_are_formulas():
     assert_gradients_like_eager(lambda x: [F.unfold(x, (2, 3), padding=(1, 2))], x, dynamic=True)
 
 
-def test_gradients_of_attention():
+# The long ones go a block of queries at a time.
+@pytest.mark.parametrize(("queries", "keys"), [(5, 6), (700, 500), (500, 700)])
+def test_gradients_of_attention(queries, keys):
     def function(q, k, v, mask):
         return [
             F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True),
             F.scaled_dot_product_attention(q[:, :2], k, v, mask, scale=0.3),
         ]
 
-    mask = torch.rand(5, 6) < 0.7
+    mask = torch.rand(queries, keys) < 0.7
     mask[1] = False
-    q, k, v = torch.randn(2, 4, 5, 8), torch.randn(2, 2, 6, 8), torch.randn(2, 2, 6, 8)
+    q, k, v = torch.randn(2, 4, queries, 8), torch.randn(2, 2, keys, 8), torch.randn(2, 2, keys, 8)
     assert_gradients_like_eager(function, q, k, v, mask)
 
 

@@ -85,15 +85,14 @@ TEST(Layout, ATransposeStaysAboveAnOperandInTheOtherOrder) {
     output %b)"));
 }
 
-TEST(Layout, ATransposeOfUnitAxesDoesNotBounceBetweenOperands) {
+TEST(Layout, ATransposeOfUnitAxesBecomesAReshape) {
   EXPECT_TRUE(rewrites(laying_out, "input %x: f32[2,5,1,16] input %y: f32[1,1,5,16]", R"(
     %a = Transpose(%x) {perm = [0,2,1,3]}
     %b = Mul(%a, %y)
     output %b)",
                        R"(
-    %turned = Reshape(%y) {shape = [1,5,1,16]}
-    %product = Mul(%x, %turned)
-    %b = Transpose(%product) {perm = [0,2,1,3]}
+    %a = Reshape(%x) {shape = [2,1,5,16]}
+    %b = Mul(%a, %y)
     output %b)"));
 }
 

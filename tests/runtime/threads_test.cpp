@@ -17,7 +17,7 @@ namespace {
 struct Visits {
   Visits(int tiles, int members) : by_tile(tiles), is_busy(members) {}
 
-  Job job() { return {visit, this, std::ssize(by_tile), static_cast<int>(is_busy.size())}; }
+  TileJob job() { return {visit, this, std::ssize(by_tile), static_cast<int>(is_busy.size())}; }
   static void visit(void* context, int member, int64_t begin, int64_t end) {
     Visits& visits = *static_cast<Visits*>(context);
     const bool was_busy = visits.is_busy.at(member).exchange(true);

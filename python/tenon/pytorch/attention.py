@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
 aten = torch.ops.aten
@@ -16,11 +17,26 @@ Tensor = Any
 
 # The memory-efficient kernel pads each row of log-sum-exps to a multiple of this.
 _SUMS_ALIGNMENT = 32
+# The backward pass works on blocks of queries, each with about this many scores. It has few enough
+# blocks to compile quickly, and each is tall enough for its products to run at full speed.
+_SCORES_IN_A_BLOCK = 1 << 20
+_MOST_BLOCKS = 32
+_LEAST_QUERIES = 128
 
 
 def _position_major(x: Tensor) -> Tensor:
     """Laid out as [batch, position, head, depth]."""
     return x.transpose(1, 2).contiguous().transpose(1, 2)
+
+
+def _blocks(queries: Tensor, keys: Tensor) -> list[tuple[int, int]]:
+    """The first query of each, and one past its last."""
+    count = queries.shape[2]
+    scores = math.prod(queries.shape[:3]) * keys.shape[2]
+    if not (queries.is_cpu and isinstance(scores, int) and scores > _SCORES_IN_A_BLOCK):
+        return [(0, count)]
+    height = max(count * _SCORES_IN_A_BLOCK // scores, -(-count // _MOST_BLOCKS), _LEAST_QUERIES)
+    return [(first, min(first + height, count)) for first in range(0, count, height)]
 
 
 def _gradients(
@@ -41,18 +57,46 @@ def _gradients(
     q, gradient = queries.to(dtype), gradient.to(dtype)
     scale = 1 / torch.sym_sqrt(q.shape[-1]) if scale is None else scale
 
-    scores = q @ k.mT * scale
-    if mask is not None:
-        scores = scores + mask
-    if is_causal:
-        rows, columns = (torch.arange(x.shape[2], device=q.device) for x in (q, k))
-        scores = scores.masked_fill(columns > rows[:, None], -math.inf)
-    weights = scores.softmax(-1) if mask is None else aten._safe_softmax(scores, -1)
-    to_scores = weights * (gradient @ v.mT - (gradient * result).sum(-1, keepdim=True))
-    to_products = to_scores * scale
-    shared = (to_products.mT @ q, weights.mT @ gradient)
-    gradients = (to_products @ k, *(x.unflatten(1, (-1, group)).sum(2) for x in shared))
-    return *(_position_major(x.to(queries.dtype)) for x in gradients), to_scores.to(queries.dtype)
+    blocks, key_count = _blocks(q, k), k.shape[2]
+    to_queries, to_scores = [], []
+    shared: list[Tensor] = []
+    for first, end in blocks:
+        # No query of a causal block sees the keys past it.
+        seen = min(end, key_count) if is_causal and len(blocks) > 1 else key_count
+        own_q, own_gradient, own_result = (x[:, :, first:end] for x in (q, gradient, result))
+        own_k, own_v = k[:, :, :seen], v[:, :, :seen]
+        scores = own_q @ own_k.mT * scale
+        if mask is not None:
+            scores = scores + mask.expand(*q.shape[:3], key_count)[:, :, first:end, :seen]
+        if is_causal:
+            rows, columns = (
+                torch.arange(*span, device=q.device) for span in ((first, end), (seen,))
+            )
+            scores = scores.masked_fill(columns > rows[:, None], -math.inf)
+        weights = scores.softmax(-1) if mask is None else aten._safe_softmax(scores, -1)
+        mean = (own_gradient * own_result).sum(-1, keepdim=True)
+        own_to_scores = weights * (own_gradient @ own_v.mT - mean)
+        to_products = own_to_scores * scale
+        to_queries.append(to_products @ own_k)
+        to_scores.append(_filled_up(own_to_scores, -1, key_count))
+        parts = [to_products.mT @ own_q, weights.mT @ own_gradient]
+        if shared:
+            parts = [x + _filled_up(y, -2, seen) for x, y in zip(parts, shared, strict=True)]
+        shared = parts
+
+    by_head = (_filled_up(x, -2, key_count).unflatten(1, (-1, group)).sum(2) for x in shared)
+    gradients = (torch.cat(to_queries, 2), *by_head)
+    return (
+        *(_position_major(x.to(queries.dtype)) for x in gradients),
+        torch.cat(to_scores, 2).to(queries.dtype),
+    )
+
+
+def _filled_up(x: Tensor, axis: int, length: int) -> Tensor:
+    """With zeros at the end of `axis`, which counts from the back."""
+    if statically_known_true(x.shape[axis] == length):
+        return x
+    return functional.pad(x, (0, 0) * (-axis - 1) + (0, length - x.shape[axis]))
 
 
 def _stays_eager(q: Tensor, v: Tensor, dropout: float) -> bool:

@@ -25,17 +25,36 @@ Nodes decoding(Node& pack, const Node& anchor) {
   return is_decoded ? decoding_nodes(pack, anchor) : Nodes();
 }
 
-/// Weights that are an input of the graph are packed inside the kernel.
+/// The views and the rounding from f32 that lead to the input of `pack`, if nothing else reads
+/// them.
+Nodes rounding_for(const Node& pack, const Node& anchor) {
+  Nodes nodes;
+  for (Node* node = sole_producer(pack.input(), anchor); node != nullptr;
+       node = sole_producer(node->input(), anchor)) {
+    nodes.push_back(node);
+    if (node->is("Cast") && node->input()->dtype() == DType::F32) return nodes;
+    if (node->op().form != Form::View) break;
+  }
+  return {};
+}
+
+/// Weights that are an input of the graph are packed inside the kernel. As in PyTorch's autocast,
+/// they may be rounded to bf16 on the way.
 Nodes packing(Node& pack, const Node& anchor) {
   const Value& matrix = *pack.input();
+  const bool has_pairs = matrix.dtype() == DType::BF16 && pack.attributes.size("group") == 2 &&
+                         floor_mod(matrix.shape().end()[-2], 2) == 0;
+  const Value* source = viewed_source(pack.input());
+  if (has_pairs && source->producer() != nullptr && source->producer()->is("Cast"))
+    source = viewed_source(source->producer()->input());
   const bool has_taps = anchor.is("PackedConv") && product(anchor.attributes.sizes("kernel")) != 1;
   const Size rows = product(part(anchor.output()->shape(), 0, -1));
   const Size bytes = product(part(matrix.shape(), -2)) * bytes_of(DType::F32);
-  const bool pays = viewed_source(pack.input())->producer() == nullptr &&
-                    matrix.dtype() == DType::F32 && !has_taps &&
-                    known_at_most(min_streamed_bytes, bytes) &&
+  const bool pays = source->producer() == nullptr && (matrix.dtype() == DType::F32 || has_pairs) &&
+                    !has_taps && known_at_most(min_streamed_bytes, bytes) &&
                     !known_at_most(max_rows_to_pack_for + 1, rows);
-  return pays ? Nodes{&pack} : Nodes();
+  if (!pays) return {};
+  return has_pairs ? concatenated(Nodes{&pack}, rounding_for(pack, anchor)) : Nodes{&pack};
 }
 
 bool is_pointwise(const Node& conv) {

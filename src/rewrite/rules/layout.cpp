@@ -52,8 +52,17 @@ bool enlarges_for_an_output(const Node& node) {
          leads_only_out(node);
 }
 
+/// A product multiplies narrow operands as they are, if it can see that they were widened for it.
+bool casts_for_a_product(const Node& node) {
+  return node.op().role == Role::Cast &&
+         std::ranges::any_of(node.output()->uses(), [](const Use& use) {
+           return use.user->op().role == Role::MatrixProduct;
+         });
+}
+
 /// A permutation that can move from the operands of the node to its result.
 std::optional<Ints> sinkable(const Node& node) {
+  if (casts_for_a_product(node)) return std::nullopt;
   const std::vector<Value*> operands = reorderable_operands(node);
   for (const Value* candidate : operands) {
     std::optional<Ints> permutation = permutation_of(candidate);

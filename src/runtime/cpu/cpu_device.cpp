@@ -61,6 +61,7 @@ CpuDevice::CpuDevice(std::byte* code, std::span<const std::byte> weights, int th
 
 /// One plain allocation holds the count of owners too. It is much quicker than an aligned one.
 std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string_view name) try {
+  if (bytes >= ResultShelf::least_bytes) return shelf_->take(bytes);
   std::size_t room = checked_add(bytes, buffer_alignment);
   auto block = std::make_shared_for_overwrite<std::byte[]>(room);
   void* start = block.get();
@@ -85,6 +86,7 @@ void CpuDevice::end_run() noexcept {
   team_.reset();
   rehearsal_.reset();
   scratch_.end_run();
+  shelf_->end_run();
 }
 
 void CpuDevice::launch(const Launch& launch) {
@@ -105,10 +107,11 @@ void CpuDevice::share_on_host(int64_t count, int64_t cost, const HostCall::Range
   if (shared.failure) std::rethrow_exception(shared.failure);
 }
 
-void CpuDevice::share(Job::Task task, void* context, int64_t tiles, int64_t work) {
+void CpuDevice::share(TileJob::Task task, void* context, int64_t tiles, int64_t work) {
   const int threads = rehearsal_ ? rehearsal_->threads() : team_->size();
   const int64_t useful = std::min(tiles, work / least_work_for_a_member);
-  const Job job{task, context, tiles, static_cast<int>(std::clamp<int64_t>(useful, 1, threads))};
+  const TileJob job{task, context, tiles,
+                    static_cast<int>(std::clamp<int64_t>(useful, 1, threads))};
   rehearsal_ ? rehearsal_->play(job) : team_->share(job);
 }
 

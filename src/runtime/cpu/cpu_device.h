@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/math_table.h"
 #include "runtime/cpu/rehearsal.h"
+#include "runtime/cpu/result_shelf.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/device.h"
 #include "runtime/storage.h"
@@ -35,7 +36,7 @@ class CpuDevice final : public Device {
 
  private:
   /// Sizes the team by the work.
-  void share(Job::Task task, void* context, std::int64_t tiles, std::int64_t work);
+  void share(TileJob::Task task, void* context, std::int64_t tiles, std::int64_t work);
 
   std::byte* code_;
   std::byte* weights_;
@@ -46,6 +47,7 @@ class CpuDevice final : public Device {
   std::optional<Rehearsal> rehearsal_;
   /// A share for each member of the team.
   Storage scratch_{*this};
+  std::shared_ptr<ResultShelf> shelf_ = std::make_shared<ResultShelf>();
 };
 
 }  // namespace tenon

@@ -2,7 +2,7 @@
 
 namespace tenon {
 
-void Job::run(int member, int owner, int first, int count) const {
+void TileJob::run(int member, int owner, int first, int count) const {
   const auto tile_at = [&](int unit) {
     return tiles * (owner * units + unit) / (std::int64_t{members} * units);
   };
@@ -11,10 +11,10 @@ void Job::run(int member, int owner, int first, int count) const {
   if (begin < end) task(context, member, begin, end);
 }
 
-JobBoard::JobNumber JobBoard::post(const Job& job) {
+JobBoard::JobNumber JobBoard::post(const TileJob& job) {
   job_ = job;
-  unfinished_.store(job.members * Job::units, std::memory_order_relaxed);
-  const Range whole{++number_, 0, Job::units, static_cast<std::uint16_t>(job.members)};
+  unfinished_.store(job.members * TileJob::units, std::memory_order_relaxed);
+  const Range whole{++number_, 0, TileJob::units, static_cast<std::uint16_t>(job.members)};
   for (int member = 0; member < job.members; ++member)
     ranges_[member].value.store(whole, std::memory_order_release);
   return number_;
@@ -43,7 +43,7 @@ int JobBoard::drain(JobNumber number, int member, int owner) {
     const int left = range.end - range.begin;
     if (range.job != number || left == 0) return done;
     const bool is_own = member == owner;
-    const int count = is_own ? Job::owners_piece(left) : (left + 1) / 2;
+    const int count = is_own ? TileJob::owners_piece(left) : (left + 1) / 2;
     Range rest = range;
     if (is_own) {
       rest.begin += count;

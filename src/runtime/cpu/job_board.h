@@ -13,7 +13,7 @@ namespace tenon {
 
 constexpr int max_team_size = 255;
 
-struct Job {
+struct TileJob {
   /// `member` is below `members`, and 0 for the calling thread.
   using Task = void (*)(void* context, int member, std::int64_t begin, std::int64_t end);
 
@@ -38,7 +38,7 @@ class JobBoard {
   using JobNumber = std::uint32_t;
 
   /// The previous job must be finished.
-  JobNumber post(const Job& job);
+  JobNumber post(const TileJob& job);
   /// For a worker, which has been told the job's number. It does nothing if that job is over.
   void help(JobNumber number, int member);
   /// For the caller, which takes whatever no one else has.
@@ -60,7 +60,7 @@ class JobBoard {
   /// Takes from the range of `owner` until it is empty. Returns how many units that was.
   int drain(JobNumber number, int member, int owner);
 
-  Job job_{};
+  TileJob job_{};
   JobNumber number_ = 0;
   alignas(64) std::atomic<int> unfinished_ = 0;
   std::array<PaddedRange, max_team_size> ranges_{};

@@ -19,7 +19,7 @@ class Rehearsal {
 
   int threads() const { return threads_; }
   /// Every call of the task is as member 0.
-  void play(const Job& job);
+  void play(const TileJob& job);
   /// How much sooner the jobs so far would have ended.
   Clock::duration time_saved() const { return time_saved_; }
 

@@ -215,7 +215,7 @@ Team::~Team() {
   if (pool_ != nullptr) pool_->add_demand(-size_);
 }
 
-void Team::share(Job job) {
+void Team::share(TileJob job) {
   const bool wants_help = job.members > 1 && pool_ != nullptr;
   if (wants_help && crew_ == nullptr) crew_ = pool_->form_crew();
   if (!wants_help || crew_ == nullptr) return job.task(job.context, 0, 0, job.tiles);

@@ -24,7 +24,7 @@ class Team {
   int size() const { return size_; }
   /// Returns when the task has been called on ranges that cover the tiles exactly once. The job may
   /// get fewer members than it asks for.
-  void share(Job job);
+  void share(TileJob job);
 
  private:
   int size_;

@@ -58,8 +58,7 @@ class LoopNest {
     std::size_t tiled = axes_.size();
     while (shared != 0 && tiled > 0 && (axes_[tiled - 1].axes() & shared) == 0) --tiled;
     const int lanes = b_.machine().lanes();
-    const Size across =
-        is_plain_ && inner_ != 0 ? axis_to_transpose(*store_, axes_, inner_, lanes) : 0;
+    const Size across = tiled == axes_.size() ? transposed_axis() : 0;
     const Ptr square =
         step_.scratch(arithmetic_type(store_->value.dtype()), across == 0 ? 0 : lanes * lanes);
     const auto step_along = [&](const Size& axis) { return axis == across ? lanes : 1; };
@@ -118,12 +117,21 @@ class LoopNest {
         return substitute_axis(size, inner_, parts[0] * turns + parts[1]);
       };
       const Step::Store store{map_sizes(store_->target, split), map_sizes(store_->value, split)};
-      if (axis_to_transpose(store, {parts[0]}, parts[1], b_.machine().lanes()) == 0) continue;
+      if (contiguity(store.value, parts[1]) >= 0 ||
+          axis_to_transpose(store, {parts[0]}, parts[1], b_.machine().lanes()) == 0)
+        continue;
       store_ = store;
       axes_.push_back(parts[0]);
       inner_ = parts[1];
       return;
     }
+  }
+
+  /// The outer axis that runs across the lanes in the place of the inner one, or 0.
+  Size transposed_axis() const {
+    if (inner_ == 0 || is_update_) return 0;
+    const auto choose = is_plain_ ? axis_to_transpose : axis_across_short_rows;
+    return choose(*store_, axes_, inner_, b_.machine().lanes());
   }
 
   /// A tile is a line of blocks.

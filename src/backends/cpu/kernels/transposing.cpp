@@ -63,7 +63,41 @@ void emit_interleaving(const Step::Store& store, const Scope& corner, const Size
   }
 }
 
+/// Each position of `inner` is stored as a vector along `across`.
+void emit_planes(const Step::Store& store, const Scope& corner, const Size& across,
+                 const Size& inner) {
+  KernelBuilder& b = corner.builder();
+  const int lanes = b.machine().lanes();
+  const Val first = corner.scalar(across);
+  Scope pixels =
+      corner.with_lanes(across, first, lanes, mask_for(count_along(across, first, lanes), lanes));
+  pixels.hoist(store.value);
+  std::vector<Scope> planes;
+  for (int64_t i = 0; i < extent_of(inner).constant(); ++i)
+    planes.push_back(pixels.with(inner, b.integer(i)));
+  store_together(planes, store.target, store.value);
+}
+
+bool has_planes(const Step::Store& store, const Size& across) {
+  return stride_along(store.target->size, across) == Size(1);
+}
+
 }  // namespace
+
+Size axis_across_short_rows(const Step::Store& store, const Index& outer, const Size& inner,
+                            int lanes) {
+  const auto is_short = [](const Size& count) {
+    return count.is_constant() && count.constant() <= most_interleaved;
+  };
+  bool has_short_sums = true;
+  for_each_node({&store.value, 1}, [&](const Expr& expr) {
+    has_short_sums = has_short_sums && is_short(product(extents_of(expr->axes)));
+  });
+  if (outer.empty() || !has_short_sums || !is_short(extent_of(inner))) return 0;
+  const Size& line = outer.back();
+  const bool fits = interleaves(store, line, inner) || has_planes(store, line);
+  return fits && !known_at_most(extent_of(line), lanes / 2) ? line : 0;
+}
 
 Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size& inner, int lanes) {
   if (outer.empty() || stride_along(store.target->size, inner) != Size(1)) return 0;
@@ -83,6 +117,8 @@ Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size&
 void emit_transposing(const Step::Store& store, const Ptr& square, const Scope& corner,
                       const Size& across, const Size& inner, const Val& begin, const Val& end) {
   if (interleaves(store, across, inner)) return emit_interleaving(store, corner, across, inner);
+  if (has_planes(store, across) && known_at_most(extent_of(inner), most_interleaved))
+    return emit_planes(store, corner, across, inner);
   KernelBuilder& b = corner.builder();
   const int lanes = b.machine().lanes();
   const Val first_row = corner.scalar(across);

@@ -1,76 +1,111 @@
 #include "backends/cpu/kernels/product/panel_packer.h"
 
-namespace tenon {
+#include <numeric>
 
-bool PanelPacker::can_pack(const Step& step, const Value& matrix) {
+namespace tenon {
+namespace {
+
+Expr unrounded(const Expr& element) {
+  return element->kind == ExprKind::Cast ? element->operands[0] : element;
+}
+
+/// The bits of each, as bf16.
+std::vector<Val> rounded_bits(const std::vector<Val>& values) {
+  std::vector<Val> bits = round_to_bf16(values);
+  for (Val& x : bits) x = narrow(x, DType::BF16);
+  return bits;
+}
+
+}  // namespace
+
+bool PanelPacker::can_pack(const Step& step, const Node& pack) {
+  if (pack.attributes.size("group") != 1) return true;
+  const Value& matrix = *pack.input();
   if (!step.is_in_memory(&matrix) || matrix.dtype() != DType::F32) return false;
   const std::vector<Size>& strides = step.layout(&matrix).strides;
   return strides.end()[-2] == 1 || strides.back() == 1;
 }
 
-PanelPacker::PanelPacker(const Step& step, const CpuTarget& cpu, const Product& product,
-                         const Value& matrix, const TileShape& tile)
-    : RightSource(matrix.dtype(), cpu.l2_bytes / 4),
-      matrix_(step.pointer(&matrix)),
+PanelPacker::PanelPacker(Step& step, const CpuTarget& cpu, const Product& product, const Node& pack,
+                         const TileShape& tile)
+    : RightSource(pack.attributes.size("group") == 1 ? DType::F32 : DType::U32, cpu.l2_bytes / 4),
       tile_(tile),
-      start_(step.layout(&matrix).address(concatenated(product.right_batch, {0, 0}))),
-      rows_(matrix.shape().end()[-2]),
-      columns_(matrix.shape().back()),
-      row_stride_(step.layout(&matrix).strides.end()[-2]),
-      column_stride_(step.layout(&matrix).strides.back()) {}
+      group_(pack.attributes.integer("group")),
+      extents_(part(pack.input()->shape(), -2)),
+      axes_(step.new_axes(extents_)),
+      load_(unrounded(step.read(*pack.input(), concatenated(product.right_batch, axes_)))),
+      row_stride_(axes_[0] == 0 ? 0 : stride_along(load_->size, axes_[0]).value_or(0)) {}
 
-Ptr PanelPacker::element(const Scope& scope, const Val& row, const Val& column) const {
-  KernelBuilder& b = *row.builder;
-  return matrix_ +
-         (scope.scalar(start_) + row * b.size(row_stride_) + column * b.size(column_stride_));
+Ptr PanelPacker::address(const Scope& matrix, const Val& step, const Val& column) const {
+  Scope element = matrix.with(axes_[0], step * group_);
+  element.bind(axes_[1], column);
+  return element.address(load_);
 }
 
 Ptr PanelPacker::slab(const PanelPart& part, const Ptr& scratch) const {
-  const auto& [scope, panel, first, count] = part;
-  KernelBuilder& b = *panel.builder;
-  const Ptr source = element(scope, first, panel * tile_.width());
-  const Val columns = floor_mod(columns_, tile_.width()) == 0
+  KernelBuilder& b = part.scope.builder();
+  const Val columns = floor_mod(extents_[1], tile_.width()) == 0
                           ? b.integer(tile_.width())
-                          : b.size(columns_) - panel * tile_.width();
-  if (is_transposed()) {
-    transpose_squares(source, columns, count, scratch);
-  } else {
-    copy_rows(source, columns, count, scratch);
-  }
+                          : b.size(extents_[1]) - part.panel * tile_.width();
+  is_transposed() ? transpose_squares(part, columns, scratch) : copy_rows(part, columns, scratch);
   return scratch;
 }
 
-void PanelPacker::copy_rows(const Ptr& source, const Val& columns, const Val& count,
-                            const Ptr& slab) const {
-  KernelBuilder& b = *count.builder;
-  b.for_range(count, [&](const Val& row) {
+void PanelPacker::copy_rows(const PanelPart& part, const Val& columns, const Ptr& slab) const {
+  part.scope.builder().for_range(part.steps, [&](const Val& step) {
+    std::vector<Val> values;
     for (int64_t column = 0; column < tile_.width(); column += tile_.lanes) {
       const Mask inside =
           columns.constant() == tile_.width() ? Mask() : first_lanes(columns - column, tile_.lanes);
-      store(slab + (row * tile_.width() + column),
-            load(source + (row * b.size(row_stride_) + column), tile_.lanes, inside));
+      for (int64_t i = 0; i < group_; ++i) {
+        const Scope row = part.scope.with(axes_[0], (part.first + step) * group_ + i);
+        const Val first = part.panel * tile_.width() + column;
+        values.push_back(
+            splat(row.with_lanes(axes_[1], first, tile_.lanes, inside)(load_), tile_.lanes));
+      }
+    }
+    if (group_ > 1) values = rounded_bits(values);
+    for (int64_t i = 0; i < tile_.vectors; ++i) {
+      const auto half = [&](int which) { return convert(values[2 * i + which], DType::U32); };
+      store(slab + (step * tile_.width() + i * tile_.lanes),
+            group_ == 1 ? values[i] : half(0) | (half(1) << 16));
     }
   });
 }
 
 // Columns past the last one repeat it. Their sums are never stored.
-void PanelPacker::transpose_squares(const Ptr& source, const Val& columns, const Val& count,
+void PanelPacker::transpose_squares(const PanelPart& part, const Val& columns,
                                     const Ptr& slab) const {
-  KernelBuilder& b = *count.builder;
+  KernelBuilder& b = part.scope.builder();
   const int lanes = tile_.lanes;
+  std::vector<int> end_to_end(lanes * group_);
+  std::iota(end_to_end.begin(), end_to_end.end(), 0);
+  const auto steps_of_column = [&](const Val& column, const Val& step) {
+    const Scope line = part.scope.with(axes_[1], part.panel * tile_.width() + column);
+    std::vector<Val> values;
+    for (int64_t skipped = 0; skipped < lanes * group_; skipped += lanes) {
+      const Mask inside = part.steps.constant().value_or(1) % lanes == 0
+                              ? Mask()
+                              : first_lanes((part.steps - step) * group_ - skipped, lanes);
+      const Val first = (part.first + step) * group_ + skipped;
+      values.push_back(line.with_lanes(axes_[0], first, lanes, inside)(load_));
+    }
+    if (group_ == 1) return values[0];
+    values = rounded_bits(values);
+    return regrouped(pick_lanes(values[0], values[1], end_to_end), DType::U32);
+  };
   b.for_range(b.integer(0), b.integer(tile_.width()), lanes, [&](const Val& column) {
-    b.for_range(b.integer(0), count, lanes, [&](const Val& row) {
-      const Mask inside =
-          count.constant().value_or(1) % lanes == 0 ? Mask() : first_lanes(count - row, lanes);
+    b.for_range(b.integer(0), part.steps, lanes, [&](const Val& step) {
       std::vector<Val> square;
       square.reserve(lanes);
       for (int i = 0; i < lanes; ++i) {
-        const Val read =
-            columns.constant() == tile_.width() ? column + i : min(column + i, columns - 1);
-        square.push_back(load(source + (read * b.size(column_stride_) + row), lanes, inside));
+        const bool is_full = columns.constant() == tile_.width();
+        square.push_back(
+            steps_of_column(is_full ? column + i : min(column + i, columns - 1), step));
       }
       square = transpose(square);
-      for (int i = 0; i < lanes; ++i) store(slab + ((row + i) * tile_.width() + column), square[i]);
+      for (int i = 0; i < lanes; ++i)
+        store(slab + ((step + i) * tile_.width() + column), square[i]);
     });
   });
 }
@@ -78,15 +113,19 @@ void PanelPacker::transpose_squares(const Ptr& source, const Val& columns, const
 Ptr PanelPacker::ahead(const PanelPart& part, const Ptr& /*slab*/) const {
   const auto& [scope, panel, first, count] = part;
   KernelBuilder& b = *panel.builder;
-  const Ptr next_panel = element(scope, b.integer(0), (panel + 1) * tile_.width());
+  const Ptr next_panel = address(scope, b.integer(0), (panel + 1) * tile_.width());
   // The next panel's columns lie end to end, and each slab fetches its share of them.
-  if (is_transposed()) return next_panel + first * tile_.width();
-  return select(first + count < b.size(rows_), element(scope, first + count, panel * tile_.width()),
-                next_panel);
+  if (is_transposed()) return next_panel + first * (group_ * tile_.width());
+  return select((first + count) * group_ < b.size(extents_[0]),
+                address(scope, first + count, panel * tile_.width()), next_panel);
 }
 
 Size PanelPacker::row_distance() const {
-  return is_transposed() ? 0 : row_stride_ * bytes_of(matrix_.dtype);
+  return is_transposed() ? 0 : row_stride_ * group_ * bytes_of(load_.dtype());
+}
+
+int64_t PanelPacker::memory_per_step() const {
+  return (is_transposed() ? group_ : 1) * bytes_of(load_.dtype());
 }
 
 }  // namespace tenon

@@ -8,27 +8,29 @@ namespace tenon {
 
 class PanelPacker final : public RightSource {
  public:
-  /// Whether `matrix` is in memory, with its rows or its columns contiguous.
-  static bool can_pack(const Step& step, const Value& matrix);
-  PanelPacker(const Step& step, const CpuTarget& cpu, const Product& product, const Value& matrix,
+  /// Whether the input of `pack` goes into pairs of bf16, or is f32 in memory with its rows or its
+  /// columns contiguous.
+  static bool can_pack(const Step& step, const Node& pack);
+  PanelPacker(Step& step, const CpuTarget& cpu, const Product& product, const Node& pack,
               const TileShape& tile);
 
   Ptr slab(const PanelPart& part, const Ptr& scratch) const override;
   Ptr ahead(const PanelPart& part, const Ptr& slab) const override;
   Size row_distance() const override;
+  int64_t memory_per_step() const override;
 
  private:
-  bool is_transposed() const { return column_stride_ != 1; }
-  Ptr element(const Scope& scope, const Val& row, const Val& column) const;
-  void copy_rows(const Ptr& source, const Val& columns, const Val& count, const Ptr& slab) const;
-  void transpose_squares(const Ptr& source, const Val& columns, const Val& count,
-                         const Ptr& slab) const;
+  bool is_transposed() const { return row_stride_ == 1; }
+  Ptr address(const Scope& matrix, const Val& step, const Val& column) const;
+  void copy_rows(const PanelPart& part, const Val& columns, const Ptr& slab) const;
+  void transpose_squares(const PanelPart& part, const Val& columns, const Ptr& slab) const;
 
-  Ptr matrix_;
   TileShape tile_;
-  Size start_;  // of the matrix that the scope binds
-  Size rows_, columns_;
-  Size row_stride_, column_stride_;
+  int64_t group_;  // how many rows of the matrix make one step
+  Shape extents_;
+  Index axes_;  // its rows and its columns
+  Expr load_;   // before any rounding
+  Size row_stride_;
 };
 
 }  // namespace tenon

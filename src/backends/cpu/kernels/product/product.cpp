@@ -110,7 +110,7 @@ class Driver {
 
   void emit_tiles(const Scope& matrix, const Val& panel, const Val& first, const Val& count) const {
     for (std::size_t right = 0; right < rights_.size(); ++right) {
-      const SlabPrefetch prefetch(tile_.width() * bytes_of(rights_[right]->lane_type()), count,
+      const SlabPrefetch prefetch(tile_.width() * rights_[right]->memory_per_step(), count,
                                   plan_.usual_tiles(), rights_[right]->row_distance());
       b_.for_range(b_.size(plan_.slabs), [&](const Val& slab) {
         emit_slab(matrix, right, panel, slab, prefetch, first, count);

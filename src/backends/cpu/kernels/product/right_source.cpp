@@ -77,11 +77,11 @@ RightSources right_sources(Step& step, const CpuTarget& cpu, const Product& prod
           step, cpu, product, packed, instruction.lane_type(packed.dtype()), tile));
       continue;
     }
-    const Value& matrix = *packed.producer()->input();
-    if (PanelPacker::can_pack(step, matrix)) {
-      sources.push_back(std::make_unique<PanelPacker>(step, cpu, product, matrix, tile));
+    const Node& pack = *packed.producer();
+    if (PanelPacker::can_pack(step, pack)) {
+      sources.push_back(std::make_unique<PanelPacker>(step, cpu, product, pack, tile));
     } else {
-      sources.push_back(std::make_unique<PanelDecoder>(step, cpu, product, matrix, tile));
+      sources.push_back(std::make_unique<PanelDecoder>(step, cpu, product, *pack.input(), tile));
     }
   }
   return sources;

@@ -41,6 +41,8 @@ class RightSource {
   virtual Ptr ahead(const PanelPart& part, const Ptr& slab) const = 0;
   /// The bytes from one row of that memory to the next, or 0 if it is all in one piece.
   virtual Size row_distance() const { return 0; }
+  /// The bytes of it for each column, in each step.
+  virtual int64_t memory_per_step() const { return bytes_of(lane_type_); }
 
   /// A single left row uses each weight once, so it needs no slab. This is how many panels the
   /// source can hand straight to the registers, side by side, or 0 if it cannot.
