@@ -96,6 +96,11 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
          if (c.precision != nullptr) fix_scales(c.graph, *c.precision);
          rules(p, c, Phase::Tune);
        }},
+      {"join_projections", Optional,
+       [](P p, C c) {
+         // Streams run them side by side.
+         if (p.backend_.target().streams() == 1) join_projections(c.graph);
+       }},
       {"pack", Always, [](P p, C c) { rules(p, c, Phase::Pack); }},
       {"cse", Optional, [](P, C c) { merge_common_subexpressions(c.graph); }},
       {"fold_weights", Optional, [](P p, C c) { fold(p, c, LargeViews::Fold); }},

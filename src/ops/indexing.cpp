@@ -114,6 +114,15 @@ Expr gather_element(const Element& e) {
 }
 
 /// The indices' axes stand in the result where the data has `axis`.
+/// Where each row is read many times, it pays to bring its elements together first.
+Strides gather_strides(const Node& node, std::size_t input) {
+  constexpr double many = 4;
+  const Type& data = node.input()->type;
+  const bool repeats_rows = input == 0 && axis_of(node) + 1 < data.rank() &&
+                            node.output()->type.count().typical() >= many * data.count().typical();
+  return repeats_rows ? Strides::UnitInner : Strides::Any;
+}
+
 Passage through_gather(const Node& node, int64_t axis) {
   const int64_t first = axis_of(node);
   const int64_t index_rank = node.input(1)->rank();
@@ -210,6 +219,7 @@ void define_gathers(Registry& ops) {
   gather("Gather")
       .attribute("axis", Size(0))
       .infer(infer_gather)
+      .strides(gather_strides)
       .role(Role::Lookup)
       .axes(
           {.follow = through_gather, .reorderable_operands = 1, .attributes_naming_axes = {"axis"}})

@@ -49,6 +49,17 @@ bool is_costly(const Expr& root) {
   return costly;
 }
 
+/// A sum or a product of floats depends on its order, which differs from place to place in a nest.
+/// Computed twice, it might not equal itself.
+bool rounds_by_order(const Expr& root) {
+  bool does = false;
+  for_each_node({&root, 1}, [&](const Expr& expr) {
+    does = does || (expr->kind == ExprKind::Reduce && is_float(expr.dtype()) &&
+                    (expr->combine == ExprKind::Add || expr->combine == ExprKind::Mul));
+  });
+  return does;
+}
+
 /// Whether the operand's producer could write it into a Concat's buffer, and nowhere else.
 bool can_be_written_in_place(Value* operand) {
   const Value* source = viewed_source(operand);
@@ -167,8 +178,9 @@ class Nest final : public ElementSource {
     if (loops_.size() + reads.size() * input_rank > max_axes) return false;
 
     recording_ = false;
-    const bool costly = is_costly(node.op().element({node, *reads.begin(), *this}));
-    if (!costly) return true;
+    const Expr element = node.op().element({node, *reads.begin(), *this});
+    if (!is_costly(element)) return true;
+    if (reads.size() > 1 && rounds_by_order(element)) return false;
     const bool needs_inner_axis = input_rank != 0 && strides_needed(node, 0) != Strides::Any;
     return reads.size() <= max_costly_reads && std::ranges::all_of(reads, [&](const Index& index) {
              return times_computed(index) <= value.type.count().typical() &&

@@ -19,6 +19,8 @@ void remove_dead_code(Graph& graph);
 void merge_common_subexpressions(Graph& graph);
 /// Computes only the slice of a value that is read.
 void skip_unused_work(Graph& graph);
+/// Makes one product of those that project one operand onto heads.
+void join_projections(Graph& graph);
 /// A Concat whose first operands are all of an earlier one's takes that one's result in their
 /// place.
 void share_prefixes(Graph& graph);

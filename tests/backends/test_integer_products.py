@@ -62,6 +62,16 @@ def test_the_padding_of_a_convolution_is_the_zero_point(x_type, channels, target
     assert integer_products(model) == HAS_INTEGER_PRODUCTS
 
 
+@pytest.mark.parametrize(("w_type", "w_zero"), [("uint8", 0), ("uint8", 1), ("int8", 1)])
+@pytest.mark.parametrize("channels", [3, 8])
+@each_target
+def test_filters_with_a_zero_point(w_type, w_zero, channels, target):
+    filters = codes(w_type, 35, channels, 3, 3)
+    source = dequantised("Conv<pads=[2,1,0,1]>", "uint8", f"2,{channels},7,9", filters, 0, w_zero)
+    model = check(source, {"q": codes("uint8", 2, channels, 7, 9)}, target=target)
+    assert integer_products(model) == HAS_INTEGER_PRODUCTS
+
+
 @each_target
 @pytest.mark.parametrize("weight", [-128, 127])
 def test_the_largest_codes_do_not_saturate(weight, target):

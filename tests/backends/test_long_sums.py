@@ -75,3 +75,12 @@ def test_attention_with_deep_keys(queries):
     v = np.float32([[[[1, 1, 1], [0, 0, 0]]]])
     inputs = {"q": np.ones((1, 1, queries, depth), np.float32), "k": k, "v": v}
     assert_steady(ATTENTION, inputs, 1 / (1 + np.exp(-1)))
+
+
+@pytest.mark.parametrize("columns", [2, 5, 40])
+def test_a_sum_equals_itself_wherever_it_is_read(columns):
+    text = f"""g (float[n,{columns}] x) => (y) {{
+        s = ReduceSum(x, first) largest = ReduceMax(s, last) y = Equal(s, largest) }}"""
+    model = tenon.compile(model_from(text, first=np.array([0]), last=np.array([1])))
+    for rows in range(50, 70):
+        assert model.run({"x": random(rows, columns)})["y"].sum() == 1

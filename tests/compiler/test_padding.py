@@ -91,8 +91,9 @@ def is_packed(model):
 
 
 def rows_multiplied(model, inputs):
+    """By the first product, which makes the queries, the keys and the values."""
     first = next(step for step in model.session().profile(inputs) if step.kind == "matmul")
-    return first.flops // (2 * WIDTH * WIDTH)
+    return first.flops / (2 * WIDTH * 3 * WIDTH)
 
 
 def real_part(source, inputs):

@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 import tenon
-from helpers import command, model_from, python, random
+from helpers import assert_close, command, model_from, python, random
 
 PRELUDE = """
 import os, re, resource, sys, time
@@ -202,3 +202,15 @@ def test_a_long_compile_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
 def test_it_imports_beside_its_neighbours(order):
     imports = "; ".join(f"import {name}" for name in order.split())
     subprocess.run([sys.executable, "-c", f"{imports}; import tenon._compiler"], check=True)
+
+
+def test_a_profile_for_imagined_threads_runs_the_model_whole():
+    text = (
+        "g (float[64,512] x, float[64,512] past) => (next) { y = MatMul(x, w) next = Add(y, past) }"
+    )
+    x, w = random(64, 512), random(512, 512)
+    session = tenon.compile(model_from(text, w=w), state={"next": "past"}).session()
+    assert [step.kind for step in session.profile({"x": x}, imagined_threads=16)] == ["matmul"]
+    assert_close(session.state["past"], x @ w)
+    with pytest.raises(tenon.Error, match="imagined_threads must be from 0 to 255, not 256"):
+        session.profile({"x": x}, imagined_threads=256)

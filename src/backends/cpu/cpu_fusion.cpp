@@ -65,8 +65,9 @@ bool is_pointwise(const Node& conv) {
          conv.attributes.size("joined") == 1;
 }
 
-/// A depthwise convolution and the elementwise work after it, if only `anchor` reads them.
-Nodes depthwise_before(const Node& anchor) {
+/// The elementwise work that only `anchor` reads, such as the scaling of a squeeze-and-excite, and
+/// a depthwise convolution before that.
+Nodes work_before(const Node& anchor) {
   const Shape& shape = anchor.input()->shape();
   Nodes nodes;
   const auto is_inside = [&](const Use& use) {
@@ -94,7 +95,7 @@ Nodes depthwise_before(const Node& anchor) {
     return std::ranges::any_of(node->output()->uses(),
                                [](const Use& use) { return use.user->is("DepthwiseConv"); });
   };
-  return windows == 1 && nodes.size() <= max_source_nodes &&
+  return windows <= 1 && nodes.size() <= max_source_nodes &&
                  std::ranges::none_of(nodes, feeds_a_window)
              ? nodes
              : Nodes();
@@ -125,7 +126,7 @@ std::vector<Nodes> CpuFusion::sources(const Node& anchor) const {
   if (anchor.is("PackedConv") && is_pointwise(anchor) && constant_in(anchor.input(1)) != nullptr &&
       known_at_most(anchor.input(1)->type.bytes(), cpu_.l2_bytes / 4) &&
       lines_in_a_band(anchor.input()->type, cpu_)) {
-    sources.push_back(depthwise_before(anchor));
+    sources.push_back(work_before(anchor));
   }
   return sources;
 }

@@ -128,7 +128,11 @@ Term centred_sums(const Match& m, DType codes) {
   if (is_conv || right.rank() == 2) column_sums = flat(column_sums);
   if (w.has_zero() || !w.is_signed()) {
     column_sums = column_sums - w.zero(I8) * sums.scalar(depth_of(m));
-    sums = sums - w.zero(I8) * total(cast(left, I32), {-1});
+    const auto window_sums = [&] {
+      const Shape one_filter = concatenated(part(right.shape(), 0, -1), {1});
+      return integer_conv(m, left, expand(right.scalar(1), one_filter));
+    };
+    sums = sums - w.zero(I8) * (is_conv ? window_sums() : total(cast(left, I32), {-1}));
   }
   return has_zero_point(m, codes) ? sums - x.zero(codes) * column_sums : sums;
 }
@@ -153,11 +157,9 @@ Rule integer_product(std::optional<DType> left) {
                  return depth_of(m) != 0 &&
                         (is_exact(m) || known_at_most(depth_of(m), INT32_MAX / largest));
                })
-      .require("the filters are grouped, or not centred on zero",
+      .require("the filters are grouped",
                [](const Match& m) {
-                 return m.root_node().is("MatMul") ||
-                        (m.root_node().attributes.size("groups") == 1 && right_of(m).is_signed() &&
-                         !right_of(m).has_zero());
+                 return m.root_node().is("MatMul") || m.root_node().attributes.size("groups") == 1;
                })
       .replace([=](const Match& m) {
         const Term sums = centred_sums(m, right_of(m).has_small_pairs() ? U8 : left.value_or(I16));

@@ -149,8 +149,9 @@ Term mel_weight_matrix(Call& node) {
   const Term peak = slice(corners, 0, 1, filters);
   const Term right = slice(corners, 0, 2, filters);
   const Term bin = cast(positions(node, half_spectrum(length), 0, 2), DType::F64);
+  const Term rises = less(bin, peak);
   const Term slope =
-      where(less(bin, peak), (bin - left) / (peak - left), (right - bin) / (right - peak));
+      where(rises, bin - left, right - bin) / where(rises, peak - left, right - peak);
   return cast(where(equal(bin, peak), bin.scalar(1), call("Relu", slope)),
               node.dtype("output_datatype", DType::F32));
 }
