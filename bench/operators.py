@@ -23,7 +23,7 @@ GROWTH = 10
 
 
 def nodes_in(text: str) -> Sequence[NodeProto]:
-    return parser.parse_graph(f"g () => () {{ {text} }}").node
+    return list(parser.parse_graph(f"g () => () {{ {text} }}").node)
 
 
 def model_of(row: Row, n: int, is_symbolic: bool) -> tuple[bytes, dict[str, Array]]:

@@ -162,7 +162,7 @@ def quantised() -> Iterator[Row]:
         "com.microsoft.QAttention",
         lambda n: [
             whole(127, n, 128, WIDTH, dtype=np.uint8),
-            weights[0] - 31,
+            between(-31, 31, WIDTH, 384, dtype=np.int8).value,
             normal(384),
             *floats(0.01, 0.002),
             None,

@@ -77,10 +77,9 @@ def test_attention_with_deep_keys(queries):
     assert_steady(ATTENTION, inputs, 1 / (1 + np.exp(-1)))
 
 
-@pytest.mark.parametrize("columns", [2, 5, 40])
-def test_a_sum_equals_itself_wherever_it_is_read(columns):
-    text = f"""g (float[n,{columns}] x) => (y) {{
-        s = ReduceSum(x, first) largest = ReduceMax(s, last) y = Equal(s, largest) }}"""
-    model = tenon.compile(model_from(text, first=np.array([0]), last=np.array([1])))
-    for rows in range(50, 70):
-        assert model.run({"x": random(rows, columns)})["y"].sum() == 1
+def test_a_sum_equals_itself_wherever_it_is_read():
+    text = """g (float[2,n,1] x) => (y) { t = Transpose<perm=[1,0,2]>(x)
+        s = ReduceSum(t, first) largest = ReduceMax(s, second) y = Equal(s, largest) }"""
+    model = tenon.compile(model_from(text, first=np.array([0]), second=np.array([1])))
+    for length in range(50, 70):
+        assert model.run({"x": random(2, length, 1)})["y"].sum() == 1
