@@ -117,8 +117,9 @@ class LoopNest {
         return substitute_axis(size, inner_, parts[0] * turns + parts[1]);
       };
       const Step::Store store{map_sizes(store_->target, split), map_sizes(store_->value, split)};
-      if (contiguity(store.value, parts[1]) >= 0 ||
-          axis_to_transpose(store, {parts[0]}, parts[1], b_.machine().lanes()) == 0)
+      const bool takes_turns =
+          contiguity(store.value, parts[0]) > 0 && contiguity(store.value, parts[1]) < 0;
+      if (!takes_turns || axis_to_transpose(store, {parts[0]}, parts[1], b_.machine().lanes()) == 0)
         continue;
       store_ = store;
       axes_.push_back(parts[0]);

@@ -103,7 +103,8 @@ Size axis_to_transpose(const Step::Store& store, const Index& outer, const Size&
   if (outer.empty() || stride_along(store.target->size, inner) != Size(1)) return 0;
   // A few elements leave most lanes idle, even if they are contiguous.
   const Size& line = outer.back();
-  if (interleaves(store, line, inner) && !has_strided_load(store.value, line) &&
+  if (interleaves(store, line, inner) &&
+      (!has_strided_load(store.value, line) || has_strided_load(store.value, inner)) &&
       !known_at_most(extent_of(line), lanes / 2)) {
     return line;
   }

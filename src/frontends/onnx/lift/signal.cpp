@@ -1,4 +1,5 @@
 // Fourier transforms, windows and mel filters.
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -15,6 +16,9 @@ constexpr Range lengths{1, max_dimension};
 /// Up to this length, a transform is a product with a constant matrix of at most 16 MB, which the
 /// vector units finish sooner than a scalar FFT.
 constexpr int64_t max_matrix_length = 1024;
+/// But a few rows would mostly wait for a matrix that is longer than this.
+constexpr int64_t max_length_for_few_rows = 256;
+constexpr int64_t few_rows = 3;
 
 /// [length * components, bins * 2]: what each part of each sample adds to each part of each bin.
 Term fourier_matrix(Call& node, DType dtype, int64_t length, int64_t components, int64_t bins,
@@ -46,7 +50,10 @@ Term fourier(Call& node, const Term& x, const Size& bins, bool inverse) {
   node.require(either(equals(components, 1), equals(components, 2)),
                "the last axis has the size {}; it should be 1 or 2", components);
   const Shape result{x.size(0), x.size(1), bins, 2};
-  if (length.is_constant() && length.constant() <= max_matrix_length && components.is_constant()) {
+  const bool suits_an_fft = known_at_most(rows, few_rows) &&
+                            std::has_single_bit(static_cast<std::uint64_t>(length.constant()));
+  const int64_t longest = suits_an_fft ? max_length_for_few_rows : max_matrix_length;
+  if (length.is_constant() && length.constant() <= longest && components.is_constant()) {
     const Term matrix = fourier_matrix(node, x.dtype(), length.constant(), components.constant(),
                                        bins.constant(), inverse);
     return reshape(matmul(reshape(x, {rows, length * components}), matrix), result);
