@@ -61,6 +61,7 @@ def least_times(*jobs: Callable[[], object]) -> list[float]:
     least = [float("inf")] * len(jobs)
     for _ in range(TURNS):
         for i, job in enumerate(jobs):
+            job()  # or a turn of one run would find the other job's data in the cache
             deadline = time.perf_counter() + TURN_SECONDS
             while (start := time.perf_counter()) < deadline:
                 job()
