@@ -21,7 +21,7 @@ Val call_per_lane(MathFunction function, const Val& x, const Val& y) {
 
 Val emit_function(MathFunction function, const Val& x, const std::optional<Val>& second) {
   using enum MathFunction;
-  if (function <= Round) return native_function(function, x);
+  if (is_native(function)) return native_function(function, x);
   const Val y = second.value_or(x.like(0));
   if (x.dtype != DType::F32 || y.dtype != DType::F32) {
     if (!takes_vectors_in_f64(function)) return call_per_lane(function, x, y);

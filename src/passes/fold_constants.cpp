@@ -59,7 +59,7 @@ bool calls_a_slow_function(const Node& node) {
   const Expr element = node.op().element({node, index_over(node.output()->shape()), source});
   bool calls = false;
   for_each_node({&element, 1}, [&](const Expr& expr) {
-    calls = calls || (expr->kind == ExprKind::Call && expr->function > MathFunction::Round);
+    calls = calls || (expr->kind == ExprKind::Call && !is_native(expr->function));
   });
   return calls;
 }

@@ -37,4 +37,7 @@ enum class MathFunction : std::uint8_t {
 
 inline constexpr int math_function_count = static_cast<int>(MathFunction::Expm1) + 1;
 
+/// Whether every machine has an instruction for it.
+constexpr bool is_native(MathFunction function) { return function <= MathFunction::Round; }
+
 }  // namespace tenon

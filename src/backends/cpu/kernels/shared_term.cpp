@@ -32,8 +32,7 @@ bool is_renamed(const Expr& a, const Expr& b, const Size& from, const Size& to) 
 std::vector<Expr> functions_along(const Expr& root, const Size& axis) {
   std::vector<Expr> calls;
   for_each_node({&root, 1}, [&](const Expr& expr) {
-    if (expr->kind == ExprKind::Call && expr->function > MathFunction::Round &&
-        depends_on(expr, axis)) {
+    if (expr->kind == ExprKind::Call && !is_native(expr->function) && depends_on(expr, axis)) {
       calls.push_back(expr);
     }
   });
