@@ -18,8 +18,9 @@ inline Term as_float(const Term& x) {
   return is_float(x.dtype()) ? widened(x) : cast(x, DType::F64);
 }
 inline Term flat(const Term& x) { return reshape(x, {x.type().count()}); }
-/// Along the first axis.
-inline Term reversed(const Term& x) { return slice(x, 0, x.size(0) - 1, x.size(0), -1); }
+inline Term reversed(const Term& x, int64_t axis = 0) {
+  return slice(x, axis, x.size(axis) - 1, x.size(axis), -1);
+}
 inline Term clamp(const Term& x, const Term& low, const Term& high) {
   return min(max(x, low), high);
 }

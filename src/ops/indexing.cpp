@@ -113,7 +113,6 @@ Expr gather_element(const Element& e) {
   return e.load(0, concatenated(source, as_exprs(part(e.index, end))));
 }
 
-/// The indices' axes stand in the result where the data has `axis`.
 /// Where each row is read many times, it pays to bring its elements together first.
 Strides gather_strides(const Node& node, std::size_t input) {
   constexpr double many = 4;
@@ -123,6 +122,7 @@ Strides gather_strides(const Node& node, std::size_t input) {
   return repeats_rows ? Strides::UnitInner : Strides::Any;
 }
 
+/// The indices' axes stand in the result where the data has `axis`.
 Passage through_gather(const Node& node, int64_t axis) {
   const int64_t first = axis_of(node);
   const int64_t index_rank = node.input(1)->rank();

@@ -173,7 +173,7 @@ Term convolution_by_phases(const Term& x, const Term& given, const Node& node) {
   const int64_t last = 2 + 2 * rank;
 
   Term weights = reshape(given, concatenated(split, {filters}));
-  for (const int64_t axis : taps) weights = slice(weights, axis, split[axis] - 1, split[axis], -1);
+  for (const int64_t axis : taps) weights = reversed(weights, axis);
   weights =
       transpose(weights, concatenated(concatenated(taps, {1, 0}), concatenated(phases, {last})));
   weights = reshape(

@@ -3,6 +3,7 @@
 // convolution along the others, and every output then adds up those taps from its neighbours.
 #include "backends/cpu/rules/filters.h"
 #include "backends/cpu/rules/rules.h"
+#include "ops/formulas.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
@@ -30,9 +31,8 @@ Term summed_from_columns(const Term& x, Term w, const Window& window) {
   Window products = window;
   Window sums{ones, ones, ones, Shape(rank, 0), window.output};
   for (int64_t axis = first; axis < rank; ++axis) {
-    const Size& taps = window.kernel[axis];
-    w = slice(w, axis, taps - 1, taps, -1);  // a patch is added the other way round
-    sums.kernel[axis] = taps;
+    w = reversed(w, axis);  // a patch is added the other way round
+    sums.kernel[axis] = window.kernel[axis];
     sums.dilations[axis] = window.dilations[axis];
     sums.padding[axis] = window.span(axis) - 1 - window.padding[axis];
     products.kernel[axis] = products.dilations[axis] = 1;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "ir/editing.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon {
@@ -45,6 +46,7 @@ const Value* unscaled_source(const Value* value, Index& at, const Size& filter) 
 }  // namespace
 
 std::optional<Filters> Filters::of(const Value* weights) {
+  if (!is_constant_expression(weights)) return std::nullopt;
   const Index index = index_over(weights->shape());
   Index at = index;
   const Value* source = unscaled_source(weights, at, index.back());

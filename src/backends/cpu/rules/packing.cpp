@@ -74,10 +74,8 @@ Rule pack_conv() {
     const Shape depth = is_one_matrix ? Shape{taps * channels} : Shape{taps, channels};
     const Term matrices = reshape(right, concatenated(depth, {groups, columns}));
     Attributes attributes = window.attributes();
-    const auto is_finite = [&] {
-      return !is_float(m.root().dtype()) || (is_constant_expression(m[w]) && Filters::of(m[w]));
-    };
-    if (product(window.dilations) != 1 && is_finite()) attributes.set("skips_padding", Size(1));
+    if (product(window.dilations) != 1 && (!is_float(m.root().dtype()) || Filters::of(m[w])))
+      attributes.set("skips_padding", Size(1));
     return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
   });
 }

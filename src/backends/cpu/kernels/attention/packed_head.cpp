@@ -1,32 +1,12 @@
 #include "backends/cpu/kernels/attention/packed_head.h"
 
-#include <numeric>
+#include "backends/cpu/kernels/bf16_pairs.h"
 
 namespace tenon {
 namespace {
 
 using enum DType;
 using enum AttentionStep::Input;
-
-/// Two vectors as bf16, picked into the halves of one vector's lanes.
-Val rounded_into_one(const Val& a, const Val& b, const std::vector<int>& picks) {
-  const std::vector<Val> rounded = round_to_bf16({a, b});
-  return regrouped(pick_lanes(narrow(rounded[0], BF16), narrow(rounded[1], BF16), picks), U32);
-}
-
-/// Each lane has that of `a` and then that of `b`.
-Val interleaved(const Val& a, const Val& b) {
-  std::vector<int> picks(std::size_t{2} * a.lanes);
-  for (int i = 0; i < 2 * a.lanes; ++i) picks[i] = i / 2 + i % 2 * a.lanes;
-  return rounded_into_one(a, b, picks);
-}
-
-/// All of `a`, and then all of `b`.
-Val joined(const Val& a, const Val& b) {
-  std::vector<int> picks(std::size_t{2} * a.lanes);
-  std::iota(picks.begin(), picks.end(), 0);
-  return rounded_into_one(a, b, picks);
-}
 
 }  // namespace
 
@@ -68,7 +48,7 @@ void PackedHead::pack_keys(const Head& head) const {
         // A depth of an odd number of vectors reads its last twice, for steps that are never taken.
         const Val last = b_.size((ceil_div(a_.depth, tile_.lanes) - 1) * tile_.lanes);
         const std::vector<Val> next = head.load_keys(first, min(step * group_ + tile_.lanes, last));
-        for (int i = 0; i < tile_.lanes; ++i) rows[i] = joined(rows[i], next[i]);
+        for (int i = 0; i < tile_.lanes; ++i) rows[i] = bf16_joined(rows[i], next[i]);
       }
       const std::vector<Val> columns = transpose(rows);
       for (int i = 0; i < tile_.lanes; ++i)
@@ -85,7 +65,7 @@ void PackedHead::pack_strided_keys(const Head& head) const {
       };
       const Val first = row(0);
       store(panel_of(lanes.scalar(a_.key)) + step * tile_.width(),
-            has_pairs() ? interleaved(first, row(1)) : first);
+            has_pairs() ? bf16_interleaved(first, row(1)) : first);
     });
   });
 }
@@ -104,7 +84,7 @@ void PackedHead::pack_values(const Head& head) const {
       const Val first = row(2 * pair);
       const Val second = row(min(2 * pair + 1, head.keys - 1));
       store(values_ + (pair * b_.size(padded_features_) + feature),
-            interleaved(first, select(2 * pair + 1 < head.keys, second, second.like(0))));
+            bf16_interleaved(first, select(2 * pair + 1 < head.keys, second, second.like(0))));
     });
   });
 }

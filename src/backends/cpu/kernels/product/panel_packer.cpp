@@ -1,19 +1,12 @@
 #include "backends/cpu/kernels/product/panel_packer.h"
 
-#include <numeric>
+#include "backends/cpu/kernels/bf16_pairs.h"
 
 namespace tenon {
 namespace {
 
 Expr unrounded(const Expr& element) {
   return element->kind == ExprKind::Cast ? element->operands[0] : element;
-}
-
-/// The bits of each, as bf16.
-std::vector<Val> rounded_bits(const std::vector<Val>& values) {
-  std::vector<Val> bits = round_to_bf16(values);
-  for (Val& x : bits) x = narrow(x, DType::BF16);
-  return bits;
 }
 
 }  // namespace
@@ -53,8 +46,8 @@ Ptr PanelPacker::slab(const PanelPart& part, const Ptr& scratch) const {
 
 void PanelPacker::copy_rows(const PanelPart& part, const Val& columns, const Ptr& slab) const {
   part.scope.builder().for_range(part.steps, [&](const Val& step) {
-    std::vector<Val> values;
     for (int64_t column = 0; column < tile_.width(); column += tile_.lanes) {
+      std::vector<Val> values;
       const Mask inside =
           columns.constant() == tile_.width() ? Mask() : first_lanes(columns - column, tile_.lanes);
       for (int64_t i = 0; i < group_; ++i) {
@@ -63,12 +56,8 @@ void PanelPacker::copy_rows(const PanelPart& part, const Val& columns, const Ptr
         values.push_back(
             splat(row.with_lanes(axes_[1], first, tile_.lanes, inside)(load_), tile_.lanes));
       }
-    }
-    if (group_ > 1) values = rounded_bits(values);
-    for (int64_t i = 0; i < tile_.vectors; ++i) {
-      const auto half = [&](int which) { return convert(values[2 * i + which], DType::U32); };
-      store(slab + (step * tile_.width() + i * tile_.lanes),
-            group_ == 1 ? values[i] : half(0) | (half(1) << 16));
+      store(slab + (step * tile_.width() + column),
+            group_ == 1 ? values[0] : bf16_interleaved(values[0], values[1]));
     }
   });
 }
@@ -78,8 +67,6 @@ void PanelPacker::transpose_squares(const PanelPart& part, const Val& columns,
                                     const Ptr& slab) const {
   KernelBuilder& b = part.scope.builder();
   const int lanes = tile_.lanes;
-  std::vector<int> end_to_end(lanes * group_);
-  std::iota(end_to_end.begin(), end_to_end.end(), 0);
   const auto steps_of_column = [&](const Val& column, const Val& step) {
     const Scope line = part.scope.with(axes_[1], part.panel * tile_.width() + column);
     std::vector<Val> values;
@@ -90,9 +77,7 @@ void PanelPacker::transpose_squares(const PanelPart& part, const Val& columns,
       const Val first = (part.first + step) * group_ + skipped;
       values.push_back(line.with_lanes(axes_[0], first, lanes, inside)(load_));
     }
-    if (group_ == 1) return values[0];
-    values = rounded_bits(values);
-    return regrouped(pick_lanes(values[0], values[1], end_to_end), DType::U32);
+    return group_ == 1 ? values[0] : bf16_joined(values[0], values[1]);
   };
   b.for_range(b.integer(0), b.integer(tile_.width()), lanes, [&](const Val& column) {
     b.for_range(b.integer(0), part.steps, lanes, [&](const Val& step) {

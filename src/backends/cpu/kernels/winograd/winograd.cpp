@@ -108,10 +108,6 @@ class WinogradKernel {
   }
 
   bool is_signal() const { return node_.input()->rank() == 3; }
-  /// Of the input's rows (0) or columns (1), in elements.
-  Size stride_along(int axis) const {
-    return is_signal() && axis == 0 ? 0 : step_.layout(node_.input()).strides.end()[axis - 3];
-  }
 
   Position position_of(const Val& patch) const {
     const Val line = quotient(patch, b_.size(grid_[2]));
@@ -143,7 +139,7 @@ class WinogradKernel {
       const PatchAxis& axis = patch_.axes.at(which);
       const Val first = position.pixel.at(which) - b_.size(axis.padding);
       const Val distance = taps.at(which) * axis.dilation;
-      const Val stride = b_.size(stride_along(which));
+      const Val stride = b_.size(step_.layout(input).strides.end()[which - 3]);
       is_inside = is_inside & (0 <= first + distance) &
                   (first + distance < b_.size(input->shape().end()[which - 3]));
       pixel = pixel + first * stride + distance * stride;
