@@ -1,9 +1,13 @@
 // Transposed convolution, in which each input pixel adds a patch to the result, and the three ways
 // in which it decomposes.
+#include <cmath>
+
+#include "ir/editing.h"
 #include "ops/builtin.h"
 #include "ops/formulas.h"
 #include "ops/window.h"
 #include "support/error.h"
+#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
@@ -140,6 +144,16 @@ bool wastes_little_on_the_border(const Term& x, const Window& window, const Size
   return (growth - 1) * depth.typical() < cost_of_summing;
 }
 
+/// The padding's zeros add nothing only if the weights that multiply them are finite.
+bool is_known_finite(const Value* weights) {
+  const Tensor* numbers = constant_in(viewed_source(weights));
+  if (numbers == nullptr) return false;
+  for (int64_t i = 0, count = numbers->size(); i < count; ++i) {
+    if (!std::isfinite(number_at(*numbers, i))) return false;
+  }
+  return true;
+}
+
 /// The output pixels at one place in the stride, which is their phase, are an ordinary convolution
 /// with every stride-th tap, backwards. One convolution does all phases, and no patch is stored.
 Term convolution_by_phases(const Term& x, const Term& given, const Node& node) {
@@ -199,7 +213,8 @@ Term conv_transpose(const Term& x, const Term& weights, const Node& node) {
     return call("DepthwiseConvTranspose", {x, move_axis(squeeze(weights, {-1}), 0, -1)},
                 window.attributes());
   }
-  return has_even_phases(window) && wastes_little_on_the_border(x, window, depth)
+  return has_even_phases(window) && wastes_little_on_the_border(x, window, depth) &&
+                 is_known_finite(node.input(1))
              ? convolution_by_phases(x, weights, node)
              : sum_of_patches(x, weights, window, groups);
 }

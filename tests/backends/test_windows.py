@@ -81,6 +81,17 @@ def test_an_infinite_weight_meets_the_padding_too(filters, is_constant):
     assert_close(y, tenon.compile(model, opt_level=0).run(inputs)["y"])
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_transposed_convolution_has_no_padding_for_an_infinite_weight_to_meet(is_constant):
+    w = random(6, 5, 4, 4)
+    w[0, 0, 0, 0] = np.inf
+    node = "y = ConvTranspose<strides=[2,2]>(x, w)"
+    ports = "float[1,6,9,9] x" + ("" if is_constant else ", float[6,5,4,4] w")
+    model = model_from(f"g ({ports}) => (y) {{ {node} }}", **({"w": w} if is_constant else {}))
+    inputs = {"x": random(1, 6, 9, 9)} | ({} if is_constant else {"w": w})
+    check(model, inputs, oracle=onnx_runtime)
+
+
 @pytest.mark.parametrize("scale", [2, 3, 2.5])
 @pytest.mark.parametrize(
     ("mapping", "rounding"),
