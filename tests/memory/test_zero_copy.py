@@ -195,3 +195,9 @@ def test_a_large_output_is_used_again_only_once_it_is_dropped():
     assert third.ctypes.data == address
     assert (first == -1).all()
     assert (third == -1).all()
+
+
+def test_an_output_too_large_for_memory_is_named():
+    model = tenon.compile(model_from("g (float[1] x, int64[1] n) => (y) { y = Expand(x, n) }"))
+    with pytest.raises(tenon.Error, match=r'out of memory for the \d+ bytes of output "y"'):
+        model.run({"x": random(1), "n": np.array([1 << 46])})

@@ -67,7 +67,7 @@ std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string
   void* start = block.get();
   return {std::move(block),
           static_cast<std::byte*>(std::align(buffer_alignment, bytes, start, room))};
-} catch (const std::bad_alloc&) {
+} catch (const std::exception&) {
   fail("out of memory for the {} bytes of output {}", bytes, quote(name));
 }
 
