@@ -226,7 +226,8 @@ DType Call::dtype(Text name, std::optional<DType> fallback) {
 }
 
 Tensor Call::tensor(Text name) {
-  const AttributeProto* attribute = take(name, TensorValue, false);
+  const AttributeProto* attribute =
+      take(name, name == "sparse_value" ? SparseValue : TensorValue, false);
   if (attribute == nullptr || !attribute->tensor) fail("attribute {} holds no tensor", name);
   return scope_.import().file.tensor(*attribute->tensor);
 }

@@ -8,15 +8,16 @@
 namespace tenon::onnx {
 namespace {
 
-/// Writes each field in turn, with a length in front of whatever has one. The structured bindings
-/// stop compiling when a message gains a field, so none can be missed.
+/// Writes each field that can change a result, with a length in front of whatever has one. The
+/// structured bindings stop compiling when a message gains a field, so none can be missed.
 class Description {
  public:
   explicit Description(const VisitPiece& visit) : visit_(visit) {}
 
   void run(const ModelProto& model) {
     flush();
-    const auto& [ir_version, opsets, graph, functions, metadata] = model;
+    const auto& [ir_version, opsets, graph, functions, metadata, producer_name, domain, doc_string,
+                 model_version] = model;
     add_all(ir_version, opsets, graph, functions, metadata);
     flush();
   }
@@ -79,17 +80,17 @@ class Description {
   }
 
   void add(const Dimension& dimension) {
-    const auto& [value, label] = dimension;
+    const auto& [value, label, denotation] = dimension;
     add_all(value, label);
   }
 
   void add(const ValueInfoProto& info) {
-    const auto& [name, is_optional, is_sequence, is_tensor, elem_type, shape] = info;
-    add_all(name, is_optional, is_sequence, is_tensor, elem_type, shape);
+    const auto& [name, is_optional, is_sequence, key_type, is_tensor, elem_type, shape] = info;
+    add_all(name, is_optional, is_sequence, key_type, is_tensor, elem_type, shape);
   }
 
   void add(const GraphProto& graph) {
-    const auto& [nodes, initializers, inputs, outputs] = graph;
+    const auto& [nodes, initializers, inputs, outputs, name, doc_string] = graph;
     add_all(nodes, initializers, inputs, outputs);
   }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "frontends/onnx/description.h"
+#include "frontends/onnx/sparse_tensor.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
@@ -69,19 +70,21 @@ std::optional<int64_t> external_number(const TensorProto& proto, Text key) {
 
 void collect_external(const GraphProto& graph, std::vector<const TensorProto*>& tensors);
 
+void collect_external(const TensorProto& tensor, std::vector<const TensorProto*>& tensors) {
+  if (tensor.is_external) tensors.push_back(&tensor);
+  for (const TensorProto& part : tensor.sparse_parts) collect_external(part, tensors);
+}
+
 void collect_external(const std::vector<AttributeProto>& attributes,
                       std::vector<const TensorProto*>& tensors) {
   for (const AttributeProto& attribute : attributes) {
-    if (attribute.tensor && attribute.tensor->is_external)
-      tensors.push_back(attribute.tensor.get());
+    if (attribute.tensor) collect_external(*attribute.tensor, tensors);
     if (attribute.graph) collect_external(*attribute.graph, tensors);
   }
 }
 
 void collect_external(const GraphProto& graph, std::vector<const TensorProto*>& tensors) {
-  for (const TensorProto& tensor : graph.initializers) {
-    if (tensor.is_external) tensors.push_back(&tensor);
-  }
+  for (const TensorProto& tensor : graph.initializers) collect_external(tensor, tensors);
   for (const NodeProto& node : graph.nodes) collect_external(node.attributes, tensors);
 }
 
@@ -122,7 +125,8 @@ Tensor ModelFile::tensor(const TensorProto& proto) {
 
 Value* ModelFile::constant(Builder& builder, const TensorProto& proto) {
   const std::optional<DType> dtype = dtype_numbered(proto.data_type);
-  if (proto.decoded || !dtype || bits_of(*dtype) > 4) return builder.constant(tensor(proto));
+  if (proto.decoded || !proto.sparse_parts.empty() || !dtype || bits_of(*dtype) > 4)
+    return builder.constant(tensor(proto));
   TensorProto stream = proto;
   stream.data_type = static_cast<int>(DType::U8);
   stream.dims = {
@@ -177,6 +181,8 @@ void ModelFile::for_each_piece(const std::function<void(std::span<const std::byt
 
 Tensor ModelFile::decode(const TensorProto& proto) {
   if (proto.decoded) return *proto.decoded;
+  if (const auto& parts = proto.sparse_parts; !parts.empty())
+    return made_dense(decode(parts[0]), decode(parts[1]), proto.dims);
   const DType dtype = dtype_from_onnx(proto.data_type);
   if (dtype == DType::StringId) {
     const int64_t count = byte_count(DType::U8, proto.dims);

@@ -115,7 +115,8 @@ class InputBinder {
   }
 
   void add_parameter(const ValueInfoProto& input) {
-    if (!input.is_tensor) fail("only tensors, sequences of them and optionals are supported");
+    if (!input.is_tensor || input.key_type != 0)
+      fail("only tensors, sequences of them and optionals are supported");
     if (input.shape) check_rank(std::ssize(*input.shape));
     CompoundPort port{std::string(input.name)};
     Kind kind{dtype_from_onnx(input.elem_type),
@@ -146,7 +147,7 @@ class InputBinder {
       port.item_shape = kind.shape = shape_of(fixed->second);
     } else if (input.shape) {
       Shape& shown = port.item_shape.emplace();
-      for (const auto& [value, label] : *input.shape) {
+      for (const auto& [value, label, denotation] : *input.shape) {
         const auto size = options_.dims.find(std::string(label));
         const int64_t known = value < 0 && size != options_.dims.end() ? size->second : value;
         kind.shape.emplace_back(std::max(known, any_size));

@@ -110,6 +110,21 @@ TensorProto parse_tensor(Text message) {
   return tensor;
 }
 
+TensorProto parse_sparse_tensor(Text message) {
+  TensorProto tensor{.sparse_parts = std::vector<TensorProto>(2)};
+  for_each_field(message, [&](int tag, Field field) {
+    switch (tag) {
+      case 1:
+      case 2: tensor.sparse_parts[tag - 1] = parse_tensor(field.text()); break;
+      case 3: field.append_to(tensor.dims); break;
+      default: field.skip();
+    }
+  });
+  tensor.name = tensor.sparse_parts[0].name;
+  tensor.data_type = tensor.sparse_parts[0].data_type;
+  return tensor;
+}
+
 std::vector<Dimension> parse_shape(Text message) {
   std::vector<Dimension> shape;
   for_each_field(message, [&](int shape_tag, Field entry) {
@@ -119,6 +134,7 @@ std::vector<Dimension> parse_shape(Text message) {
       switch (tag) {
         case 1: dimension.value = field.integer(); break;
         case 2: dimension.label = field.text(); break;
+        case 3: dimension.denotation = field.text(); break;
         default: field.skip();
       }
     });
@@ -128,8 +144,21 @@ std::vector<Dimension> parse_shape(Text message) {
 
 void parse_type(Text message, ValueInfoProto& info) {
   for_each_field(message, [&](int kind, Field type) {
-    // A sequence may lie in an optional, and nothing else nests.
-    if (!info.is_sequence && (kind == 4 || (kind == 9 && !info.is_optional))) {
+    // An optional, a sequence and a map may nest in that order, and in no other.
+    const bool in_map = info.key_type != 0;
+    if (!in_map && kind == 5) {
+      Text values;
+      for_each_field(type.text(), [&](int tag, Field field) {
+        switch (tag) {
+          case 1: info.key_type = field.integer(); break;
+          case 2: values = field.text(); break;
+          default: field.skip();
+        }
+      });
+      if (info.key_type != 0) parse_type(values, info);
+      return;
+    }
+    if (!in_map && !info.is_sequence && (kind == 4 || (kind == 9 && !info.is_optional))) {
       (kind == 4 ? info.is_sequence : info.is_optional) = true;
       return for_each_field(type.text(), [&](int tag, Field field) {
         tag == 1 ? parse_type(field.text(), info) : field.skip();
@@ -185,6 +214,9 @@ AttributeProto parse_attribute(Text message, int depth) {
       case 14: attribute.value_type = parse_unnamed_type(field.text()); break;
       case 20: attribute.type = field.integer(); break;
       case 21: attribute.reference = field.text(); break;
+      case 22:
+        attribute.tensor = std::make_shared<TensorProto>(parse_sparse_tensor(field.text()));
+        break;
       default: field.skip();
     }
   });
@@ -226,10 +258,12 @@ GraphProto parse_graph(Text message, int depth) {
   for_each_field(message, [&](int tag, Field field) {
     switch (tag) {
       case 1: graph.nodes.push_back(parse_node(field.text(), depth)); break;
+      case 2: graph.name = field.text(); break;
       case 5: graph.initializers.push_back(parse_tensor(field.text())); break;
+      case 10: graph.doc_string = field.text(); break;
       case 11: graph.inputs.push_back(parse_value_info(field.text())); break;
       case 12: graph.outputs.push_back(parse_value_info(field.text())); break;
-      case 15: fail("sparse initializers are not supported");
+      case 15: graph.initializers.push_back(parse_sparse_tensor(field.text())); break;
       default: field.skip();
     }
   });
@@ -270,6 +304,10 @@ ModelProto parse_model(Text bytes) {
       has_graph = has_graph || tag == 7;
       switch (tag) {
         case 1: model.ir_version = field.integer(); break;
+        case 2: model.producer_name = field.text(); break;
+        case 4: model.domain = field.text(); break;
+        case 5: model.model_version = field.integer(); break;
+        case 6: model.doc_string = field.text(); break;
         case 7: model.graph = parse_graph(field.text(), 0); break;
         case 8: parse_opset(field.text(), model.opsets); break;
         case 14: parse_entry(field.text(), model.metadata); break;
@@ -289,6 +327,12 @@ ModelProto parse_model(Text bytes) {
     fail("the ONNX model is truncated or incomplete: it has no {}", has_graph ? "opset" : "graph");
   }
   return model;
+}
+
+TensorProto parse_tensor_file(Text bytes) try {
+  return parse_tensor(bytes);
+} catch (const protozero::exception&) {
+  fail("not an ONNX tensor, or a damaged one");
 }
 
 }  // namespace tenon::onnx

@@ -34,6 +34,8 @@ struct TensorProto {
   std::map<Text, Text> external_data;
   /// In a model that was built in memory, this stands for the type, the shape and the data.
   std::optional<Tensor> decoded;
+  /// For a sparse tensor, its values and then their indices. The data above is then empty.
+  std::vector<TensorProto> sparse_parts;
 };
 
 struct GraphProto;
@@ -50,6 +52,7 @@ struct AttributeProto {
     Floats = 6,
     IntList = 7,
     Strings = 8,
+    SparseValue = 11,
     TypeValue = 13,
   };
 
@@ -78,13 +81,16 @@ struct NodeProto {
 struct Dimension {
   std::int64_t value = -1;  ///< negative unless fixed
   Text label;
+  Text denotation;
 };
 
 struct ValueInfoProto {
   Text name;
   bool is_optional = false;
   bool is_sequence = false;
-  /// Whether a tensor is what lies inside those, if any. The rest describes it.
+  /// For a map inside those, the element type of its keys. Else 0.
+  std::int64_t key_type = 0;
+  /// Whether a tensor is what lies inside all those, if any. The rest describes it.
   bool is_tensor = false;
   std::int64_t elem_type = 0;
   std::optional<std::vector<Dimension>> shape;
@@ -95,6 +101,8 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfoProto> inputs;
   std::vector<ValueInfoProto> outputs;
+  Text name;
+  Text doc_string;
 };
 
 struct FunctionProto {
@@ -112,6 +120,10 @@ struct ModelProto {
   GraphProto graph;
   std::vector<FunctionProto> functions;
   std::map<Text, Text> metadata;
+  Text producer_name;
+  Text domain;
+  Text doc_string;
+  std::optional<std::int64_t> model_version;
 };
 
 /// Refuses a depth above `max_nesting`.
@@ -119,5 +131,7 @@ void check_nesting(int depth);
 
 /// Refuses bytes that are not a whole ONNX model.
 ModelProto parse_model(Text bytes);
+/// The same for one tensor, as a .pb file holds it.
+TensorProto parse_tensor_file(Text bytes);
 
 }  // namespace tenon::onnx

@@ -17,6 +17,7 @@ Term constant(Call& node) {
   if (node.has("value_string"))
     return reshape(list_of(node, std::vector{node.text("value_string")}), {});
   if (node.has("value_strings")) return list_of(node, node.texts("value_strings"));
+  if (node.has("sparse_value")) return node.constant(node.tensor("sparse_value"));
   if (!node.has("value")) node.refuse_leftovers();
   return node.constant(node.tensor("value"));
 }
