@@ -24,6 +24,11 @@ void require_size(Inference& in, std::size_t input, std::size_t axis, const Size
              Size(static_cast<int64_t>(axis)), in.type(input), size);
 }
 
+void require_square_matrices(Inference& in) {
+  if (in.type().rank() < 2) fail("{} holds no matrix", in.type().str());
+  require_size(in, 0, in.shape().size() - 2, in.shape().back());
+}
+
 void define_searches(Registry& ops) {
   // For each row, the positions of its `count` best entries, best first. Ties keep their order.
   ops.op("TopPositions")
@@ -53,6 +58,12 @@ void define_searches(Registry& ops) {
         in.result(DType::I64, {in.attributes.size("count")});
       })
       .host("true_positions");
+
+  // Numbers the distinct values of a list from 0, as they arrive. No NaN equals another.
+  ops.op("NumberDistinct")
+      .input("X", f32)
+      .infer([](Inference& in) { in.result(DType::I64, ranked(in, 0, 1)); })
+      .host("number_distinct");
 
   // For each row of X, its position among the sorted rows of `keys`, or else their count.
   ops.op("FindRows")
@@ -117,11 +128,30 @@ void define_numerics(Registry& ops) {
   ops.op("Det")
       .input("X", f64)
       .infer([](Inference& in) {
-        if (in.type().rank() < 2) fail("{} holds no matrix", in.type().str());
-        require_size(in, 0, in.shape().size() - 2, in.shape().back());
+        require_square_matrices(in);
         in.result(in.dtype(), part(in.shape(), 0, -2));
       })
       .host("determinant");
+
+  ops.op("Invert")
+      .input("X", f32 | f64)
+      .infer([](Inference& in) {
+        require_square_matrices(in);
+        in.results.push_back(in.type());
+      })
+      .host("invert");
+
+  // Each row has, for the pairs of classes (0, 1), (0, 2) and so on, the chance that the first beats
+  // the second. The result has the probabilities of the classes that agree best with them.
+  ops.op("CouplePairs")
+      .input("X", f64)
+      .attribute("classes", Kind::Int)
+      .infer([](Inference& in) {
+        const Size& classes = in.attributes.size("classes");
+        in.result(in.dtype(), {ranked(in, 0, 2)[0], classes});
+        require_size(in, 0, 1, floor_div(classes * (classes - 1), 2));
+      })
+      .host("couple_pairs");
 
   // The unscaled transform of each row of [rows, length, 2].
   ops.op("Fourier")

@@ -63,6 +63,24 @@ void define_string_operators(Registry& ops) {
       .attribute("pattern", Kind::String)
       .infer(each_gives(DType::Bool));
 
+  // The tokens of each string as one string, with `terminator` after each. Every pattern in turn
+  // cuts the tokens so far into its matches or, if it `separates`, into what lies between them.
+  // Those with too few characters are dropped. Without a pattern, each character is a token.
+  string_op(ops, "FindTokens", "find_tokens", string_ids)
+      .input("patterns", "X")
+      .attribute("separates", Kind::Int)
+      .attribute("least_length", Kind::Int)
+      .attribute("terminator", Kind::String)
+      .infer([](Inference& in) {
+        if (in.attributes.integer("least_length") < 1) fail("a token cannot be empty");
+        in.results.push_back(in.type());
+      });
+
+  // The 32-bit MurmurHash3 of the text of each string, or of the bytes of each number.
+  string_op(ops, "MurmurHash", "murmur_hash", string_ids | widest | i32 | DTypeSet{DType::U32, DType::F32})
+      .attribute("seed", Kind::Int)
+      .infer(each_gives(DType::U32));
+
   // Integers that are ordered as the strings are.
   string_op(ops, "RankStrings", "rank_strings", string_ids).infer(each_gives(DType::I64));
 

@@ -9,6 +9,7 @@ const HostKernels& builtin_host_kernels() {
       {"top_positions", host::top_positions},
       {"row_order", host::row_order},
       {"true_positions", host::true_positions},
+      {"number_distinct", host::number_distinct},
       {"find_rows", host::find_rows},
       {"select_boxes", host::select_boxes},
       {"walk_trees", host::walk_trees},
@@ -16,6 +17,9 @@ const HostKernels& builtin_host_kernels() {
       {"cumulate", host::cumulate},
       {"running_totals", host::running_totals},
       {"determinant", host::determinant},
+      {"invert", host::invert},
+      {"couple_pairs", host::couple_pairs},
+      {"murmur_hash", host::murmur_hash},
       {"fourier", host::fourier},
       {"random", host::random},
       {"random_stream", host::random_stream},
@@ -29,6 +33,7 @@ const HostKernels& builtin_host_kernels() {
       {"match_strings", host::match_strings},
 #ifdef TENON_HAS_RE2
       {"match_pattern", host::match_pattern},
+      {"find_tokens", host::find_tokens},
 #endif
       {"rank_strings", host::rank_strings},
       {"format_numbers", host::format_numbers},

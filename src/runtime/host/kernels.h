@@ -9,12 +9,16 @@ namespace tenon::host {
 void top_positions(const HostCall& call);
 void row_order(const HostCall& call);
 void true_positions(const HostCall& call);
+void number_distinct(const HostCall& call);
 void find_rows(const HostCall& call);
 void select_boxes(const HostCall& call);
 void score_forest(const HostCall& call);
 
 void running_totals(const HostCall& call);
 void determinant(const HostCall& call);
+void invert(const HostCall& call);
+void couple_pairs(const HostCall& call);
+void murmur_hash(const HostCall& call);
 void fourier(const HostCall& call);
 void random_stream(const HostCall& call);
 void rank_count(const HostCall& call);
@@ -27,6 +31,7 @@ void count_pieces(const HostCall& call);
 void split_strings(const HostCall& call);
 void map_characters(const HostCall& call);
 void match_pattern(const HostCall& call);
+void find_tokens(const HostCall& call);
 void rank_strings(const HostCall& call);
 void format_numbers(const HostCall& call);
 void parse_numbers(const HostCall& call);

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "runtime/host/kernels.h"
@@ -95,6 +96,16 @@ std::uint64_t rank_of(float score, int64_t position) {
          ~static_cast<std::uint32_t>(position);
 }
 
+/// From `at` on, or else the size. It skips a word of false entries at a time.
+std::size_t first_true(std::span<const std::uint8_t> flags, std::size_t at) {
+  for (std::uint64_t word = 0; at + sizeof word <= flags.size(); at += sizeof word) {
+    std::memcpy(&word, &flags[at], sizeof word);
+    if (word != 0) return at + std::countr_zero(word) / 8;
+  }
+  while (at < flags.size() && flags[at] == 0) ++at;
+  return at;
+}
+
 struct Box {
   float top, left, bottom, right;
 
@@ -142,11 +153,11 @@ void row_order(const HostCall& call) {
 
 void true_positions(const HostCall& call) {
   const auto flags = elements<const std::uint8_t>(call.inputs[0]);
-  auto next = flags.begin();
+  std::size_t next = 0;
   for (int64_t& position : elements<int64_t>(call.result)) {
-    next = std::find_if(next, flags.end(), std::identity());
-    if (next == flags.end()) fail("too few entries are true");
-    position = next++ - flags.begin();
+    next = first_true(flags, next);
+    if (next == flags.size()) fail("too few entries are true");
+    position = static_cast<int64_t>(next++);
   }
 }
 

@@ -120,15 +120,25 @@ void split_strings(const HostCall& call) {
 void map_characters(const HostCall& call) {
   const auto from = elements<const std::int32_t>(call.inputs[1]);
   const auto to = elements<const std::int32_t>(call.inputs[2]);
+  const auto image_of = [&](std::int32_t code) {
+    const auto found = std::ranges::lower_bound(from, code);
+    return found != from.end() && *found == code ? to[found - from.begin()] : code;
+  };
+  std::array<std::int32_t, 0x80> of_ascii;
+  std::iota(of_ascii.begin(), of_ascii.end(), 0);
+  for (std::size_t i = 0; i < from.size() && static_cast<std::size_t>(from[i]) < of_ascii.size(); ++i) of_ascii[from[i]] = to[i];
   std::string mapped;
   map_distinct<int64_t>(call, [&](Text text) {
     mapped.clear();
     for (Text rest = text; !rest.empty();) {
+      if (const auto byte = static_cast<std::uint8_t>(rest[0]); byte < 0x80 && of_ascii[byte] < 0x80) {
+        mapped.push_back(static_cast<char>(of_ascii[byte]));
+        rest.remove_prefix(1);
+        continue;
+      }
       const std::int32_t code = take_code_point(rest);
       if (code == invalid_code_point) fail("string {} is not valid UTF-8", quote(text));
-      const auto found = std::ranges::lower_bound(from, code);
-      const bool is_listed = found != from.end() && *found == code;
-      append_code_point(mapped, is_listed ? to[found - from.begin()] : code);
+      append_code_point(mapped, image_of(code));
     }
     return call.strings->intern(mapped);
   });

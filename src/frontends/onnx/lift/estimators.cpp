@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "frontends/onnx/lift/forest.h"
+#include "frontends/onnx/lift/scores.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
-#include "support/text.h"
 
 namespace tenon::onnx {
 namespace {
@@ -57,33 +57,16 @@ std::vector<Branch> read_branches(Call& node) {
   return branches;
 }
 
-/// The position of a name among `names`, which is how newer opsets number it.
-int64_t numbered(Text name, std::initializer_list<Text> names) {
-  const auto* found = std::ranges::find(names, name);
-  if (found == names.end()) fail("{} is not supported", quote(name));
-  return found - names.begin();
-}
-
-Term post_transform(const Term& y, int64_t transform) {
-  if (!Range{0, 2}.contains(transform)) fail("post_transform {} is not supported", transform);
-  return transform == 0 ? y : transform == 1 ? reduce("Softmax", y, {1}) : call("Sigmoid", y);
-}
-
-Term named_post_transform(Call& node, const Term& y) {
-  const Text name = node.text("post_transform", "NONE");
-  return post_transform(y, numbered(name, {"NONE", "SOFTMAX", "LOGISTIC"}));
-}
-
 Term tree_ensemble(Call& node) {
   node.ignore({"nodes_hitrates"});
-  const Term x = input_of_rank(node, 0, 2);
+  const Term x = feature_rows(node);
   Trees trees{read_branches(node), node.integers("tree_roots")};
   const Tensor weights = node.tensor("leaf_weights");
   for (const int64_t target : list_for(node, "leaf_targetids", weights.size()))
     trees.leaves.push_back({{target, number_at(weights, std::ssize(trees.leaves))}});
   const Term y = score_trees(node, x, trees, positive(node, "n_targets"),
                              node.integer("aggregate_function", 1));
-  return cast(post_transform(y, node.integer("post_transform", 0)), x.dtype());
+  return cast(Transform(node.integer("post_transform", 0))(y), x.dtype());
 }
 
 /// A list of floats, which may instead be a tensor in the attribute's twin.
@@ -155,8 +138,12 @@ Trees read_named_nodes(Call& node, const std::string& stem) {
 
 Term forest_scores(Call& node, const std::string& stem, int64_t columns, int64_t aggregate) {
   node.ignore({"nodes_hitrates", "nodes_hitrates_as_tensor"});
-  return score_trees(node, input_of_rank(node, 0, 2), read_named_nodes(node, stem), columns,
-                     aggregate);
+  Trees trees = read_named_nodes(node, stem);
+  // With one target, ONNX Runtime reads one vote of a leaf. skl2onnx's decision paths rely on it.
+  for (std::vector<forest::Vote>& votes : trees.leaves) {
+    if (columns == 1 && votes.size() > 1) votes.resize(1);
+  }
+  return score_trees(node, feature_rows(node), trees, columns, aggregate);
 }
 
 Term with_base_values(Call& node, const Term& scores) {
@@ -168,59 +155,65 @@ Term tree_ensemble_regressor(Call& node) {
   const Text aggregate = node.text("aggregate_function", "SUM");
   const Term y = forest_scores(node, "target_", positive(node, "n_targets"),
                                numbered(aggregate, {"AVERAGE", "SUM", "MIN", "MAX"}));
-  return cast(named_post_transform(node, with_base_values(node, y)), DType::F32);
-}
-
-Term class_labels(Call& node, Text integers) {
-  if (!node.has("classlabels_strings")) return list_of(node, node.integers(integers));
-  return list_of(node, node.texts("classlabels_strings"));
+  return cast(Transform(node)(with_base_values(node, y)), DType::F32);
 }
 
 /// The label with the best score in each row, and the transformed scores.
 Terms classify(Call& node, const Term& labels, const Term& scores) {
-  const Term best = call("TopPositions", {scores}, {{"count", Size(1)}, {"largest", Size(1)}});
-  return {gather(labels, flat(best)), cast(named_post_transform(node, scores), DType::F32)};
+  return {gather(labels, best_positions(scores)), cast(Transform(node)(scores), DType::F32)};
+}
+
+/// The second of two labels wherever `score` is above `bar`.
+Term label_by_sign(const Term& labels, const Term& score, const Term& bar) {
+  return gather(labels, flat(cast(less(bar, score), DType::I64)));
 }
 
 Terms tree_ensemble_classifier(Call& node) {
   constexpr int64_t sum = 1;
   const Term labels = class_labels(node, "classlabels_int64s");
+  if (labels.size(0) == 0) fail("has no labels");
   const Term scores =
       with_base_values(node, forest_scores(node, "class_", labels.size(0).constant(), sum));
   const Ints classes = node.integers("class_ids");
   if (labels.size(0) != 2 || std::set(classes.begin(), classes.end()).size() != 1) {
     return classify(node, labels, scores);
   }
-  // With two labels, all votes may go to one class. Their sum then speaks for the second label: as
-  // a probability if none is negative and nothing transforms it, and otherwise as a margin.
+  // With two labels, all votes may go to one class. Their sum then speaks for the second label, and
+  // is taken for a probability if none is negative.
   const Term score = slice(scores, 1, classes[0], 1);
-  const Term least = reduce("ReduceMin", precise_list(node, "class_weights"), {0});
-  const Term other = node.text("post_transform", "NONE") == "NONE"
-                         ? where(below_zero(least), -score, 1 - score)
-                         : -score;
-  return classify(node, labels, concat({other, score}, 1));
+  const bool is_share = are_shares(precise_numbers(node, "class_weights"));
+  const Transform transform(node);
+  return {label_by_sign(labels, score, transform.opposite(score, is_share)),
+          cast(transform.of_two_labels(score, is_share), DType::F32)};
 }
 
 Term linear_scores(Call& node, const Size& columns) {
-  const Term given = cast(node.input(), DType::F32);
-  const Term x = given.rank() == 1 ? unsqueeze(given, {0}) : given;
-  const Term weights =
-      reshape(list_of(node, DType::F32, node.numbers("coefficients")), {columns, x.size(-1)});
-  const Term y = matmul(x, transpose(weights, {1, 0}));
-  return node.has("intercepts") ? y + list_of(node, DType::F32, node.numbers("intercepts")) : y;
+  const Term x = cast(feature_rows(node), DType::F32);
+  const Term y = dot_products(x, weight_rows(node, "coefficients", columns, x));
+  const Term intercepts = list_of(node, DType::F32, node.numbers("intercepts", std::vector<double>()));
+  if (intercepts.size(0) == 0) return y;
+  return y + (intercepts.size(0) == 1 ? intercepts : with_shape(node, "intercepts", intercepts, {columns}));
 }
 
 Term linear_regressor(Call& node) {
-  return named_post_transform(node, linear_scores(node, positive(node, "targets", 1)));
+  return Transform(node)(linear_scores(node, positive(node, "targets", 1)));
 }
 
+/// There is a score for each intercept. A lone one decides between two labels by its sign.
 Terms linear_classifier(Call& node) {
   node.ignore({"multi_class"});
   const Term labels = class_labels(node, "classlabels_ints");
-  if (node.has("intercepts") && labels.size(0) != std::ssize(node.numbers("intercepts"))) {
-    fail("needs an intercept and a row of coefficients for each label");
+  const int64_t label_count = labels.size(0).constant();
+  const int64_t columns = node.has("intercepts") ? std::ssize(node.numbers("intercepts")) : label_count;
+  const Term scores = linear_scores(node, columns);
+  if (columns == 1 && label_count == 0) {
+    return {label_by_sign(positions(node, 2), scores, scores.scalar(0)), Transform(node)(scores)};
   }
-  return classify(node, labels, linear_scores(node, labels.size(0)));
+  if (columns == 1 && label_count == 2) {
+    return {label_by_sign(labels, scores, scores.scalar(0)), Transform(node).of_two_labels(scores, true)};
+  }
+  if (label_count < columns) fail("has {} labels for {} scores", label_count, columns);
+  return classify(node, labels, scores);
 }
 
 }  // namespace

@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "frontends/onnx/lifters.h"
+#include "frontends/onnx/lift/classical.h"
+#include "frontends/onnx/lift/scores.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
 
@@ -12,12 +13,19 @@ namespace {
 /// Each skip of each length is a pass over the text, which reads that many items at each position.
 constexpr int64_t max_ngram_reads = 256;
 
-/// The list in whichever attribute is `stem` with the name of a type after it.
+/// The list in whichever attribute is `stem` with the name of a type after it. Some converters
+/// write the others too, empty.
 Term typed_list(Call& node, const std::string& stem) {
-  if (node.has(stem + "strings")) return list_of(node, node.texts(stem + "strings"));
-  if (node.has(stem + "int64s")) return list_of(node, node.integers(stem + "int64s"));
-  if (node.has(stem + "floats")) return list_of(node, DType::F32, node.numbers(stem + "floats"));
-  return flat(node.constant(node.tensor(stem + "tensor")));
+  Terms lists;
+  if (node.has(stem + "strings")) lists.push_back(list_of(node, node.texts(stem + "strings")));
+  if (node.has(stem + "int64s")) lists.push_back(list_of(node, node.integers(stem + "int64s")));
+  if (node.has(stem + "floats")) lists.push_back(list_of(node, DType::F32, node.numbers(stem + "floats")));
+  if (node.has(stem + "tensor")) lists.push_back(flat(node.constant(node.tensor(stem + "tensor"))));
+  if (lists.empty()) fail("needs an attribute whose name starts with {}", stem);
+  const Term first = lists[0];
+  std::erase_if(lists, [](const Term& list) { return list.size(0) == 0; });
+  if (lists.size() > 1) fail("several attributes have names that start with {}", stem);
+  return lists.empty() ? first : lists[0];
 }
 
 /// What a key that is not listed maps to.
@@ -61,8 +69,8 @@ Term one_hot_encoder(Call& node) {
   const Term categories = typed_list(node, "cats_");
   const Term columns = positions(node, categories.size(0));
   const Term queries = x.dtype() == DType::StringId ? x : cast(x, DType::I64);
-  const Term found =
-      look_up(along(queries, 0, 2), along(categories, 0, 2), columns, columns.scalar(-1));
+  Term found = look_up(along(queries, 0, 2), along(categories, 0, 2), columns, columns.scalar(-1));
+  if (is_float(x.dtype())) found = where(flat(call("IsNaN", x)), found.scalar(-1), found);
   if (!node.flag("zeros", true)) {
     const Size unknown = count_true(node, below_zero(found));
     node.require(equals(unknown, 0), "{} of the values are in no category", unknown);
@@ -87,56 +95,79 @@ Term zip_map(Call& node) {
   return call("Maps", {with_shape(node, "X", x, {x.size(0), keys.size(0)}), keys});
 }
 
-/// Counts the n-grams of `length` in each row of `text`. `slots` has one spare column at the end,
-/// for those that are not in the pool.
-Term count_ngrams(Call& node, Term slots, const Term& text, const Term& pool, const Term& columns) {
+/// For each skip, the n-gram that starts at each position of each row of `text`: the entry of
+/// `numbers` for its row of `pool`, or else `missing`.
+Terms find_ngrams(Call& node, const Term& text, const Term& pool, const Term& numbers, const Size& missing) {
   const int64_t length = pool.size(1).constant();
   const int64_t skips = length == 1 ? 0 : node.integer("max_skip_count");
   if (skips < 0 || skips > max_ngram_reads / length) fail("max_skip_count is out of range");
+  Terms found;
   for (int64_t step = 1; step <= skips + 1; ++step) {
     const Size count = max(text.size(1) - (length - 1) * step, 0);
     const Term grams = gather(
         text, positions(node, count, 0, 2) + positions(node, length) * static_cast<double>(step),
         1);
-    const Term found = look_up(reshape(grams, {text.size(0) * count, length}), pool, columns,
-                               columns.scalar(slots.size(1) - 1));
-    const Shape shape{text.size(0), count};
-    slots = scatter(slots, reshape(found, shape), expand(slots.scalar(1), shape), 1, "add");
+    const Term list = look_up(reshape(grams, {text.size(0) * count, length}), pool, numbers,
+                              numbers.scalar(missing));
+    found.push_back(reshape(list, {text.size(0), count}));
   }
-  return slots;
+  return found;
 }
 
-Term tf_idf(Call& node) {
-  const Term x = node.input();
-  const Term text = x.rank() == 1 ? unsqueeze(x, {0}) : input_of_rank(node, 0, 2);
+/// The same for all lengths, where the n-grams of the pool are numbered up to `missing`.
+Terms find_all_ngrams(Call& node, const Term& text, const Size& missing) {
   const Term pool = typed_list(node, "pool_");
-  const Ints columns = node.integers("ngram_indexes");
-  if (columns.empty() || std::ranges::min(columns) < 0) fail("ngram_indexes are not columns");
-  const Size width = Size(std::ranges::max(columns)) + 1;
   const Ints starts = concatenated(node.integers("ngram_counts"), {pool.size(0).constant()});
   const Range lengths{positive(node, "min_gram_length"), positive(node, "max_gram_length")};
   node.ignore({"max_skip_count"});
-
-  Term slots = expand(node.scalar(DType::F32, 0), {text.size(0), width + 1});
-  const Term all_columns = list_of(node, columns);
+  Terms found;
   Size seen = 0;
   for (int64_t length = 1; length < std::ssize(starts); ++length) {
     const Size items = Size(starts[length]) - starts[length - 1];
     const Size count = floor_div(items, length);
     if (lengths.contains(length) && count != 0) {
       const Term grams = reshape(slice(pool, 0, starts[length - 1], items), {count, length});
-      slots = count_ngrams(node, slots, text, grams, slice(all_columns, 0, seen, count));
+      const Term numbers = slice(positions(node, missing), 0, seen, count);
+      found = concatenated(std::move(found), find_ngrams(node, text, grams, numbers, missing));
     }
     seen += count;
   }
-  Term y = slice(slots, 1, 0, width);
+  return found;
+}
+
+/// Each n-gram of the pool has a column and a weight. All others go to a spare column at the end.
+Term tf_idf(Call& node) {
+  const Term text = feature_rows(node);
+  const Ints indexes = node.integers("ngram_indexes");
+  if (indexes.empty() || std::ranges::min(indexes) < 0) fail("ngram_indexes are not columns");
+  const Size width = Size(std::ranges::max(indexes)) + 1;
+  const Term columns = concat({list_of(node, indexes), node.list({width})}, 0);
   const Text mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
-  if (mode == "IDF") y = min(y, y.scalar(1));
-  const std::vector<double> weights = node.numbers("weights", std::vector<double>());
-  if (mode != "TF" && !weights.empty()) {
-    y = y * with_shape(node, "weights", list_of(node, DType::F32, weights), {width});
+  std::vector<double> given = node.numbers("weights", std::vector<double>());
+  if (mode == "TF" || given.empty()) given.assign(indexes.size(), 1);
+  if (given.size() != indexes.size()) fail("needs as many weights as ngram_indexes");
+  const Term weights = pad_axis(list_of(node, DType::F32, given), 0, 0, 1);
+
+  Term slots = expand(node.scalar(DType::F32, 0), {text.size(0), width + 1});
+  for (const Term& found : find_all_ngrams(node, text, std::ssize(indexes))) {
+    slots = scatter(slots, gather(columns, found), gather(weights, found), 1, mode == "IDF" ? "none" : "add");
   }
-  return x.rank() == 1 ? flat(y) : y;
+  const Term y = slice(slots, 1, 0, width);
+  return node.input().rank() == 1 ? flat(y) : y;
+}
+
+/// Each input gives a fixed number of columns, to which it is cut or filled up with zeros.
+Term feature_vectorizer(Call& node) {
+  const Shape widths = per_axis(node, "inputdimensions", node.input_count());
+  Terms parts;
+  for (const Term& x : node.inputs()) {
+    const Size& width = widths[parts.size()];
+    if (width.constant() < 0) fail("inputdimensions are negative");
+    const Term batch = with_rank(cast(x, DType::F32), std::max<int64_t>(x.rank(), 2));
+    const Term rows = reshape(batch, {batch.size(0), product(part(batch.shape(), 1))});
+    parts.push_back(pad_axis(rows, 1, 0, width - rows.size(1)));
+  }
+  return concat(parts, 1);
 }
 
 Term array_feature_extractor(Call& node) {
@@ -149,22 +180,36 @@ Term binarizer(Call& node) {
   return cast(less(x.scalar(node.number("threshold", 0)), x), node.input().dtype());
 }
 
+/// `x`, shaped so that a list with an entry for each feature broadcasts to it. The features are the
+/// last axis. If axis 1 has their number, ONNX Runtime goes round the list whatever the other axes are.
+Term by_features(Call& node, const Term& x, const Term& list) {
+  const Size& count = list.size(0);
+  if (count == 1) return x;
+  if (x.rank() > 2 && x.size(1) == count)
+    return reshape(x, {x.size(0) * product(part(x.shape(), 2)), count});
+  const Size features = x.rank() == 0 ? 1 : x.size(-1);
+  node.require(equals(features, count), "the input has {} features, and the model {}", features, count);
+  return x;
+}
+
 Term scaler(Call& node) {
-  const Term x = cast(node.input(), DType::F32);
-  const auto list = [&](Text name) { return list_of(node, DType::F32, node.numbers(name)); };
-  return reshape((x - list("offset")) * list("scale"), x.shape());
+  const Term x = as_float(node.input());
+  const Term offsets = list_of(node, x.dtype(), node.numbers("offset"));
+  const Term scales = list_of(node, x.dtype(), node.numbers("scale"));
+  const Term y = by_features(node, by_features(node, x, offsets) - offsets, scales) * scales;
+  return cast(reshape(y, x.shape()), DType::F32);
 }
 
 Term imputer(Call& node) {
-  const Term x = node.input();
   node.ignore({"replaced_value_float", "replaced_value_int64"});
-  const Term values = cast(typed_list(node, "imputed_value_"), x.dtype());
+  const Term values = cast(typed_list(node, "imputed_value_"), node.input().dtype());
+  const Term x = by_features(node, node.input(), values);
   const double replaced = node.number("replaced_value_float", 0);
   const Term is_missing = !is_float(x.dtype())
                               ? equal(x, x.scalar(Size(node.integer("replaced_value_int64", 0))))
                           : std::isnan(replaced) ? call("IsNaN", x)
                                                  : equal(x, x.scalar(replaced));
-  return reshape(where(is_missing, values, x), x.shape());
+  return reshape(where(is_missing, values, x), node.input().shape());
 }
 
 }  // namespace
@@ -180,6 +225,9 @@ void add_ml_lifters(Lifters& lifters) {
   lifters.add("ai.onnx.ml.ArrayFeatureExtractor", array_feature_extractor);
   lifters.add("ai.onnx.ml.Binarizer", binarizer);
   lifters.add("ai.onnx.ml.Scaler", scaler);
+  lifters.add("ai.onnx.ml.FeatureVectorizer", feature_vectorizer);
+  add_support_vector_lifters(lifters);
+  add_microsoft_classical_lifters(lifters);
 }
 
 }  // namespace tenon::onnx
