@@ -24,7 +24,9 @@ def node_model(operator, *arrays, outputs=1, ml_opset=3, **attributes):
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), shapes[name])
         for name, x in inputs.items()
     ]
-    graph = helper.make_graph([node], "g", ports, [*map(helper.make_empty_tensor_value_info, results)])
+    graph = helper.make_graph(
+        [node], "g", ports, [*map(helper.make_empty_tensor_value_info, results)]
+    )
     versions = {"": 20, "ai.onnx.ml": ml_opset, "com.microsoft": 1}
     opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets)

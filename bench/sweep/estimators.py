@@ -70,7 +70,9 @@ class Data:
         self.words = np.array(WORDS, object)[self.counts[:, :2]]
         lines = [", ".join(rng.choice(WORDS, rng.integers(1, 12))) for _ in range(ROWS)]
         self.lines = np.array(lines, object)
-        self.dicts = [{WORDS[j]: float(row[j]) for j in range(1 + i % 6)} for i, row in enumerate(self.x)]
+        self.dicts = [
+            {WORDS[j]: float(row[j]) for j in range(1 + i % 6)} for i, row in enumerate(self.x)
+        ]
 
 
 def classifiers(d: Data) -> Iterator[Case]:
@@ -160,7 +162,8 @@ def preprocessors(d: Data) -> Iterator[Case]:
     characters = text.CountVectorizer(analyzer="char", ngram_range=(2, 2))
     yield Case("characters", characters, d.lines, options=LOCALE)
     weighted = chain(text.TfidfVectorizer(stop_words=["the", "of"]), naive_bayes.MultinomialNB())
-    yield Case("tf_idf", weighted, d.lines, d.four, {f"tfidfvectorizer__{k}": v for k, v in LOCALE.items()})
+    options = {"tfidfvectorizer__locale": LOCALE["locale"]}
+    yield Case("tf_idf", weighted, d.lines, d.four, options)
     yield Case("hasher", feature_extraction.FeatureHasher(16, input_type="string"), d.words)
     yield Case("dicts", feature_extraction.DictVectorizer(), d.dicts)
 

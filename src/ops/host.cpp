@@ -141,8 +141,8 @@ void define_numerics(Registry& ops) {
       })
       .host("invert");
 
-  // Each row has, for the pairs of classes (0, 1), (0, 2) and so on, the chance that the first beats
-  // the second. The result has the probabilities of the classes that agree best with them.
+  // Each row has, for the pairs of classes (0, 1), (0, 2) and so on, the chance that the first
+  // beats the second. The result has the probabilities of the classes that agree best with them.
   ops.op("CouplePairs")
       .input("X", f64)
       .attribute("classes", Kind::Int)

@@ -77,7 +77,8 @@ void define_string_operators(Registry& ops) {
       });
 
   // The 32-bit MurmurHash3 of the text of each string, or of the bytes of each number.
-  string_op(ops, "MurmurHash", "murmur_hash", string_ids | widest | i32 | DTypeSet{DType::U32, DType::F32})
+  string_op(ops, "MurmurHash", "murmur_hash",
+            string_ids | widest | i32 | DTypeSet{DType::U32, DType::F32})
       .attribute("seed", Kind::Int)
       .infer(each_gives(DType::U32));
 

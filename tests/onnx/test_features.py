@@ -148,7 +148,9 @@ def test_label_encoder(keys, values):
 
     lists = {"keys": array([7, -2, 10**6], keys), "values": array([4, 5, 6], values)}
     lists["default"] = array([9], values)
-    tensors = {f"{name}_tensor": numpy_helper.from_array(entries) for name, entries in lists.items()}
+    tensors = {
+        f"{name}_tensor": numpy_helper.from_array(entries) for name, entries in lists.items()
+    }
     check_node("ai.onnx.ml.LabelEncoder", array([-2, 0, 10**6, 7], keys), ml_opset=4, **tensors)
 
 
@@ -199,7 +201,9 @@ def test_case_follows_the_locale(locale, action, expected):
 
 def test_lists_of_the_wrong_length_are_refused():
     rows = {"coefficients": [1.0] * 6, "intercepts": [0.0] * 3, "outputs": 2}
-    assert_refused("3 features, and the model 2", LINEAR, SHARES, classlabels_ints=[1, 2, 3], **rows)
+    assert_refused(
+        "3 features, and the model 2", LINEAR, SHARES, classlabels_ints=[1, 2, 3], **rows
+    )
     assert_refused("2 labels for 3 scores", LINEAR, random(1, 2), classlabels_ints=[1, 2], **rows)
     assert_refused("the model 2", "ai.onnx.ml.Imputer", SHARES, imputed_value_floats=[1.0, 2.0])
     assert_refused("should have 1", "ai.onnx.ml.FeatureVectorizer", SHARES, inputdimensions=[1, 2])

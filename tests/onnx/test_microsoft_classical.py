@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tenon
-from helpers import check, onnx_runtime, random
+from helpers import check, model_from, onnx_runtime, random
 from single_node import assert_refused, check_node, feeds, giving, node_model
 
 CDIST, TOKENIZER = "com.microsoft.CDist", "com.microsoft.Tokenizer"
@@ -26,6 +26,14 @@ def test_distances_of_integers_are_exact_and_an_odd_value_spoils_no_other(odd):
     with np.errstate(all="ignore"):
         expected = ((a[:, None] - b) ** 2).sum(axis=2)
     check_node(CDIST, a, b, oracle=giving(expected), tolerance=0)
+
+
+def test_distances_to_any_number_of_rows():
+    model = model_from("g (float[n,k] a, float[m,k] b) => (y) { y = com.microsoft.CDist(a, b) }")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    sizes = [(0, 4, 3), (2, 0, 3), (2, 4, 0), (1, 1, 1), (33, 17, 50)]
+    inputs = [{"a": random(n, k), "b": random(m, k, seed=1)} for n, m, k in sizes]
+    check(model, *inputs, oracle=lambda _, x: [((x["a"][:, None] - x["b"]) ** 2).sum(axis=2)])
 
 
 @pytest.mark.parametrize("features", [1, 3, 70])
@@ -63,7 +71,9 @@ def test_expand_dims(axis):
 
 
 def test_unique_keeps_the_order_of_arrival():
-    check_node("com.microsoft.Unique", np.float32([5, 1, np.nan, 1, 3, 9, 3, np.nan, 0, 1]), outputs=3)
+    check_node(
+        "com.microsoft.Unique", np.float32([5, 1, np.nan, 1, 3, 9, 3, np.nan, 0, 1]), outputs=3
+    )
     check_node("com.microsoft.Unique", np.float32([]), outputs=3)
 
 
@@ -111,7 +121,9 @@ def test_a_tokenizer_adds_an_axis_also_when_saved(tmp_path):
     many = feeds(np.tile(x, (2000, 1)))
     expected = np.tile(model.run(feeds(x))["y0"], (2000, 1, 1))
     assert (tenon.load(tmp_path / "model.tenon", threads=3).run(many)["y0"] == expected).all()
-    check_node(TOKENIZER, x[:0], oracle=giving(np.empty((0, 3, 0), object)), tokenexp="a", **attributes)
+    check_node(
+        TOKENIZER, x[:0], oracle=giving(np.empty((0, 3, 0), object)), tokenexp="a", **attributes
+    )
 
 
 @pytest.mark.parametrize(

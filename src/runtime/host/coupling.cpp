@@ -1,7 +1,7 @@
 // The probabilities of classes from those of their duels, by the second method of Wu, Lin and Weng.
 // With r[i][j] the chance that i beats j, it minimises the sum of (r[j][i]*p[i] - r[i][j]*p[j])^2,
-// which is a quadratic form p'Qp, over all p that add up to 1. The descent stops where libsvm's does,
-// long before it has converged, so an exact solution would not give the model's own answers.
+// which is a quadratic form p'Qp, over all p that add up to 1. The descent stops where libsvm's
+// does, long before it has converged, so an exact solution would not give the model's own answers.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -45,8 +45,8 @@ class Coupling {
       slopes_[i] = std::transform_reduce(p.begin(), p.end(), &at(i, 0), 0.0);
     value_ = std::transform_reduce(p.begin(), p.end(), slopes_.begin(), 0.0);
     const double tolerance = 0.005 / static_cast<double>(n_);
-    return std::ranges::none_of(slopes_,
-                                [&](double slope) { return std::abs(slope - value_) >= tolerance; });
+    return std::ranges::none_of(
+        slopes_, [&](double slope) { return std::abs(slope - value_) >= tolerance; });
   }
 
   /// Moves each probability in turn. Their sum drifts from 1 meanwhile, and is divided out last.

@@ -8,7 +8,8 @@
 namespace tenon::host {
 namespace {
 
-/// Exchanges row `k` with the one from there on whose entry in column `k` is largest. Returns which.
+/// Exchanges row `k` with the one from there on whose entry in column `k` is largest. Returns
+/// which.
 template <class T>
 int64_t raise_pivot(std::span<T> matrix, int64_t n, int64_t k) {
   int64_t pivot = k;

@@ -1,4 +1,5 @@
-// MurmurHash3 in its 32-bit form, with which scikit-learn hashes features, and a table that uses it.
+// MurmurHash3 in its 32-bit form, with which scikit-learn hashes features, and a table that uses
+// it.
 #include <bit>
 #include <cmath>
 #include <cstring>

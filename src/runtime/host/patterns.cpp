@@ -29,7 +29,8 @@ class Pattern {
     if (!RE2::FullMatch(source, simple)) return;
     is_table_ = true;
     repeats_ = source.ends_with('+') && source != "\\+";
-    for (int code = 0; code < 0x80; ++code) members_[code] = matches(std::string(1, static_cast<char>(code)));
+    for (int code = 0; code < 0x80; ++code)
+      members_[code] = matches(std::string(1, static_cast<char>(code)));
   }
 
   bool matches(Text text) const { return RE2::FullMatch(text, automaton_); }
@@ -83,7 +84,8 @@ std::size_t after_character(Text text, std::size_t at) {
 void require_utf8(Text text) {
   if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) return;
   for (Text rest = text; !rest.empty();) {
-    if (take_code_point(rest) == invalid_code_point) fail("string {} is not valid UTF-8", quote(text));
+    if (take_code_point(rest) == invalid_code_point)
+      fail("string {} is not valid UTF-8", quote(text));
   }
 }
 
@@ -103,7 +105,8 @@ class Tokenizer {
     for (const auto& pattern : patterns_) {
       pieces_.swap(tokens_);
       tokens_.clear();
-      for (const Text piece : pieces_) separates_ ? add_gaps(*pattern, piece) : add_matches(*pattern, piece);
+      for (const Text piece : pieces_)
+        separates_ ? add_gaps(*pattern, piece) : add_matches(*pattern, piece);
     }
     return tokens_;
   }

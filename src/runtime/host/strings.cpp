@@ -109,11 +109,17 @@ void count_pieces(const HostCall& call) {
 
 void split_strings(const HostCall& call) {
   Splitter splitter(call);
+  // Text that is cut into characters has few distinct pieces, which a table finds sooner.
+  std::array<int64_t, 256> id_of_byte{};
+  const auto id_of = [&](Text piece) {
+    if (piece.size() != 1) return call.strings->intern(piece);
+    int64_t& id = id_of_byte[static_cast<std::uint8_t>(piece[0])];
+    return id != 0 ? id : id = call.strings->intern(piece);
+  };
   for (int64_t i = 0; i < call.result.shape[0]; ++i) {
     const auto ids = row(elements<int64_t>(call.result), i, call.result.shape[1]);
     const auto pieces = splitter.pieces_of(string_at(call, 0, i));
-    for (std::size_t k = 0; k < ids.size(); ++k)
-      ids[k] = k < pieces.size() ? call.strings->intern(pieces[k]) : 0;
+    for (std::size_t k = 0; k < ids.size(); ++k) ids[k] = k < pieces.size() ? id_of(pieces[k]) : 0;
   }
 }
 
@@ -126,12 +132,15 @@ void map_characters(const HostCall& call) {
   };
   std::array<std::int32_t, 0x80> of_ascii;
   std::iota(of_ascii.begin(), of_ascii.end(), 0);
-  for (std::size_t i = 0; i < from.size() && static_cast<std::size_t>(from[i]) < of_ascii.size(); ++i) of_ascii[from[i]] = to[i];
+  for (std::size_t i = 0; i < from.size() && static_cast<std::size_t>(from[i]) < of_ascii.size();
+       ++i)
+    of_ascii[from[i]] = to[i];
   std::string mapped;
   map_distinct<int64_t>(call, [&](Text text) {
     mapped.clear();
     for (Text rest = text; !rest.empty();) {
-      if (const auto byte = static_cast<std::uint8_t>(rest[0]); byte < 0x80 && of_ascii[byte] < 0x80) {
+      if (const auto byte = static_cast<std::uint8_t>(rest[0]);
+          byte < 0x80 && of_ascii[byte] < 0x80) {
         mapped.push_back(static_cast<char>(of_ascii[byte]));
         rest.remove_prefix(1);
         continue;

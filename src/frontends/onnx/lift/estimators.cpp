@@ -190,9 +190,11 @@ Terms tree_ensemble_classifier(Call& node) {
 Term linear_scores(Call& node, const Size& columns) {
   const Term x = cast(feature_rows(node), DType::F32);
   const Term y = dot_products(x, weight_rows(node, "coefficients", columns, x));
-  const Term intercepts = list_of(node, DType::F32, node.numbers("intercepts", std::vector<double>()));
+  const Term intercepts =
+      list_of(node, DType::F32, node.numbers("intercepts", std::vector<double>()));
   if (intercepts.size(0) == 0) return y;
-  return y + (intercepts.size(0) == 1 ? intercepts : with_shape(node, "intercepts", intercepts, {columns}));
+  return y + (intercepts.size(0) == 1 ? intercepts
+                                      : with_shape(node, "intercepts", intercepts, {columns}));
 }
 
 Term linear_regressor(Call& node) {
@@ -204,13 +206,15 @@ Terms linear_classifier(Call& node) {
   node.ignore({"multi_class"});
   const Term labels = class_labels(node, "classlabels_ints");
   const int64_t label_count = labels.size(0).constant();
-  const int64_t columns = node.has("intercepts") ? std::ssize(node.numbers("intercepts")) : label_count;
+  const int64_t columns =
+      node.has("intercepts") ? std::ssize(node.numbers("intercepts")) : label_count;
   const Term scores = linear_scores(node, columns);
   if (columns == 1 && label_count == 0) {
     return {label_by_sign(positions(node, 2), scores, scores.scalar(0)), Transform(node)(scores)};
   }
   if (columns == 1 && label_count == 2) {
-    return {label_by_sign(labels, scores, scores.scalar(0)), Transform(node).of_two_labels(scores, true)};
+    return {label_by_sign(labels, scores, scores.scalar(0)),
+            Transform(node).of_two_labels(scores, true)};
   }
   if (label_count < columns) fail("has {} labels for {} scores", label_count, columns);
   return classify(node, labels, scores);

@@ -65,7 +65,8 @@ Term range_in_steps_of_one(Call& node) {
   return cast(positions(node, max(count, 0)), start.dtype()) + start;
 }
 
-/// The distinct values in the order of their arrival, the number of each element's, and their counts.
+/// The distinct values in the order of their arrival, the number of each element's, and their
+/// counts.
 Terms unique(Call& node) {
   const Term x = input_of_rank(node, 0, 1);
   const Term numbers = call("NumberDistinct", x);

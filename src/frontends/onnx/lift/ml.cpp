@@ -19,7 +19,8 @@ Term typed_list(Call& node, const std::string& stem) {
   Terms lists;
   if (node.has(stem + "strings")) lists.push_back(list_of(node, node.texts(stem + "strings")));
   if (node.has(stem + "int64s")) lists.push_back(list_of(node, node.integers(stem + "int64s")));
-  if (node.has(stem + "floats")) lists.push_back(list_of(node, DType::F32, node.numbers(stem + "floats")));
+  if (node.has(stem + "floats"))
+    lists.push_back(list_of(node, DType::F32, node.numbers(stem + "floats")));
   if (node.has(stem + "tensor")) lists.push_back(flat(node.constant(node.tensor(stem + "tensor"))));
   if (lists.empty()) fail("needs an attribute whose name starts with {}", stem);
   const Term first = lists[0];
@@ -97,7 +98,8 @@ Term zip_map(Call& node) {
 
 /// For each skip, the n-gram that starts at each position of each row of `text`: the entry of
 /// `numbers` for its row of `pool`, or else `missing`.
-Terms find_ngrams(Call& node, const Term& text, const Term& pool, const Term& numbers, const Size& missing) {
+Terms find_ngrams(Call& node, const Term& text, const Term& pool, const Term& numbers,
+                  const Size& missing) {
   const int64_t length = pool.size(1).constant();
   const int64_t skips = length == 1 ? 0 : node.integer("max_skip_count");
   if (skips < 0 || skips > max_ngram_reads / length) fail("max_skip_count is out of range");
@@ -135,24 +137,28 @@ Terms find_all_ngrams(Call& node, const Term& text, const Size& missing) {
   return found;
 }
 
-/// Each n-gram of the pool has a column and a weight. All others go to a spare column at the end.
+/// Each n-gram of the pool has a column and a weight. Any other adds zero to the first column.
 Term tf_idf(Call& node) {
   const Term text = feature_rows(node);
   const Ints indexes = node.integers("ngram_indexes");
   if (indexes.empty() || std::ranges::min(indexes) < 0) fail("ngram_indexes are not columns");
   const Size width = Size(std::ranges::max(indexes)) + 1;
-  const Term columns = concat({list_of(node, indexes), node.list({width})}, 0);
+  const Term columns = list_of(node, indexes);
   const Text mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
   std::vector<double> given = node.numbers("weights", std::vector<double>());
   if (mode == "TF" || given.empty()) given.assign(indexes.size(), 1);
   if (given.size() != indexes.size()) fail("needs as many weights as ngram_indexes");
-  const Term weights = pad_axis(list_of(node, DType::F32, given), 0, 0, 1);
+  const Term weights = list_of(node, DType::F32, given);
 
-  Term slots = expand(node.scalar(DType::F32, 0), {text.size(0), width + 1});
-  for (const Term& found : find_all_ngrams(node, text, std::ssize(indexes))) {
-    slots = scatter(slots, gather(columns, found), gather(weights, found), 1, mode == "IDF" ? "none" : "add");
+  // For IDF an n-gram counts once, so its weight comes last.
+  const bool is_once = mode == "IDF";
+  const Term amounts = is_once ? expand(weights.scalar(1), weights.shape()) : weights;
+  Term y = expand(weights.scalar(0), {text.size(0), width});
+  for (const Term& found : find_all_ngrams(node, text, columns.size(0))) {
+    const auto entries = [&](const Term& list) { return gather(pad_axis(list, 0, 0, 1), found); };
+    y = scatter(y, entries(columns), entries(amounts), 1, is_once ? "max" : "add");
   }
-  const Term y = slice(slots, 1, 0, width);
+  if (is_once) y = y * scatter(expand(weights.scalar(0), {width}), columns, weights);
   return node.input().rank() == 1 ? flat(y) : y;
 }
 
@@ -181,14 +187,16 @@ Term binarizer(Call& node) {
 }
 
 /// `x`, shaped so that a list with an entry for each feature broadcasts to it. The features are the
-/// last axis. If axis 1 has their number, ONNX Runtime goes round the list whatever the other axes are.
+/// last axis. If axis 1 has their number, ONNX Runtime goes round the list whatever the other axes
+/// are.
 Term by_features(Call& node, const Term& x, const Term& list) {
   const Size& count = list.size(0);
   if (count == 1) return x;
   if (x.rank() > 2 && x.size(1) == count)
     return reshape(x, {x.size(0) * product(part(x.shape(), 2)), count});
   const Size features = x.rank() == 0 ? 1 : x.size(-1);
-  node.require(equals(features, count), "the input has {} features, and the model {}", features, count);
+  node.require(equals(features, count), "the input has {} features, and the model {}", features,
+               count);
   return x;
 }
 

@@ -33,8 +33,8 @@ class Transform {
   bool is_none() const { return kind_ == Kind::None; }
   /// Of [rows, scores]. A softmax leaves a lone score as it is.
   Term operator()(const Term& scores) const;
-  /// Where a lone score speaks for the second of two labels, that of the first. Unless the transform
-  /// tells, `is_share` says whether the score is a probability or a margin.
+  /// Where a lone score speaks for the second of two labels, that of the first. Unless the
+  /// transform tells, `is_share` says whether the score is a probability or a margin.
   Term opposite(const Term& score, bool is_share) const;
   /// The transformed scores of both such labels.
   Term of_two_labels(const Term& score, bool is_share) const;

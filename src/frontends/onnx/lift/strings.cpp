@@ -31,7 +31,8 @@ Terms split_strings(Call& node, const Term& x, Text delimiter, int64_t max_split
 }
 
 Terms string_split(Call& node) {
-  return split_strings(node, node.input(), node.text("delimiter", ""), node.integer("maxsplit", -1));
+  return split_strings(node, node.input(), node.text("delimiter", ""),
+                       node.integer("maxsplit", -1));
 }
 
 /// utf8proc makes "ß" a capital, which Unicode's simple mapping does not.
@@ -66,7 +67,8 @@ Term in_case(Call& node, const Term& x, CaseMapping change) {
   return call("MapCharacters", {x, list_of(node, DType::I32, from), list_of(node, DType::I32, to)});
 }
 
-Term without_stop_words(Call& node, const Term& words, const Term& stop_words, const CaseRules& rules) {
+Term without_stop_words(Call& node, const Term& words, const Term& stop_words,
+                        const CaseRules& rules) {
   const bool is_exact = node.flag("is_case_sensitive");
   const auto key = [&](const Term& x) {
     return along(is_exact ? x : in_case(node, x, rules.lower), 0, 2);
@@ -85,8 +87,7 @@ Term string_normalizer(Call& node) {
   node.ignore({"is_case_sensitive"});
   if (stop_words.size(0) != 0) words = without_stop_words(node, words, stop_words, rules);
   const Text action = node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
-  if (action != "NONE")
-    words = in_case(node, words, action == "LOWER" ? rules.lower : rules.upper);
+  if (action != "NONE") words = in_case(node, words, action == "LOWER" ? rules.lower : rules.upper);
   // If nothing is left, the result is one empty string.
   return with_rank(pad_axis(words, 0, 0, max(1 - words.size(0), 0)), x.rank());
 }
@@ -107,8 +108,10 @@ Term regex_full_match(Call& node) {
 Term token_lists(Call& node, Text terminator) {
   const bool separates = node.has("separators");
   node.ignore({"tokenexp"});
-  std::vector<Text> patterns = separates ? node.texts("separators") : std::vector{node.text("tokenexp")};
-  if (patterns.empty() || (!separates && patterns[0].empty())) fail("needs separators or a tokenexp");
+  std::vector<Text> patterns =
+      separates ? node.texts("separators") : std::vector{node.text("tokenexp")};
+  if (patterns.empty() || (!separates && patterns[0].empty()))
+    fail("needs separators or a tokenexp");
   const int64_t least_length = positive(node, "mincharnum");
   if (patterns.size() == 1 && patterns[0] == (separates ? "" : ".")) {
     if (least_length > 1) fail("tokens are single characters, so mincharnum must be 1");

@@ -55,9 +55,9 @@ Term svm_regressor(Call& node) {
   return transform(where(less(y.scalar(0), y), y.scalar(1), y.scalar(-1)));
 }
 
-/// Each two classes fight a duel, in the order (0, 1), (0, 2) and so on to (1, 2). A positive margin
-/// means that the first has won. A class has a side in a duel with each of its rivals, and the sides
-/// are numbered as the elements of [classes, rivals] are.
+/// Each two classes fight a duel, in the order (0, 1), (0, 2) and so on to (1, 2). A positive
+/// margin means that the first has won. A class has a side in a duel with each of its rivals, and
+/// the sides are numbered as the elements of [classes, rivals] are.
 class Duels {
  public:
   Duels(Call& node, int64_t classes)
@@ -155,14 +155,15 @@ Terms svm_classifier(Call& node) {
   const Term labels = class_labels(node, "classlabels_ints");
   const Ints sizes = node.integers("vectors_per_class", Ints());
   if (std::ranges::all_of(sizes, std::logical_not())) return classify_linearly(node, x, labels);
-  if (labels.size(0) != std::ssize(sizes) || std::ranges::min(sizes) < 0 || std::ranges::max(sizes) > max_dimension)
+  if (labels.size(0) != std::ssize(sizes) || std::ranges::min(sizes) < 0 ||
+      std::ranges::max(sizes) > max_dimension)
     fail("vectors_per_class should have a count for each label");
   const Duels duels(node, std::ssize(sizes));
   const Term margins = duels.margins(x, sizes);
   const Transform transform(node);
   const Term scores = has_probabilities(node) ? transform(duels.probabilities(margins))
                       : duels.count() > 1     ? transform(margins)
-                                              : transform.of_two_labels(margins, !transform.is_none());
+                                          : transform.of_two_labels(margins, !transform.is_none());
   return {gather(labels, duels.winners(margins)), cast(scores, DType::F32)};
 }
 
