@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -83,6 +84,8 @@ class Session {
 
   /// As `Model::inputs`.
   const std::vector<TensorInfo>& inputs() const;
+  /// As `Model::find_input`.
+  std::optional<TensorInfo> find_input(std::string_view name) const;
   Outputs run(const Views& inputs, const Views& out = {});
   /// The `CUstream` or `cudaStream_t` on which a run with tensors in a GPU's memory is ordered.
   /// Such a run may return before its work is done. At first it is 0, the legacy default stream.
@@ -117,6 +120,8 @@ class Model {
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   const std::vector<TensorInfo>& states() const;
+  /// Any input, with a default or without, or a state.
+  std::optional<TensorInfo> find_input(std::string_view name) const;
   const std::map<std::string, std::string>& metadata() const;
   /// JSON: the steps, fusions, remaining copies and memory.
   const std::string& report() const;

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "gpu.h"
+#include "runtime/ports.h"
 #include "shutdown.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -56,6 +57,16 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * bytes_of(dtype)), 1};
 }
 
+bool is_list(nb::handle value) {
+  return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+}
+
+/// A quick test, which lets pass all that `_numbers.is_plain` does.
+bool may_be_plain(nb::handle value) {
+  return is_list(value) || nb::isinstance<nb::int_>(value) || nb::isinstance<nb::float_>(value) ||
+         PyRange_Check(value.ptr());
+}
+
 }  // namespace
 
 Borrowed::~Borrowed() {
@@ -77,15 +88,21 @@ bool Borrowed::try_view(nb::handle array, TensorView& view) {
   return true;
 }
 
-TensorView Borrowed::view(std::string_view name, nb::handle array) {
+TensorView Borrowed::view(std::string_view name, nb::handle array,
+                          const std::optional<TensorInfo>& input) {
+  if (input && may_be_plain(array)) {
+    return view(name, call_helper("for_input", name, array, numpy_dtype(input->dtype),
+                                  sizes_of(*input, 0)));
+  }
   if (PyCapsule_CheckExact(array.ptr())) return loans_.take_capsule(name, array);
   TensorView view;
   if (try_view(array, view)) return view;
   if (std::optional<TensorView> lent = loans_.try_exchange(name, array)) return *std::move(lent);
   const nb::object converted = call_helper("as_capsule_or_buffer", name, array, stream());
   if (PyCapsule_CheckExact(converted.ptr())) {
-    loans_.keep_stream();
-    return loans_.take_capsule(name, converted);
+    view = loans_.take_capsule(name, converted);
+    if (!view.location.is_host()) loans_.keep_stream();
+    return view;
   }
   const std::optional<DType> dtype = dtype_named(nb::cast<std::string>(converted[1]));
   if (dtype == DType::String) return view_of_strings(name, converted[0]);
@@ -113,26 +130,26 @@ TensorView Borrowed::view_of_strings(std::string_view name, nb::handle array) {
   return view;
 }
 
-std::vector<TensorView> Borrowed::item_views(const std::string& name, nb::handle items) {
+std::vector<TensorView> Borrowed::item_views(nb::handle items,
+                                             const std::optional<TensorInfo>& input) {
   std::vector<TensorView> views;
-  for (const nb::handle item : items) views.push_back(view(name, item));
+  for (const nb::handle item : items) views.push_back(view(input->name, item, input));
   return views;
 }
 
-Views Borrowed::views(const nb::dict& values, const std::vector<TensorInfo>& ports) {
+Views Borrowed::views(const nb::dict& values, const FindInput& find_input) {
   Views views;
   for (const auto& [key, value] : values) {
     std::string name;
     if (!nb::try_cast(key, name)) fail("names must be strings, not {}", nb::repr(key).c_str());
-    const auto port_is = [&](bool TensorInfo::* flag) {
-      const auto port = std::ranges::find(ports, name, &TensorInfo::name);
-      return port != ports.end() && (*port).*flag;
-    };
-    const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
-    if (is_list && port_is(&TensorInfo::is_sequence)) {
-      views[name] = item_views(name, value);
-    } else if (!value.is_none() || !port_is(&TensorInfo::is_optional)) {
-      views[name] = view(name, value);
+    const bool is_array =
+        PyObject_CheckBuffer(value.ptr()) != 0 || PyCapsule_CheckExact(value.ptr());
+    const std::optional<TensorInfo> input =
+        find_input && !is_array ? find_input(name) : std::nullopt;
+    if (input && input->is_sequence && is_list(value)) {
+      views[name] = item_views(value, input);
+    } else if (!input || !input->is_optional || !value.is_none()) {
+      views[name] = view(name, value, input);
     }
   }
   return views;

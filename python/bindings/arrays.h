@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <list>
 
 #include "dlpack.h"
@@ -12,6 +13,9 @@ namespace tenon {
 
 namespace nb = nanobind;
 
+/// Describes the input of a name, if there is one.
+using FindInput = std::function<std::optional<TensorInfo>(std::string_view)>;
+
 /// Holds the buffers of Python arrays, so that views of them stay valid while the GIL is released.
 class Borrowed {
  public:
@@ -20,9 +24,12 @@ class Borrowed {
   Borrowed& operator=(const Borrowed&) = delete;
   ~Borrowed();
 
-  TensorView view(std::string_view name, nb::handle array);
-  /// `ports` says for which names a list is a sequence, and None an empty optional.
-  Views views(const nb::dict& values, const std::vector<TensorInfo>& ports = {});
+  /// Python's numbers and lists take the element type of `input`.
+  TensorView view(std::string_view name, nb::handle array,
+                  const std::optional<TensorInfo>& input = std::nullopt);
+  /// An input also says whether a list is a sequence, and None an empty optional. Looking it up is
+  /// left out for a plain array.
+  Views views(const nb::dict& values, const FindInput& find_input = nullptr);
   /// The one on which the arrays in a GPU's memory are ready.
   Stream stream() const { return loans_.stream(); }
 
@@ -30,7 +37,7 @@ class Borrowed {
   bool try_view(nb::handle array, TensorView& view);
 
   TensorView view_of_strings(std::string_view name, nb::handle array);
-  std::vector<TensorView> item_views(const std::string& name, nb::handle items);
+  std::vector<TensorView> item_views(nb::handle items, const std::optional<TensorInfo>& input);
 
   std::list<Py_buffer> buffers_;
   Loans loans_;

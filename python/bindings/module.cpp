@@ -67,12 +67,12 @@ nb::dict metadata_of(const Model& model) {
 /// The arguments of one run, converted. Python makes it apart from the run, and so knows of any
 /// exception whether it came before the run, or after one that has succeeded.
 struct Request {
-  Request(nb::dict given, nb::dict given_out, const std::vector<TensorInfo>& ports,
+  Request(nb::dict given, nb::dict given_out, const FindInput& find_input,
           std::optional<Stream> stream)
       : inputs(std::move(given)),
         out(std::move(given_out)),
         borrowed(stream),
-        input_views(borrowed.views(inputs, ports)),
+        input_views(borrowed.views(inputs, find_input)),
         out_views(borrowed.views(out)) {}
 
   nb::dict inputs;
@@ -86,7 +86,8 @@ struct Request {
 template <class Runner>
 void make_request(Request* place, const Runner& runner, const nb::dict& inputs, const nb::dict& out,
                   std::optional<Stream> stream) {
-  new (place) Request(inputs, out, runner.inputs(), stream);
+  const auto find_input = [&](std::string_view name) { return runner.find_input(name); };
+  new (place) Request(inputs, out, find_input, stream);
 }
 
 template <class Runner>
@@ -138,7 +139,7 @@ nb::list profile(Session& session, Request& request, int imagined_threads) {
 
 void set_state(Session& session, std::string_view name, nb::handle array) {
   Borrowed borrowed;
-  const TensorView view = borrowed.view(name, array);
+  const TensorView view = borrowed.view(name, array, session.find_input(name));
   if (!view.location.is_host()) session.set_stream(borrowed.stream());
   session.set_state(name, view);
 }

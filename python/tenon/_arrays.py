@@ -1,10 +1,12 @@
 """What the extension calls for values that the buffer protocol cannot carry, in or out."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from tenon import _numbers
 from tenon._core import Error
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -29,12 +31,13 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _DLPACK_CUDA = 2
+_DLPACK_DEFAULT_STREAM = 1
 
 
-def _holds_strings(value: Any) -> bool:
+def _first_element(value: Any) -> Any:
     while isinstance(value, list | tuple) and value:
         value = value[0]
-    return isinstance(value, str | bytes)
+    return value
 
 
 def encoded(name: str, string: object) -> bytes:
@@ -56,20 +59,45 @@ def as_dicts(keys: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> list[d
     return [dict(zip(names, row, strict=True)) for row in values.tolist()]
 
 
-def _capsule(value: Any, stream: int) -> Any:
-    """The producer makes the array ready for `stream`. DLPack calls the default stream 1."""
+def for_input(name: str, value: Any, dtype: np.dtype[Any], sizes: Sequence[int] = ()) -> Any:
+    """Gives Python's numbers and lists the input's type, and leaves any other value as it is.
+
+    An empty list cannot tell the sizes of what it would hold, so those come from `sizes`.
+    """
+    if not _numbers.is_plain(value):
+        return value
+    is_empty = isinstance(_first_element(value), list | tuple)
+    if dtype == DTYPES["string"] and not is_empty:
+        return value
+    array = _numbers.with_type(name, value, dtype)
+    if array.size == 0:
+        array = array.reshape(*array.shape, *sizes[array.ndim :])
+    array.flags.writeable = False  # the caller would never see what is written to it
+    return array
+
+
+def _capsule(value: Any, stream: int | None) -> Any:
+    """The producer makes the array ready for `stream`."""
     try:
-        return value.__dlpack__(stream=stream or 1, max_version=(1, 1))
+        return value.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:  # from a producer older than DLPack 1
-        return value.__dlpack__(stream=stream or 1)
+        return value.__dlpack__(stream=stream)
+
+
+def _is_foreign_to_numpy(value: Any) -> bool:
+    """PyTorch gives NumPy no tensor of bfloat16 or of an 8-bit float."""
+    dtype = getattr(value, "dtype", None)
+    return not isinstance(dtype, np.dtype) and any(n in str(dtype) for n in ("bfloat", "float8"))
 
 
 def as_capsule_or_buffer(name: str, value: Any, stream: int) -> Any:
-    """A capsule for an array in a GPU's memory, and for any other what `_as_buffer` gives."""
+    """A capsule for an array that NumPy cannot view, and for any other what `_as_buffer` gives."""
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack_device__"):
         try:
             if value.__dlpack_device__()[0] == _DLPACK_CUDA:
-                return _capsule(value, stream)
+                return _capsule(value, stream or _DLPACK_DEFAULT_STREAM)
+            if _is_foreign_to_numpy(value):
+                return _capsule(value, None)
         except Exception as error:
             raise Error(f'"{name}" cannot be taken by DLPack: {error}') from error
     return _as_buffer(name, value)
@@ -77,8 +105,9 @@ def as_capsule_or_buffer(name: str, value: Any, stream: int) -> Any:
 
 def _as_buffer(name: str, value: Any) -> tuple[np.ndarray[Any, Any], str]:
     """Returns the bits of `value` as integers, or its strings, and the name of its real type."""
+    holds_strings = isinstance(_first_element(value), str | bytes)
     try:
-        original = np.asarray(value, object if _holds_strings(value) else None)
+        original = np.asarray(value, object if holds_strings else None)
     except Exception as error:
         raise Error(f'"{name}" is not an array: {error}') from error
     if original.dtype.kind in "OSTU":

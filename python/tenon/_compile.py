@@ -29,12 +29,16 @@ def _is_exported_program(source: object) -> bool:
 
 
 def _compile_pytorch(source: Any, options: dict[str, Any]) -> Model:
+    from tenon._input_values import input_types_of, with_arrays
+
     try:
         from tenon.pytorch import export
     except ImportError as error:
         raise Error(f"compiling {source} needs PyTorch: {error}") from error
     if isinstance(source, str | os.PathLike):
         source = export.load_program(Path(os.fsdecode(source)))
+    options = with_arrays(options, lambda: input_types_of(source))
+    make_options(options)  # refuses bad ones before the long translation
     return export.compile_program(source, options)
 
 
@@ -99,10 +103,10 @@ def compile(
     The options are described in docs/usage.md.
     """
     from tenon import _compiler  # it loads LLVM
+    from tenon._input_values import with_arrays
 
     if options.get("samples") is not None:
         options["samples"] = _as_feeds(options["samples"])  # a generator can be read only once
-    settings = make_options(options)
     if _is_exported_program(source):
         return _compile_pytorch(source, options)
     if hasattr(source, "state_dict"):
@@ -110,8 +114,12 @@ def compile(
     if hasattr(source, "SerializeToString"):
         source = source.SerializeToString()
     if isinstance(source, bytes | bytearray | memoryview):
-        return Model(_compiler.compile_bytes(bytes(source), settings))
-    return Model(_compiler.compile_file(as_path(source), settings))
+        onnx = bytes(source)
+        options = with_arrays(options, lambda: _compiler.input_types_in_bytes(onnx))
+        return Model(_compiler.compile_bytes(onnx, make_options(options)))
+    path = as_path(source)
+    options = with_arrays(options, lambda: _compiler.input_types_in_file(path))
+    return Model(_compiler.compile_file(path, make_options(options)))
 
 
 def load(

@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/job_board.h"
 #include "runtime/executor.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -44,6 +45,18 @@ Model runnable(ModelImage image, Checksums checksums, int threads,
   return Model(std::move(loaded));
 }
 
+std::optional<TensorInfo> input_of(const LoadedModel& model, std::string_view name) {
+  const auto listed = std::ranges::find(model.inputs, name, &TensorInfo::name);
+  if (listed != model.inputs.end()) return *listed;
+  for (const auto& input : model.program->inputs) {
+    if (input->name != name) continue;
+    TensorInfo info = info_of(*input);
+    if (info.dtype == DType::StringId) info.dtype = DType::String;
+    return info;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 const Tensor& Output::tensor() const {
@@ -70,6 +83,10 @@ const std::map<std::string, std::string>& Model::metadata() const { return loade
 const std::string& Model::report() const { return loaded_->program->report; }
 int Model::threads() const { return loaded_->threads; }
 Location Model::location() const { return loaded_->location; }
+
+std::optional<TensorInfo> Model::find_input(std::string_view name) const {
+  return input_of(*loaded_, name);
+}
 
 Outputs Model::run(const Views& inputs, const Views& out, std::uintptr_t stream) const {
   if (!states().empty()) refuse_run("a model with state runs only through a session");
@@ -109,6 +126,10 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 const std::vector<TensorInfo>& Session::inputs() const { return model_->inputs; }
+
+std::optional<TensorInfo> Session::find_input(std::string_view name) const {
+  return input_of(*model_, name);
+}
 
 Outputs Session::run(const Views& inputs, const Views& out) {
   const Turn turn = executor_->take_turn();

@@ -119,7 +119,7 @@ def test_many_threads_share_a_model(model):
     [
         (lambda m: m.run({}), 'input "x" is missing'),
         (lambda m: m.run({"x": random(1, 6), "z": random(1)}), 'no input "z"'),
-        (lambda m: m.run({"x": [[1.0] * 6]}), r"expected f32\[batch,6\], got f64\[1,6\]"),
+        (lambda m: m.run({"x": np.ones((1, 6))}), r"expected f32\[batch,6\], got f64\[1,6\]"),
         (lambda m: m.run({"x": random(6)}), r"got f32\[6\]"),
         (lambda m: m.run({"x": "text"}), r"got string\[\]"),
         (lambda m: m.run({"x": None}), "not supported"),
