@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 #include <set>
 
 #include "frontends/onnx/description.h"
+#include "frontends/onnx/external_path.h"
 #include "frontends/onnx/sparse_tensor.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -14,8 +14,6 @@
 
 namespace tenon::onnx {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int64_t min_released_bytes = 1 << 20;
 constexpr int64_t min_stream_bytes = 1 << 18;
@@ -86,10 +84,6 @@ void collect_external(const std::vector<AttributeProto>& attributes,
 void collect_external(const GraphProto& graph, std::vector<const TensorProto*>& tensors) {
   for (const TensorProto& tensor : graph.initializers) collect_external(tensor, tensors);
   for (const NodeProto& node : graph.nodes) collect_external(node.attributes, tensors);
-}
-
-bool lies_under(const fs::path& file, const fs::path& folder) {
-  return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
 }  // namespace
@@ -235,25 +229,13 @@ Tensor ModelFile::external_tensor(const TensorProto& proto, DType dtype) {
   });
 }
 
-// A model is untrusted, so it may name only files beside it. The Hugging Face cache links a model
-// and its data into another folder, so the folder that the model's link leads to counts too.
 const std::shared_ptr<const Mapping>& ModelFile::external_file(const std::string& location) {
   std::shared_ptr<const Mapping>& file = external_files_[location];
   if (file) return file;
   if (path_.empty()) fail("a model given as bytes cannot have external data; pass its path");
   if (location.find('\0') != std::string::npos) fail("not a file name");
 
-  const fs::path folder = fs::canonical(fs::absolute(path_).parent_path());
-  const fs::path resolved_folder = fs::canonical(path_).parent_path();
-  std::error_code error;
-  const bool beside_link = fs::exists(folder / location, error);
-  const fs::path target =
-      fs::weakly_canonical((beside_link ? folder : resolved_folder) / location, error);
-  if (error) fail("cannot open the file: {}", error.message());
-  if (!lies_under(target, folder) && !lies_under(target, resolved_folder)) {
-    fail("it lies outside the model's folder");
-  }
-  Mapping mapping = Mapping::of_file(target);
+  Mapping mapping = Mapping::of_file(external_path(path_, location));
   refuse_lfs_pointer(mapping.bytes());
   return file = std::make_shared<const Mapping>(std::move(mapping));
 }
