@@ -2,20 +2,21 @@
 #include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/figures.h"
 #include "cli/page.h"
 #include "cli/ptx.h"
 #include "cli/report_json.h"
-#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 
 namespace tenon {
 namespace {
 
-void print_ports(std::string_view heading, const std::vector<TensorInfo>& ports) {
+void print_ports(std::string_view heading, const std::vector<TensorInfo>& ports,
+                 const Json& report) {
   if (!ports.empty()) fmt::print("{}\n", heading);
   for (const TensorInfo& port : ports) {
-    fmt::print("  {} {}\n", quote(port.name), type_text(port));
+    fmt::print("  {} {}\n", quote(port.name), port_type(port, report));
   }
 }
 
@@ -49,14 +50,16 @@ void print_report(const Model& model) {
   if (report.contains("ranks")) fmt::print("Ranks {}\n", text_of(report["ranks"]));
   if (report.contains("placement"))
     fmt::print("Placement: {}\n", summary_of_placement(report["placement"]));
-  print_ports("Inputs", model.inputs());
-  print_ports("Outputs", model.outputs());
-  print_ports("State", model.states());
+  if (const std::string note = note_on_sizes(report); !note.empty())
+    fmt::print("{}\n", printable(note));
+  print_ports("Inputs", model.inputs(), report);
+  print_ports("Outputs", model.outputs(), report);
+  print_ports("State", model.states(), report);
   print_list("Steps", report["steps"], [](Key number, const Json& step) {
     const std::string where =
         step.contains("runs_on") ? fmt::format("{:<23} ", placement_of(step)) : "";
     return fmt::format("{:>4} {:<12}{}{:<28} {}", number, text_of(step["kind"]), where,
-                       text_of(step["result"]), text_of(step["nodes"]));
+                       result_type(step), text_of(step["nodes"]));
   });
   print_list("Rules that fired", report["fusions"], [](Key rule, const Json& count) {
     return fmt::format("{} x{}", rule, text_of(count));
@@ -67,23 +70,23 @@ void print_report(const Model& model) {
   });
   print_precision(report.value("precision", Json::object()));
   print_list("Copies", report["copies"], [](Key, const Json& copy) {
-    return fmt::format(
-        "{}, {} bytes{}{}: {}", quote(text_of(copy["value"])), text_of(copy["bytes"]),
-        copy.contains("transfer") ? " " + text_of(copy["transfer"]) : "",
-        copy["layout_change"].get<bool>() ? ", a change of layout" : "", text_of(copy["reason"]));
+    return fmt::format("{}, {}{}{}: {}", quote(text_of(copy["value"])), exact_bytes(copy, "bytes"),
+                       copy.contains("transfer") ? " " + text_of(copy["transfer"]) : "",
+                       copy["layout_change"].get<bool>() ? ", a change of layout" : "",
+                       text_of(copy["reason"]));
   });
   if (!report["collectives"].empty()) {
     print_list("Collectives", report["collectives"], [](Key, const Json& collective) {
-      return fmt::format("step {}, {} of {} bytes: {}", text_of(collective["step"]),
-                         text_of(collective["kind"]), text_of(collective["bytes"]),
+      return fmt::format("step {}, {} of {}: {}", text_of(collective["step"]),
+                         text_of(collective["kind"]), exact_bytes(collective, "bytes"),
                          text_of(collective["reason"]));
     });
   }
-  fmt::print("Memory, in bytes\n");
+  fmt::print("Memory\n");
   for (const auto& [label, key] : {std::pair{"arena", "arena_bytes"},
                                    {"lower bound", "lower_bound_bytes"},
                                    {"weights", "weight_bytes"}}) {
-    fmt::print("  {:<12}{}\n", label, text_of(report["memory"][key]));
+    fmt::print("  {:<12}{}\n", label, rounded_bytes(report["memory"], key));
   }
 }
 

@@ -1,8 +1,8 @@
 #include "cli/page.h"
 
-#include "cli/report_json.h"
-#include "runtime/ports.h"
+#include "cli/figures.h"
 #include "support/error.h"
+#include "support/size_text.h"
 #include "support/text.h"
 
 namespace tenon {
@@ -62,16 +62,6 @@ std::vector<Row> rows_of(const Json& items, const Row& keys) {
   return rows;
 }
 
-std::string rounded_bytes(double bytes) {
-  const char* unit = "B";
-  for (const char* larger : {"KiB", "MiB", "GiB"}) {
-    if (bytes < 1000) break;
-    bytes /= 1024;
-    unit = larger;
-  }
-  return fmt::format("{:.3g} {}", bytes, unit);
-}
-
 /// Steps run from left to right, and addresses upwards.
 std::string arena_picture(const Json& arena, std::size_t steps) {
   constexpr double left = 80;
@@ -93,7 +83,7 @@ std::string arena_picture(const Json& arena, std::size_t steps) {
     const std::size_t step = (steps - 1) * tick / ticks;
     svg += fmt::format(R"(<path d="M{} {}h{}" stroke="#8886"/>)", left, y, width);
     svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="end">{}</text>)", left - 6, y + 4,
-                       rounded_bytes(bytes * tick / ticks));
+                       bytes_text(bytes * tick / ticks));
     svg +=
         fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)",
                     left + (static_cast<double>(step) + 0.5) * step_width, top + height + 18, step);
@@ -108,20 +98,21 @@ std::string arena_picture(const Json& arena, std::size_t steps) {
         "<title>{}: {}, steps {} to {}</title></rect></a>\n",
         first, left + first * step_width, top + height - height * end / bytes,
         (last - first + 1) * step_width, height * size / bytes, 160 + first * 37 % 110,
-        escaped(text_of(buffer["value"])), rounded_bytes(size), first, last);
+        escaped(text_of(buffer["value"])), bytes_text(size), first, last);
   }
   return svg +
          "</svg>\n<p>Each box is a buffer, from the step that first uses it to the last. "
-         "Point at one for its name, or click it for its step. Symbolic sizes are drawn at a "
-         "typical value.</p>\n";
+         "Point at one for its name, or click it for its step. Symbolic sizes are drawn at the "
+         "values above.</p>\n";
 }
 
-std::vector<Row> ports_of(const Model& model) {
+std::vector<Row> ports_of(const Model& model, const Json& report) {
   std::vector<Row> rows;
   for (const auto& [role, ports] : {std::pair{"input", &model.inputs()},
                                     {"output", &model.outputs()},
                                     {"state", &model.states()}}) {
-    for (const TensorInfo& port : *ports) rows.push_back({role, port.name, type_text(port)});
+    for (const TensorInfo& port : *ports)
+      rows.push_back({role, port.name, port_type(port, report)});
   }
   return rows;
 }
@@ -129,6 +120,7 @@ std::vector<Row> ports_of(const Model& model) {
 std::string steps_table(const Json& report) {
   Row columns{"Step", "Kind", "Result", "Nodes of the model"};
   std::vector<Row> rows = rows_of(report["steps"], {"#", "kind", "result", "nodes"});
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i][2] = result_type(report["steps"][i]);
   if (!report.contains("placement")) return table("step", "Steps", columns, rows);
   columns.emplace_back("Runs on");
   for (std::size_t i = 0; i < rows.size(); ++i) rows[i].push_back(placement_of(report["steps"][i]));
@@ -136,21 +128,32 @@ std::string steps_table(const Json& report) {
          escaped(summary_of_placement(report["placement"])) + ".</p>\n";
 }
 
+std::string copies_table(const Json& copies) {
+  std::vector<Row> rows;
+  for (const Json& copy : copies) {
+    rows.push_back({text_of(copy["value"]), rounded_bytes(copy, "bytes"),
+                    text_of(copy["layout_change"]), text_of(copy["reason"])});
+  }
+  return table("copy", "Copies", {"Value", "Size", "Changes layout", "Why it stays"}, rows);
+}
+
 }  // namespace
 
 std::string report_page(const Model& model, std::string_view title) {
   const Json report = report_of(model);
-  const auto figure = [&](const char* key) { return escaped(text_of(report["memory"][key])); };
+  const auto figure = [&](const char* key) {
+    return escaped(rounded_bytes(report["memory"], key));
+  };
   return std::string(head) +
          fmt::format(
-             "<title>{0}</title>\n<h1>{0}</h1>\n<p>Compiled for {1}. In bytes, the weights "
-             "take {2} and the arena {3}, against a lower bound of {4}.</p>\n",
+             "<title>{0}</title>\n<h1>{0}</h1>\n<p>Compiled for {1}. The weights "
+             "take {2} and the arena {3}, against a lower bound of {4}. {5}</p>\n",
              escaped(title), escaped(text_of(report["target"])), figure("weight_bytes"),
-             figure("arena_bytes"), figure("lower_bound_bytes")) +
+             figure("arena_bytes"), figure("lower_bound_bytes"), escaped(note_on_sizes(report))) +
          "<h2>The arena over time</h2>\n" + arena_picture(report["arena"], report["steps"].size()) +
-         table("port", "Inputs, outputs and state", {"Role", "Name", "Type"}, ports_of(model)) +
-         table("copy", "Copies", {"Value", "Bytes", "Changes layout", "Why it stays"},
-               rows_of(report["copies"], {"value", "bytes", "layout_change", "reason"})) +
+         table("port", "Inputs, outputs and state", {"Role", "Name", "Type"},
+               ports_of(model, report)) +
+         copies_table(report["copies"]) +
          table("rule", "Rules that fired", {"Rule", "Times"},
                rows_of(report["fusions"], {"#", ""})) +
          table("miss", "Near misses", {"Rule", "Node", "Why not"},

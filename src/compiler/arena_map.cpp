@@ -23,23 +23,23 @@ std::map<int, Tenancy> live_ranges(const MemoryPlan& plan, const std::vector<con
 }  // namespace
 
 std::vector<Tenancy> map_arena(const Graph& graph, const MemoryPlan& plan,
-                               const std::vector<const Node*>& steps) {
-  constexpr double most_bytes = 0x1p60;
+                               const std::vector<const Node*>& steps, const SizeValues& values) {
+  constexpr int64_t most_bytes = int64_t{1} << 60;
   const std::map<int, Tenancy> ranges = live_ranges(plan, steps);
   std::vector<Tenancy> tenancies;
-  double top = 0;
+  int64_t top = 0;
   const auto add = [&](const std::vector<Allocation>& arena) {
-    const double base = top;
-    std::vector<double> ends;
+    const int64_t base = top;
+    std::vector<int64_t> ends;
     for (const Allocation& allocation : arena) {
-      double start = base;
+      int64_t start = base;
       for (const int below : allocation.above) start = std::max(start, ends[below]);
-      ends.push_back(std::clamp(start + allocation.bytes.typical(), start, most_bytes));
+      ends.push_back(std::clamp(start + values(allocation.bytes), start, most_bytes));
       top = std::max(top, ends.back());
       if (!ranges.contains(allocation.buffer)) continue;
       Tenancy& tenancy = tenancies.emplace_back(ranges.at(allocation.buffer));
-      tenancy.offset = static_cast<int64_t>(start);
-      tenancy.bytes = static_cast<int64_t>(ends.back() - start);
+      tenancy.offset = start;
+      tenancy.bytes = ends.back() - start;
     }
   };
   for (const Region* region : all_regions(graph.body())) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "memory/plan.h"
+#include "support/size_values.h"
 
 namespace tenon {
 
@@ -10,12 +11,12 @@ struct Tenancy {
   /// Both are numbers among the report's steps.
   int first_step;
   int last_step;
-  /// With a typical value for each symbolic size. The arenas of blocks lie one above another.
+  /// The arenas of blocks lie one above another.
   int64_t offset;
   int64_t bytes;
 };
 
 std::vector<Tenancy> map_arena(const Graph& graph, const MemoryPlan& plan,
-                               const std::vector<const Node*>& steps);
+                               const std::vector<const Node*>& steps, const SizeValues& values);
 
 }  // namespace tenon

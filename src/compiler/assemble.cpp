@@ -92,8 +92,8 @@ void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipelin
     }
     plan::ProgramT& first = *drafts[0].program;
     first.job = job_for(drafts[0], pipeline.options().shards);
-    first.report = make_report(usual, drafts[0].variants.front(), target.name, precision,
-                               first.job.get(), weight_bytes);
+    first.report = make_report(usual, variants[0].assumptions, drafts[0].variants.front(),
+                               target.name, precision, first.job.get(), weight_bytes);
     code = generator->finish();
     program = link(std::move(drafts), code);
   });

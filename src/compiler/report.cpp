@@ -2,12 +2,16 @@
 
 #include <nlohmann/json.hpp>
 
+#include <ranges>
+
 #include "compiler/arena_map.h"
 #include "compiler/precision/description.h"
+#include "compiler/typical_run.h"
 #include "ir/editing.h"
 #include "memory/partition.h"
 #include "memory/placement.h"
 #include "support/error.h"
+#include "support/size_text.h"
 #include "support/text.h"
 #include "tenon/ir/op.h"
 
@@ -17,25 +21,55 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 Json figure(const Size& size) {
-  return size.is_constant() ? Json(size.constant()) : Json(size.str());
+  return size.is_constant() ? Json(size.constant()) : Json(formula_of(size));
+}
+
+/// A formula comes with its typical value.
+void set_figure(Json& item, const std::string& key, const Json& exact, int64_t typical) {
+  item[key] = exact;
+  if (exact.is_string()) item["typical_" + key] = typical;
 }
 
 /// The sum, over a plan's blocks, of the largest of each block's sizes.
-Json total(const Compilation& compilation, std::vector<Size> Block::* sizes) {
+void set_total(Json& item, const std::string& key, const Compilation& compilation,
+               std::vector<Size> Block::* sizes, const SizeValues& values) {
   Size plain = 0;
   std::vector<std::string> undecided;
+  int64_t typical = 0;
   for (const Region* region : all_regions(compilation.graph.body())) {
     for (const Block& block : compilation.memory.blocks.at(region)) {
       const std::vector<Size>& candidates = block.*sizes;
-      if (candidates.size() == 1) plain += candidates[0];
-      if (candidates.size() < 2) continue;
+      if (candidates.empty()) continue;
+      const int64_t largest = values(std::ranges::max(candidates, {}, std::cref(values)));
+      typical += std::clamp<int64_t>(largest, 0, INT64_MAX - typical);
+      if (candidates.size() == 1) {
+        plain += candidates[0];
+        continue;
+      }
       undecided.push_back(
-          "max(" + join(candidates, ", ", [](const Size& size) { return size.str(); }) + ")");
+          "max(" + join(candidates, ", ", [](const Size& size) { return formula_of(size); }) + ")");
     }
   }
-  if (undecided.empty()) return figure(plain);
-  if (plain != 0) undecided.push_back(plain.str());
-  return join(undecided, " + ");
+  if (!undecided.empty() && plain != 0) undecided.push_back(formula_of(plain));
+  set_figure(item, key, undecided.empty() ? figure(plain) : Json(join(undecided, " + ")), typical);
+}
+
+Json describe_step(std::string_view kind, const Node& node, const plan::KernelStepT& step,
+                   const TypicalRun& typical) {
+  const Type& type = node.output()->type;
+  const std::string dtype(name_of(type.dtype));
+  Json entry = {{"kind", kind}, {"nodes", step.nodes}, {"result", dtype + formula_of(type.shape)}};
+  if (const auto shape = typical.shortened(type.shape)) entry["typical_result"] = dtype + *shape;
+  return entry;
+}
+
+/// Comes last, since only the figures tell whether any size depends on data.
+void add_typical_sizes(Json& report, const TypicalRun& run) {
+  const auto& from_data = run.values.guessed();
+  if (run.inputs.empty() && from_data.empty()) return;
+  Json& sizes = report["typical_sizes"] = {{"inputs", Json::object()}};
+  for (const auto& [name, value] : run.inputs) sizes["inputs"][name] = value;
+  if (!from_data.empty()) sizes["from_data"] = std::ranges::max(std::views::values(from_data));
 }
 
 bool is_on_host(const Value* value, const MemoryPlan& memory) {
@@ -47,10 +81,11 @@ bool is_transfer(const Node& node, const MemoryPlan& memory) {
          is_on_host(node.input(), memory) != is_on_host(node.output(), memory);
 }
 
-Json describe_copy(const Node& node, const MemoryPlan& memory) {
+Json describe_copy(const Node& node, const MemoryPlan& memory, const SizeValues& values) {
   const Value& source = *node.input();
-  Json copy = {{"value", node.output()->name.empty() ? source.name : node.output()->name},
-               {"bytes", figure(node.output()->type.bytes())}};
+  Json copy = {{"value", node.output()->name.empty() ? source.name : node.output()->name}};
+  const Size bytes = node.output()->type.bytes();
+  set_figure(copy, "bytes", figure(bytes), values(bytes));
   if (node.op().is_packing) {
     copy["layout_change"] = true;
     copy["reason"] =
@@ -104,7 +139,7 @@ bool is_converted(const Graph& graph, const std::string& name, const Value& valu
       });
 }
 
-Json describe_io(const Compilation& compilation) {
+Json describe_io(const Compilation& compilation, const TypicalRun& typical) {
   const Graph& graph = compilation.graph;
   const MemoryPlan& memory = compilation.memory;
   Traffic traffic = find_traffic(graph, memory);
@@ -122,6 +157,7 @@ Json describe_io(const Compilation& compilation) {
     io.push_back({{"name", name},
                   {"zero_copy", !why_copied},
                   {"reason", why_copied.value_or(otherwise + traffic.exchanged[buffer])}});
+    if (const auto shape = typical.shortened(value->shape())) io.back()["typical_shape"] = *shape;
   };
   const std::vector<Value*> parameters = graph.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -138,12 +174,13 @@ Json describe_io(const Compilation& compilation) {
   return io;
 }
 
-Json describe_arena(const Compilation& compilation, const EmittedVariant& emitted) {
+Json describe_arena(const Compilation& compilation, const EmittedVariant& emitted,
+                    const SizeValues& values) {
   std::vector<const Node*> steps;
   steps.reserve(emitted.steps.size());
   for (const auto& [node, step] : emitted.steps) steps.push_back(node);
   Json arena = Json::array();
-  for (const Tenancy& buffer : map_arena(compilation.graph, compilation.memory, steps)) {
+  for (const Tenancy& buffer : map_arena(compilation.graph, compilation.memory, steps, values)) {
     arena.push_back({{"value", buffer.value},
                      {"first_step", buffer.first_step},
                      {"last_step", buffer.last_step},
@@ -166,7 +203,8 @@ Json describe_regions(const EmittedVariant& emitted) {
   return regions;
 }
 
-Json describe_collectives(const EmittedVariant& emitted, const MemoryPlan& memory) {
+Json describe_collectives(const EmittedVariant& emitted, const MemoryPlan& memory,
+                          const SizeValues& values) {
   constexpr std::array binding_names{"plain", "persistent", "refreshed"};
   Json collectives = Json::array();
   for (std::size_t i = 0; i < emitted.steps.size(); ++i) {
@@ -176,11 +214,12 @@ Json describe_collectives(const EmittedVariant& emitted, const MemoryPlan& memor
         {{"kind", step->kind},
          {"step", i},
          {"wait_before_step", emitted.waits.at(step->collective->request)},
-         {"bytes", figure(max(node->input()->type.count(), node->output()->type.count()) *
-                          bytes_of(node->input()->dtype()))},
          {"in_place", memory.place(node->input()) == memory.place(node->output())},
          {"binding", binding_names.at(static_cast<int>(step->collective->binding))},
          {"reason", explain_binding(*node)}});
+    const Size bytes = max(node->input()->type.count(), node->output()->type.count()) *
+                       bytes_of(node->input()->dtype());
+    set_figure(collectives.back(), "bytes", figure(bytes), values(bytes));
   }
   return collectives;
 }
@@ -220,23 +259,24 @@ Json describe_placement(const Compilation& compilation, const EmittedVariant& em
 
 }  // namespace
 
-std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
-                        const std::string& target, const PrecisionPlan& precision,
-                        const plan::JobT* job, const Ints& weight_bytes_by_rank) {
+std::string make_report(const Compilation& compilation, std::span<const Condition> assumptions,
+                        const EmittedVariant& emitted, const std::string& target,
+                        const PrecisionPlan& precision, const plan::JobT* job,
+                        const Ints& weight_bytes_by_rank) {
+  const TypicalRun typical = typical_run_of(compilation.graph, assumptions);
+  const SizeValues& values = typical.values;
   Json report = {{"target", target},
                  {"steps", Json::array()},
                  {"fusions", compilation.rewrites.fired},
                  {"near_misses", Json::array()},
                  {"copies", Json::array()},
-                 {"io", describe_io(compilation)},
+                 {"io", describe_io(compilation, typical)},
                  {"regions", describe_regions(emitted)},
-                 {"collectives", describe_collectives(emitted, compilation.memory)}};
+                 {"collectives", describe_collectives(emitted, compilation.memory, values)}};
   for (const auto& [node, step] : emitted.steps) {
     const bool is_copy = node->op().form == Form::Copy || node->op().is_packing;
-    report["steps"].push_back({{"kind", is_copy ? "copy" : step->kind},
-                               {"nodes", step->nodes},
-                               {"result", node->output()->type.str()}});
-    if (is_copy) report["copies"].push_back(describe_copy(*node, compilation.memory));
+    report["steps"].push_back(describe_step(is_copy ? "copy" : step->kind, *node, *step, typical));
+    if (is_copy) report["copies"].push_back(describe_copy(*node, compilation.memory, values));
   }
   if (compilation.memory.memories == Memories::HostAndDevice) {
     Json totals = describe_placement(compilation, emitted, report["steps"]);
@@ -248,11 +288,13 @@ std::string make_report(const Compilation& compilation, const EmittedVariant& em
         {{"rule", miss.rule}, {"node", miss.node}, {"reason", miss.refusal}});
   }
   report["precision"] = describe_precision(compilation, emitted, precision);
-  report["memory"] = {{"arena_bytes", total(compilation, &Block::arena_bytes)},
-                      {"lower_bound_bytes", total(compilation, &Block::lower_bound_bytes)},
-                      {"weight_bytes", std::ranges::max(weight_bytes_by_rank)},
-                      {"weight_bytes_by_rank", weight_bytes_by_rank}};
-  report["arena"] = describe_arena(compilation, emitted);
+  Json& memory = report["memory"];
+  set_total(memory, "arena_bytes", compilation, &Block::arena_bytes, values);
+  set_total(memory, "lower_bound_bytes", compilation, &Block::lower_bound_bytes, values);
+  memory["weight_bytes"] = std::ranges::max(weight_bytes_by_rank);
+  memory["weight_bytes_by_rank"] = weight_bytes_by_rank;
+  report["arena"] = describe_arena(compilation, emitted, values);
+  add_typical_sizes(report, typical);
   return report.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

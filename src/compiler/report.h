@@ -6,8 +6,9 @@
 namespace tenon {
 
 /// JSON.
-std::string make_report(const Compilation& compilation, const EmittedVariant& emitted,
-                        const std::string& target, const PrecisionPlan& precision,
-                        const plan::JobT* job, const Ints& weight_bytes_by_rank);
+std::string make_report(const Compilation& compilation, std::span<const Condition> assumptions,
+                        const EmittedVariant& emitted, const std::string& target,
+                        const PrecisionPlan& precision, const plan::JobT* job,
+                        const Ints& weight_bytes_by_rank);
 
 }  // namespace tenon

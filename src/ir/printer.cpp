@@ -5,6 +5,7 @@
 
 #include "ir/text_form.h"
 #include "support/error.h"
+#include "support/size_text.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
 #include "tenon/ir/op.h"
@@ -45,8 +46,9 @@ class Printer {
       if (node != &region.yield()) print_node(*node, indent);
     }
     for (const Check& check : region.checks()) {
-      text_ += fmt::format("{}require {} == 0 else {}\n", indent, check.condition.violation.str(),
-                           join(check.message.pieces(), " ", piece_text));
+      text_ +=
+          fmt::format("{}require {} == 0 else {}\n", indent, formula_of(check.condition.violation),
+                      join(check.message.pieces(), " ", piece_text));
     }
     for (std::size_t i = 0; i < region.results().size(); ++i) {
       text_ += indent + "output " + names_.at(region.results()[i]);
@@ -101,8 +103,8 @@ class Printer {
 
   std::string attribute_text(const Attribute& attribute) const {
     switch (static_cast<AttributeKind>(attribute.index())) {
-      case AttributeKind::Int: return std::get<Size>(attribute).str();
-      case AttributeKind::Ints: return list_text(std::get<Shape>(attribute));
+      case AttributeKind::Int: return formula_of(std::get<Size>(attribute));
+      case AttributeKind::Ints: return formula_of(std::get<Shape>(attribute));
       case AttributeKind::Float: return number_text(std::get<double>(attribute), DType::F64);
       case AttributeKind::String: return quote(std::get<std::string>(attribute));
       case AttributeKind::DType: return std::string(name_of(std::get<DType>(attribute)));
@@ -130,7 +132,7 @@ class Printer {
 
   static std::string piece_text(const Message::Piece& piece) {
     const auto* size = std::get_if<Size>(&piece);
-    return size != nullptr ? "(" + size->str() + ")" : quote(std::get<std::string>(piece));
+    return size != nullptr ? "(" + formula_of(*size) + ")" : quote(std::get<std::string>(piece));
   }
 
   static std::string reference(const std::string& name) {
@@ -145,7 +147,8 @@ class Printer {
     while (name.empty() || !taken_.insert(name).second) {
       name = fmt::format("{}{}{}", value.name, value.name.empty() ? "" : "_", next_number_++);
     }
-    return (names_[&value] = reference(name)) + ": " + value.type.str();
+    return fmt::format("{}: {}{}", names_[&value] = reference(name), name_of(value.dtype()),
+                       formula_of(value.shape()));
   }
 
   const Graph& graph_;

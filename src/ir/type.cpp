@@ -1,5 +1,6 @@
 #include "tenon/ir/type.h"
 
+#include "support/size_text.h"
 #include "support/text.h"
 
 namespace tenon {
@@ -38,9 +39,14 @@ void Message::append(const Message& other) {
 }
 
 std::string Message::str() const {
-  return join(pieces_, "", [](const Piece& piece) {
-    const auto* size = std::get_if<Size>(&piece);
-    return size != nullptr ? size->str() : std::get<std::string>(piece);
+  Shape sizes;
+  for (const Piece& piece : pieces_) {
+    if (const auto* size = std::get_if<Size>(&piece)) sizes.push_back(*size);
+  }
+  const std::vector<std::string> texts = texts_of(sizes);
+  auto next = texts.begin();
+  return join(pieces_, "", [&](const Piece& piece) {
+    return std::holds_alternative<Size>(piece) ? *next++ : std::get<std::string>(piece);
   });
 }
 

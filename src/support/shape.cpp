@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "support/error.h"
-#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -42,10 +41,6 @@ std::optional<Ints> constants_in(std::span<const Size> sizes) {
     values.push_back(size.constant());
   }
   return values;
-}
-
-std::string list_text(std::span<const Size> sizes) {
-  return "[" + join(sizes, ",", [](const Size& size) { return size.str(); }) + "]";
 }
 
 Ints iota(int64_t begin, int64_t end) {

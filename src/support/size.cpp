@@ -1,4 +1,4 @@
-// The polynomial itself: canonical form, ranges, substitution and text.
+// The polynomial itself: canonical form, ranges and substitution.
 #include "tenon/support/size.h"
 
 #include <algorithm>
@@ -7,7 +7,6 @@
 #include <unordered_set>
 
 #include "support/error.h"
-#include "support/text.h"
 
 namespace tenon {
 
@@ -51,13 +50,6 @@ std::strong_ordering compare_factors(const Term& a, const Term& b) {
     if (const auto order = compare(*a.factors[i], *b.factors[i]); order != 0) return order;
   }
   return std::strong_ordering::equal;
-}
-
-std::string atom_text(const Atom& atom) {
-  if (atom.kind == Atom::Kind::Symbol) return atom.name;
-  if (atom.kind == Atom::Kind::Axis) return fmt::format("#{}", atom.id);
-  return fmt::format("{}({})", name_of(atom.kind),
-                     join(atom.operands, ", ", [](const Size& size) { return size.str(); }));
 }
 
 /// Atoms are shared, so both walks below remember where they have been.
@@ -187,27 +179,6 @@ double Size::typical() const {
 
 std::size_t Size::hash() const {
   return hash_combine(polynomial_ ? polynomial_->hash : 0, constant_);
-}
-
-std::string Size::str() const {
-  std::string text;
-  const auto append = [&](int64_t coefficient, const std::string& factors) {
-    std::string digits = std::to_string(coefficient);
-    if (coefficient < 0) digits.erase(0, 1);
-    if (text.empty()) {
-      text = coefficient < 0 ? "-" : "";
-    } else {
-      text += coefficient < 0 ? " - " : " + ";
-    }
-    if (factors.empty() || digits != "1") text += digits + (factors.empty() ? "" : "*");
-    text += factors;
-  };
-  for (const Term& term : terms()) {
-    append(term.coefficient,
-           join(term.factors, "*", [](const auto& atom) { return atom_text(*atom); }));
-  }
-  if (constant_ != 0 || text.empty()) append(constant_, "");
-  return text;
 }
 
 std::strong_ordering compare(const Atom& a, const Atom& b) {

@@ -56,6 +56,7 @@ class Size {
   /// A plausible value, for cost models.
   double typical() const;
   std::size_t hash() const;
+  /// For a message. A long formula gives way to an example, such as "(4 when height=128)".
   std::string str() const;
 
   friend std::strong_ordering operator<=>(const Size& a, const Size& b);
