@@ -77,8 +77,8 @@ void bench_command(const Arguments& arguments) {
   Job job;
   const Model model = open_model(arguments);
   job.admit(model);
-  const Tensors tensors = inputs_for(model, arguments, Generated::ForTiming);
-  const Views inputs = views_of(tensors);
+  const Feed feed = inputs_for(model, arguments, Generated::ForTiming);
+  const Views inputs = views_of(feed);
 
   Session session = model.session();
   in_context(arguments.model, [&] { session.run(inputs); });

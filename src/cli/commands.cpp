@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "cli/job.h"
-#include "cli/npy.h"
+#include "cli/input_files.h"
 #include "cli/progress.h"
 #include "cli/samples.h"
 #include "compiler/compile.h"
@@ -15,7 +14,6 @@
 #include "ir/scanner.h"
 #include "ir/text_form.h"
 #include "runtime/loaded_model.h"
-#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -26,17 +24,6 @@ namespace fs = std::filesystem;
 
 bool is_compiled(const std::string& path) {
   return in_context(path, [&] { return is_tenon_file(Mapping::of_file(path).bytes()); });
-}
-
-/// Keeps a name from the model inside the folder. With % escaped too, no two names meet.
-std::string file_name_for(std::string_view name) {
-  std::string escaped;
-  for (const char letter : name) {
-    const auto code = static_cast<unsigned char>(letter);
-    escaped += letter == '/' || letter == '%' || code < 0x20 ? fmt::format("%{:02X}", code)
-                                                             : std::string(1, letter);
-  }
-  return escaped + ".npy";
 }
 
 Graph read_graph(const std::string& path, const Registry& ops, const Pipeline& pipeline) {
@@ -69,8 +56,7 @@ Model compile_with_progress(const Arguments& arguments, Cache cache) {
 
 Options options_from(const Arguments& arguments) {
   Options options = arguments.options;
-  for (const auto& [name, path] : arguments.constant_files)
-    options.constants[name] = read_npy(path);
+  options.constants = read_constants(arguments.constants);
   if (!arguments.sample_folder.empty()) options.samples = read_samples(arguments.sample_folder);
   options.on_progress = Progress::say;
   const std::vector<std::string> stages = all_stage_names();
@@ -115,16 +101,6 @@ Model open_model(const Arguments& arguments, Purpose purpose) {
   });
 }
 
-void require_arrays(std::string_view role, const std::vector<TensorInfo>& ports) {
-  for (const TensorInfo& port : ports) {
-    if (port.dtype != DType::String && !port.is_sequence && !port.is_maps) continue;
-    fail(
-        "{} {} is {}, and the command line handles only tensors of numbers; run this model from "
-        "Python or C++",
-        role, quote(port.name), type_text(port));
-  }
-}
-
 void compile_command(const Arguments& arguments) {
   require_onnx(arguments.model);
   const std::string destination =
@@ -132,35 +108,6 @@ void compile_command(const Arguments& arguments) {
                                     : arguments.destination;
   refuse_to_replace_model(arguments, destination);
   compile_with_progress(arguments, Cache::Skip).save(destination);
-}
-
-void run_command(const Arguments& arguments) {
-  Job job;
-  std::vector<Tensor> tensors;
-  Views inputs;
-  for (const auto& [name, path] : arguments.input_files)
-    inputs[name] = tensors.emplace_back(read_npy(path)).view();
-  const Model model = open_model(arguments);
-  job.admit(model);
-  require_arrays("input", model.inputs());
-  require_arrays("output", model.outputs());
-  const Outputs outputs = in_context(arguments.model, [&] { return model.session().run(inputs); });
-  if (!job.is_first()) return;
-
-  std::error_code error;
-  fs::create_directories(arguments.destination, error);
-  if (error) fail("{}: cannot make the folder: {}", arguments.destination, error.message());
-  for (const Output& output : outputs) {
-    const std::string path = fs::path(arguments.destination) / file_name_for(output.name);
-    if (!output.has_value()) {
-      // An earlier run's file would pass for this one's result.
-      fs::remove(path, error);
-      if (error) fail("{}: cannot remove the file: {}", path, error.message());
-      continue;
-    }
-    write_npy(path, output.tensor());
-    fmt::print("{}\n", path);
-  }
 }
 
 void opt_command(const Arguments& arguments) {

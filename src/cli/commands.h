@@ -19,8 +19,9 @@ struct Arguments {
   Options options;
   /// Whether any option that only a compile can honour was given.
   bool has_compile_options = false;
-  std::map<std::string, std::string> constant_files;
-  std::map<std::string, std::string> input_files;
+  /// As they were given, since only the model and the files can tell where a name ends.
+  std::vector<std::string> constants;
+  std::vector<std::string> inputs;
   std::string sample_folder;
   std::vector<std::string> dump_after;
   bool times_stages = false;
@@ -37,9 +38,6 @@ struct Arguments {
   std::vector<std::string> passes;
   bool elides_constants = false;
 };
-
-/// Refuses what a .npy file of numbers cannot hold.
-void require_arrays(std::string_view role, const std::vector<TensorInfo>& ports);
 
 void compile_command(const Arguments& arguments);
 void run_command(const Arguments& arguments);

@@ -2,7 +2,8 @@
 
 #include <random>
 
-#include "cli/npy.h"
+#include "cli/input_files.h"
+#include "runtime/ports.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
@@ -16,6 +17,8 @@ constexpr int64_t usual_size = 32;
 
 std::vector<int64_t> shape_for(const TensorInfo& input, std::map<std::string, int64_t>& sizes,
                                Generated purpose) {
+  if (!input.has_rank)
+    fail("input {} declares no rank; give --shape or --input", quote(input.name));
   std::vector<int64_t> shape;
   for (const TensorInfo::Dimension& dimension : input.shape) {
     const auto* name = std::get_if<std::string>(&dimension);
@@ -32,17 +35,30 @@ std::vector<int64_t> shape_for(const TensorInfo& input, std::map<std::string, in
   return shape;
 }
 
+bool holds_numbers(const TensorInfo& input) {
+  return input.dtype != DType::String && !input.is_sequence && !input.is_maps;
+}
+
 }  // namespace
 
-Tensors inputs_for(const Model& model, const Arguments& arguments, Generated purpose) {
-  require_arrays("input", model.inputs());
+void require_given(const Model& model, const Feed& feed) {
+  for (const TensorInfo& input : model.inputs()) {
+    if (holds_numbers(input) || input.is_optional || feed.contains(input.name)) continue;
+    fail("input {} is missing; give this {} {}from Python or C++", quote(input.name),
+         type_text(input), input.is_maps ? "" : "as a .pb file with --input, or ");
+  }
+}
+
+Feed inputs_for(const Model& model, const Arguments& arguments, Generated purpose) {
   const Options& options = arguments.options;
-  Tensors tensors;
-  for (const auto& [name, path] : arguments.input_files) tensors[name] = read_npy(path);
+  Feed feed = read_inputs(model, arguments.inputs);
+  require_given(model, feed);
   std::map<std::string, int64_t> sizes = options.dims;
   for (const TensorInfo& input : model.inputs()) {
-    if (!tensors.contains(input.name)) continue;
-    const std::vector<int64_t>& given = tensors[input.name].shape();
+    const auto* tensor =
+        feed.contains(input.name) ? std::get_if<Tensor>(&feed[input.name]) : nullptr;
+    if (tensor == nullptr) continue;
+    const std::vector<int64_t>& given = tensor->shape();
     for (std::size_t axis = 0; axis < std::min(given.size(), input.shape.size()); ++axis) {
       if (const auto* name = std::get_if<std::string>(&input.shape[axis]))
         sizes.emplace(*name, given[axis]);
@@ -56,20 +72,14 @@ Tensors inputs_for(const Model& model, const Arguments& arguments, Generated pur
     return purpose == Generated::ForTiming || normal(generator) > -1 ? 1.0 : 0.0;
   };
   for (const TensorInfo& input : model.inputs()) {
-    if (tensors.contains(input.name)) continue;
+    if (feed.contains(input.name) || !holds_numbers(input)) continue;
     const Tensor tensor(input.dtype, options.shapes.contains(input.name)
                                          ? options.shapes.at(input.name)
                                          : shape_for(input, sizes, purpose));
     for (int64_t i = 0; i < tensor.size(); ++i) set_number(tensor, i, next(input.dtype));
-    tensors[input.name] = tensor;
+    feed[input.name] = tensor;
   }
-  return tensors;
-}
-
-Views views_of(const Tensors& tensors) {
-  Views views;
-  for (const auto& [name, tensor] : tensors) views[name] = tensor.view();
-  return views;
+  return feed;
 }
 
 }  // namespace tenon

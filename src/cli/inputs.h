@@ -2,10 +2,9 @@
 #pragma once
 
 #include "cli/commands.h"
+#include "cli/feed.h"
 
 namespace tenon {
-
-using Tensors = std::map<std::string, Tensor>;
 
 enum class Generated : std::uint8_t {
   /// Integers are 1, which suits an index and a mask alike, and every size must be given.
@@ -15,8 +14,9 @@ enum class Generated : std::uint8_t {
 };
 
 /// Generated floats are seeded and normal.
-Tensors inputs_for(const Model& model, const Arguments& arguments, Generated purpose);
+Feed inputs_for(const Model& model, const Arguments& arguments, Generated purpose);
 
-Views views_of(const Tensors& tensors);
+/// Says how to give a missing input that is more than a tensor of numbers.
+void require_given(const Model& model, const Feed& feed);
 
 }  // namespace tenon

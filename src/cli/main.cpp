@@ -37,13 +37,14 @@ std::vector<std::int64_t> parse_shape(const std::string& text) {
   return shape;
 }
 
-/// An option that can be repeated, each time with NAME=VALUE.
+/// An option that can be repeated, each time with NAME=VALUE. Before a number, a name may hold a =.
 template <class Map, class Parse = std::identity>
 CLI::Option* add_pairs(CLI::App& app, const std::string& flag, const std::string& form,
                        const std::string& help, Map& map, Parse parse = {}) {
   const auto store = [&map, flag, form, parse](const std::vector<std::string>& pairs) {
     for (const std::string& pair : pairs) {
-      const std::size_t equals = pair.find('=');
+      const std::size_t equals =
+          std::is_same_v<Parse, std::identity> ? pair.find('=') : pair.rfind('=');
       if (equals == std::string::npos)
         throw UsageError(fmt::format("{} takes {}, not {}", flag, form, quote(pair)));
       if (!map.emplace(pair.substr(0, equals), parse(pair.substr(equals + 1))).second) {
@@ -70,7 +71,8 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
                 parse_shape),
   };
   std::vector<CLI::Option*> compile_only{
-      add_pairs(app, "--const", "INPUT=FILE.npy", "Fix an input's value", arguments.constant_files),
+      add_list(app, "--const", "Fix an input's value", arguments.constants)
+          ->type_name("INPUT=FILE"),
       add_list(app, "--output", "Return this value, which may be an inner one", options.outputs),
       add_pairs(app, "--last", "OUTPUT=AXIS", "Compute only the last position on this axis",
                 options.last, parse_axis),
@@ -148,7 +150,9 @@ CLI::App& add_command(CLI::App& app, Arguments& arguments, const Command& comman
 }
 
 void add_inputs(CLI::App& app, Arguments& arguments) {
-  add_pairs(app, "--input", "NAME=FILE.npy", "An input's value", arguments.input_files);
+  add_list(app, "--input", "A .npy, .npz or .pb file, or a folder with input_0.pb and so on",
+           arguments.inputs)
+      ->type_name("[NAME=]FILE");
 }
 
 void define_compile_and_run(CLI::App& app, Arguments& arguments) {
@@ -161,7 +165,7 @@ void define_compile_and_run(CLI::App& app, Arguments& arguments) {
 
   CLI::App& run =
       add_command(app, arguments,
-                  {"run", "Run a model on .npy files",
+                  {"run", "Run a model on .npy, .npz or .pb files",
                    "tenon run bert.tenon --input input_ids=ids.npy -o results", run_command});
   add_inputs(run, arguments);
   run.add_option("-o", arguments.destination, "The folder that gets NAME.npy for each output")
@@ -214,6 +218,16 @@ void define_diagnostics(CLI::App& app, Arguments& arguments) {
   opt.add_flag("--elide", arguments.elides_constants, "Leave out the contents of large constants");
 }
 
+/// For a line that has no subcommand.
+[[noreturn]] void refuse_subcommand(const CLI::App& app) {
+  const std::vector<std::string> given = app.remaining();
+  const auto name_of = [](const CLI::App* command) { return command->get_name(); };
+  throw UsageError(fmt::format(
+      "{}; the subcommands are: {}",
+      given.empty() ? "a subcommand is required" : quote(given[0]) + " is not a subcommand",
+      join(app.get_subcommands(nullptr), ", ", name_of)));
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Tenon compiles neural networks to native code, and runs them.", "tenon");
   app.set_version_flag("--version", "tenon " TENON_VERSION);
@@ -225,6 +239,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0 && app.get_subcommands().empty()) refuse_subcommand(app);
     return app.exit(error) == 0 ? 0 : bad_usage;
   }
   if (std::fflush(stdout) != 0) fail("cannot write to standard output");

@@ -1,16 +1,22 @@
 // `tenon verify`: the optimised model against -O0. On a mismatch it searches for where the two part
 // ways, and for the rule or stage that is to blame.
+#include <cmath>
+
 #include "cli/inputs.h"
+#include "cli/output_folder.h"
 #include "cli/report_json.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
 #include "compiler/pipeline.h"
 #include "support/comparison.h"
 #include "support/error.h"
+#include "support/tensor_data.h"
 #include "support/text.h"
 
 namespace tenon {
 namespace {
+
+using Tensors = std::map<std::string, Tensor>;
 
 constexpr double f32_tolerance = 1e-4;
 constexpr double f16_tolerance = 1e-2;
@@ -42,6 +48,34 @@ double tolerance_for(const Graph& graph, const Options& options) {
   return tolerance;
 }
 
+bool holds_only_nan(const Tensor& tensor) {
+  if (!is_float(tensor.dtype())) return false;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    if (!std::isnan(number_at(tensor, i))) return false;
+  }
+  return tensor.size() > 0;
+}
+
+/// Integers prove little then, since they may be sizes, or the ArgMax of those NaNs.
+bool floats_are_all_nan(const Tensors& results) {
+  bool has_nan = false;
+  for (const auto& [name, tensor] : results) {
+    if (!is_float(tensor.dtype()) || tensor.size() == 0) continue;
+    if (!holds_only_nan(tensor)) return false;
+    has_nan = true;
+  }
+  return has_nan;
+}
+
+std::optional<std::string> find_other_string(const Tensor& got, const Tensor& expected) {
+  if (got.shape() != expected.shape()) return find_mismatch(got, expected, 0);
+  const auto strings = got.values<std::string_view>();
+  const auto [wrong, right] = std::ranges::mismatch(strings, expected.values<std::string_view>());
+  if (wrong == strings.end()) return std::nullopt;
+  return fmt::format("element {} is {}, not {}", wrong - strings.begin(), quote(*wrong),
+                     quote(*right));
+}
+
 struct Mismatch {
   std::string value;
   std::string detail;
@@ -56,7 +90,6 @@ class Verification {
         file_(in_context(path_, [&] { return onnx::ModelFile::open(path_); })) {
     options_.cache = false;
     const Model plain = compile_plain(options_);
-    require_arrays("output", plain.outputs());
     inputs_ = inputs_for(plain, arguments, Generated::ForChecking);
     expected_ = results_of(plain);
     const Pipeline pipeline(options_, host_backend(), definitions_.ops, definitions_.rules);
@@ -74,14 +107,7 @@ class Verification {
     const Model model = compile(path_, options_);
     const Tensors results = results_of(model);
     const std::optional<Mismatch> mismatch = compare(results, expected_);
-    if (!mismatch) {
-      for (const auto& [name, result] : expected_) {
-        const std::string error = fmt::format(", with a relative RMS error of {:.3g}",
-                                              rms_error(results.at(name), result));
-        fmt::print("{} agrees{}\n", quote(name), judges_by_rms() ? error : "");
-      }
-      return fmt::print("The optimised model agrees with -O0 to {}.\n", bound());
-    }
+    if (!mismatch) return conclude(results);
     fmt::print("{} differs from -O0: {}\n", quote(mismatch->value), mismatch->detail);
     // Each compile with "auto" is a long search, and may end in another mix.
     if (options_.precision != "auto") explain(model, *mismatch);
@@ -89,6 +115,29 @@ class Verification {
   }
 
  private:
+  void conclude(const Tensors& results) const {
+    bool has_nan = false;
+    for (const auto& [name, expected] : expected_) {
+      if (holds_only_nan(expected)) {
+        fmt::print("{} holds only NaN, with and without optimisation\n", quote(name));
+        has_nan = true;
+      } else if (judges_by_rms() && expected.dtype() != DType::String) {
+        fmt::print("{} agrees, with a relative RMS error of {:.3g}\n", quote(name),
+                   rms_error(results.at(name), expected));
+      } else {
+        fmt::print("{} agrees\n", quote(name));
+      }
+    }
+    if (floats_are_all_nan(expected_)) {
+      fail(
+          "{}: every float in the results is NaN, so there is nothing to compare; give real inputs "
+          "with --input",
+          path_);
+    }
+    fmt::print("The optimised model agrees with -O0 to {}{}.\n", bound(),
+               has_nan ? ", but the results that hold only NaN prove nothing" : "");
+  }
+
   void explain(const Model& model, const Mismatch& at_the_end) const {
     const Mismatch first = first_divergence().value_or(at_the_end);
     fmt::print("The first value that diverges is {}: {}\n", quote(first.value), first.detail);
@@ -113,12 +162,15 @@ class Verification {
     Session session = model.session();
     Tensors results;
     for (int runs = model.states().empty() ? 1 : 2; runs > 0; --runs) {
-      Tensors given;  // the model may overwrite them
-      for (const auto& [name, tensor] : inputs_) given[name] = Tensor::copy_of(tensor.view());
+      Feed given = inputs_;
+      for (auto& [name, value] : given) {  // the model may overwrite them
+        if (auto* tensor = std::get_if<Tensor>(&value)) *tensor = Tensor::copy_of(tensor->view());
+      }
       for (const Output& output : in_context(path_, [&] { return session.run(views_of(given)); })) {
-        const auto* tensor = std::get_if<Tensor>(&output.value);
-        if (tensor != nullptr && tensor->dtype() != DType::String)
-          results[output.name] = Tensor::copy_of(tensor->view());
+        for (const auto& [suffix, tensor] : parts_of(output)) {
+          const std::string part = suffix.empty() ? "" : "[" + suffix.substr(1) + "]";
+          results[output.name + part] = Tensor::copy_of(tensor.view());
+        }
       }
     }
     for (const TensorInfo& state : model.states()) results[state.name] = session.state(state.name);
@@ -127,12 +179,19 @@ class Verification {
 
   std::optional<Mismatch> compare(const Tensors& got, const Tensors& expected) const {
     for (const auto& [name, wanted] : expected) {
-      if (!got.contains(name)) return Mismatch{name, "it is an empty optional"};
-      const auto detail = judges_by_rms() ? find_rms_mismatch(got.at(name), wanted, tolerance_)
-                                          : find_mismatch(got.at(name), wanted, tolerance_);
-      if (detail) return Mismatch{name, *detail};
+      if (!got.contains(name)) return Mismatch{name, "it is missing"};
+      if (const auto detail = compare(got.at(name), wanted)) return Mismatch{name, *detail};
+    }
+    for (const auto& [name, tensor] : got) {
+      if (!expected.contains(name)) return Mismatch{name, "-O0 has no such result"};
     }
     return std::nullopt;
+  }
+
+  std::optional<std::string> compare(const Tensor& got, const Tensor& expected) const {
+    if (expected.dtype() == DType::String) return find_other_string(got, expected);
+    return judges_by_rms() ? find_rms_mismatch(got, expected, tolerance_)
+                           : find_mismatch(got, expected, tolerance_);
   }
 
   /// Ends the model after `count` of its named values, and returns those that the rest would read.
@@ -155,11 +214,14 @@ class Verification {
       if (std::ranges::any_of(value->uses(), is_later)) options.outputs.push_back(value->name);
     }
     if (options.outputs.empty()) return std::nullopt;
-    Tensors expected = results_of(compile_plain(options));
-    std::erase_if(expected, [&](const auto& entry) {
-      return std::ranges::count(options.outputs, entry.first) == 0;
-    });
-    return compare(results_of(compile(path_, options)), expected);
+    const auto probed = [&](const Model& model) {
+      Tensors results = results_of(model);
+      std::erase_if(results, [&](const auto& entry) {
+        return std::ranges::count(options.outputs, entry.first) == 0;
+      });
+      return results;
+    };
+    return compare(probed(compile(path_, options)), probed(compile_plain(options)));
   }
 
   std::optional<Mismatch> first_divergence() const {
@@ -215,7 +277,7 @@ class Verification {
   Definitions definitions_;
   onnx::ModelFile file_;
   std::optional<Graph> graph_;
-  Tensors inputs_;
+  Feed inputs_;
   Tensors expected_;
   double tolerance_ = 0;
 };

@@ -148,3 +148,12 @@ def test_a_profile_is_costliest_first_and_counts_only_the_rows_that_are_looked_u
     [lookup] = [step for step in steps if step[1] != "matmul"]
     kilobytes = float(lookup[2]) * float(lookup[5])
     assert kilobytes == pytest.approx(2 * 64 * 256 * 4 / 1000, rel=0.25)
+
+
+def test_verify_does_not_take_nan_for_agreement(tmp_path):
+    nan = "a = Abs(x) n = Neg(a) y = Log(n) best = ArgMax(y)"
+    onnx.save(model_from(f"g (float[9] x) => (y, best) {{ {nan} }}"), tmp_path / "all.onnx")
+    assert "nothing to compare" in command("verify", tmp_path / "all.onnx", status=1)
+    onnx.save(model_from(f"g (float[9] x) => (y, a) {{ {nan} }}"), tmp_path / "some.onnx")
+    text = command("verify", tmp_path / "some.onnx")
+    assert '"y" holds only NaN' in text and '"a" agrees' in text and "prove nothing" in text
