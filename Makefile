@@ -8,8 +8,11 @@ TORCH_ENV := $(CACHE)/torch-env
 SAMPLES := $(CACHE)/real/packages
 NNCF := $(CACHE)/real/nncf
 CLIENTS := $(CACHE)/real/clients
+OPTIMUM := $(CACHE)/real/optimum
 EXPORTERS := $(CACHE)/real/exporters
 export ORT_DISABLE_TELEMETRY := 1
+# What is checked or timed as Tenon must not run on ONNX Runtime.
+export TENON_ORT_FALLBACK := 0
 MINUTES ?= 30
 # in_build(preset, more paths): runs the command after it against that build's package and `tenon`.
 in_build = PYTHONPATH=$(CURDIR)/build/$(1)/python$(2) PATH="$(CURDIR)/build/$(1)/bin:$$PATH"
@@ -107,7 +110,7 @@ endif
 small-models: dev $(SAMPLES)/.ready
 	$(call in_build,dev,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py --rounds 0 minilm silero ocr
 
-clients: dev $(SAMPLES)/.ready $(CLIENTS)/.ready
+clients: dev $(SAMPLES)/.ready $(CLIENTS)/.nudenet $(OPTIMUM)/.ready
 	$(call in_build,dev,:$(CLIENTS):$(SAMPLES)) TENON_CACHE=0 $(TORCH_ENV)/bin/python bench/models/clients.py
 
 random-graphs: dev
@@ -205,4 +208,16 @@ $(SAMPLES)/.ready: $(VENV)/.ready
 $(CLIENTS)/.ready: $(TORCH_ENV)/.ready
 	$(TORCH_ENV)/bin/python -m pip install --quiet --upgrade --no-warn-conflicts --target $(CLIENTS) \
 	  fastembed opencv-python-headless pyclipper shapely pyyaml six
+	@touch $@
+
+$(CLIENTS)/.nudenet: $(CLIENTS)/.ready
+	$(TORCH_ENV)/bin/python -m pip install --quiet --upgrade --target $(CLIENTS) --no-deps nudenet
+	@touch $@
+
+# optimum and sentence-transformers have a folder of their own, since optimum-onnx needs version 4
+# of transformers. That sets the other bounds.
+$(OPTIMUM)/.ready: | $(TORCH_ENV)/.ready
+	$(TORCH_ENV)/bin/python -m pip install --quiet --upgrade --target $(OPTIMUM) --no-deps \
+	  'optimum-onnx==0.1.*' 'optimum==2.1.*' 'transformers==4.57.*' 'sentence-transformers==5.*' \
+	  'huggingface-hub<1' 'tokenizers==0.22.*' scikit-learn scipy joblib threadpoolctl narwhals cloudpickle
 	@touch $@

@@ -6,9 +6,9 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/dlpack.cpp
-                    bindings/gpu.cpp bindings/module.cpp bindings/shutdown.cpp)
+                    bindings/gpu.cpp bindings/memory.cpp bindings/module.cpp bindings/shutdown.cpp)
 nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/builder.cpp
-                    bindings/compiler.cpp bindings/shutdown.cpp)
+                    bindings/compiler.cpp bindings/shutdown.cpp bindings/summary.cpp)
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
 target_link_libraries(_core PRIVATE tenon_runtime)
 target_link_libraries(_compiler PRIVATE tenon_compiler)
@@ -32,10 +32,9 @@ else()
   add_dependencies(_core tenon_plugin)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
   file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tenon tenon/*.py)
-  foreach(module ${modules})
+  foreach(module ${modules} ort pytorch)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tenon/${module} ${package}/${module} SYMBOLIC)
   endforeach()
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tenon/pytorch ${package}/pytorch SYMBOLIC)
   # The entry point of pyproject.toml, by which torch.compile finds the backend.
   file(WRITE ${package}.dist-info/METADATA "Name: tenon\nVersion: ${PROJECT_VERSION}\n")
   file(WRITE ${package}.dist-info/entry_points.txt

@@ -2,7 +2,9 @@ import pytest
 
 
 @pytest.fixture(autouse=True, scope="session")
-def spare_the_users_cache(tmp_path_factory):
+def environment(tmp_path_factory):
+    """Spares the user's cache, and keeps ONNX Runtime from answering in Tenon's place."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENON_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TENON_ORT_FALLBACK", "0")
         yield

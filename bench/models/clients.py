@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from places import export_folder, packaged
+
 TOLERANCE = 1e-4
+MINILM = "Xenova/all-MiniLM-L6-v2"
+TEXTS = ["A tenon fits a mortise.", "Compilers turn graphs into code, and plan their memory."]
 # What must be the same, and numbers that must agree to the tolerance.
 Results = tuple[Any, list[float]]
 
@@ -35,23 +39,56 @@ def fastembed(folder: Path) -> Results:
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
 
-    name = "Xenova/all-MiniLM-L6-v2"
-    TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
-    texts = ["A tenon fits a mortise.", "Compilers turn graphs into code, and plan their memory."]
-    vectors = np.array(list(TextEmbedding(name, cache_dir=str(folder), threads=2).embed(texts)))
+    TextEmbedding.add_custom_model(MINILM, PoolingType.MEAN, True, ModelSource(hf=MINILM), dim=384)
+    vectors = np.array(list(TextEmbedding(MINILM, cache_dir=str(folder), threads=2).embed(TEXTS)))
     return vectors.shape, vectors.ravel().tolist()
 
 
-CLIENTS = {client.__name__: client for client in (rapidocr, silero, fastembed)}
+def nudenet(folder: Path) -> Results:
+    from nudenet import NudeDetector
+
+    found = NudeDetector().detect(str(packaged("skimage/data/astronaut.png")))  # it finds the face
+    return [(x["class"], x["box"]) for x in found], [x["score"] for x in found]
+
+
+def optimum(folder: Path) -> Results:
+    """Through `run`, and then through an `IOBinding` of PyTorch's memory."""
+    from optimum.onnxruntime import ORTModelForFeatureExtraction
+    from transformers import AutoTokenizer
+
+    inputs = AutoTokenizer.from_pretrained(MINILM)(TEXTS, padding=True, return_tensors="pt")
+    model = ORTModelForFeatureExtraction.from_pretrained(
+        MINILM, subfolder="onnx", file_name="model.onnx"
+    )
+    plain = model(**inputs).last_hidden_state.numpy()
+    model.use_io_binding = True
+    states = np.stack([plain, model(**inputs).last_hidden_state.numpy()])
+    return states.shape, states.ravel().tolist()
+
+
+def sentence_transformers(folder: Path) -> Results:
+    from sentence_transformers import SentenceTransformer
+
+    file = {"file_name": "onnx/model.onnx"}
+    vectors = SentenceTransformer(MINILM, backend="onnx", model_kwargs=file).encode(TEXTS)
+    return vectors.shape, vectors.ravel().tolist()
+
+
+CLIENTS = {
+    client.__name__: client
+    for client in (rapidocr, silero, fastembed, nudenet, optimum, sentence_transformers)
+}
 
 
 def serve(name: str, engine: str, folder: str) -> None:
+    if name in ("optimum", "sentence_transformers"):
+        sys.path.insert(0, str(export_folder("optimum")))
     if engine == "tenon":
         import tenon.ort
 
-        tenon.ort.install()
+        tenon.ort.install(fallback=False)
     results = CLIENTS[name](Path(folder))
-    if not sys.modules["onnxruntime"].__name__.startswith(engine):
+    if not sys.modules["onnxruntime"].InferenceSession.__module__.startswith(engine):
         sys.exit(f"{name} did not run on {engine}")
     Path(folder, "results.json").write_text(json.dumps(results))
 
@@ -64,7 +101,6 @@ def results_of(name: str, engine: str, folder: str) -> Any:
 def main() -> None:
     from PIL import Image
 
-    from places import packaged
     from samples import speech
 
     with tempfile.TemporaryDirectory() as folder:

@@ -9,6 +9,7 @@
 #include "calls.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/model_file.h"
+#include "summary.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -30,6 +31,8 @@ std::map<std::string, std::string> input_types(const onnx::ModelProto& model) {
 NB_MODULE(_compiler, module) {
   using namespace tenon;
   bind_builder(module);
+  bind_summary(module);
+  bind_watch(module);
   module.def("operators", [] {
     nb::list names;
     for (const auto& [name, lifter] : onnx::all_lifters().table()) names.append(name);

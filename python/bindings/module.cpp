@@ -10,6 +10,7 @@
 #include "arrays.h"
 #include "calls.h"
 #include "gpu.h"
+#include "memory.h"
 #include "runtime/cpu/thread_pool.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -17,13 +18,6 @@
 
 namespace tenon {
 namespace {
-
-/// Names in a model are bytes, which may not be valid UTF-8.
-nb::object to_str(std::string_view text) {
-  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
-  if (decoded == nullptr) throw nb::python_error();
-  return nb::steal(decoded);
-}
 
 void translate_error(const std::exception_ptr& thrown, void* python_type) {
   const auto raise = [&](const char* message) {
@@ -163,10 +157,7 @@ void run_on_openmp(const Model& model, std::uintptr_t fork_join, const nb::dict&
 /// Dense arrays are read where they lie, since they may be all of a model's weights.
 std::map<std::string, Tensor> tensors_of(const nb::dict& arrays, std::string_view role) {
   std::map<std::string, Tensor> tensors;
-  const std::shared_ptr<Borrowed> borrowed(new Borrowed, [](Borrowed* held) {
-    const nb::gil_scoped_acquire locked;
-    delete held;
-  });
+  const std::shared_ptr<Borrowed> borrowed = shared_with_gil<Borrowed>();
   for (const auto& [name, value] : borrowed->views(arrays)) {
     const auto& view = std::get<TensorView>(value);
     if (!view.location.is_host())
@@ -190,10 +181,7 @@ void set_samples(Options& options, const nb::list& samples) {
 }
 
 void set_on_progress(Options& options, const nb::callable& listener) {
-  const std::shared_ptr<nb::callable> held(new nb::callable(listener), [](nb::callable* function) {
-    const nb::gil_scoped_acquire locked;
-    delete function;
-  });
+  const std::shared_ptr<nb::callable> held = shared_with_gil<nb::callable>(listener);
   options.on_progress = [held](std::string_view news) {
     const nb::gil_scoped_acquire locked;
     (*held)(nb::str(news.data(), news.size()));
@@ -279,6 +267,12 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_runtime(module);
   bind_gpu(module);
+  bind_memory(module);
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init())
+      .def("set", [](StopFlag& flag, bool is_raised) { flag.is_raised = is_raised; })
+      .def("__bool__", [](const StopFlag& flag) { return flag.is_raised.load(); });
+  bind_watch(module);
   module.def("load_file", [](const nb::bytes& path, const Options& options) {
     return without_gil(
         [&, file = text_in(path)] { return load(file, options.threads, options.plugins); });

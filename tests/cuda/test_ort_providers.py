@@ -30,6 +30,7 @@ def test_the_gpu_is_available():
         (["TensorrtExecutionProvider", (CUDA, {"device_id": "0"}), CPU], [CUDA, CPU]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:falling back from the TensorrtExecutionProvider")
 def test_the_first_provider_that_tenon_has_counts(asked, got):
     assert_runs_on(ort.InferenceSession(MODEL, providers=asked), got)
 
@@ -56,4 +57,4 @@ def test_a_missing_gpu_falls_back_unless_that_is_forbidden():
     with pytest.raises(tenon.Error, match="invalid device"):
         ort.InferenceSession(MODEL, options, providers)
     with pytest.raises(tenon.Error, match="device_id cannot be first"):
-        ort.InferenceSession(MODEL, providers=[(CUDA, {"device_id": "first"})])
+        ort.InferenceSession(MODEL, providers=[(CUDA, {"device_id": "first"})], enable_fallback=0)
