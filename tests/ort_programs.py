@@ -325,6 +325,17 @@ def outputs_without_buffers(ort):
 
 
 @program
+def empty_buffer_without_an_address(ort):
+    s = session(ort, PICK)
+    binding = s.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_input("at", "cpu", 0, np.int64, [0], 0)
+    binding.bind_output("rows")
+    s.run_with_iobinding(binding)
+    return binding.copy_outputs_to_cpu()
+
+
+@program
 def state_in_one_buffer(ort):
     s = session(ort, "g (float[2,3] past) => (float[2,3] present) { present = Add(past, past) }")
     state, binding = ort.OrtValue.ortvalue_from_numpy(X.copy()), s.io_binding()

@@ -58,6 +58,13 @@ def test_a_refused_model_serves_the_whole_interface():
     assert len(s.get_input_memory_infos()) == 1
 
 
+def test_a_member_that_tenon_lacks_opens_the_real_session():
+    s = session(ort, PICK)
+    with pytest.warns(ort.FallbackWarning, match="_sess"):
+        assert [x.name for x in s._sess.inputs_meta] == list(FEED)
+    assert len(s.get_output_memory_infos()) == 2 and s._model
+
+
 def test_the_real_packages_errors_are_tenons_too():
     s, options = on_real("SampleOp", as_bytes(REFUSED)), ort.RunOptions()
     options.terminate = True
@@ -220,6 +227,7 @@ def test_its_tools_write_the_same_files_after_install(tmp_path, monkeypatch):
     script = """
         import os, sys, warnings, numpy as np, tenon.ort
         os.mkdir(sys.argv[1]), os.chdir(sys.argv[1])
+        import onnxruntime.datasets
         if sys.argv[1] == "tenon":
             tenon.ort.install()
         warnings.simplefilter("error", tenon.ort.FallbackWarning)
@@ -236,6 +244,7 @@ def test_its_tools_write_the_same_files_after_install(tmp_path, monkeypatch):
         quantization.quantize_static("../m.onnx", "static.onnx", Reader())
         onnxruntime.tools.onnx_model_utils.optimize_model(Path("../m.onnx"), Path("basic.onnx"))
         onnxruntime.ModelCompiler(onnxruntime.SessionOptions(), "../m.onnx").compile_to_bytes()
+        assert onnxruntime.datasets.get_example
         prepared = onnxruntime.backend.prepare("../m.onnx")
         print(getattr(prepared._session, "_model", None) is not None)
     """

@@ -17,7 +17,7 @@ from tenon.ort._real import FallbackWarning
 from tenon.ort._session import InferenceSession
 from tenon.ort._values import OrtValue, copy_tensors
 
-# The names that Tenon serves itself. All others are the real package's, or their substitutes.
+# Any other name is the real package's, or its substitute.
 __all__ = [
     "FallbackWarning",
     "IOBinding",
@@ -57,6 +57,7 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-_MODULES = _modules.stand_ins({name: globals()[name] for name in __all__})
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_OWN = {name: globals()[name] for name in __all__ if name != "install"}
+for _member in _OWN.values():
+    _member.__module__ = __name__
+_MODULES = _modules.stand_ins(_OWN)

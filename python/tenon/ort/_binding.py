@@ -32,6 +32,15 @@ class _Place(NamedTuple):
     gpu: int | None
 
 
+class _Plan(NamedTuple):
+    """What each run does, until a binding changes."""
+
+    feed: dict[str, Any]
+    # The buffers that the model writes itself, and the names of the other outputs.
+    direct: dict[str, Array]
+    indirect: list[str]
+
+
 def _value_at(
     device: str, number: int, element_type: Any, shape: Sequence[int], address: int
 ) -> OrtValue:
@@ -65,8 +74,7 @@ class IOBinding(metaclass=_real.AlsoReal):
         self._runner: Runner = session._tenon_runner
         self._inputs: dict[str, OrtValue] = {}
         self._outputs: dict[str, OrtValue | _Place] = {}
-        # The buffers that Tenon can write directly, until a binding changes.
-        self._direct: dict[str, Array] | None = None
+        self._plan: _Plan | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: np.ndarray[Any, Any]) -> None:
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
@@ -84,7 +92,7 @@ class IOBinding(metaclass=_real.AlsoReal):
         self.bind_ortvalue_input(name, value)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self._inputs[name], self._direct = ortvalue, None
+        self._inputs[name], self._plan = ortvalue, None
 
     def bind_output(
         self,
@@ -96,7 +104,7 @@ class IOBinding(metaclass=_real.AlsoReal):
         buffer_ptr: int | None = None,
     ) -> None:
         if buffer_ptr is None:
-            self._outputs[name], self._direct = _Place(gpu_named(device_type, device_id)), None
+            self._outputs[name], self._plan = _Place(gpu_named(device_type, device_id)), None
         elif element_type is None or shape is None:
             raise ArgumentError(f'the buffer for "{name}" needs an element_type and a shape')
         else:
@@ -104,13 +112,13 @@ class IOBinding(metaclass=_real.AlsoReal):
             self.bind_ortvalue_output(name, value)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._outputs[name], self._direct = ortvalue, None
+        self._outputs[name], self._plan = ortvalue, None
 
     def clear_binding_inputs(self) -> None:
-        self._inputs, self._direct = {}, None
+        self._inputs, self._plan = {}, None
 
     def clear_binding_outputs(self) -> None:
-        self._outputs, self._direct = {}, None
+        self._outputs, self._plan = {}, None
 
     def synchronize_inputs(self) -> None:
         """Waits for all the work on the session's GPU, whoever gave it."""
@@ -137,42 +145,40 @@ class IOBinding(metaclass=_real.AlsoReal):
         return [x.copy() if isinstance(x, np.ndarray) else placed(x, None) for x in contents]
 
     def _run(self, compiled: Compiled, options: RunOptions | None) -> None:
+        self._plan = plan = self._plan or self._make_plan(compiled)
+        results = compiled.run(plan.indirect, plan.feed, options, plan.direct)
+        for name, result in zip(plan.indirect, results, strict=False):
+            self._deliver(name, result)
+
+    def _make_plan(self, compiled: Compiled) -> _Plan:
         if not self._outputs:
             raise CallError("no output is bound")
-        inputs = {name: content_of(value) for name, value in self._inputs.items()}
-        out = {name: content_of(x) for name, x in self._outputs.items() if isinstance(x, OrtValue)}
-        out = {name: content for name, content in out.items() if holds_numbers(content)}
-        if self._direct is None:
-            # Kernels may write an output before they have read all of an input.
-            shared = _sharing_memory(inputs, out)
-            reachable = {n: x for n, x in out.items() if gpu_of(x) in (None, compiled.gpu)}
-            self._direct = {name: x for name, x in reachable.items() if name not in shared}
-        direct = self._direct
-        results = compiled.run(list(self._outputs), self._feed(compiled, inputs), options, direct)
-        for name, result in zip(self._outputs, results, strict=True):
-            if name not in out:
-                self._keep(name, result)
-            elif name not in direct:
-                if tuple(result.shape) != tuple(out[name].shape):
-                    raise CallError(f'"{name}" has the shape {result.shape}, not {out[name].shape}')
-                OrtValue(out[name]).update_inplace(OrtValue(result))
+        feed = {name: content_of(value) for name, value in self._inputs.items()}
+        bound = {
+            name: content_of(x) for name, x in self._outputs.items() if isinstance(x, OrtValue)
+        }
+        buffers = {name: content for name, content in bound.items() if holds_numbers(content)}
+        # Kernels may write an output before they have read all of an input.
+        shared = _sharing_memory(feed, buffers)
+        reachable = {name: x for name, x in buffers.items() if gpu_of(x) in (None, compiled.gpu)}
+        direct = {name: x for name, x in reachable.items() if name not in shared}
+        arrays = [name for name, content in feed.items() if holds_numbers(content)]
+        if arrays and compiled.gpu is not None and _Place(compiled.gpu) in self._outputs.values():
+            # A model leaves its results on the GPU only if an input lies there.
+            name = min(arrays, key=lambda name: size_in_bytes(feed[name]))
+            feed[name] = placed(feed[name], compiled.gpu)
+        return _Plan(feed, direct, [name for name in self._outputs if name not in direct])
 
-    def _feed(self, compiled: Compiled, inputs: dict[str, Any]) -> dict[str, Any]:
-        """A model leaves its results on the GPU only if an input lies there."""
-        arrays = [name for name, content in inputs.items() if holds_numbers(content)]
-        wants_gpu = compiled.gpu is not None and _Place(compiled.gpu) in self._outputs.values()
-        if wants_gpu and arrays:
-            name = min(arrays, key=lambda name: size_in_bytes(inputs[name]))
-            inputs = inputs | {name: placed(inputs[name], compiled.gpu)}
-        return (
-            inputs if compiled.gpu is not None else {n: placed(x, None) for n, x in inputs.items()}
-        )
-
-    def _keep(self, name: str, result: Any) -> None:
-        """As in ONNX Runtime, the result becomes the buffer that later runs write."""
-        place = self._outputs[name]
-        result = placed(result, place.gpu if isinstance(place, _Place) else None)
-        self.bind_ortvalue_output(name, self._runner.value_of(name, result))
+    def _deliver(self, name: str, result: Any) -> None:
+        target = self._outputs[name]
+        if isinstance(target, OrtValue) and holds_numbers(content_of(target)):
+            if list(result.shape) != target.shape():
+                raise CallError(f'"{name}" has the shape {result.shape}, not {target.shape()}')
+            OrtValue(content_of(target)).update_inplace(OrtValue(result))
+        else:
+            # As in ONNX Runtime, the result becomes the buffer that later runs write.
+            result = placed(result, target.gpu if isinstance(target, _Place) else None)
+            self.bind_ortvalue_output(name, self._runner.value_of(name, result))
 
     def _run_on_real(self, session: Any, options: RunOptions | None) -> None:
         binding = session.io_binding()

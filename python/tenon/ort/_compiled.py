@@ -12,9 +12,11 @@ from tenon.ort._interface import Interface, Port
 from tenon.ort._options import RunOptions, unsupported_in
 from tenon.ort._providers import CPU, CUDA
 from tenon.ort._types import BY_NUMBER, STRING
-from tenon.ort._values import ARRAYS, Array, OrtValue, content_of, placed
+from tenon.ort._values import Array, OrtValue, content_of, holds_numbers, placed
 
 _InvalidArgument = BY_NAME["InvalidArgument"]
+# The extension says the same of a call whose flag was raised.
+_STOPPED = "the call was stopped"
 
 
 def _as_strings(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -35,9 +37,9 @@ def _converted(port: Port, value: Any) -> Any:
     return _as_strings(value) if kind is STRING and isinstance(value, np.ndarray) else value
 
 
-def _contradicts(port: Port, value: object) -> bool:
+def _contradicts(port: Port, value: Any) -> bool:
     """Whether ONNX Runtime refuses it too. It checks no shape against that of a scalar."""
-    if not port.is_tensor or not isinstance(value, ARRAYS) or value.dtype.kind in "OSU":
+    if not port.is_tensor or not holds_numbers(value):
         return False
     if value.dtype != BY_NUMBER[port.element_type].dtype:
         return True
@@ -77,7 +79,7 @@ class Compiled:
         try:
             results = self._run(feed, out) if options is None else self._watch(feed, out, options)
         except tenon.Error as error:
-            raise self._diagnosis(error, feed, options) from None
+            raise self._diagnosis(error, feed) from None
         try:
             return [results[name] for name in names or self._output_names]
         except KeyError as error:
@@ -89,7 +91,7 @@ class Compiled:
     def _watch(
         self, feed: Mapping[str, Any], out: Mapping[str, Array] | None, options: RunOptions
     ) -> dict[str, Any]:
-        if reason := "the run was stopped" if options.terminate else unsupported_in(options):
+        if reason := _STOPPED if options.terminate else unsupported_in(options):
             self.model._model.refuse_run(reason.encode())  # which the other ranks hear of
         _core.watch(options._stop)
         try:
@@ -122,19 +124,17 @@ class Compiled:
         return arrays
 
     def _array(self, name: str, value: Any) -> Any:
-        if isinstance(value, OrtValue):
-            content = content_of(value)
+        if isinstance(value, OrtValue | tenon.DeviceArray):
+            content = content_of(value) if isinstance(value, OrtValue) else value
             return placed(content, None) if self.gpu is None else content
         port = self._interface.inputs.get(name)
         return _converted(port, value) if port and port.is_tensor else value
 
-    def _diagnosis(
-        self, error: tenon.Error, feed: Mapping[str, Any], options: RunOptions | None
-    ) -> tenon.Error:
+    def _diagnosis(self, error: tenon.Error, feed: Mapping[str, Any]) -> tenon.Error:
         """A failure that ONNX Runtime surely shares gets its class. Any other is a refusal."""
         if not hasattr(feed, "items"):
             return AbsentError(str(error))
-        if options is not None and options.terminate:
+        if _STOPPED in str(error):
             return BY_NAME["Fail"]("the run was stopped, since its terminate flag is set")
         if any(x.name not in feed and not x.is_optional for x in self._interface.required):
             return ArgumentError(str(error))

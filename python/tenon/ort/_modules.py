@@ -4,8 +4,10 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Iterator
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
+from inspect import getmodule
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,9 +23,9 @@ def stand_ins(own: dict[str, Any]) -> dict[str, ModuleType]:
     """By their full names. `own` is what Tenon serves itself."""
     if package is None:
         return _without_real(own)
-    # It has the real one's path, so the submodules are the real ones.
+    # It has the real one's path, so the submodules are the real ones, whenever they are imported.
     module = ModuleType("onnxruntime")
-    vars(module).update(vars(package) | own)
+    vars(module).update(vars(package) | own | {"__getattr__": partial(getattr, package)})
     if find_spec("torch"):
         return {"onnxruntime": module}
     # The real helper cannot be imported without PyTorch, even to ask for NumPy's types.
@@ -37,7 +39,10 @@ def _module(name: str, content: dict[str, Any]) -> ModuleType:
 
 
 def _without_real(own: dict[str, Any]) -> dict[str, ModuleType]:
-    names = {name: x for name, x in vars(base).items() if not name.startswith("_")} | own
+    def is_substitute(name: str, x: object) -> bool:
+        return name[0] != "_" and (isinstance(x, str) or getmodule(x) is base)
+
+    names = {name: x for name, x in vars(base).items() if is_substitute(name, x)} | own
     contents: dict[str, dict[str, Any]] = {
         "onnxruntime": names | {"__version__": base.__version__, "__file__": base.__file__},
         "onnxruntime.capi": {},

@@ -74,7 +74,7 @@ def providers() -> list[str]:
 def _caller() -> tuple[FrameType, int]:
     """The innermost frame outside this package, and its `stacklevel` in the function that asks."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tenon.ort."):
         frame, level = frame.f_back, level + 1
     return frame, level
 

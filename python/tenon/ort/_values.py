@@ -14,7 +14,7 @@ from tenon.ort._errors import ArgumentTypeError, CallError, RefusalError
 from tenon.ort._types import STRING, ElementType, element_type
 
 Array = np.ndarray[Any, Any] | DeviceArray
-ARRAYS = (np.ndarray, DeviceArray)
+_ARRAYS = (np.ndarray, DeviceArray)
 _DLPACK_CPU = 1
 
 
@@ -40,7 +40,7 @@ def number_type(given: Any) -> ElementType:
 
 
 def holds_numbers(content: object) -> bool:
-    return isinstance(content, ARRAYS) and content.dtype != object
+    return isinstance(content, _ARRAYS) and content.dtype.kind not in "OSU"
 
 
 def placed(content: Any, gpu: int | None) -> Any:
@@ -141,7 +141,7 @@ class OrtValue(metaclass=_real.AlsoReal):
         return array.__dlpack_device__() if isinstance(array, DeviceArray) else (_DLPACK_CPU, 0)
 
     def _array(self) -> Array:
-        if not isinstance(self._content, ARRAYS):
+        if not isinstance(self._content, _ARRAYS):
             raise CallError("this OrtValue holds no tensor")
         return self._content
 
@@ -182,7 +182,7 @@ class OrtValue(metaclass=_real.AlsoReal):
         return self._content is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._content, ARRAYS)
+        return isinstance(self._content, _ARRAYS)
 
     def is_tensor_sequence(self) -> bool:
         return isinstance(self._content, list) and "map(" not in self._declared_type
