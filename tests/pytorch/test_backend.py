@@ -32,7 +32,7 @@ def test_lacking_operators_run_in_eager_mode_with_one_warning(dynamic):
     ("function", "device", "options", "message"),
     [
         (with_lacking_operators, "cpu", {}, "strict is set: aten.lgamma"),
-        (lambda x: x.to(torch.complex64) * 2, "cpu", {}, "torch.complex64"),
+        (lambda x: (x * 1j).tan(), "cpu", {}, r"aten.tan.default \(complex numbers"),
         (lambda x: x + 1, "meta", {}, 'on the device "meta"'),
         (lambda x: x.to("meta") + 1, "cpu", {}, 'on the device "meta"'),
         (lambda x: x + 1, "cpu", {"frieze": True}, "unknown option frieze"),

@@ -12,6 +12,7 @@ import sympy
 import torch
 
 from tenon._compiler import GraphBuilder
+from tenon.pytorch.data_sizes import data_symbols
 from tenon.pytorch.tensor_types import (
     ELEMENT_TYPES,
     DType,
@@ -112,6 +113,9 @@ class Value:
     def rank(self) -> int:
         return len(self.shape)
 
+    def size(self, axis: int) -> "Value":
+        return self.op("Shape", start=axis, end=axis + 1, dtype=torch.int64).reshape([])
+
     def op(self, operator: str, *others: Any, **attributes: Any) -> "Value":
         return self.graph.op(operator, self, *others, **attributes)
 
@@ -154,15 +158,18 @@ class Value:
 
 
 class Builder:
-    """`result` is the type of the first result of the node that is being translated."""
+    """`results` are the types that the node which is being translated gives. `result` is the first,
+    or if that is complex, the type of its parts."""
 
     result: TensorType
+    results: list[TensorType]
 
     def __init__(self) -> None:
         self.origin = "input"
         self.built = GraphBuilder()
         self._constants: dict[tuple[DType, tuple[int, ...], bytes], Value] = {}
         self._formulas: dict[Any, Value] = {}
+        self.defined: set[Any] = set()  # the symbols that the graph itself reads from data
 
     def symbol(self, symbol: Any) -> Value:
         """The scalar that a symbol stands for."""
@@ -227,6 +234,36 @@ class Builder:
                 torch.int64, (len(known),), struct.pack(f"<{len(known)}q", *known)
             )
         return self.op("Concat", *(self.value(n, torch.int64).reshape([1]) for n in known), axis=0)
+
+    def numbers(self, numbers: Sequence[float]) -> Value:
+        data = struct.pack(f"<{len(numbers)}d", *numbers)
+        return self._constant(torch.float64, (len(numbers),), data)
+
+    def filled(self, fill: Operand, dtype: DType, shape: Shape) -> Value:
+        return self.value(fill, dtype).expand(shape)
+
+    def define(self, size: Size, number: Value) -> None:
+        """Gives `size` its value, if it is a symbol that depends on data and has none yet."""
+        if data_symbols([size]) == [size] and size not in self._formulas:
+            self._formulas[size] = number
+            self.defined.add(size)
+
+    def size_of(self, x: Value, axis: int = 0) -> Size:
+        """A symbol for a size that tracing knows nothing of."""
+        symbol = sympy.Symbol(f"size/{len(self._formulas)}", integer=True, nonnegative=True)
+        self._formulas[symbol] = x.size(axis)
+        return symbol
+
+    def as_size(self, number: Value) -> Size:
+        """The run reads it once. Each use of a plain tensor would be a size unlike the others."""
+        shape = number.reshape([1]).op("Concat", [0], axis=0)
+        return self.size_of(self.value(0, torch.int64).op("Expand", shape))
+
+    def fitted(self, x: Value, shape: Shape) -> Value:
+        """`x` gives the new symbols in `shape` their values, and the run checks the other sizes."""
+        for axis, size in enumerate(shape):
+            self.define(size, x.size(axis))
+        return x.reshape(shape)
 
     def where(self, condition: Value, x: Operand, y: Operand) -> Value:
         dtype = x.dtype if isinstance(x, Value) else y.dtype

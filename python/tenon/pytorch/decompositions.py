@@ -21,8 +21,8 @@ aten = torch.ops.aten
 Tensor = Any
 
 _BEYOND_CORE_ATEN = """
-    _adaptive_avg_pool2d _batch_norm_no_update adaptive_max_pool2d addmv batch_norm_backward dist
-    elu linalg_vector_norm max_pool2d_with_indices_backward
+    _adaptive_avg_pool2d _batch_norm_no_update addmv batch_norm_backward dist
+    elu linalg_vector_norm
     upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d replication_pad1d_backward replication_pad2d_backward
@@ -79,7 +79,7 @@ def _spread_back(
     stride, padding, dilation = window
     spans = [(size - 1) * step for size, step in zip(weight.shape[2:], dilation, strict=True)]
     margins = [span - pad for span, pad in zip(spans, padding, strict=True)]
-    if set(stride) == {1} and min(margins) >= 0:
+    if all(step == 1 for step in stride) and all(margin >= 0 for margin in margins):
         swapped = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
         flipped = swapped.flip(list(range(2, x.dim())))
         result = aten.convolution(
@@ -156,6 +156,13 @@ def _adaptive_average_pool_backward(rank: int, gradient: Tensor, x: Tensor) -> T
         covering = _adaptive_windows(count, size, x.device)
         gradient = _share_out(gradient, axis, *covering, (count + size - 1) // size + 1)
     return _cropped(gradient, x)
+
+
+def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, *others: Any) -> Tensor:
+    """Of any kind. The last operand says which pixel of its plane each maximum was."""
+    shares = gradient.flatten(-rank).to(torch.promote_types(x.dtype, torch.float32))
+    planes = torch.zeros_like(x, dtype=shares.dtype).flatten(-rank)
+    return _cropped(planes.scatter_add(-1, others[-1].flatten(-rank), shares).view(x.shape), x)
 
 
 def _dropout(x: Tensor, share: float, is_training: bool | None) -> Any:
@@ -265,6 +272,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         for name, gradient in (
             (f"avg_pool{rank}d_backward", _average_pool_backward),
             (f"_adaptive_avg_pool{rank}d_backward", _adaptive_average_pool_backward),
+            (f"max_pool{rank}d_with_indices_backward", _max_pool_backward),
+            (f"adaptive_max_pool{rank}d_backward", _max_pool_backward),
         ):
             table[getattr(aten, name).default] = functools.partial(gradient, rank)
-    return {operator: expand for operator, expand in table.items() if operator not in LOWERINGS}
+    return {
+        operator: expand for operator, expand in table.items() if str(operator) not in LOWERINGS
+    }

@@ -1,10 +1,11 @@
 """Where a graph runs: on the GPU if any of its tensors lies there, and otherwise on the CPU."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 from torch.utils.dlpack import to_dlpack
@@ -60,9 +61,20 @@ def compile_for(device: Device, graph: GraphBuilder, options: dict[str, Any]) ->
         return _compiled(graph, options | {"target": options.get("target") or "cuda"})
 
 
-def run_on(device: Device, model: tenon.Model, inputs: dict[str, Any], out: dict[str, Any]) -> None:
-    """Takes DLPack capsules. Every result goes to `out` or an alias."""
-    if device.type == "cpu":
-        model._model.run_on_openmp(_FORK_JOIN, inputs, out)
-    else:
-        model.run(inputs, out, stream=torch._C._cuda_getCurrentRawStream(device.index))
+def run_on(
+    device: Device, model: tenon.Model, inputs: dict[str, Any], out: dict[str, Any], allocates: bool
+) -> Mapping[str, Any]:
+    """Takes DLPack capsules. Unless the model `allocates`, each result goes to `out` or an alias."""
+    if device.type == "cuda":
+        return model.run(inputs, out, stream=torch._C._cuda_getCurrentRawStream(device.index))
+    if allocates:
+        return model.run(inputs, out)
+    model._model.run_on_openmp(_FORK_JOIN, inputs, out)
+    return {}
+
+
+def as_tensor(array: Any, dtype: Any) -> Any:
+    """Of a result that a model allocated. PyTorch takes NumPy's bf16 only as integers."""
+    if isinstance(array, np.ndarray):
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+    return torch.from_dlpack(array)

@@ -12,7 +12,8 @@ from torch._functorch import config
 from torch._functorch.compile_utils import rand_ops
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
-from tenon.pytorch.translation import Node, traced
+from tenon.pytorch.tensor_types import traced
+from tenon.pytorch.translation import Node
 
 # It is tagged as random, but refuses any dropout.
 _ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default

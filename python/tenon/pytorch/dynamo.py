@@ -12,6 +12,7 @@ from torch._functorch.aot_autograd import make_boxed_func
 
 from tenon._compile import make_options
 from tenon._core import Error
+from tenon.pytorch.data_sizes import drop_needless_assertions
 from tenon.pytorch.decompositions import decompositions, early_decompositions
 from tenon.pytorch.devices import device_of, device_of_graph
 from tenon.pytorch.draws import split_passes
@@ -19,6 +20,7 @@ from tenon.pytorch.offsets import guard_offsets, may_lose_an_offset
 from tenon.pytorch.partition import Partition, lacking_operators
 from tenon.pytorch.region import Region
 from tenon.pytorch.runner import Runner, Settings
+from tenon.pytorch.settings import fix_settings
 from tenon.pytorch.translation import Node
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
@@ -90,12 +92,14 @@ class _Compiler:
         self._settings = settings
 
     def for_inference(self, module: Any, _example_inputs: Sequence[Any]) -> Any:
+        _prepare(module.graph)
         lacking = lacking_operators(module.graph)
         self.report(lacking.values())
         return _compile(module, set(lacking), self._settings)
 
     def split_training_graph(self, module: Any, *args: Any, **kwargs: Any) -> Any:
         """Sees both directions, so that one message covers them."""
+        _prepare(module.graph)
         graphs = split_passes(module, *args, **kwargs)
         self.report([name for each in graphs for name in lacking_operators(each.graph).values()])
         if self._settings.freeze:
@@ -114,6 +118,11 @@ class _Compiler:
         if names:
             message = f"Tenon lacks these operators, which run in eager mode: {names}"
             warnings.warn(message, EagerFallbackWarning, stacklevel=1)
+
+
+def _prepare(graph: Any) -> None:
+    fix_settings(graph)
+    drop_needless_assertions(graph)
 
 
 def _compile(module: Any, lacking: set[Node], settings: Settings) -> Any:

@@ -9,6 +9,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 import tenon
 from tenon.pytorch import guards
 from tenon.pytorch.builder import Value
+from tenon.pytorch.complex_values import Complex, as_real, loaded, storable
+from tenon.pytorch.data_sizes import (
+    asserted,
+    data_symbols,
+    drop_needless_assertions,
+    is_item,
+    symbols_that_are_sizes,
+)
 from tenon.pytorch.decompositions import decompositions, early_decompositions
 from tenon.pytorch.devices import as_constant, compile_for, device_of_graph
 from tenon.pytorch.partition import is_bookkeeping, lacking_operators
@@ -18,8 +26,9 @@ from tenon.pytorch.tensor_types import (
     bytes_of,
     number_type,
     symbols_in,
+    traced,
 )
-from tenon.pytorch.translation import Node, Translation, traced
+from tenon.pytorch.translation import Node, Translation
 
 _ASSERTIONS = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
@@ -31,7 +40,7 @@ class _ProgramTranslation(Translation):
     """
 
     def __init__(self, exported: Any, program: Any) -> None:
-        super().__init__()
+        super().__init__(symbols_that_are_sizes(program.graph))
         self.options: dict[str, dict[str, Any]] = {"constants": {}, "state": {}, "alias": {}}
         self._program = program
         self._sources: dict[Any, Value] = {}
@@ -47,16 +56,30 @@ class _ProgramTranslation(Translation):
         self._solved = guards.solve_symbols(program)
         self._checked = self.value(0, torch.int64)
         for condition in guards.conditions(exported, program):
-            self._require_of_inputs(condition)
+            self._require(condition)
         for node in program.graph.nodes:
-            if node.target in _ASSERTIONS:
-                self._require_of_data(node)
-            elif node.op == "call_function" and not is_bookkeeping(node):
-                self.translate(node)
+            self._follow(node)
         specs = exported.graph_signature.output_specs
         names = [spec.arg.name for spec in specs if spec.kind == OutputKind.USER_OUTPUT]
         self._return(names, {node.name for node in placeholders})
         self._write_back()
+
+    def _follow(self, node: Node) -> None:
+        if node.target in _ASSERTIONS:
+            self._require_of_data(node)
+        elif node.target is torch.ops.aten._assert_scalar.default:
+            if data_symbols([asserted(node)]):
+                self._require(asserted(node))
+        elif node.op == "call_function" and not is_bookkeeping(node):
+            value = self.translate(node)
+            if is_item(node) and value.dtype == torch.int64 and self.read(node) not in self.defined:
+                # An assertion that it equals another size has become that size.
+                message = (
+                    f"{node.name}: the program was exported for the number {{}}, but it is {{}}"
+                )
+                expected = self.value(self.read(node), torch.int64)
+                violation = value.differs(expected).to(torch.int64)
+                self._checked = self._checked.unless(violation, message, expected, value)
 
     def _declare(self, node: Node) -> None:
         self.origin = node.name
@@ -65,13 +88,10 @@ class _ProgramTranslation(Translation):
         else:
             known = TensorType.of(traced(node))
             labels = [size if isinstance(size, int) else str(size) for size in known.shape]
-            value = self.values[node] = self.input(node.name, known.dtype, labels).typed(known)
+            value = self.input(node.name, known.dtype.to_real(), labels + known.pair_axis())
+            self.values[node] = loaded(value, known)
         for source in guards.sources_of(node):
-            number = value
-            if source.axis is not None:
-                sizes = value.op("Shape", start=source.axis, end=source.axis + 1, dtype=torch.int64)
-                number = sizes.reshape([])
-            self._sources[source.symbol] = number
+            self._sources[source.symbol] = value if source.axis is None else value.size(source.axis)
 
     def symbol(self, symbol: Any) -> Value:
         if symbol in self._sources:
@@ -80,13 +100,15 @@ class _ProgramTranslation(Translation):
             raise UnsupportedError(f"a size that no input gives ({symbol})")
         return self.value(self._solved[symbol], torch.int64)
 
-    def _require_of_inputs(self, condition: guards.Condition) -> None:
+    def _require(self, condition: guards.Condition) -> None:
         self.origin = "guard"
-        symbols = symbols_in([condition])
-        given = " and ".join(f"{symbol} is {{}}" for symbol in symbols)
+        condition = condition.xreplace(self._solved)
+        symbols = [symbol for symbol in symbols_in([condition]) if symbol.is_integer]
+        given = " and ".join(f"{symbol} is {{}}" for symbol in symbols) or "that does not hold"
         message = f"the program was exported for {guards.text_of(condition)}, but {given}"
         violation = guards.violation(self, condition)
-        self._checked = self._checked.unless(violation, message, *map(self.symbol, symbols))
+        numbers = (self.value(symbol, torch.int64) for symbol in symbols)
+        self._checked = self._checked.unless(violation, message, *numbers)
 
     def _require_of_data(self, assertion: Node) -> None:
         self.origin = assertion.name
@@ -107,20 +129,21 @@ class _ProgramTranslation(Translation):
         self.options["constants"][name] = as_constant(tensor)
         return self.input(name, tensor.dtype, list(tensor.shape))
 
-    def fetch(self, node: Node) -> Value:
+    def fetch(self, node: Node) -> Value | Complex:
         target = self._weights[node]
         tensor = self._program.state_dict.get(target)
         tensor = self._program.constants[target] if tensor is None else tensor
+        known, tensor = TensorType.of(tensor), as_real(tensor)
         if target not in self._mutated:
-            return self._weight(node.name, tensor).typed(TensorType.of(tensor))
+            return loaded(self._weight(node.name, tensor), known)
         value = self.input(target, tensor.dtype, list(tensor.shape))
         data = bytes_of(tensor)
         if data.any():  # state starts as zeros otherwise
             self.default(value, list(tensor.shape), data.tobytes())
-        return value.typed(TensorType.of(tensor))
+        return loaded(value, known)
 
-    def _keep(self, name: str, value: Value, option: str) -> None:
-        self.output(f"{name}.next", value)
+    def _keep(self, name: str, value: Value | Complex, option: str) -> None:
+        self.output(f"{name}.next", storable(value))
         self.options[option][f"{name}.next"] = name
 
     def _results(self) -> list[tuple[Node, Any]]:
@@ -133,17 +156,17 @@ class _ProgramTranslation(Translation):
             result = self._operand(node)
             if result is None:
                 continue
-            if not isinstance(result, Value):
+            if not isinstance(result, Value | Complex):
                 result = self.value(result, number_type(result))
             unique = name if name and name not in taken else f"output_{position}"
             taken.add(unique)
-            self.output(unique, result)
+            self.output(unique, storable(result))
 
     def _write_back(self) -> None:
         buffers = {target: node for node, target in self._weights.items()}
         for node, spec in self._results():
             if spec.kind == OutputKind.BUFFER_MUTATION:
-                dtype = self.read(buffers[spec.target]).dtype
+                dtype = traced(buffers[spec.target]).dtype
                 self._keep(spec.target, self.read(node).to(dtype), "state")
             elif spec.kind == OutputKind.USER_INPUT_MUTATION:
                 self._keep(spec.target, self.read(node), "alias")
@@ -172,6 +195,7 @@ def _decomposed(program: Any) -> Any:
 def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
     device = device_of_graph(program.graph)
     decomposed = _decomposed(program)
+    drop_needless_assertions(decomposed.graph)
     untranslated = lacking_operators(decomposed.graph).items()
     if lacking := sorted({name for node, name in untranslated if node.target not in _ASSERTIONS}):
         raise tenon.Error(f"Tenon lacks these operators: {', '.join(lacking)}")

@@ -20,8 +20,9 @@ from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
 from tenon.pytorch.builder import Builder, Value
-from tenon.pytorch.tensor_types import Size, UnsupportedError, formula, symbols_in
-from tenon.pytorch.translation import Node, traced
+from tenon.pytorch.data_sizes import asserted, data_symbols
+from tenon.pytorch.tensor_types import Size, UnsupportedError, formula, symbols_in, traced
+from tenon.pytorch.translation import Node
 
 Condition = Any  # a SymPy relation, a combination of them, or a constant
 
@@ -196,9 +197,9 @@ def _guarded(program: Any) -> Iterator[Condition]:
 
 def _asserted(program: Any) -> Iterator[Condition]:
     target = torch.ops.aten._assert_scalar.default
-    for node in program.graph.find_nodes(op="call_function", target=target):
-        condition = node.args[0]
-        yield formula(traced(condition)) if isinstance(condition, torch.fx.Node) else condition
+    for condition in map(asserted, program.graph.find_nodes(op="call_function", target=target)):
+        if not data_symbols([condition]):
+            yield condition
 
 
 def _assumed_by_decompositions(program: Any, solved: dict[Any, Size]) -> Iterator[Condition]:
@@ -219,7 +220,7 @@ def conditions(exported: Any, decomposed: Any) -> list[Condition]:
     found = [
         *_declared(decomposed, solved),
         *_guarded(exported),
-        *(sympy.sympify(each).xreplace(solved) for each in _asserted(exported)),
+        *(each.xreplace(solved) for each in _asserted(exported)),
         *_assumed_by_decompositions(decomposed, solved),
     ]
     return [each for each in dict.fromkeys(found) if each is not sympy.true]

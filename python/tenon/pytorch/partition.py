@@ -14,9 +14,18 @@ import torch
 
 from tenon._core import Error
 from tenon.pytorch.builder import Value
+from tenon.pytorch.complex_values import loaded
+from tenon.pytorch.data_sizes import is_item, sources_of_symbols, symbols_that_are_sizes
 from tenon.pytorch.region import Region, RegionTranslation
-from tenon.pytorch.tensor_types import SYMBOLIC, TensorType, UnsupportedError, formula, number_type
-from tenon.pytorch.translation import Node, Translation, is_number, is_write, traced
+from tenon.pytorch.tensor_types import (
+    SYMBOLIC,
+    TensorType,
+    UnsupportedError,
+    formula,
+    number_type,
+    traced,
+)
+from tenon.pytorch.translation import Node, Translation, is_number, is_write
 
 _SIZE_QUERIES = {
     getattr(torch.ops.aten, name)
@@ -36,7 +45,8 @@ class _Trial(Translation):
     def fetch(self, node: Node) -> Any:
         if not isinstance(traced(node), torch.Tensor):
             raise UnsupportedError("an operand that is no tensor")
-        return Value(self, node.name, traced(node).dtype, TensorType.of(traced(node)))
+        known = TensorType.of_memory(traced(node))
+        return loaded(Value(self, node.name, known.dtype.to_real()), known)
 
     def symbol(self, symbol: Any) -> Value:
         return Value(self, symbol.name, number_type(symbol))
@@ -66,14 +76,20 @@ def lacking_operators(graph: Any) -> dict[Node, str]:
     return lacking
 
 
+def _is_view(node: Node) -> bool:
+    return bool(getattr(node.target, "is_view", False))
+
+
 class Partition:
-    """Each node in `lacking` ends a region."""
+    """Each node in `lacking` ends a region, and so does a view whose size is a new symbol."""
 
     def __init__(self, graph: Any, lacking: set[Node]) -> None:
         self._graph = graph
         self._replayed: set[Node] = set()
         self._regions: dict[Node, list[Node]] = {}  # from each compiled node to all of its region
-        self._assign(lacking)
+        self._measured = sources_of_symbols(graph)
+        self._size_symbols = symbols_that_are_sizes(graph)
+        self._assign(lacking | set(filter(_is_view, self._measured)))
         self._outer = torch.fx.Graph()
         self._copies: dict[Node, Node] = {}
 
@@ -90,7 +106,7 @@ class Partition:
                 elif node.args[0] in self._regions:
                     self._regions[node] = self._regions[node.args[0]]
                     self._regions[node].append(node)
-            elif is_bookkeeping(node) or node.target.is_view:
+            elif is_bookkeeping(node) or _is_view(node):
                 self._replayed.add(node)
             else:
                 self._regions[node] = region
@@ -108,7 +124,8 @@ class Partition:
         return node in self._replayed and traced(node) is None and node.target not in _IDLE
 
     def _escaping(self) -> set[Node]:
-        return {
+        """What gives a symbol its value is among them, since any later region may need that."""
+        return self._measured | {
             source
             for node in self._graph.nodes
             if node not in self._replayed or self._is_check(node)
@@ -126,6 +143,8 @@ class Partition:
             value = traced(node)
             if isinstance(value, SYMBOLIC) and formula(value) == symbol:
                 return copy
+            if isinstance(value, torch.SymBool) and formula(value) == sympy.Eq(symbol, 1):
+                return self._outer.call_function(int, (copy,))
             if isinstance(value, torch.Tensor) and value.layout == torch.strided:
                 for query, sizes in (("size", value.shape), ("stride", value.stride())):
                     for axis, size in enumerate(sizes):
@@ -134,7 +153,7 @@ class Partition:
         raise Error(f"no input of the graph gives the symbolic size {symbol}")
 
     def _call(self, nodes: list[Node], results: list[Node], runner: Callable[..., Any]) -> None:
-        translation = RegionTranslation(self._replayed)
+        translation = RegionTranslation(self._replayed, self._size_symbols)
         region: Region = translation.finish(nodes, results)
         if not region.outputs and not region.writes:
             return
@@ -143,7 +162,10 @@ class Partition:
         run = runner(region, translation.operands)
         call = self._outer.call_function(run, (operands, tuple(numbers)))
         for position, node in enumerate(results):
-            self._copies[node] = self._outer.call_function(operator.getitem, (call, position))
+            result = self._outer.call_function(operator.getitem, (call, position))
+            self._copies[node] = (
+                self._outer.call_method("item", (result,)) if is_item(node) else result
+            )
         for node in filter(is_write, nodes):
             self._copies[node] = self._outside(node.args[0])
 

@@ -14,8 +14,8 @@ from torch._dynamo.utils import get_static_address_type
 from torch.utils.dlpack import to_dlpack
 
 import tenon
-from tenon.pytorch.devices import as_constant, compile_for, run_on
-from tenon.pytorch.region import RANDOM_KEYS, Region, is_size
+from tenon.pytorch.devices import as_constant, as_tensor, compile_for, run_on
+from tenon.pytorch.region import RANDOM_KEYS, Region
 from tenon.pytorch.tensor_types import number_type
 from tenon.pytorch.weights import Snapshot
 
@@ -68,18 +68,21 @@ class Runner:
         if region.random_key_count:
             keys = torch.randint(2**32, [region.random_key_count], device=region.device)
             inputs[RANDOM_KEYS] = to_dlpack(keys)
-        results = [
-            torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            for shape, strides, dtype, device in layouts
-        ]
-        out = {
-            port.name: to_dlpack(port.stored(result))
-            for port, result in zip(region.outputs, results, strict=True)
-        }
-        run_on(region.device, compiled.model, inputs, out)
+        results, out = {}, {}
+        for port, shape, strides in layouts:
+            result = torch.empty_strided(
+                shape, strides, dtype=port.type.dtype, device=port.type.device
+            )
+            results[port.name], out[port.name] = result, to_dlpack(port.stored(result))
+        late = run_on(region.device, compiled.model, inputs, out, len(out) < len(region.outputs))
         for i, stand_in in stand_ins.items():
             tensors[i].data.copy_(stand_in)
-        return results
+        return [
+            port.restored(as_tensor(late[port.name], port.type.dtype.to_real()))
+            if port.is_late
+            else results[port.name]
+            for port in region.outputs
+        ]
 
     def _stand_ins(self, tensors: Sequence[Tensor]) -> dict[int, Tensor]:
         """Copies of the written inputs that share their storage, or cannot be flattened."""
@@ -150,15 +153,15 @@ class Runner:
 
 
 def _bind(region: Region, numbers: tuple[Any, ...]) -> tuple[dict[str, Tensor], list[Any]]:
-    """The inputs that carry the symbols, and each output's shape, strides, type and device."""
+    """The inputs that carry the symbols, and the shape and strides of each output that has them."""
     inputs = {}
     for symbol, number in zip(region.symbols, numbers, strict=True):
-        shape, fill = ([number, 0], 0) if is_size(symbol) else ([], number)
+        shape, fill = ([number, 0], 0) if symbol in region.sizes else ([], number)
         inputs[symbol.name] = torch.full(shape, fill, dtype=number_type(symbol), device="cpu")
     values = dict(zip(region.symbols, map(sympy.sympify, numbers), strict=True))
 
     def evaluated(sizes: list[Any]) -> list[int]:
         return [size if isinstance(size, int) else int(size.xreplace(values)) for size in sizes]
 
-    types = (port.type for port in region.outputs)
-    return inputs, [(evaluated(t.shape), evaluated(t.strides), t.dtype, t.device) for t in types]
+    ports = (port for port in region.outputs if not port.is_late)
+    return inputs, [(p, evaluated(p.type.shape), evaluated(p.type.strides)) for p in ports]

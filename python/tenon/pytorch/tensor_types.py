@@ -1,7 +1,7 @@
 """What tracing knows of a tensor, with symbolic sizes as SymPy formulas, which add no guards."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -53,6 +53,11 @@ def bytes_of(tensor: Any) -> Any:
     return copy.view(-1).view(torch.uint8).numpy()
 
 
+def traced(node: Any) -> Any:
+    """The fake tensor, the list of them or the number that tracing gave the node."""
+    return node.meta.get("val")
+
+
 def formula(number: Any) -> Size:
     """A plain number if it is known."""
     number = number.node.expr if isinstance(number, SYMBOLIC) else number
@@ -75,6 +80,15 @@ def number_type(number: Size) -> DType:
 def symbols_in(sizes: Iterable[Size]) -> list[Any]:
     found = {s for size in sizes if isinstance(size, sympy.Basic) for s in size.free_symbols}
     return sorted(found, key=str)
+
+
+def broadcast_shape(shapes: list[Shape]) -> Shape:
+    result: Shape = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            if shape[axis] != 1:
+                result[axis] = shape[axis]
+    return result
 
 
 def lower_bound(size: Any) -> int | None:
@@ -100,15 +114,28 @@ class TensorType:
 
     @staticmethod
     def of(tensor: Any) -> "TensorType":
-        if tensor.dtype not in ELEMENT_TYPES:
+        if tensor.dtype not in (*ELEMENT_TYPES, torch.complex64, torch.complex128):
             raise UnsupportedError(str(tensor.dtype))
         if tensor.layout != torch.strided:
             raise UnsupportedError(str(tensor.layout))
-        if tensor.is_neg():  # its memory holds the other sign, and DLPack cannot say so
-            raise UnsupportedError("a lazily negated view")
         shape, strides = ([formula(n) for n in sizes] for sizes in (tensor.shape, tensor.stride()))
         offset = formula(tensor.storage_offset())
         return TensorType(tensor.dtype, shape, strides, offset, tensor.device)
+
+    @staticmethod
+    def of_memory(tensor: Any) -> "TensorType":
+        """Of a tensor that a model reads where it lies."""
+        if tensor.is_neg() or tensor.is_conj():  # DLPack cannot say that signs are to be flipped
+            raise UnsupportedError("a lazily negated or conjugated view")
+        return TensorType.of(tensor)
+
+    def of_a_part(self) -> "TensorType":
+        """The real or the imaginary one."""
+        return replace(self, dtype=self.dtype.to_real())
+
+    def pair_axis(self) -> Shape:
+        """What a complex tensor has at the end of its shape, as a model's input or output."""
+        return [2] if self.dtype.is_complex else []
 
     def repeated_axes(self) -> list[int]:
         return [

@@ -1,21 +1,28 @@
 """Translates the nodes of a traced graph through the table."""
 
 import operator
+from collections.abc import Set
 from typing import Any
 
 import torch
-from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
 
 from tenon.pytorch.builder import Builder, Value
-from tenon.pytorch.lower import LOWERINGS
-from tenon.pytorch.tensor_types import SYMBOLIC, TensorType, UnsupportedError, formula
+from tenon.pytorch.complex_values import Complex
+from tenon.pytorch.data_sizes import data_symbols, is_item
+from tenon.pytorch.lower import COMPLEX_LOWERINGS, LOWERINGS
+from tenon.pytorch.lower.table import call
+from tenon.pytorch.tensor_types import (
+    SYMBOLIC,
+    Size,
+    TensorType,
+    UnsupportedError,
+    formula,
+    number_type,
+    traced,
+)
 
 Node = Any
-
-
-def traced(node: Node) -> Any:
-    """The fake tensor, the list of them or the number that tracing gave the node."""
-    return node.meta.get("val")
 
 
 def is_number(node: Node) -> bool:
@@ -36,8 +43,9 @@ def _arguments(node: Node) -> list[Any]:
 class Translation(Builder):
     """A subclass says where the tensors and symbols that its nodes read come from."""
 
-    def __init__(self) -> None:
+    def __init__(self, size_symbols: Set[Any] = frozenset()) -> None:
         super().__init__()
+        self.size_symbols = size_symbols
         self.values: dict[Node, Any] = {}
 
     def fetch(self, node: Node) -> Any:
@@ -54,7 +62,9 @@ class Translation(Builder):
     def translate(self, node: Node) -> Any:
         if node.target is operator.getitem:
             result = self.read(node.args[0])[node.args[1]]
-        elif node.target in LOWERINGS:
+        elif (
+            is_item(node) or str(node.target) in LOWERINGS or str(node.target) in COMPLEX_LOWERINGS
+        ):
             result = self._lower(node)
         else:
             raise UnsupportedError()
@@ -66,16 +76,37 @@ class Translation(Builder):
             return [self._operand(item) for item in argument]
         return self.read(argument) if isinstance(argument, torch.fx.Node) else formula(argument)
 
-    def _lower(self, node: Node) -> Value | list[Value]:
-        lowering = LOWERINGS[node.target]
+    def _lower(self, node: Node) -> Any:
         operands = self._operand(_arguments(node))
-        types = map_aggregate(traced(node), TensorType.of)
         self.origin = node.name
-        self.result = types if isinstance(types, TensorType) else types[0]
-        # An entry may leave out the last of the operator's arguments.
-        results = lowering(self, *operands[: lowering.__code__.co_argcount - 1])
-        if isinstance(results, Value):
-            return results.to(types.dtype).typed(types)
-        return [
-            value.to(each.dtype).typed(each) for value, each in zip(results, types, strict=True)
+        if is_item(node):
+            return self._item(formula(traced(node)), operands[0])
+        self.results = [TensorType.of(tensor) for tensor in tree_leaves(traced(node))]
+        self.result = self.results[0].of_a_part()
+        table = LOWERINGS
+        if any(isinstance(x, Complex) for x in tree_leaves(operands)) or any(
+            known.dtype.is_complex for known in self.results
+        ):
+            table = COMPLEX_LOWERINGS
+        if str(node.target) not in table:
+            raise UnsupportedError("real numbers" if table is LOWERINGS else "complex numbers")
+        results = call(table[str(node.target)], self, operands)
+        values = [
+            value.to(known.dtype).typed(known)
+            for value, known in zip(tree_leaves(results), self.results, strict=True)
         ]
+        return values if isinstance(results, list) else values[0]
+
+    def _item(self, number: Size, x: Value | Complex) -> Value:
+        """Tracing gives a boolean the formula `symbol == 1`."""
+        if isinstance(x, Complex):
+            raise UnsupportedError("complex numbers")
+        scalar = x.reshape([])
+        for symbol in data_symbols([number]):
+            value = scalar.to(number_type(symbol))
+            if number == symbol or x.dtype == torch.bool:
+                is_size = symbol in self.size_symbols
+                self.define(
+                    symbol, self.value(self.as_size(value), torch.int64) if is_size else value
+                )
+        return scalar.to(number_type(number))

@@ -5,9 +5,38 @@ with the defaults filled in. It may leave out those at the end that cannot chang
 as a device. Its result is cast to the type that PyTorch gives it.
 """
 
-from tenon.pytorch.lower import creation, elementwise, indexing, layers, reductions, shapes, windows
+from tenon.pytorch.lower import (
+    bags,
+    complex_numbers,
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    layers,
+    reductions,
+    selection,
+    shapes,
+    vision,
+    windows,
+)
 from tenon.pytorch.lower.table import Table
 
 LOWERINGS = Table()
-for _family in (creation, elementwise, indexing, layers, reductions, shapes, windows):
+for _family in (
+    bags,
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    layers,
+    reductions,
+    selection,
+    shapes,
+    vision,
+    windows,
+):
     LOWERINGS.update(_family.lowers)
+
+# For the nodes that have a complex operand or result.
+COMPLEX_LOWERINGS = complex_numbers.linear_operators(LOWERINGS)
+COMPLEX_LOWERINGS.update(complex_numbers.lowers | fourier.lowers_complex)

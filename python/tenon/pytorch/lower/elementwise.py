@@ -99,6 +99,15 @@ def atan2(y: Value, x: Value) -> Value:
     return g.where(is_negative(y), angle * -1, angle)
 
 
+def hypot(x: Value, y: Value) -> Value:
+    """No square overflows, and an infinity outweighs a NaN."""
+    g, a, b = x.graph, x.op("Abs"), y.op("Abs")
+    larger = a.op("Max", b)
+    ratio = a.op("Min", b) / larger
+    length = g.where(larger.equals(0), 0, larger * (ratio * ratio + 1).op("Sqrt"))
+    return g.where(a.equals(math.inf) | b.equals(math.inf), math.inf, length)
+
+
 for _name in "Abs Exp Expm1 Log Log1p Sqrt Reciprocal Erf Sigmoid Relu".split():  # noqa: SIM905
     unary(_name.lower(), named(_name))
 for _name in "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh".split():  # noqa: SIM905
@@ -106,7 +115,7 @@ for _name in "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh".split
 for _name in ("Floor", "Ceil", "Round"):
     unary(_name.lower(), rounding(named(_name)))
 unary("trunc", rounding(truncated))
-unary("neg", lambda x: x.op("Neg") if x.dtype.is_signed else 0 - x)
+unary("neg _neg_view", lambda x: x.op("Neg") if x.dtype.is_signed else 0 - x)
 unary("sign", lambda x: (x > 0).to(x.dtype) - (x < 0))
 unary("rsqrt", lambda x: x.op("Sqrt").op("Reciprocal"))
 unary("log2", lambda x: logarithm(x, 2))
@@ -125,6 +134,8 @@ binary("minimum", named("Min"))
 binary("fmax", lambda x, y: x.graph.where((x < y) | ~x.equals(x), y, x))
 binary("fmin", lambda x, y: x.graph.where((y < x) | ~x.equals(x), y, x))
 binary("atan2", atan2)
+binary("hypot", hypot)
+unary("angle", lambda x: x.graph.where(x.equals(x), (x < 0).to(x.dtype) * math.pi, x))
 binary(
     "copysign.Tensor copysign.Scalar",
     lambda x, y: x.graph.where(is_negative(y), x.op("Abs").op("Neg"), x.op("Abs")),

@@ -1,13 +1,13 @@
 """Reading and writing at positions that a tensor gives."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from tenon.pytorch.builder import Builder, Operand, Value
 from tenon.pytorch.lower.table import Table
-from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError
+from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError, broadcast_shape
 
 lowers = Table()
 
@@ -28,6 +28,11 @@ def never_wrapping(index: Value, size: Size) -> Value:
 
 def with_an_axis(x: Value) -> tuple[Value, Shape]:
     return (x, x.shape) if x.rank else (x.reshape([1]), [1])
+
+
+def true_positions(mask: Value) -> Value:
+    """In row-major order."""
+    return mask.reshape([-1]).op("NonZero", dtype=torch.int64).reshape([-1])
 
 
 @lowers("embedding")
@@ -97,21 +102,28 @@ def scatter_reduce(
 
 @lowers("masked_scatter")
 def masked_scatter(g: Builder, x: Value, mask: Value, source: Value) -> Value:
-    if 0 in source.shape:
-        raise UnsupportedError("an empty source")
     is_chosen = mask.expand(g.result.shape).reshape([-1])
     before = is_chosen.to(torch.int64).op("CumSum", 0, exclusive=1)
-    taken = source.reshape([-1]).op("Gather", g.where(is_chosen, before, 0))
+    # The others read a spare element in front, since the source may be empty.
+    taken = source.reshape([-1]).op("Pad", [1, 0]).op("Gather", g.where(is_chosen, before + 1, 0))
     return g.where(mask, taken.reshape(g.result.shape), x)
 
 
-def broadcast_shape(shapes: list[Shape]) -> Shape:
-    result: Shape = [1] * max(map(len, shapes))
-    for shape in shapes:
-        for axis in range(-len(shape), 0):
-            if shape[axis] != 1:
-                result[axis] = shape[axis]
-    return result
+def is_mask(index: Value | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def without_masks(x: Value, indices: list[Value | None]) -> tuple[Value, list[Value | None]]:
+    """A mask becomes the positions at which it is true, along one axis that merges its own."""
+    assert x.traced is not None
+    g, shape, plain = x.graph, x.shape, list(indices)
+    for axis, mask in enumerate(indices):
+        if mask is not None and is_mask(mask):
+            covered = shape[axis : axis + mask.rank]
+            shape[axis : axis + mask.rank] = [math.prod(covered)]
+            places = true_positions(mask.reshape(covered))
+            plain[axis] = places.typed(replace(x.traced, shape=[g.size_of(places)]))
+    return x.reshape(shape).typed(replace(x.traced, shape=shape)), plain
 
 
 @dataclass
@@ -127,8 +139,6 @@ class Selection:
     @staticmethod
     def of(x: Value, indices: list[Value | None]) -> "Selection":
         given = {axis: index for axis, index in enumerate(indices) if index is not None}
-        if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
-            raise UnsupportedError("a mask as the index")
         axes = list(given)
         first = axes[0] if axes[-1] - axes[0] < len(axes) else 0
         others = [axis for axis in range(x.rank) if axis not in given]
@@ -150,6 +160,8 @@ class Selection:
 
 @lowers("index.Tensor _unsafe_index.Tensor")
 def index(g: Builder, x: Value, indices: list[Value | None]) -> Value:
+    if any(map(is_mask, indices)):
+        return g.fitted(index(g, *without_masks(x, indices)), g.result.shape)
     selection = Selection.of(x, indices)
     return selection.merge(x).op("Gather", selection.index, axis=selection.axis)
 
@@ -171,6 +183,8 @@ def masked_put(x: Value, indices: list[Value | None], value: Value, adds: bool) 
 def index_put(g: Builder, x: Value, indices: list[Value | None], value: Value, adds: bool) -> Value:
     if (result := masked_put(x, indices, value, adds)) is not None:
         return result
+    if any(map(is_mask, indices)):
+        return index_put(g, *without_masks(x, indices), value, adds).reshape(x.shape)
     selection = Selection.of(x, indices)
     axis = selection.axis
     before, after = selection.merged_shape[:axis], selection.merged_shape[axis + 1 :]

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import sympy
 import torch
+from torch.utils._sympy.functions import Max, Min
 
 from tenon.pytorch.builder import Builder, Operand, Value
+from tenon.pytorch.data_sizes import data_symbols
 from tenon.pytorch.lower.indexing import never_wrapping
 from tenon.pytorch.lower.table import Table
 from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError, formula
@@ -39,7 +41,8 @@ def reinterpret(g: Builder, x: Value) -> Value:
 def slice_axis(g: Builder, x: Value, axis: int, start: Size, end: Size, step: Size) -> Value:
     if g.result.shape == x.shape:
         return x
-    return x.op("Slice", [start or 0], [_TO_THE_END if end is None else end], [axis], [step])
+    part = x.op("Slice", [start or 0], [_TO_THE_END if end is None else end], [axis], [step])
+    return g.fitted(part, g.result.shape) if data_symbols([g.result.shape[axis]]) else part
 
 
 @lowers("select.int")
@@ -83,11 +86,11 @@ def scatter_along(x: Value, part: Value, axis: int, positions: Value, shape: Sha
     return x.op("ScatterElements", column.expand(shape), part.to(x.dtype), axis=axis)
 
 
-def from_the_front(index: Size, size: Size) -> Size:
-    is_negative = sympy.sympify(index).is_negative
-    if is_negative is None:
-        raise UnsupportedError("an index whose sign is not known")
-    return index + size if is_negative else index
+def start_of_slice(start: Size, size: Size) -> Size:
+    """A negative one counts from the end. The sign of a formula may not be known."""
+    start = sympy.sympify(start or 0)
+    is_negative = -Max(Min(start, 0), -1) if start.is_negative is None else int(start.is_negative)
+    return formula(Max(start + size * is_negative, 0))
 
 
 @lowers("slice_scatter")
@@ -96,7 +99,7 @@ def slice_scatter(
 ) -> Value:
     if part.shape == x.shape:
         return part
-    first = formula(sympy.Max(from_the_front(start or 0, x.shape[axis]), 0))
+    first = start_of_slice(start, x.shape[axis])
     return scatter_along(x, part, axis, g.positions(part.shape[axis]) * step + first, part.shape)
 
 
@@ -156,6 +159,19 @@ def unfold(g: Builder, x: Value, axis: int, size: Size, step: Size) -> Value:
     axis %= x.rank
     windows = x.op("Gather", addresses(g, [g.result.shape[axis], size], [step, 1], 0), axis=axis)
     return windows.permute([*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
+
+
+@lowers("unfold_backward")
+def overlap_add(g: Builder, windows: Value, shape: Shape, axis: int, size: int, step: int) -> Value:
+    if not shape:
+        return windows.reshape([])
+    axis %= len(shape)
+    others = [i for i in range(len(shape)) if i != axis]
+    lines = [windows.shape[i] for i in others]  # in istft, a batch of 1 stands for all
+    patches = windows.wide().permute([*others, len(shape), axis])
+    patches = patches.reshape([math.prod(lines), size, windows.shape[axis]])
+    sums = patches.op("Col2Im", [shape[axis]], [size], strides=[step])
+    return sums.reshape([*lines, shape[axis]]).unpermute([*others, axis]).expand(shape)
 
 
 def storage_places(x: Value, shape: Shape, strides: Shape, offset: Size) -> tuple[list[int], Value]:

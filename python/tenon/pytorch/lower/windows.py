@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 import torch
+from torch.utils._sympy.functions import FloorDiv
 
 from tenon.pytorch.builder import Builder, Value
+from tenon.pytorch.lower import any_convolution
 from tenon.pytorch.lower.table import Table
-from tenon.pytorch.tensor_types import Shape, UnsupportedError
+from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError, symbols_in
 
 lowers = Table()
 
@@ -44,6 +46,14 @@ def convolution(
     groups: int,
 ) -> Value:
     require_floats(x)
+    if symbols_in([*stride, *padding, *dilation, *output_padding, groups]):
+        steps = (per_axis(setting, x.rank - 2) for setting in (stride, padding, dilation))
+        convolve = (
+            any_convolution.convolve_transposed if is_transposed else any_convolution.convolve
+        )
+        y = convolve(x, weight, any_convolution.Window(weight.shape[2:], *steps), groups)
+        y = y.reshape(g.result.shape)
+        return y + bias.reshape([-1] + [1] * (x.rank - 2)) if bias else y
     settings = window(x.rank - 2, stride, padding, dilation) | {"group": groups}
     if not is_transposed:
         return x.op("Conv", weight, bias, **settings)
@@ -69,7 +79,35 @@ def as_batch(x: Value, rank: int) -> Value:
     return x if x.rank == rank + 2 else x.reshape([1, *x.shape])
 
 
+def adaptive_windows(g: Builder, size: Size, count: int) -> Value:
+    """[window, tap]: the positions of each. A short window repeats its last."""
+    numbers = g.positions(count, 1)
+    is_even = count == 1 or (isinstance(size, int) and size % count == 0)
+    taps = g.positions(FloorDiv(size + count - 1, count) + (0 if is_even else 1))
+    return (numbers * size / count + taps).op("Min", ((numbers + 1) * size - 1) / count)
+
+
+def adaptive_max_pool(g: Builder, x: Value, rank: int) -> list[Value]:
+    """An axis at a time, from the last. As in eager mode, the first of equal pixels wins, but the
+    last NaN."""
+    require_floats(x)
+    values, shape = x.wide(), x.shape
+    pixels = g.flat_positions(shape[-rank:]).expand(shape)
+    for axis in reversed(range(x.rank - rank, x.rank)):
+        taps = adaptive_windows(g, shape[axis], g.result.shape[axis])
+        windows, places = (each.op("Gather", taps, axis=axis) for each in (values, pixels))
+        largest = windows.op("ReduceMax", [axis + 1])
+        others = g.where(windows.equals(largest), places, math.prod(shape[-rank:]))
+        best = g.where(windows.equals(windows), others, -1 - places).op(
+            "ReduceMin", [axis + 1], keepdims=0
+        )
+        values, pixels = largest.op("Squeeze", [axis + 1]), g.where(best < 0, -1 - best, best)
+    return [values, pixels]
+
+
 def pools(rank: int) -> None:
+    lowers(f"adaptive_max_pool{rank}d")(lambda g, x: adaptive_max_pool(g, x, rank))
+
     @lowers(f"max_pool{rank}d_with_indices")
     def max_pool(
         g: Builder, x: Value, kernel: Shape, stride: Shape, pad: Shape, dilation: Shape, ceil: bool

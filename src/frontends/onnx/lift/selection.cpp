@@ -53,27 +53,34 @@ Term inverse_permutation(Call& node, const Term& order) {
   return scatter(order, order, positions(node, order.size(0)));
 }
 
-/// Sorts the slices, and finds where each run of equal ones starts. All NaNs are one value.
-Terms unique(Call& node) {
+struct Grouping {
+  bool only_neighbours = false;
+  bool nans_are_equal = false;
+  bool by_arrival = false;
+};
+
+/// Sorts the slices, and finds where each run of equal ones starts.
+Terms group_slices(Call& node, const Grouping& grouping) {
   const auto [x, axis] = input_and_axis(node);
   const Size count = x.size(axis);
   const Term slices = move_axis(as_sortable(x), axis, 0);
   const Term rows = reshape(slices, {count, product(part(slices.shape(), 1))});
-  const Term order = call("RowOrder", rows);
-
   const Term place = positions(node, count);
+  const Term order = grouping.only_neighbours ? place : call("RowOrder", rows);
+
   const Term sorted = gather(rows, order);
   const Term previous = gather(sorted, max(place - 1, place.scalar(0)));
-  const Term differs = (!equal(sorted, previous)) & equal(previous, previous);
-  const Term differs_at_nan = equal(sorted, sorted) & !equal(previous, previous);
-  const Term is_start = is_zero(place) | flat(reduce("ReduceMax", differs | differs_at_nan, {1}));
+  Term differs = !equal(sorted, previous);
+  if (grouping.nans_are_equal)
+    differs = differs & (equal(sorted, sorted) | equal(previous, previous));
+  const Term is_start = is_zero(place) | flat(reduce("ReduceMax", differs, {1}));
   const Term starts = true_positions(node, is_start);
   const Term run = flat(cumulate(reshape(cast(is_start, DType::I64), {1, count, 1}), "sum")) - 1;
 
   Term firsts = gather(order, starts);
   Term groups = gather(run, inverse_permutation(node, order));
   Term sizes = slice(concat({starts, node.list({count})}, 0), 0, 1, starts.size(0)) - starts;
-  if (!node.flag("sorted", true)) {
+  if (grouping.by_arrival) {
     const Term by_arrival = call("RowOrder", unsqueeze(firsts, {1}));
     firsts = gather(firsts, by_arrival);
     sizes = gather(sizes, by_arrival);
@@ -110,7 +117,13 @@ void add_selection_lifters(Lifters& lifters) {
   lifters.add("TopK", top_k);
   lifters.add("NonZero", non_zero_positions);
   lifters.add("Compress", compress);
-  lifters.add("Unique", unique);
+  lifters.add("Unique", [](Call& node) {
+    return group_slices(node, {.nans_are_equal = true, .by_arrival = !node.flag("sorted", true)});
+  });
+  // PyTorch's Unique, for which each NaN is a value of its own.
+  lifters.add("ai.tenon.Distinct", [](Call& node) {
+    return group_slices(node, {.only_neighbours = node.flag("consecutive")});
+  });
   lifters.add("NonMaxSuppression", non_max_suppression);
 }
 
