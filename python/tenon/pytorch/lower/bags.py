@@ -6,12 +6,13 @@ The indices that belong to no bag, such as padding, go to a spare one after the 
 import math
 
 import torch
+from torch.utils._sympy.functions import FloorDiv, Max
 
 from tenon.pytorch.builder import Builder, Value
 from tenon.pytorch.lower.indexing import never_wrapping
 from tenon.pytorch.lower.selection import count_of, segments
 from tenon.pytorch.lower.table import Table
-from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError
+from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError, formula
 
 lowers = Table()
 
@@ -32,8 +33,7 @@ def first_rows(x: Value, count: Size) -> Value:
     return x.op("Slice", [0], [count])
 
 
-def owners(indices: Value, offsets: Value) -> Value:
-    """The number of the last offset at or before each index."""
+def checked(offsets: Value, indices: Value) -> Value:
     g, count = indices.graph, math.prod(indices.shape)
     starts = offsets.to(torch.int64)
     steps = starts.op("Concat", g.sizes([count]), axis=0) - g.sizes([0]).op(
@@ -41,12 +41,45 @@ def owners(indices: Value, offsets: Value) -> Value:
     )
     faults = count_of(steps < 0) + count_of(first_rows(starts, 1).differs(0))
     message = f"{g.origin}: the offsets must rise from 0 to at most the number of indices"
-    return segments(starts.unless(faults, message), offsets.shape[0], count) - 1
+    return starts.unless(faults, message)
+
+
+def owners(indices: Value, offsets: Value) -> Value:
+    """The number of the last offset at or before each index."""
+    return segments(checked(offsets, indices), offsets.shape[0], indices.shape[0]) - 1
 
 
 def bags_of(indices: Value, owner: Value, bag_count: Size, padding: int) -> Value:
     is_spare = (owner < 0) | indices.equals(padding) if padding >= 0 else owner < 0
     return indices.graph.where(is_spare, bag_count, owner)
+
+
+def pieces(starts: Value, count: Size, bag_count: Size) -> tuple[Value, Value]:
+    """Cuts the bags into pieces of their mean length, of which there are at most twice as many.
+    Gives each piece's bag, and [piece, slot] positions among the indices, with -1 in spare slots."""
+    g = starts.graph
+    length = formula(Max(FloorDiv(count + bag_count - 1, Max(bag_count, 1)), 1))
+    ends = starts.op("Concat", [count], axis=0).op("Slice", [1], [bag_count + 1])
+    starts = first_rows(starts, bag_count)
+    counts = (ends - starts + (length - 1)) / length
+    total, running = g.as_size(counts.op("ReduceSum", keepdims=0)), counts.op("CumSum", 0)
+    bags = segments(running, bag_count, total)
+    origins = (starts - (running - counts) * length).op("Gather", bags)
+    places = column(origins + g.positions(total) * length) + g.positions(length)
+    return bags, g.where(places < column(ends.op("Gather", bags)), places, -1)
+
+
+def sums(table: Value, indices: Value, weights: Value | None, starts: Value, padding: int) -> Value:
+    """One loop reads and sums the rows of a piece, so that only the pieces are scattered."""
+    g = table.graph
+    bags, places = pieces(starts, indices.shape[0], g.result.shape[0])
+    picks = never_wrapping(indices.op("Gather", places), table.shape[0])
+    picks = g.where((places < 0) | picks.equals(padding), -1, picks)
+    rows = table.op("Gather", picks).wide()
+    if weights:
+        rows = rows * weights.op("Gather", places).op("Unsqueeze", [2])
+    totals = g.where(picks.op("Unsqueeze", [2]) < 0, 0, rows).op("ReduceSum", [1], keepdims=0)
+    return combined(0, g.result.shape, bags, totals, "add")
 
 
 def largest(rows: Value, bags: Value, indices: Value, shape: Shape) -> list[Value]:
@@ -85,14 +118,14 @@ def embedding_bag(
     owner = owners(indices, offsets)
     bags = bags_of(indices, owner, bag_count, padding)
     sizes = combined(0, shape[:1], bags, g.filled(1, torch.int64, indices.shape), "add")
-    rows = table.op("Gather", never_wrapping(indices, table.shape[0])).wide()
     if mode == _MAX:
+        rows = table.op("Gather", never_wrapping(indices, table.shape[0])).wide()
         result, sources = largest(rows, bags, indices, shape)
     else:
-        result = combined(0, shape, bags, rows * column(weights) if weights else rows, "add")
+        result = sums(table, indices, weights, checked(offsets, indices), padding)
         sources = sizes
     if mode == _MEAN:
-        result = result / column(sizes.op("Max", 1))
+        result = result / column(first_rows(sizes, bag_count).op("Max", 1))
     results = zip((result, owner, sizes, sources), g.results, strict=True)
     return [first_rows(value, known.shape[0]) for value, known in results]
 

@@ -1,9 +1,8 @@
 // Fourier transforms, windows and mel filters.
-#include <bit>
-#include <cmath>
 #include <numbers>
 
 #include "frontends/onnx/axes.h"
+#include "frontends/onnx/lift/fourier.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
@@ -13,56 +12,6 @@ namespace {
 
 constexpr double tau = 2 * std::numbers::pi;
 constexpr Range lengths{1, max_dimension};
-/// Up to this length, a transform is a product with a constant matrix of at most 16 MB, which the
-/// vector units finish sooner than a scalar FFT.
-constexpr int64_t max_matrix_length = 1024;
-/// But a few rows would mostly wait for a matrix that is longer than this.
-constexpr int64_t max_length_for_few_rows = 256;
-constexpr int64_t few_rows = 3;
-
-/// [length * components, bins * 2]: what each part of each sample adds to each part of each bin.
-Term fourier_matrix(Call& node, DType dtype, int64_t length, int64_t components, int64_t bins,
-                    bool inverse) {
-  // In quarter steps, which reach the sines too. The zeros are exact.
-  const int64_t steps = 4 * length;
-  std::vector<double> cosines(steps);
-  for (int64_t i = 0; i < steps; ++i) {
-    const double angle = tau * static_cast<double>(i) / static_cast<double>(steps);
-    cosines[i] = i % (2 * length) == length ? 0 : std::cos(angle);
-  }
-  std::vector<double> entries;
-  entries.reserve(length * components * bins * 2);
-  for (int64_t row = 0; row < length * components; ++row) {
-    for (int64_t column = 0; column < bins * 2; ++column) {
-      const int64_t phase = 4 * (row / components) * (column / 2) * (inverse ? 1 : -1) +
-                            length * (row % components - column % 2);
-      entries.push_back(cosines[std::abs(phase) % steps]);
-    }
-  }
-  return reshape(list_of(node, dtype, entries), {length * components, bins * 2});
-}
-
-/// The first `bins` of the unscaled transform of [a, b, length, 1 or 2].
-Term fourier(Call& node, const Term& x, const Size& bins, bool inverse) {
-  const Size rows = x.size(0) * x.size(1);
-  const Size& length = x.size(2);
-  const Size& components = x.size(3);
-  node.require(either(equals(components, 1), equals(components, 2)),
-               "the last axis has the size {}; it should be 1 or 2", components);
-  const Shape result{x.size(0), x.size(1), bins, 2};
-  const bool suits_an_fft = known_at_most(rows, few_rows) &&
-                            std::has_single_bit(static_cast<std::uint64_t>(length.constant()));
-  const int64_t longest = suits_an_fft ? max_length_for_few_rows : max_matrix_length;
-  if (length.is_constant() && length.constant() <= longest && components.is_constant()) {
-    const Term matrix = fourier_matrix(node, x.dtype(), length.constant(), components.constant(),
-                                       bins.constant(), inverse);
-    return reshape(matmul(reshape(x, {rows, length * components}), matrix), result);
-  }
-  const Term complex =
-      reshape(pad_axis(cast(x, DType::F64), 3, 0, 2 - components), {rows, length, 2});
-  const Term spectrum = call("Fourier", {complex}, {{"inverse", Size(inverse ? 1 : 0)}});
-  return cast(reshape(slice(spectrum, 1, 0, bins), result), x.dtype());
-}
 
 Size half_spectrum(const Size& length) { return floor_div(length, 2) + 1; }
 
@@ -85,19 +34,16 @@ Term dft(Call& node) {
   const std::optional<Term> given = node.optional_input(1);
   const Size length = given ? node.size(*given, lengths) : to_real ? 2 * split[1] - 2 : split[1];
   node.require(at_most(1, length), "the length {} is not positive", length);
-  rows = pad_axis(rows, 2, 0, length - split[1]);
+  const Size samples = to_real ? half_spectrum(length) : length;
+  rows = pad_axis(rows, 2, 0, samples - split[1]);
   if (to_real) {
     // Each bin counts for its mirror image too, unless it is its own.
-    const Term twice = positions(node, length, 0, 2) * 2;
-    const Term end = twice.scalar(length);
-    const Term copies = cast(less_equal(twice, end), x.dtype()) +
-                        cast(less(twice, end) & !is_zero(twice), x.dtype());
-    rows = masked(!is_zero(copies), rows * copies);
+    const Term twice = positions(node, samples, 0, 2) * 2;
+    rows = rows * (cast(less(twice, twice.scalar(length)) & !is_zero(twice), x.dtype()) + 1);
   }
   const Size bins = onesided && !inverse ? half_spectrum(length) : length;
-  Term y = fourier(node, rows, bins, inverse);
+  Term y = fourier(node, rows, {length, bins, to_real ? 1 : 2, inverse});
   if (inverse) y = y / y.scalar(length);
-  if (to_real) y = slice(y, 3, 0, 1);
 
   Shape shape = concatenated(outer, {y.size(3)});
   for (int64_t i = 0; i < std::ssize(outer); ++i) shape[i] = axis.if_listed(i, bins, outer[i]);
@@ -120,7 +66,7 @@ Term stft(Call& node) {
   Term frames = gather(x, starts * starts.scalar(step) + positions(node, length), 1);
   if (window) frames = frames * along(widened(with_shape(node, "window", *window, {length})), 0, 2);
   const Size bins = node.flag("onesided", true) ? half_spectrum(length) : length;
-  return cast(fourier(node, frames, bins, false), input.dtype());
+  return cast(fourier(node, frames, {length, bins}), input.dtype());
 }
 
 /// The sum of `coefficients[k] * cos(k * angle)`, as the angle makes one turn.
