@@ -70,6 +70,7 @@ def test_items_as_sizes_positions_and_numbers():
         return [
             *(x[:count] + torch.ones(count).sum(), torch.arange(count), x.repeat(count, 1)),
             *(x[position] * position, x[position:count] + 1, x * x.max().item(), written),
+            *(x * (x > 1).any().item(), x.narrow(0, position, 1) + 1),
         ]
 
     x = torch.randn(4, 3)

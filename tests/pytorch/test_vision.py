@@ -1,8 +1,9 @@
-"""torchvision's operators."""
+"""torchvision's operators, and others that vision models use."""
 
 import math
 
 import torch
+from torch.nn import functional as F  # noqa: N812
 from torchvision import ops
 
 from torch_helpers import assert_both_ways_like_eager, assert_like_eager
@@ -53,3 +54,17 @@ def test_roi_align():
     assert_like_eager(
         lambda x, regions, n: ops.roi_align(x, regions, (n, 2)), *runs[0], 3, dynamic=True
     )
+
+
+def test_deformed_convolution_antialiasing_and_sampling_a_volume():
+    def function(x, weight, offsets, mask, grid):
+        return [
+            ops.deform_conv2d(x, offsets, weight, weight[:, 0, 0, 0], (2, 1), (1, 0), mask=mask),
+            ops.deform_conv2d(x, offsets, weight, None, (2, 1), (2, 0), (2, 1)),
+            F.interpolate(x, (3, 9), mode="bilinear", antialias=True),
+            F.interpolate(x, (4, 3), mode="bicubic", antialias=True),
+            F.grid_sample(x[None], grid, align_corners=False),
+        ]
+
+    shapes = (2, 4, 8, 7), (6, 2, 3, 2), (2, 24, 4, 6), (2, 12, 4, 6), (1, 2, 3, 4, 3)
+    assert_like_eager(function, *map(torch.randn, shapes))

@@ -307,6 +307,12 @@ class Builder:
             left, right = (self.value(arg, sides) for arg in expr.args)
             holds: Value = getattr(left, _RELATIONS[kind])(right)
             return holds
+        if kind == "Piecewise":
+            *cases, (otherwise, _) = expr.args
+            result = self.value(otherwise, dtype)
+            for choice, condition in reversed(cases):
+                result = self.where(self.value(condition, torch.bool), choice, result)
+            return result
         if kind == "FloorDiv":
             return self._floor_quotient(expr.args[0], expr.args[1], dtype)
         if kind == "Pow" and expr.exp.is_Integer and expr.exp > 0:

@@ -20,6 +20,7 @@ from tenon.pytorch.data_sizes import (
 from tenon.pytorch.decompositions import decompositions, early_decompositions
 from tenon.pytorch.devices import as_constant, compile_for, device_of_graph
 from tenon.pytorch.partition import is_bookkeeping, lacking_operators
+from tenon.pytorch.substitutes import SUBSTITUTES
 from tenon.pytorch.tensor_types import (
     TensorType,
     UnsupportedError,
@@ -189,7 +190,7 @@ def _decomposed(program: Any) -> Any:
     for size in [size for size in ranges if not size.is_Symbol]:
         del ranges[size]
     with early_decompositions():
-        return program.run_decompositions(dict(decompositions()))
+        return program.run_decompositions(decompositions() | SUBSTITUTES)
 
 
 def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:

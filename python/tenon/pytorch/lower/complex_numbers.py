@@ -164,6 +164,16 @@ def matmul(g: Builder, a: Complex, b: Complex) -> Complex:
     return Complex(a.real @ b.real - a.imag @ b.imag, a.real @ b.imag + a.imag @ b.real)
 
 
+@lowers("addmm")
+def addmm(
+    g: Builder, bias: Complex, a: Complex, b: Complex, beta: Operand, alpha: Operand
+) -> Complex:
+    if (beta, alpha) != (1, 1):
+        raise UnsupportedError("complex numbers with beta or alpha")
+    product = matmul(g, a, b)
+    return Complex(product.real + bias.real, product.imag + bias.imag)
+
+
 @lowers("eq.Tensor eq.Scalar")
 def equal(g: Builder, x: Operand, y: Operand) -> Value:
     dtype = common_type(*(each.real if is_complex(each) else each for each in (x, y)))

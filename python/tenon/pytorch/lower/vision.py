@@ -1,10 +1,13 @@
 """torchvision's operators."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from tenon.pytorch.builder import Builder, Value
 from tenon.pytorch.lower.table import Table
+from tenon.pytorch.lower.windows import window
 from tenon.pytorch.tensor_types import Size, UnsupportedError
 
 lowers = Table()
@@ -55,4 +58,19 @@ def roi_align(
         output_width=width,
         sampling_ratio=max(ratio, 0),
         coordinate_transformation_mode="half_pixel" if is_aligned else "output_half_pixel",
+    )
+
+
+@lowers("torchvision::deform_conv2d")
+def deform_conv(
+    g: Builder, x: Value, weight: Value, offsets: Value, mask: Value, bias: Value, *settings: Any
+) -> Value:
+    """The settings are the stride, padding and dilation of each axis, and then three others."""
+    *steps, groups, offset_groups, has_mask = settings
+    return x.op(
+        "DeformConv",
+        *(weight, offsets, bias, mask if has_mask else None),
+        **window(2, steps[:2], steps[2:4], steps[4:]),
+        group=groups,
+        offset_group=offset_groups,
     )

@@ -61,7 +61,7 @@ def convolution(
     return x.wide().op("ConvTranspose", weight.wide(), bias and bias.wide(), **settings)
 
 
-@lowers("grid_sampler_2d")
+@lowers("grid_sampler_2d grid_sampler_3d")
 def grid_sample(
     g: Builder, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool
 ) -> Value:
@@ -73,6 +73,24 @@ def grid_sample(
         padding_mode=("zeros", "border", "reflection")[padding],
         align_corners=aligns_corners,
     )
+
+
+def antialiased(x: Value, mode: str, aligns_corners: bool, factors: tuple[Any, ...]) -> Value:
+    require_floats(x)
+    sizes = x.graph.result.shape[2:]
+    for old, new, factor in zip(x.shape[2:], sizes, factors, strict=True):
+        if aligns_corners or (factor is not None and old * factor != new):
+            raise UnsupportedError("align_corners, or a scale that gives no whole size")
+    settings = {"mode": mode, "antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
+    return x.wide().op("Resize", None, None, sizes, axes=[2, 3], **settings)
+
+
+lowers("_upsample_bilinear2d_aa")(
+    lambda g, x, _size, aligns, *scales: antialiased(x, "linear", aligns, scales)
+)
+lowers("_upsample_bicubic2d_aa")(
+    lambda g, x, _size, aligns, *scales: antialiased(x, "cubic", aligns, scales)
+)
 
 
 def as_batch(x: Value, rank: int) -> Value:
