@@ -24,7 +24,8 @@ def assert_like_eager(function, *inputs, tolerance=1e-4, **options):
 
 def assert_gradients_like_eager(function, *inputs, **options):
     """`function` gives a list of tensors."""
-    leaves = [x.requires_grad_() for x in inputs if x.is_floating_point() or x.is_complex()]
+    tensors = filter(torch.is_tensor, inputs)
+    leaves = [x.requires_grad_() for x in tensors if x.is_floating_point() or x.is_complex()]
     expected = function(*inputs)
     got = strictly(function, **options)(*inputs)
     assert_close(got, expected)
@@ -32,7 +33,7 @@ def assert_gradients_like_eager(function, *inputs, **options):
     assert_close(*(torch.autograd.grad(ys, leaves, weights) for ys in (got, expected)))
 
 
-class _Function(torch.nn.Module):
+class Module(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
         self.function = function
@@ -49,7 +50,7 @@ def exported(function, *example):
     """Compiles through torch.export, with every size and integer dynamic that can be."""
     auto = torch.export.Dim.AUTO
     sizes = tuple([auto] * x.dim() if torch.is_tensor(x) else auto for x in example)
-    model = tenon.compile(torch.export.export(_Function(function), example, dynamic_shapes=[sizes]))
+    model = tenon.compile(torch.export.export(Module(function), example, dynamic_shapes=[sizes]))
 
     def run(*inputs):
         arrays = (_as_real(torch.as_tensor(x).detach()).numpy() for x in inputs)

@@ -79,3 +79,13 @@ def test_bad_offsets_and_indices_are_errors():
     for index in (-1, 6):
         with pytest.raises(tenon.Error, match="out of range"):
             model(*inputs([0, index], [0, 1])[:3])
+
+
+def test_indices_after_the_last_offset():
+    def bag(mode):
+        return lambda *x: F.embedding_bag(x[1], x[0], x[2], mode=mode, include_last_offset=True)
+
+    short = inputs([0, 1, 2, 3], [0, 2, 3])[:3]
+    assert_like_eager(bag("sum"), *short)
+    with pytest.raises(tenon.Error, match="last offset must be the number of indices"):
+        exported(bag("mean"), *short)(*short)

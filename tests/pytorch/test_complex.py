@@ -132,6 +132,13 @@ def test_complex_constants_and_inputs_that_are_views():
         assert_close(strictly(lambda z: z.exp(), strict=False)(turns.conj()), turns.conj().exp())
 
 
+def test_a_complex_input_is_written_in_place():
+    ours = complex_noise(3, 4).T
+    theirs = ours.clone()
+    strictly(lambda z: z.mul_(1j).real.sum())(ours)
+    assert_close(ours, theirs * 1j)
+
+
 def test_gradients():
     def function(x, filters):
         window = torch.hann_window(8)

@@ -10,18 +10,9 @@ from torch.nn import functional
 from torch.utils.dlpack import to_dlpack
 
 import tenon
-from torch_helpers import assert_close, strictly
+from torch_helpers import Module, assert_close, strictly
 
 aten = torch.ops.aten
-
-
-class Module(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def exported(function, inputs, devices=None):

@@ -16,7 +16,7 @@ EDGES = [-math.inf, -7.5, -2.5, -1, -0.0, 0, 0.3, 0.5, 1, 1.5, 4, math.inf, math
 def test_unary_functions_at_the_edges():
     names = """abs neg sign exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal erf sigmoid
     relu sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh floor ceil round trunc isnan
-    isinf isfinite signbit logical_not nan_to_num"""
+    isinf isfinite signbit logical_not nan_to_num angle"""
     functions = [getattr(torch, name) for name in names.split()]
     assert_like_eager(lambda x: [f(x) for f in functions], torch.tensor(EDGES))
 
@@ -27,7 +27,7 @@ def test_fixed_powers_at_the_edges():
 
 def test_binary_functions_at_the_edges():
     names = """add sub mul div floor_divide remainder fmod pow maximum minimum fmax fmin atan2
-    copysign lt le gt ge eq ne"""
+    copysign hypot lt le gt ge eq ne"""
     functions = [getattr(torch, name) for name in names.split()]
     edges = torch.tensor(EDGES)
     assert_like_eager(lambda x, y: [f(x, y) for f in functions], edges[:, None].clone(), edges)

@@ -28,10 +28,23 @@ def test_formulas():
             *(torch.cdist(x, x * 2, p) for p in (1, 2, math.inf)),
             *(F.bilinear(x, x, weight), F.adaptive_avg_pool3d(weight[None], (2, 3, 4))),
             *(x.round(decimals=2), (x * 99).round(decimals=-1), torch.tril_indices(4, 3, -1)),
+            *(x.histc(5), x.round().histc(3, -1, 1), (x * 0).histc(4)),
             *(f(n, 0.5) for f in (torch.fft.fftfreq, torch.fft.rfftfreq) for n in (5, 6)),
         ]
 
     assert_exported_like_eager(function, (torch.randn(4, 5), torch.randn(3, 5, 5)))
+
+
+def test_each_expert_takes_its_rows():
+    def function(x, ends):
+        return [F.grouped_mm(x.bfloat16(), weights, offs=ends).float()]
+
+    weights = torch.randint(-3, 4, (3, 8, 16)).bfloat16()
+    runs = (
+        (torch.randint(-3, 4, (ends[-1], 8)).float(), torch.tensor(ends, dtype=torch.int32))
+        for ends in ([2, 3, 7], [0, 5, 5])
+    )
+    assert_exported_like_eager(function, *runs)
 
 
 def test_draws_follow_their_distributions():

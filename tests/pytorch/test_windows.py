@@ -1,4 +1,4 @@
-"""Max-pooling, and convolutions whose settings are symbolic."""
+"""Max-pooling, and windows whose settings are symbolic."""
 
 import math
 
@@ -40,6 +40,14 @@ def test_adaptive_max_pools_of_any_size():
     assert_exported_like_eager(lambda x: F.adaptive_max_pool2d(x, (3, 4), True), *runs)
 
 
+def test_gradients_of_replicated_edges():
+    def function(x, width):
+        pads = (width, 1), (2, -1, -1, width), (0, 1, width, 0, 1, 2)
+        return [F.pad(y, each, "replicate") for y, each in zip((x[0], x, x), pads, strict=True)]
+
+    assert_gradients_like_eager(function, torch.randn(2, 3, 4, 5), 3, dynamic=True)
+
+
 def convolutions(x, weight, stride, padding, dilation):
     groups = x.shape[1] // weight.shape[1]
     y = F.conv2d(x, weight, weight[:, 0, 0, 0], (stride, 1), padding, dilation, groups)
@@ -63,6 +71,14 @@ def test_training_with_settings_that_change():
         assert_close(*results)
         weights = [torch.randn_like(y) for y in results[0]]
         assert_close(*(torch.autograd.grad(ys, leaves, weights) for ys in results), 1e-3)
+
+
+def test_a_stride_that_is_a_formula_of_sizes():
+    def function(x, weight, parts):
+        return [F.conv2d(x, weight, stride=x.shape[2] // parts // 2)]
+
+    x, weight = torch.randn(2, 3, 12, 9), torch.randn(4, 3, 2, 2)
+    assert_gradients_like_eager(function, x, weight, 2, dynamic=True)
 
 
 def test_exported_settings_stay_symbolic():

@@ -21,12 +21,10 @@ aten = torch.ops.aten
 Tensor = Any
 
 _BEYOND_CORE_ATEN = """
-    _adaptive_avg_pool2d _batch_norm_no_update addmv batch_norm_backward dist
-    elu linalg_vector_norm
+    _adaptive_avg_pool2d _batch_norm_no_update addmv batch_norm_backward dist elu linalg_vector_norm
     upsample_bicubic2d upsample_bilinear2d upsample_nearest1d upsample_nearest2d upsample_nearest3d
     upsample_trilinear3d _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d replication_pad1d_backward replication_pad2d_backward
-    replication_pad3d_backward permute_copy view_copy unbind_copy narrow_copy
+    _upsample_nearest_exact3d permute_copy view_copy unbind_copy narrow_copy
 """
 _NORMALISATIONS = """
     _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
@@ -165,6 +163,19 @@ def _max_pool_backward(rank: int, gradient: Tensor, x: Tensor, *others: Any) -> 
     return _cropped(planes.scatter_add(-1, others[-1].flatten(-rank), shares).view(x.shape), x)
 
 
+def _replication_pad_backward(gradient: Tensor, x: Tensor, pads: Sequence[int]) -> Tensor:
+    """Each margin adds up to the edge that it repeats."""
+    for i, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True)):
+        axis = -1 - i
+        positions = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * i)
+        spans = (0, torch.sym_max(before, 0)), (before + x.shape[axis], None)
+        margins = [aten.slice(gradient, axis, *span).sum(axis, keepdim=True) for span in spans]
+        gradient = aten.constant_pad_nd(gradient, [0, 0] * i + [-before, -after])
+        for edge, margin in zip((0, x.shape[axis] - 1), margins, strict=True):
+            gradient = gradient + torch.where(positions == edge, margin, 0)
+    return _cropped(gradient, x)
+
+
 def _dropout(x: Tensor, share: float, is_training: bool | None) -> Any:
     """PyTorch's own draws in the type of `x`, and 16 bits are too coarse for a small share."""
     if is_training is False or share == 0:
@@ -268,6 +279,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table[aten.nll_loss_backward.default] = _likelihood_loss_backward
     table[aten.nll_loss2d_backward.default] = _likelihood_loss_backward
     table[aten.convolution_backward.default] = _convolution_backward
+    for rank in (1, 2, 3):
+        table[getattr(aten, f"replication_pad{rank}d_backward").default] = _replication_pad_backward
     for rank in (2, 3):
         for name, gradient in (
             (f"avg_pool{rank}d_backward", _average_pool_backward),

@@ -64,7 +64,7 @@ def compile_for(device: Device, graph: GraphBuilder, options: dict[str, Any]) ->
 def run_on(
     device: Device, model: tenon.Model, inputs: dict[str, Any], out: dict[str, Any], allocates: bool
 ) -> Mapping[str, Any]:
-    """Takes DLPack capsules. Unless the model `allocates`, each result goes to `out` or an alias."""
+    """Takes DLPack capsules. Unless the model `allocates`, results go to `out` or an alias."""
     if device.type == "cuda":
         return model.run(inputs, out, stream=torch._C._cuda_getCurrentRawStream(device.index))
     if allocates:

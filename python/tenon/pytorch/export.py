@@ -19,6 +19,7 @@ from tenon.pytorch.data_sizes import (
 )
 from tenon.pytorch.decompositions import decompositions, early_decompositions
 from tenon.pytorch.devices import as_constant, compile_for, device_of_graph
+from tenon.pytorch.lower import EXPORT_LOWERINGS
 from tenon.pytorch.partition import is_bookkeeping, lacking_operators
 from tenon.pytorch.substitutes import SUBSTITUTES
 from tenon.pytorch.tensor_types import (
@@ -41,7 +42,7 @@ class _ProgramTranslation(Translation):
     """
 
     def __init__(self, exported: Any, program: Any) -> None:
-        super().__init__(symbols_that_are_sizes(program.graph))
+        super().__init__(EXPORT_LOWERINGS, symbols_that_are_sizes(program.graph))
         self.options: dict[str, dict[str, Any]] = {"constants": {}, "state": {}, "alias": {}}
         self._program = program
         self._sources: dict[Any, Value] = {}
@@ -74,13 +75,7 @@ class _ProgramTranslation(Translation):
         elif node.op == "call_function" and not is_bookkeeping(node):
             value = self.translate(node)
             if is_item(node) and value.dtype == torch.int64 and self.read(node) not in self.defined:
-                # An assertion that it equals another size has become that size.
-                message = (
-                    f"{node.name}: the program was exported for the number {{}}, but it is {{}}"
-                )
-                expected = self.value(self.read(node), torch.int64)
-                violation = value.differs(expected).to(torch.int64)
-                self._checked = self._checked.unless(violation, message, expected, value)
+                self._require_equal(value, self.value(self.read(node), torch.int64))
 
     def _declare(self, node: Node) -> None:
         self.origin = node.name
@@ -110,6 +105,12 @@ class _ProgramTranslation(Translation):
         violation = guards.violation(self, condition)
         numbers = (self.value(symbol, torch.int64) for symbol in symbols)
         self._checked = self._checked.unless(violation, message, *numbers)
+
+    def _require_equal(self, item: Value, expected: Value) -> None:
+        """Once an item is asserted to equal a size, tracing shows only that size."""
+        message = f"{self.origin}: the program was exported for the number {{}}, but it is {{}}"
+        violation = item.differs(expected).to(torch.int64)
+        self._checked = self._checked.unless(violation, message, expected, item)
 
     def _require_of_data(self, assertion: Node) -> None:
         self.origin = assertion.name
@@ -197,9 +198,12 @@ def compile_program(program: Any, options: dict[str, Any]) -> tenon.Model:
     device = device_of_graph(program.graph)
     decomposed = _decomposed(program)
     drop_needless_assertions(decomposed.graph)
-    untranslated = lacking_operators(decomposed.graph).items()
+    untranslated = lacking_operators(decomposed.graph, EXPORT_LOWERINGS).items()
     if lacking := sorted({name for node, name in untranslated if node.target not in _ASSERTIONS}):
-        raise tenon.Error(f"Tenon lacks these operators: {', '.join(lacking)}")
+        raise tenon.Error(
+            f"Tenon lacks these operators: {', '.join(lacking)}. Move them out of the exported "
+            'module, or use torch.compile(backend="tenon"), which runs them in eager mode'
+        )
     try:
         translation = _ProgramTranslation(program, decomposed)
     except UnsupportedError as reason:

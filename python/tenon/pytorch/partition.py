@@ -16,6 +16,8 @@ from tenon._core import Error
 from tenon.pytorch.builder import Value
 from tenon.pytorch.complex_values import loaded
 from tenon.pytorch.data_sizes import is_item, sources_of_symbols, symbols_that_are_sizes
+from tenon.pytorch.lower import LOWERINGS
+from tenon.pytorch.lower.table import Table
 from tenon.pytorch.region import Region, RegionTranslation
 from tenon.pytorch.tensor_types import (
     SYMBOLIC,
@@ -62,9 +64,9 @@ def is_bookkeeping(node: Node) -> bool:
     return all(map(is_number, node.all_input_nodes)) and (is_number(node) or traced(node) is None)
 
 
-def lacking_operators(graph: Any) -> dict[Node, str]:
+def lacking_operators(graph: Any, lowerings: Table = LOWERINGS) -> dict[Node, str]:
     """The nodes that cannot be translated, each with its operator and any reason."""
-    trial = _Trial()
+    trial = _Trial(lowerings)
     lacking = {}
     for node in graph.nodes:
         if node.op != "call_function" or node.target is operator.getitem or is_bookkeeping(node):

@@ -12,6 +12,7 @@ from tenon.pytorch.builder import Value
 from tenon.pytorch.complex_values import Complex, as_real, loaded, storable
 from tenon.pytorch.data_sizes import is_item
 from tenon.pytorch.devices import device_of
+from tenon.pytorch.lower import LOWERINGS
 from tenon.pytorch.tensor_types import Size, TensorType, formula, number_type, symbols_in, traced
 from tenon.pytorch.translation import Node, Translation, is_write
 
@@ -105,7 +106,7 @@ class RegionTranslation(Translation):
     """`replayed` are views, which are translated wherever they are read."""
 
     def __init__(self, replayed: set[Node], size_symbols: Set[Any]) -> None:
-        super().__init__(size_symbols)
+        super().__init__(LOWERINGS, size_symbols)
         self.region = Region(self.built)
         self.operands: list[Node] = []
         self._replayed = replayed

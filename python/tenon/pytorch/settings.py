@@ -5,16 +5,17 @@ Each becomes a guard, so Dynamo traces again for another value.
 
 from typing import Any
 
-import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from tenon.pytorch.tensor_types import traced
 
+# The positions of the settings among each operator's arguments.
 _SETTINGS = {
-    "aten::convolution": {"stride", "padding", "dilation", "output_padding", "groups"},
-    "aten::_fft_c2c": {"dim"},
-    "torchvision::roi_align": {"pooled_height", "pooled_width"},
+    "aten.convolution.default": (3, 4, 5, 7, 8),
+    "aten._fft_c2c.default": (1,),
+    "torchvision.roi_align.default": (3, 4),
+    "torchvision.deform_conv2d.default": range(5, 13),
 }
 
 
@@ -25,7 +26,5 @@ def _fixed(node: Any) -> Any:
 
 def fix_settings(graph: Any) -> None:
     for node in graph.nodes:
-        if isinstance(node.target, torch._ops.OpOverload) and node.target.name() in _SETTINGS:
-            for position, argument in enumerate(node.target._schema.arguments[: len(node.args)]):
-                if argument.name in _SETTINGS[node.target.name()]:
-                    node.update_arg(position, map_arg(node.args[position], _fixed))
+        for position in _SETTINGS.get(str(node.target), ()):
+            node.update_arg(position, map_arg(node.args[position], _fixed))

@@ -1,7 +1,6 @@
 """Formulas for operators that `torch.compile` leaves to eager mode, whose own kernels suit them
 better. An exported program has no eager mode to fall back on."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +51,15 @@ def _median(x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
     return tuple(each if keepdim else each.squeeze(dim) for each in (x.gather(dim, place), place))
 
 
+def _histogram(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
+    """Equal bounds stand for the range of the data. The last bin includes its upper one."""
+    first, last = x.aminmax() if low == high else (x.new_full([], low), x.new_full([], high))
+    margin = (first == last).to(x.dtype)
+    first, last, x = first - margin, last + margin, x.flatten()
+    places = ((x - first) * bins / (last - first)).long().clamp(0, bins - 1)
+    return x.new_zeros(bins).scatter_add(0, places, ((x >= first) & (x <= last)).to(x.dtype))
+
+
 def _distances(x: Tensor, y: Tensor, p: float, _mode: int | None) -> Tensor:
     return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
 
@@ -62,7 +70,7 @@ def _trilinear(*arguments: Any) -> Tensor:
     for i, missing in enumerate(arguments[3:6]):
         for axis in sorted(missing):
             factors[i] = factors[i].unsqueeze(axis)
-    return math.prod(factors).sum(arguments[6])
+    return (factors[0] * factors[1] * factors[2]).sum(arguments[6])
 
 
 def _adaptive_average_pool(x: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -109,6 +117,7 @@ SUBSTITUTES: dict[Any, Any] = get_decompositions([aten.tril_indices, aten.triu_i
     aten.kthvalue.default: _kth_value,
     aten.median.dim: _median,
     aten.median.default: lambda x: _median(x.flatten(), 0)[0],
+    aten.histc.default: _histogram,
     aten._cdist_forward.default: _distances,
     aten._trilinear.default: _trilinear,
     aten._adaptive_avg_pool3d.default: _adaptive_average_pool,

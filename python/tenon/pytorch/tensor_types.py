@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv, Max
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -101,6 +102,8 @@ def lower_bound(size: Any) -> int | None:
 def typical(size: Size) -> int:
     if isinstance(size, int):
         return size
+    # A divisor such as `a // b // 2` would be 0.
+    size = size.replace(FloorDiv, lambda top, bottom: FloorDiv(top, Max(bottom, 1)))
     return int(size.xreplace(dict.fromkeys(size.free_symbols, sympy.Integer(_TYPICAL_SIZE))))
 
 

@@ -10,11 +10,10 @@ from torch.utils._pytree import tree_leaves
 from tenon.pytorch.builder import Builder, Value
 from tenon.pytorch.complex_values import Complex
 from tenon.pytorch.data_sizes import data_symbols, is_item
-from tenon.pytorch.lower import COMPLEX_LOWERINGS, LOWERINGS
-from tenon.pytorch.lower.table import call
+from tenon.pytorch.lower import COMPLEX_LOWERINGS
+from tenon.pytorch.lower.table import Table, call
 from tenon.pytorch.tensor_types import (
     SYMBOLIC,
-    Size,
     TensorType,
     UnsupportedError,
     formula,
@@ -43,8 +42,9 @@ def _arguments(node: Node) -> list[Any]:
 class Translation(Builder):
     """A subclass says where the tensors and symbols that its nodes read come from."""
 
-    def __init__(self, size_symbols: Set[Any] = frozenset()) -> None:
+    def __init__(self, lowerings: Table, size_symbols: Set[Any] = frozenset()) -> None:
         super().__init__()
+        self._lowerings = lowerings
         self.size_symbols = size_symbols
         self.values: dict[Node, Any] = {}
 
@@ -62,9 +62,9 @@ class Translation(Builder):
     def translate(self, node: Node) -> Any:
         if node.target is operator.getitem:
             result = self.read(node.args[0])[node.args[1]]
-        elif (
-            is_item(node) or str(node.target) in LOWERINGS or str(node.target) in COMPLEX_LOWERINGS
-        ):
+        elif is_item(node):
+            result = self._item(node)
+        elif str(node.target) in self._lowerings or str(node.target) in COMPLEX_LOWERINGS:
             result = self._lower(node)
         else:
             raise UnsupportedError()
@@ -79,34 +79,31 @@ class Translation(Builder):
     def _lower(self, node: Node) -> Any:
         operands = self._operand(_arguments(node))
         self.origin = node.name
-        if is_item(node):
-            return self._item(formula(traced(node)), operands[0])
         self.results = [TensorType.of(tensor) for tensor in tree_leaves(traced(node))]
         self.result = self.results[0].of_a_part()
-        table = LOWERINGS
-        if any(isinstance(x, Complex) for x in tree_leaves(operands)) or any(
-            known.dtype.is_complex for known in self.results
-        ):
-            table = COMPLEX_LOWERINGS
-        if str(node.target) not in table:
-            raise UnsupportedError("real numbers" if table is LOWERINGS else "complex numbers")
-        results = call(table[str(node.target)], self, operands)
+        takes_complex = any(isinstance(x, Complex) for x in tree_leaves(operands))
+        is_complex = takes_complex or self.results[0].dtype.is_complex
+        lowering = (COMPLEX_LOWERINGS if is_complex else self._lowerings).get(str(node.target))
+        if lowering is None:
+            raise UnsupportedError("complex numbers" if is_complex else "real numbers")
+        results = call(lowering, self, operands)
         values = [
             value.to(known.dtype).typed(known)
             for value, known in zip(tree_leaves(results), self.results, strict=True)
         ]
         return values if isinstance(results, list) else values[0]
 
-    def _item(self, number: Size, x: Value | Complex) -> Value:
+    def _item(self, node: Node) -> Value:
         """Tracing gives a boolean the formula `symbol == 1`."""
-        if isinstance(x, Complex):
+        x, number = self.read(node.args[0]), formula(traced(node))
+        if not isinstance(x, Value):
             raise UnsupportedError("complex numbers")
+        self.origin = node.name
         scalar = x.reshape([])
         for symbol in data_symbols([number]):
             value = scalar.to(number_type(symbol))
+            if symbol in self.size_symbols:
+                value = self.value(self.as_size(value), torch.int64)
             if number == symbol or x.dtype == torch.bool:
-                is_size = symbol in self.size_symbols
-                self.define(
-                    symbol, self.value(self.as_size(value), torch.int64) if is_size else value
-                )
+                self.define(symbol, value)
         return scalar.to(number_type(number))

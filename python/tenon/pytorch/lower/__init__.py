@@ -10,6 +10,7 @@ from tenon.pytorch.lower import (
     complex_numbers,
     creation,
     elementwise,
+    experts,
     fourier,
     indexing,
     layers,
@@ -36,6 +37,8 @@ for _family in (
     windows,
 ):
     LOWERINGS.update(_family.lowers)
+
+EXPORT_LOWERINGS = Table(LOWERINGS | experts.lowers)
 
 # For the nodes that have a complex operand or result.
 COMPLEX_LOWERINGS = complex_numbers.linear_operators(LOWERINGS)

@@ -44,6 +44,14 @@ def checked(offsets: Value, indices: Value) -> Value:
     return starts.unless(faults, message)
 
 
+def closed(offsets: Value, indices: Value) -> Value:
+    assert offsets.traced is not None
+    g = offsets.graph
+    last = offsets.op("Gather", g.value(-1, torch.int64)).to(torch.int64)
+    message = f"{g.origin}: the last offset must be the number of indices"
+    return offsets.unless(last - indices.shape[0], message).typed(offsets.traced)
+
+
 def owners(indices: Value, offsets: Value) -> Value:
     """The number of the last offset at or before each index."""
     return segments(checked(offsets, indices), offsets.shape[0], indices.shape[0]) - 1
@@ -56,7 +64,7 @@ def bags_of(indices: Value, owner: Value, bag_count: Size, padding: int) -> Valu
 
 def pieces(starts: Value, count: Size, bag_count: Size) -> tuple[Value, Value]:
     """Cuts the bags into pieces of their mean length, of which there are at most twice as many.
-    Gives each piece's bag, and [piece, slot] positions among the indices, with -1 in spare slots."""
+    Gives each piece's bag, and [piece, slot] places among the indices, with -1 in spare slots."""
     g = starts.graph
     length = formula(Max(FloorDiv(count + bag_count - 1, Max(bag_count, 1)), 1))
     ends = starts.op("Concat", [count], axis=0).op("Slice", [1], [bag_count + 1])
@@ -109,12 +117,15 @@ def embedding_bag(
     mode: int,
     _is_sparse: bool,
     weights: Value | None,
-    _has_last_offset: bool,
+    has_last_offset: bool,
     padding: int,
 ) -> list[Value]:
     """The other results are each index's bag, each bag's size and where each maximum came from."""
     bag_count, width = g.result.shape
     shape = [bag_count + 1, width]
+    # Only eager mode's plain sum drops the indices after the last offset. The rest are erratic.
+    if has_last_offset and (mode != _SUM or padding >= 0 or table.dtype == torch.float64):
+        offsets = closed(offsets, indices)
     owner = owners(indices, offsets)
     bags = bags_of(indices, owner, bag_count, padding)
     sizes = combined(0, shape[:1], bags, g.filled(1, torch.int64, indices.shape), "add")
@@ -151,7 +162,7 @@ def table_gradient(
     weights: Value | None,
     padding: int,
 ) -> Value:
-    if scales_by_frequency:
+    if scales_by_frequency:  # eager mode's CPU kernel divides some rows by the counts of others
         raise UnsupportedError("scale_grad_by_freq")
     bag_count = gradient.shape[0]
     sizes = column(first_rows(sizes, bag_count))

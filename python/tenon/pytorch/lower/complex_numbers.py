@@ -21,7 +21,8 @@ _LINEAR = {
         squeeze.dims expand permute prims::broadcast_in_dim slice.Tensor select.int split_with_sizes
         flip prims::rev cat repeat diagonal unfold unfold_backward as_strided index.Tensor
         _unsafe_index.Tensor index_select gather take embedding masked_select scalar_tensor neg
-        _neg_view sum sum.dim_IntList prims::sum mean mean.dim cumsum empty_like new_empty_strided""",
+        _neg_view sum sum.dim_IntList prims::sum mean mean.dim cumsum empty_like
+        new_empty_strided""",
     (1,): "full",
     (0, 1): """add.Tensor add.Scalar sub.Tensor sub.Scalar copy copy_ slice_scatter select_scatter
         diagonal_scatter as_strided_scatter full_like fill.Scalar fill.Tensor""",

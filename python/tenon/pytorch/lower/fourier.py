@@ -23,7 +23,7 @@ def transformed(pairs: Value, axes: list[int], inverse: bool) -> Value:
 
 
 def normalised(x: Value, lengths: Shape, mode: int, inverse: bool) -> Value:
-    """The modes divide by the count to the power of 0, 1/2 and 1. An inverse DFT has done the last."""
+    """The modes divide by 1, the root of the count or the count. An inverse DFT does the last."""
     exponent = inverse - mode / 2
     count = x.graph.value(math.prod(lengths), torch.float64)
     return x * count.op("Pow", exponent) if exponent else x

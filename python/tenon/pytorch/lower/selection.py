@@ -49,15 +49,13 @@ def distinct(
     """The results that are not asked for still have a shape."""
     g = x.graph
     settings = {"consecutive": is_consecutive} | ({} if axis is None else {"axis": axis})
-    values, _, *others = g.multiple(
-        "ai.tenon.Distinct", [x], [x.dtype, *[torch.int64] * 3], **settings
-    )
+    dtypes = [x.dtype, *[torch.int64] * 3]
+    values, _, inverse, counts = g.multiple("ai.tenon.Distinct", [x], dtypes, **settings)
     results = [g.fitted(values, g.result.shape)]
-    for value, is_wanted, known in zip(
-        others, (has_inverse, has_counts), g.results[1:], strict=False
-    ):
+    others = [inverse if has_inverse else None, counts if has_counts else None]
+    for value, known in zip(others, g.results[1:], strict=False):
         results.append(
-            value.reshape(known.shape) if is_wanted else g.filled(0, torch.int64, known.shape)
+            value.reshape(known.shape) if value else g.filled(0, known.dtype, known.shape)
         )
     return results
 
@@ -74,9 +72,8 @@ lowers("unique_consecutive")(
 
 @lowers("repeat_interleave.Tensor")
 def repeat_interleave(g: Builder, repeats: Value) -> Value:
-    counts = repeats.to(torch.int64).unless(
-        count_of(repeats < 0), f"{g.origin}: a count is negative"
-    )
+    message = f"{g.origin}: a count is negative"
+    counts = repeats.to(torch.int64).unless(count_of(repeats < 0), message)
     total = g.as_size(counts.op("ReduceSum", keepdims=0))
     return g.fitted(segments(counts.op("CumSum", 0), repeats.shape[0], total), g.result.shape)
 

@@ -11,10 +11,10 @@ _Function = TypeVar("_Function", bound=Lowering)
 
 
 def _key(name: str) -> str:
-    """As an operator prints. torchvision's exist only once it is imported."""
+    """As an operator prints. Those of another package exist only once it is imported."""
     space, _, operator = name.rpartition("::")
     packet, _, overload = operator.partition(".")
-    if space == "torchvision":
+    if space not in ("", "prims"):
         return f"{space}.{packet}.default"
     overloads = getattr(getattr(torch.ops, space or "aten"), packet)
     return str(getattr(overloads, overload or "default"))

@@ -7,7 +7,7 @@ import torch
 from torch.utils._sympy.functions import FloorDiv
 
 from tenon.pytorch.builder import Builder, Value
-from tenon.pytorch.lower import any_convolution
+from tenon.pytorch.lower.patches import Window, convolve, convolve_transposed
 from tenon.pytorch.lower.table import Table
 from tenon.pytorch.tensor_types import Shape, Size, UnsupportedError, symbols_in
 
@@ -48,12 +48,9 @@ def convolution(
     require_floats(x)
     if symbols_in([*stride, *padding, *dilation, *output_padding, groups]):
         steps = (per_axis(setting, x.rank - 2) for setting in (stride, padding, dilation))
-        convolve = (
-            any_convolution.convolve_transposed if is_transposed else any_convolution.convolve
-        )
-        y = convolve(x, weight, any_convolution.Window(weight.shape[2:], *steps), groups)
-        y = y.reshape(g.result.shape)
-        return y + bias.reshape([-1] + [1] * (x.rank - 2)) if bias else y
+        by_patches = convolve_transposed if is_transposed else convolve
+        y = by_patches(x, weight, Window(weight.shape[2:], *steps), groups).reshape(g.result.shape)
+        return y.op("Add", bias.wide().reshape([-1] + [1] * (x.rank - 2))) if bias else y
     settings = window(x.rank - 2, stride, padding, dilation) | {"group": groups}
     if not is_transposed:
         return x.op("Conv", weight, bias, **settings)
@@ -102,7 +99,7 @@ def adaptive_windows(g: Builder, size: Size, count: int) -> Value:
     numbers = g.positions(count, 1)
     is_even = count == 1 or (isinstance(size, int) and size % count == 0)
     taps = g.positions(FloorDiv(size + count - 1, count) + (0 if is_even else 1))
-    return (numbers * size / count + taps).op("Min", ((numbers + 1) * size - 1) / count)
+    return g.op("Min", numbers * size / count + taps, ((numbers + 1) * size - 1) / count)
 
 
 def adaptive_max_pool(g: Builder, x: Value, rank: int) -> list[Value]:

@@ -34,7 +34,8 @@ Term fourier_matrix(Call& node, const Term& x, int64_t components, int64_t sampl
   for (int64_t row = 0; row < components * samples; ++row) {
     for (int64_t bin = 0; bin < bins; ++bin) {
       for (int64_t to = 0; to < transform.parts; ++to)
-        entries.push_back(rotation(row % samples * bin, length, row / samples, to, transform.inverse));
+        entries.push_back(
+            rotation(row % samples * bin, length, row / samples, to, transform.inverse));
     }
   }
   return reshape(list_of(node, x.dtype(), entries), {components, samples, bins, transform.parts});
@@ -72,7 +73,8 @@ bool suits_matrices(int64_t length) {
 }
 
 /// From [rows, components, samples] to [rows, parts, bins]. A long transform splits as Cooley and
-/// Tukey's does: short ones down the columns of a matrix of the samples, then others along its rows.
+/// Tukey's does: short ones down the columns of a matrix of the samples, then others along its
+/// rows.
 Term by_matrices(Call& node, const Term& x, const Transform& transform) {
   const Size& rows = x.size(0);
   const int64_t components = x.size(1).constant();
@@ -82,8 +84,9 @@ Term by_matrices(Call& node, const Term& x, const Transform& transform) {
   const int64_t cost = components * samples * transform.bins.constant() * transform.parts;
   if (radix == 1 || (length <= max_matrix_length && cost <= cost_of_a_split * length)) {
     const Term matrix = move_axis(fourier_matrix(node, x, components, samples, transform), 3, 2);
-    const Term y = matmul(reshape(x, {rows, components * samples}),
-                          reshape(matrix, {components * samples, transform.parts * transform.bins}));
+    const Term y =
+        matmul(reshape(x, {rows, components * samples}),
+               reshape(matrix, {components * samples, transform.parts * transform.bins}));
     return reshape(y, {rows, transform.parts, transform.bins});
   }
   const int64_t width = length / radix;
@@ -93,8 +96,9 @@ Term by_matrices(Call& node, const Term& x, const Transform& transform) {
   const Term matrix =
       reshape(fourier_matrix(node, x, components, height, {radix, radix, 2, transform.inverse}),
               {components * height, radix * 2});
-  const Term halfway = twiddled(
-      node, reshape(matmul(transpose(matrix, {1, 0}), columns), {rows, radix, 2, width}), transform);
+  const Term halfway =
+      twiddled(node, reshape(matmul(transpose(matrix, {1, 0}), columns), {rows, radix, 2, width}),
+               transform);
 
   const Transform rest{width, ceil_div(transform.bins, radix), transform.parts, transform.inverse};
   const Term y = by_matrices(node, reshape(halfway, {rows * radix, 2, width}), rest);

@@ -41,7 +41,7 @@ def convolve(x: Value, weight: Value, window: Window, groups: Size) -> Value:
     padded = x.wide().reshape([batch, channels, math.prod(image)]).op("Pad", [0, 0, 0, 0, 0, 1])
     patches = padded.op("Gather", window.pixels(g, image, windows), axis=2)
     filters = weight.wide().reshape([groups, -1, depth])
-    return filters @ patches.reshape([batch, groups, depth, math.prod(windows)])
+    return filters.op("MatMul", patches.reshape([batch, groups, depth, math.prod(windows)]))
 
 
 def convolve_transposed(x: Value, weight: Value, window: Window, groups: Size) -> Value:
