@@ -61,7 +61,7 @@ def settings():
 
 def test_training_with_settings_that_change():
     def function(x, weight, stride, *others):
-        pooled = F.max_pool2d(x, stride + 1, stride).softmax(stride)
+        pooled = F.max_pool2d(x, stride + 1, stride).softmax(stride - 1)
         return [*convolutions(x, weight, stride, *others), pooled]
 
     compiled = strictly(function)
