@@ -89,6 +89,48 @@ std::vector<Value*> compute_in_stages(Builder& builder, const Node& node) {
   return {reshape(cast(stages[node.attributes.integer("stage")], type.dtype), type.shape)};
 }
 
+/// `masks` are added to the scores, as the attention's own bias is.
+Term in_one_kernel(const Attention& a, Terms masks) {
+  const Size group = group_size(a);
+  Terms inputs{grouped(a.queries, group), unsqueeze(move_axis(a.keys, 2, 3), {2}),
+               unsqueeze(a.values, {2})};
+  if (a.bias) masks.push_back(*a.bias);
+  for (const Term& given : masks) {
+    const Term mask = with_rank(given, 4);
+    const Size heads = mask.size(1) == 1 ? 1 : a.queries.size(1);
+    inputs.push_back(
+        grouped(expand(mask, {mask.size(0), heads, mask.size(2), mask.size(3)}), group));
+  }
+  const double factor = a.scale.value_or(1 / std::sqrt(a.queries.size(3).constant()));
+  const Term result = call("Attention", inputs,
+                           {{"scale", factor},
+                            {"softcap", std::max(a.softcap, 0.0)},
+                            {"causal", Size(a.causal_offset ? 1 : 0)},
+                            {"causal_offset", a.causal_offset.value_or(0)},
+                            {"zero_masked_rows", Size(a.bias || a.causal_offset ? 1 : 0)}});
+  return reshape(result, concatenated(part(a.queries.shape(), 0, 3), {a.values.size(3)}));
+}
+
+/// A sink is a first key of zeros that every query sees, with a value of zeros and a bias.
+Attention with_sink_key(Attention a) {
+  if (a.bias) {
+    const Term bias = with_rank(*a.bias, 4);
+    a.bias = pad_axis(expand(bias, concatenated(part(bias.shape(), 0, 3), {a.keys.size(2)})), 3, 1, 0);
+  }
+  for (Term* rows : {&a.keys, &a.values}) {
+    Shape first = rows->shape();
+    first[2] = 1;
+    *rows = concat({expand(rows->scalar(0), first), *rows}, 2);
+  }
+  if (a.causal_offset) *a.causal_offset += 1;
+  a.sinks.reset();
+  return a;
+}
+
+Term sink_scores(const Attention& a) {
+  return pad_axis(along(cast(a.sinks.value(), a.queries.dtype()), 1, 4), 2, 0, a.keys.size(2));
+}
+
 }  // namespace
 
 Term split_heads(const Term& x, const Size& heads) {
@@ -148,25 +190,20 @@ bool Attention::has_kernel() const {
   return values.dtype() == queries.dtype() && (scale || queries.size(3).is_constant());
 }
 
+Term Attention::weights() const {
+  if (!sinks) return stage(Stage::Weights, queries.dtype());
+  Attention wider = with_sink_key(*this);
+  wider.add_bias(sink_scores(*this));
+  return slice(wider.weights(), 3, 1, keys.size(2));
+}
+
 Term Attention::result() const {
-  if (!has_kernel()) return stage(Stage::Result, queries.dtype());
-  const Size group = group_size(*this);
-  Terms inputs{grouped(queries, group), unsqueeze(move_axis(keys, 2, 3), {2}),
-               unsqueeze(values, {2})};
-  if (bias) {
-    const Term mask = with_rank(*bias, 4);
-    const Size heads = mask.size(1) == 1 ? 1 : queries.size(1);
-    inputs.push_back(
-        grouped(expand(mask, {mask.size(0), heads, mask.size(2), mask.size(3)}), group));
-  }
-  const double factor = scale.value_or(1 / std::sqrt(queries.size(3).constant()));
-  const Term result = call("Attention", inputs,
-                           {{"scale", factor},
-                            {"softcap", std::max(softcap, 0.0)},
-                            {"causal", Size(causal_offset ? 1 : 0)},
-                            {"causal_offset", causal_offset.value_or(0)},
-                            {"zero_masked_rows", Size(bias || causal_offset ? 1 : 0)}});
-  return reshape(result, concatenated(part(queries.shape(), 0, 3), {values.size(3)}));
+  if (!sinks) return has_kernel() ? in_one_kernel(*this, {}) : stage(Stage::Result, queries.dtype());
+  Attention wider = with_sink_key(*this);
+  // Joined to the other masks, it would make them as large as the scores.
+  if (has_kernel()) return in_one_kernel(wider, {sink_scores(*this)});
+  wider.add_bias(sink_scores(*this));
+  return wider.result();
 }
 
 Term rotate(const Term& x, const Term& cos, const Term& sin, bool interleaved) {

@@ -25,6 +25,8 @@ struct Attention {
   std::optional<Term> bias;
   /// If given, query i sees only the keys up to i plus this.
   std::optional<Size> causal_offset;
+  /// For each head, one more score in the softmax, which has no value. `stage` leaves it out.
+  std::optional<Term> sinks;
 
   void add_bias(const Term& term);
   void allow_only(const Term& allowed);
@@ -37,6 +39,9 @@ struct Attention {
   Term stage(Stage wanted, DType softmax_type) const;
   /// The operands and settings of such a node.
   static Attention of_staged(Builder& builder, const Node& node);
+
+  /// The softmax of the scores.
+  Term weights() const;
 
   /// Whether `result` gives the operator that runs as one kernel.
   bool has_kernel() const;

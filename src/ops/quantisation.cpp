@@ -84,6 +84,15 @@ Term Quantisation::round_to_codes(const Term& x, DType to) const {
   return call("RoundToCodes", operands(x, *this), {{"to", to}});
 }
 
+Terms quantise_dynamically(const Term& x) {
+  const auto extreme = [&](std::string_view op) { return reshape(reduce(op, flat(x), {0}), {}); };
+  const Term low = min(extreme("ReduceMin"), x.scalar(0));
+  const Term high = max(extreme("ReduceMax"), x.scalar(0));
+  const Term scale = where(equal(low, high), x.scalar(1), (high - low) / 255);
+  const Term zero = Quantisation{scale}.quantise(-low, U8);
+  return {Quantisation{scale, zero}.quantise(x, U8), scale, zero};
+}
+
 Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits) {
   if (bits == 8) return cast(bytes, I32);
   if (bits != 1 && bits != 2 && bits != 4) fail("fields of {} bits are not supported", bits);

@@ -30,6 +30,9 @@ struct Quantisation {
   Term round_to_codes(const Term& x, DType to) const;
 };
 
+/// `x` in u8, with the scale and the zero point that fit its range.
+Terms quantise_dynamically(const Term& x);
+
 /// Splits each byte into i32 fields of `bits`, the lowest first, which follow each other on `axis`.
 Term unpack_fields(const Term& bytes, int64_t axis, int64_t bits);
 

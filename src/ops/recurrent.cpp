@@ -8,6 +8,7 @@
 #include "ops/activations.h"
 #include "ops/builtin.h"
 #include "ops/loop_builder.h"
+#include "ops/quantisation.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 #include "support/text.h"
@@ -32,6 +33,11 @@ struct Cell : RecurrentLayer {
   /// `count` gates of a tensor whose last axis holds them all.
   Term gate(const Term& x, int64_t first, int64_t count = 1) const {
     return slice(x, -1, hidden() * first, hidden() * count);
+  }
+  Term project(const Term& x, const Term& matrix) const {
+    if (!rounds_to_bytes) return matmul(x, matrix);
+    const Terms bytes = quantise_dynamically(x);
+    return matmul(Quantisation{bytes[1], bytes[2]}.dequantise(bytes[0]), matrix);
   }
   Term apply(std::size_t which, const Term& x) const {
     const Function& function = functions[which];
@@ -69,7 +75,7 @@ Recurrence lstm_cell(const Cell& c) {
   Terms peepholes;
   for (int64_t i = 0; c.peepholes && i < 3; ++i) peepholes.push_back(c.gate(*c.peepholes, i));
   return {c.input_bias() + c.state_bias(), [=, &c](const Term& input, const Terms& states) {
-            const Term sums = matmul(states[0], c.recurrence) + input;
+            const Term sums = c.project(states[0], c.recurrence) + input;
             const auto gate = [&](int64_t i, const Term& cell) {
               const Term sum = c.gate(sums, i);
               return c.activate(0, peepholes.empty() ? sum : sum + cell * peepholes[i]);
@@ -145,18 +151,24 @@ Cell cell_of(Builder& builder, const Node& node) {
   cell.is_backward = flag("backward");
   cell.resets_last = flag("resets_last");
   cell.is_coupled = flag("coupled");
+  cell.rounds_to_bytes = flag("rounds_to_bytes");
   return cell;
 }
 
 std::vector<Value*> decompose_recurrent(Builder& builder, const Node& node) {
   const Cell cell = cell_of(builder, node);
   const Recurrence recurrence = kind_named(cell.cell).make(cell);
-  const Term inputs = matmul(cell.inputs, cell.weights) + recurrence.bias;
+  const Term inputs = cell.project(cell.inputs, cell.weights) + recurrence.bias;
   const Size& steps = inputs.size(0);
   const bool collects = !node.output(0)->uses().empty();
   const auto body = [&](Builder& inner, const Size& counter, const Terms& states) {
     const Size time = cell.is_backward ? steps - 1 - counter : counter;
-    Terms next = recurrence.step(item({inner, inputs}, time), states);
+    Terms read = states;
+    if (cell.rounds_to_bytes && cell.lengths) {
+      // A sequence that has put out its zeros no longer widens the range of the others.
+      read[0] = masked(less_equal(Term(inner, *cell.lengths).scalar(time), *cell.lengths), read[0]);
+    }
+    Terms next = recurrence.step(item({inner, inputs}, time), read);
     Term output = next[0];
     if (cell.lengths) {
       const Term is_active = less(Term(inner, *cell.lengths).scalar(time), *cell.lengths);
@@ -194,6 +206,7 @@ Terms RecurrentLayer::build() const {
        {"backward", flag(is_backward)},
        {"resets_last", flag(resets_last)},
        {"coupled", flag(is_coupled)},
+       {"rounds_to_bytes", flag(rounds_to_bytes)},
        {"has_peepholes", flag(peepholes.has_value())},
        {"has_lengths", flag(lengths.has_value())}});
   return terms_of(inputs.builder(), node.outputs());
@@ -211,7 +224,7 @@ void define_recurrent_layers(Registry& ops) {
                          .attribute("clip", double{INFINITY})
                          .infer(infer_recurrent)
                          .decompose(decompose_recurrent);
-  for (const char* flag : {"backward", "resets_last", "coupled", "has_peepholes", "has_lengths"})
+  for (const char* flag : {"backward", "resets_last", "coupled", "rounds_to_bytes", "has_peepholes", "has_lengths"})
     layer.attribute(flag, Size(0));
 }
 

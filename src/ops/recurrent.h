@@ -30,6 +30,9 @@ struct RecurrentLayer {
   bool is_backward = false;
   bool resets_last = false;  ///< whether a GRU multiplies its state before it resets it
   bool is_coupled = false;   ///< whether an LSTM forgets as much as it admits
+  /// Whether an LSTM multiplies its inputs, and its state at each step, as dynamically quantised
+  /// bytes.
+  bool rounds_to_bytes = false;
 
   /// The outputs of all steps, and then the last states.
   Terms build() const;

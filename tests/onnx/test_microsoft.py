@@ -2,47 +2,13 @@
 
 import ml_dtypes
 import numpy as np
-import onnx
 import pytest
 
 import tenon
-from helpers import check, model_from, onnx_runtime, random
+from helpers import check, onnx_runtime, random
+from microsoft_models import case, i8, integers, microsoft_model, u8
 
 F = np.float32
-
-
-def integers(low, high, *shape, dtype=np.int32):
-    return np.random.default_rng(shape).integers(low, high, shape).astype(dtype)
-
-
-def u8(*shape):
-    return integers(0, 256, *shape, dtype=np.uint8)
-
-
-def i8(*shape):
-    """Small enough that no x86 instruction of ONNX Runtime's saturates."""
-    return integers(-60, 60, *shape, dtype=np.int8)
-
-
-def case(op, *operands, outputs="y", domain="com.microsoft", **attributes):
-    """The first operand is the model's input, and the rest are constants. `_` skips an output."""
-    names = ["" if value is None else f"in{i}" for i, value in enumerate(operands)]
-    results = ["" if name == "_" else name for name in outputs.split()]
-    x = np.asarray(operands[0])
-    make = onnx.helper
-    graph = make.make_graph(
-        [make.make_node(op, names, results, domain=domain, **attributes)],
-        op,
-        [make.make_tensor_value_info("in0", make.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
-        [make.make_empty_tensor_value_info(name) for name in results if name],
-        [
-            onnx.numpy_helper.from_array(np.asarray(value), name)
-            for name, value in zip(names[1:], operands[1:], strict=True)
-            if name
-        ],
-    )
-    opsets = [make.make_opsetid("", 14), make.make_opsetid("com.microsoft", 1)]
-    return pytest.param(make.make_model(graph, opset_imports=opsets, ir_version=10), x, id=op)
 
 
 X, Y, Z = (random(2, 5, 32, seed=seed) for seed in range(3))
@@ -51,26 +17,39 @@ QKV, QKV_BIAS = random(32, 96) / 6, random(96)
 MASK = np.int32([[1, 1, 1, 1, 1], [0, 1, 1, 1, 0]])
 COS, SIN = np.cos(random(12, 8)), np.sin(random(12, 8))
 PAST_K, PAST_V = random(2, 2, 3, 16), random(2, 2, 3, 16, seed=1)
+BUFFER, TOKENS = random(2, 2, 8, 16), integers(0, 3, 2, 20, dtype=np.int64)
 CACHED = {"outputs": "y keys values", "num_heads": 2}
 SUMMED = {"outputs": "y _ _ sum"}
 EMBEDDINGS = [random(9, 32), random(7, 32), random(2, 32), GAIN, BIAS]
-
-
-def grouped(length, past, **attributes):
-    tensors = [random(1, length, width, seed=i) for i, width in enumerate((64, 32, 32))]
-    if attributes.pop("packed", False):
-        tensors = [np.concatenate(tensors, -1), None, None]
-    cache = [PAST_K[:1, :, :past], PAST_V[:1, :, :past]]
-    lengths = [np.int32([past + length - 1]), np.int32(past + length)]
-    tables = [COS, SIN] if attributes.get("do_rotary") else []
-    attributes |= {"outputs": "y keys values", "num_heads": 4, "kv_num_heads": 2}
-    return case("GroupQueryAttention", *tensors, *cache, *lengths, *tables, **attributes)
 
 
 def n_bits(bits, depth, zero):
     blocks = -(-depth // 16)
     operands = [random(2, 3, depth), u8(24, blocks, 2 * bits), random(24, blocks), zero, None]
     return case("MatMulNBits", *operands, random(24), bits=bits, block_size=16, K=depth, N=24)
+
+
+def bnb4(depth, columns, **attributes):
+    count = depth * columns
+    x = random(2, 3, depth if attributes.get("transB", 1) else columns)
+    operands = [x, u8(-(-count // 2)), random(-(-count // 16))]
+    return case("MatMulBnb4", *operands, K=depth, N=columns, block_size=16, **attributes)
+
+
+def by_groups(zero, groups):
+    operands = [X, u8(24, 2, 8), random(24, 2), zero, groups]
+    return case("MatMulNBits", *operands, block_size=16, K=32, N=24)
+
+
+def crop(size, **attributes):
+    boxes = F([[0, 0, 1, 1], [0.1, 0.9, 0.7, 0.2], [-0.3, 0.3, 0.8, 1.4]])
+    return case("CropAndResize", PAST_K, boxes, np.int32([1, 0, 1]), np.int32(size), **attributes)
+
+
+def three_positions(layout):
+    ids = integers(0, 12, 3, 2, 5, dtype=np.int64)
+    attributes = {"mrope_section": [4, 2, 2], "mrope_layout": layout, "scale": 0.5, "num_heads": 2}
+    return case("MRotaryEmbedding", X, ids, COS, SIN, **attributes)
 
 
 def block_gather(data, scales, zero, **attributes):
@@ -119,13 +98,63 @@ CLOSE = [
     case("MultiHeadAttention", X[:, :1], Y, Z, unidirectional=1, num_heads=2),
     case("MultiHeadAttention", X[:, :3], Y, Z, unidirectional=1, num_heads=2),
     case("MultiHeadAttention", X, Y[:, :3], Z[:, :3], unidirectional=1, num_heads=2),
-    grouped(5, 0),
-    grouped(1, 3, do_rotary=1),
-    grouped(4, 3, do_rotary=1, rotary_interleaved=1, packed=True),
-    grouped(5, 3, local_window_size=3, softcap=2.0, scale=0.4),
     case("RotaryEmbedding", X, np.int64([3]), COS, SIN),
     case("RotaryEmbedding", PAST_K, integers(0, 12, 2, 3, dtype=np.int64), COS, SIN, interleaved=1),
     case("RotaryEmbedding", X, np.int64([1]), COS, SIN, num_heads=1, rotary_embedding_dim=16),
+    three_positions(0),
+    three_positions(1),
+    case("SkipLayerNormalization", X, Y, GAIN, BIAS, OTHER_BIAS, outputs="y mean factor sum"),
+    case("SkipSimplifiedLayerNormalization", X, Y, GAIN, outputs="y mean factor", epsilon=0.1),
+    case("Attention", X, QKV, QKV_BIAS, np.int32([5, 3, 0, 5, 8, 0, 5, 8]), num_heads=2),
+    case(
+        "MultiHeadAttention",
+        *[X[:, :2], Y[:, :2], Z[:, :2], *[None] * 3, BUFFER, -BUFFER, np.int32([3])],
+        unidirectional=1,
+        **CACHED,
+    ),
+    case("TransposeMatMul", X, Y, transB=1),
+    case("MatMulInteger16", *(integers(-3000, 3000, n, 7, dtype=np.int16) for n in (3, 7))),
+    case("GatherND", X, np.int32([[1, 4], [0, -2]])),
+    case("Trilu", X, np.int64(2), upper=0),
+    case("Pad", X, np.int64([[0, 1, 2, 0, 2, -1]]), F([3])),
+    case("Pad", X, np.int64([0, 1, 2, 0, 2, 1]), mode="reflect"),
+    case("GridSample", PAST_K, random(2, 4, 5, 2), mode="bilinear", padding_mode="border"),
+    case("UnfoldTensor", X, dim=1, size=2, step=2),
+    *(case("NGramRepeatBlock", TOKENS, random(2, 6), ngram_size=n) for n in (1, 3, 40)),
+    crop([4, 7], extrapolation_value=2.0),
+    crop([1, 6], mode="nearest"),
+    case(
+        "ConvTransposeWithDynamicPads",
+        *[PAST_K, random(2, 3, 3, 3), np.int64([1, 0, 0, 2]), random(3)],
+        strides=[2, 1],
+    ),
+    case("GatedAdd", X, Y, random(2, 5, 1)),
+    case("GatedRMSNorm", X / 100, GAIN[:8], Y),
+    case("GatedRMSNorm", X, GAIN, Y, activation="sigmoid", epsilon=0.1),
+    case("LinearAttentionGate", X, BIAS, GAIN, Y, outputs="decay rate"),
+    case("ScaledSiLU", X, alpha=0.3),
+    case("BranchwiseRMSNorm", X / 100, GAIN, num_branches=4),
+    case("BranchwiseRMSNorm", X, GAIN),
+    case("HyperConnectionPreMix", X, random(2, 5), reduction_scale=0.5),
+    case("HyperConnectionPostMix", X, Y[..., :8], Z[..., :4], random(2, 5, 4, 4), num_branches=4),
+    case("CausalConvWithState", X, random(5, 1, 3), None, Y[..., :2], outputs="y state", ndim=1),
+    case(
+        "LinearAttention",
+        *[X[..., :16] / 4, Y[..., :16] / 4, Z, random(2, 4, 8, 8), -(X[..., :4] ** 2), Y[..., :4]],
+        outputs="y state",
+        q_num_heads=2,
+        kv_num_heads=4,
+    ),
+    case(
+        "QEmbedLayerNormalization",
+        *[integers(0, 9, 2, 5), integers(0, 2, 2, 5), *(u8(*x.shape) for x in EMBEDDINGS)],
+        *[np.sort(MASK)[:, ::-1], *F([0.1, 0.2, 0.3, 0.01, 0.02]), *u8(5)],
+        outputs="y lengths",
+    ),
+    bnb4(32, 24, quant_type=0),
+    bnb4(40, 24, quant_type=1),
+    bnb4(7, 9, quant_type=1),
+    by_groups(None, integers(0, 2, 32)),
     n_bits(4, 64, None),
     n_bits(4, 40, u8(24, 2)),
     n_bits(4, 32, random(24, 2)),
@@ -189,12 +218,6 @@ def test_quantised_results_differ_only_by_rounding_near_ties(model, x):
     assert np.mean(got != expected) < 0.02
 
 
-def microsoft_model(text, **weights):
-    model = model_from(text, **weights)
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return model
-
-
 def test_unidirectional_attention_of_any_lengths():
     model = microsoft_model("""g (float[2,s,32] q, float[2,l,32] k, float[2,2,p,16] past)
         => (float[] y, float[] keys, float[] values) {
@@ -207,49 +230,26 @@ def test_unidirectional_attention_of_any_lengths():
     check(model, *input_sets, oracle=onnx_runtime)
 
 
-def decoder(past, ids):
-    text = f"""g (float[b,s,32] x, float[b,2,{past},16] past, int32[b] last, int32 total,
-                  int64[b,s] ids) => (float[] y, float[] keys, float[] values) {{
-        y, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2,
-            do_rotary=1>(x, x, x, past, past, last, total, cos, sin, {ids}) }}"""
-    return microsoft_model(text, cos=COS, sin=SIN)
+def test_groups_have_their_own_zero_points():
+    """ONNX Runtime drops packed zero points once there is a g_idx, so it is given none."""
+    model, x = by_groups(u8(24, 1), np.arange(32, dtype=np.int32) // 16).values
+    plain, _ = by_groups(u8(24, 1), None).values
+    check(model, {"in0": x}, oracle=lambda _, inputs: onnx_runtime(plain, inputs))
 
 
-def decoder_step(length, past, lengths):
-    batch = len(lengths)
-    return {
-        "x": X[:batch, :length],
-        "past": PAST_K[:batch, :, :past],
-        "last": np.int32(lengths) - 1,
-        "total": np.array(past + length, np.int32),
-        "ids": np.int64([[2, 0, 1, 7, 3], [5, 6, 0, 1, 2]])[:batch, :length],
-    }
+def test_bnb4_weights_that_are_not_transposed():
+    """ONNX Runtime transposes them whatever transB says, so it is only asked for the matrix."""
+    model, x = bnb4(32, 24, quant_type=1, transB=0).values
+    usual, _ = bnb4(32, 24, quant_type=1).values
+    usual.graph.input[0].type.tensor_type.ClearField("shape")
+    (matrix,) = onnx_runtime(usual, {"in0": np.eye(32, dtype=F)})
+    check(model, {"in0": x}, oracle=lambda *_: [x @ matrix.T])
 
 
-def test_a_first_prompt_counts_on_from_its_first_position_id():
-    prompts = [decoder_step(5, 0, [5, 5]), decoder_step(1, 0, [1, 1])]
-    check(decoder(0, "ids"), *prompts, oracle=onnx_runtime)
-    later = [decoder_step(1, 3, [4, 4]), decoder_step(4, 3, [7])]
-    check(decoder("p", "ids"), *prompts, *later, oracle=onnx_runtime)
-
-
-@pytest.mark.parametrize("ids", ["ids", '""'])
-def test_a_prompt_may_be_padded_on_the_right(ids):
-    prompts = [decoder_step(5, 0, [5, 2]), decoder_step(5, 0, [1, 5])]
-    model = check(decoder("p", ids), *prompts, oracle=onnx_runtime)
-    with pytest.raises(tenon.Error, match="different lengths cannot share a past"):
-        model.run(decoder_step(1, 3, [4, 2]))
-
-
-def test_four_bit_weights_stay_packed():
-    weights = u8(512, 8, 16)
-    operands = [random(1, 256), weights, random(512, 8)]
-    model, _ = case("MatMulNBits", *operands, block_size=32, K=256, N=512).values
-    assert tenon.compile(model).report()["memory"]["weight_bytes"] < 1.3 * weights.size
-
-
-def test_a_shared_cache_buffer_is_refused():
-    operands = [X, Y, Z, PAST_K, PAST_V, np.int32([4, 4]), np.int32(5)]
-    model, x = case("GroupQueryAttention", *operands, kv_num_heads=2, **CACHED).values
-    with pytest.raises(tenon.Error, match="total_sequence_length"):
-        tenon.compile(model).run({"in0": x})
+@pytest.mark.parametrize("op", ["MatMulNBits", "MatMulBnb4"])
+def test_four_bit_weights_stay_packed(op):
+    weights, scales = u8(512, 8, 16), random(512, 8)
+    kind = {"quant_type": 1} if op == "MatMulBnb4" else {}
+    model, x = case(op, random(3, 256), weights, scales, block_size=32, K=256, N=512, **kind).values
+    compiled = check(model, {"in0": x}, oracle=onnx_runtime)
+    assert compiled.report()["memory"]["weight_bytes"] < 1.3 * weights.size

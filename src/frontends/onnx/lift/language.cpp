@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "frontends/onnx/lifters.h"
+#include "frontends/onnx/lift/microsoft.h"
 #include "frontends/onnx/terms.h"
 #include "ops/heads.h"
 #include "ops/loop_builder.h"
@@ -122,21 +122,42 @@ struct Recurrence {
   }
 };
 
-Recurrence read_recurrence(Call& node) {
-  const int64_t query_heads = positive(node, "q_num_heads");
-  const int64_t key_heads = positive(node, "kv_num_heads");
-  const int64_t value_heads = node.integer("v_num_heads", 0);
-  const int64_t heads = value_heads == 0 ? key_heads : value_heads;
-  if (query_heads % key_heads != 0 || heads < 1 || heads % key_heads != 0) {
+/// How many heads there are of each. The queries come in `query_groups` that read the same state.
+struct HeadCounts {
+  int64_t queries;
+  int64_t query_groups;
+  Size keys;
+  int64_t states;
+};
+
+HeadCounts standard_head_counts(Call& node) {
+  const int64_t keys = positive(node, "kv_num_heads");
+  const int64_t values = node.integer("v_num_heads", 0);
+  return {positive(node, "q_num_heads"), keys, keys, values == 0 ? keys : values};
+}
+
+/// ONNX Runtime's kv_num_heads counts the states, and the keys have as many heads as they hold.
+HeadCounts microsoft_head_counts(Call& node) {
+  refuse_flags(node, {"state_window"});
+  const int64_t queries = positive(node, "q_num_heads");
+  const int64_t states = positive(node, "kv_num_heads");
+  const Size keys = floor_div(node.input(1).size(-1) * queries, node.input(0).size(-1));
+  return {queries, std::min(queries, states), keys, states};
+}
+
+Recurrence read_recurrence(Call& node, const HeadCounts& count) {
+  const int64_t heads = count.states;
+  if (heads < 1 || count.queries % count.query_groups != 0 || heads % count.query_groups != 0)
     fail("the head counts must be multiples of kv_num_heads");
-  }
-  const auto operand = [&](std::size_t i, const Size& count) {
-    return split_heads(widened(node.input(i)), count);
+  node.require(equals(floor_mod(heads, max(count.keys, 1)), 0), "{} heads cannot share {} keys",
+               Size(heads), count.keys);
+  const auto operand = [&](std::size_t i, const Size& parts) {
+    return split_heads(widened(node.input(i)), parts);
   };
-  const auto shared = [&](const Term& x) { return repeat_each(x, 1, heads / key_heads); };
-  const Term queries = operand(0, key_heads);
-  const Term keys = operand(1, key_heads);
-  const Shape group{query_heads / key_heads, keys.size(3)};
+  const auto shared = [&](const Term& x) { return repeat_each(x, 1, floor_div(heads, x.size(1))); };
+  const Term queries = operand(0, count.query_groups);
+  const Term keys = operand(1, count.keys);
+  const Shape group{count.queries / count.query_groups, keys.size(3)};
   Recurrence result{shared(reshape(queries, concatenated(part(queries.shape(), 0, 3), group))),
                     shared(unsqueeze(keys, {4})), unsqueeze(operand(2, heads), {3})};
   const Text rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
@@ -145,9 +166,9 @@ Recurrence read_recurrence(Call& node) {
   return result;
 }
 
-Terms linear_attention(Call& node) {
+Terms linear_attention(Call& node, const HeadCounts& count) {
   node.ignore({"chunk_size"});
-  const Recurrence recurrence = read_recurrence(node);
+  const Recurrence recurrence = read_recurrence(node, count);
   const Term& keys = recurrence.keys;
   const Shape state_shape{keys.size(0), keys.size(1), keys.size(3), recurrence.values.size(4)};
   const Term past = node.optional_input(3).value_or(expand(node.input().scalar(0), state_shape));
@@ -234,7 +255,8 @@ Term grouped_matmul(Call& node) {
 void add_language_lifters(Lifters& lifters) {
   lifters.add("Attention", attention);
   lifters.add("RotaryEmbedding", rotary_embedding);
-  lifters.add("LinearAttention", linear_attention);
+  lifters.add("LinearAttention", [](Call& node) { return linear_attention(node, standard_head_counts(node)); });
+  lifters.add("com.microsoft.LinearAttention", [](Call& node) { return linear_attention(node, microsoft_head_counts(node)); });
   lifters.add("CausalConvWithState", causal_conv);
   lifters.add("GroupedMatMul", grouped_matmul);
   lifters.add("SwiGLU", [](Call& node) {

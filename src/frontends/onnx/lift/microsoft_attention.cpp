@@ -1,5 +1,5 @@
-// ONNX Runtime's attention operators. A cache that shares one buffer between past and present is
-// refused: Tenon's `state` does that job.
+// ONNX Runtime's attention operators, but for GroupQueryAttention.
+#include "frontends/onnx/lift/microsoft.h"
 #include "frontends/onnx/lift/quantised.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
@@ -10,12 +10,6 @@ namespace tenon::onnx {
 namespace {
 
 using enum DType;
-
-void refuse_flags(Call& node, std::initializer_list<Text> names) {
-  for (const Text name : names) {
-    if (node.flag(name)) fail("attribute {} is not supported", name);
-  }
-}
 
 void read_scale(Call& node, Attention& attention) {
   if (node.number("scale", 0) != 0) attention.scale = node.number("scale");
@@ -43,7 +37,8 @@ void apply_key_mask(Call& node, Attention& attention, std::size_t input) {
   if (mask.size(0) == 2 * batch) {
     allowed = allowed & less_equal(bound(batch), attention.key_positions());
   } else {
-    node.require(equals(mask.size(0), batch), "the mask {} is not supported", given->type());
+    // After the lengths, the longest form has offsets that only a GPU needs.
+    node.require(either(equals(mask.size(0), batch), equals(mask.size(0), 3 * batch + 2)), "the mask {} is not supported", given->type());
   }
   hide_all_but(allowed);
 }
@@ -104,6 +99,22 @@ void hide_later_keys(Attention& attention, const Size& past_length) {
   }
 }
 
+/// Writes the new rows into buffers of which `length` rows are in use, and returns those.
+Terms fill_buffers(Call& node, Attention& attention, const Size& length) {
+  const Size end = length + attention.keys.size(2);
+  Terms buffers;
+  for (Term* rows : {&attention.keys, &attention.values}) {
+    const Term past = input_of_rank(node, 6 + buffers.size(), 4);
+    node.require(at_most(end, past.size(2)), "{} has no room for {} rows", past.type(), end);
+    const Term fresh =
+        with_shape(node, "a new row", *rows, {past.size(0), past.size(1), rows->size(2), past.size(3)});
+    const Term places = positions(node, fresh.size(2), 2, 4);
+    buffers.push_back(scatter(past, expand(places + places.scalar(length), fresh.shape()), fresh, 2));
+    *rows = slice(buffers.back(), 2, 0, end);
+  }
+  return buffers;
+}
+
 Terms multi_head_attention(Call& node) {
   const int64_t count = positive(node, "num_heads");
   const std::optional<Term> bias = node.optional_input(3);
@@ -119,7 +130,11 @@ Terms multi_head_attention(Call& node) {
   };
   Attention attention{heads(0), heads(1), heads(2)};
   Size past_length = 0;
-  if (const std::optional<Term> past = node.optional_input(6)) {
+  Terms buffers;
+  if (const std::optional<Term> in_use = node.optional_input(8)) {
+    past_length = node.size(*in_use, counts);
+    buffers = fill_buffers(node, attention, past_length);
+  } else if (const std::optional<Term> past = node.optional_input(6)) {
     attention.keys = concat({*past, attention.keys}, 2);
     attention.values = concat({node.input(7), attention.values}, 2);
     past_length = past->size(2);
@@ -128,102 +143,10 @@ Terms multi_head_attention(Call& node) {
   apply_key_mask(node, attention, 4);
   if (const std::optional<Term> extra = node.optional_input(5)) attention.add_bias(*extra);
   if (node.flag("unidirectional")) hide_later_keys(attention, past_length);
-  return {merge_heads(attention.result()), attention.keys, attention.values};
-}
-
-Attention grouped_operands(Call& node) {
-  const int64_t own = positive(node, "num_heads");
-  const int64_t shared = positive(node, "kv_num_heads");
-  if (node.optional_input(1)) {
-    return {split_heads(node.input(0), own), split_heads(node.input(1), shared),
-            split_heads(node.input(2), shared)};
-  }
-  const Term all = split_heads(node.input(0), Size(own) + 2 * Size(shared));
-  return {slice(all, 1, 0, own), slice(all, 1, own, shared), slice(all, 1, own + shared, shared)};
-}
-
-/// Of a first prompt's `ids`, only the very first counts: every batch entry goes on from it.
-Term rotary_positions(Call& node, const std::optional<Term>& ids, const Size& past_length,
-                      const Size& length) {
-  const Term steps = unsqueeze(positions(node, length), {0});
-  if (!ids) return steps + steps.scalar(past_length);
-  require_rank(*ids, 2);
-  const Term given = cast(*ids, I64);
-  Term first = given;
-  for (const int64_t axis : {0, 1}) first = slice(first, axis, 0, min(given.size(axis), 1));
-  const Term from_first = first + steps;
-  if (past_length == 0) return from_first;
-  return where(is_zero(steps.scalar(past_length)), from_first, given);
-}
-
-/// New keys go to the end of the cache. Where a batch entry is shorter, ONNX Runtime writes them
-/// into the middle, which is refused. A first prompt may be padded on the right.
-Terms group_query_attention(Call& node) {
-  refuse_flags(node, {"qk_output", "sliding_window_cache"});
-  if (node.integer("smooth_softmax", 0) == 1 || !node.flag("causal", true)) {
-    fail("only the plain causal softmax is supported");
-  }
-  Attention attention = grouped_operands(node);
-  const std::optional<Term> past = node.optional_input(3);
-  const Size past_length = past ? past->size(2) : 0;
-  const Size length = attention.queries.size(2);
-  node.require(equals(node.size(node.input(6)), past_length + length),
-               "total_sequence_length must be the past's {} plus the input's {}", past_length,
-               length);
-  const Term last = reshape(cast(node.input(5), I64), {attention.queries.size(0)});
-  node.require(either(equals(past_length, 0),
-                      equals(node.size(reduce("ReduceMin", last, {0})) + 1, past_length + length)),
-               "sequences of different lengths cannot share a past");
-
-  const bool interleaved = node.flag("rotary_interleaved");
-  const std::optional<Term> ids = node.optional_input(9);
-  if (node.flag("do_rotary")) {
-    const Term positions = rotary_positions(node, ids, past_length, length);
-    const Term cos = gather(node.input(7), positions);
-    const Term sin = gather(node.input(8), positions);
-    attention.queries = rotate(attention.queries, cos, sin, interleaved);
-    attention.keys = rotate(attention.keys, cos, sin, interleaved);
-  }
-  if (past) {
-    attention.keys = concat({*past, attention.keys}, 2);
-    attention.values = concat({node.input(4), attention.values}, 2);
-  }
-  read_scale(node, attention);
-  attention.softcap = node.number("softcap", 0);
-  attention.causal_offset = past_length;
-  if (length != 1 && past_length.range().contains(0)) {
-    attention.allow_only(less_equal(attention.key_positions(), unsqueeze(last, {1, 2, 3})));
-  }
-  if (const std::optional<Term> bias = node.optional_input(10)) attention.add_bias(*bias);
-  if (const int64_t window = node.integer("local_window_size", -1); window >= 0) {
-    attention.allow_only(
-        less(attention.distances(last.scalar(past_length)), last.scalar(Size(window))));
-  }
-  return {merge_heads(attention.result()), attention.keys, attention.values};
-}
-
-Term rotary_embedding(Call& node) {
-  refuse_flags(node, {"is_packed_batching"});
-  if (node.number("scale", 1) != 1) fail("attribute scale is not supported");
-  const Term given = node.input(0);
-  const Size width = 2 * node.input(2).size(-1);
-  if (const int64_t declared = node.integer("rotary_embedding_dim", 0); declared != 0) {
-    node.require(equals(width, declared), "{} does not fit rotary_embedding_dim",
-                 node.input(2).type());
-  }
-  const int64_t heads = node.integer("num_heads", 0);
-  const Term x = given.rank() == 3
-                     ? split_heads(given, heads > 0 ? heads : floor_div(given.size(2), width))
-                     : given;
-  require_rank(x, 4);
-  // A single number is the position of the first token.
-  Term positions = cast(node.input(1), I64);
-  if (positions.rank() < 2) {
-    positions = unsqueeze(reshape(positions, {}) + iota(node.builder(), x.size(2)), {0});
-  }
-  const Term y = rotate(x, gather(node.input(2), positions), gather(node.input(3), positions),
-                        node.flag("interleaved"));
-  return given.rank() == 3 ? merge_heads(y) : y;
+  if (buffers.empty()) buffers = {attention.keys, attention.values};
+  return {merge_heads(attention.result()), buffers[0], buffers[1],
+          node.wants(3) ? attention.stage(Attention::Stage::Biased, attention.queries.dtype())
+                        : node.unwanted()};
 }
 
 }  // namespace
@@ -232,8 +155,6 @@ void add_microsoft_attention_lifters(Lifters& lifters) {
   lifters.add("com.microsoft.Attention", projected_attention);
   lifters.add("com.microsoft.QAttention", quantised_attention);
   lifters.add("com.microsoft.MultiHeadAttention", multi_head_attention);
-  lifters.add("com.microsoft.GroupQueryAttention", group_query_attention);
-  lifters.add("com.microsoft.RotaryEmbedding", rotary_embedding);
 }
 
 }  // namespace tenon::onnx

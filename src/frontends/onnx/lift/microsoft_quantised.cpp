@@ -12,39 +12,6 @@ namespace {
 
 using enum DType;
 
-/// The weights come as [N, blocks, bytes of a block]. Their bytes are transposed before they are
-/// unpacked, which folds, so that a run reads them in order.
-Term matmul_n_bits(Call& node) {
-  constexpr int64_t level_for_bytes = 4;
-  const bool allows_bytes = node.integer("accuracy_level", 0) == level_for_bytes;
-  if (node.flag("weight_prepacked")) fail("weights that are packed for a GPU are not supported");
-  const int64_t bits = node.integer("bits", 4);
-  const int64_t block = node.integer("block_size");
-  const Size depth = node.integer("K");
-  const Size columns = node.integer("N");
-  if (block < 8 || block % 8 != 0 || bits < 2 || bits > 8)
-    fail("block_size or bits is out of range");
-  const Size blocks = ceil_div(depth, block);
-  const auto by_column = [&](const Term& x, const Size& rows) {
-    return move_axis(reshape(x, {columns, rows}), 0, 1);
-  };
-  const Term a = node.input(0);
-  const DType wide = arithmetic_type(a.dtype());
-  Term zero = node.scalar(wide, 1 << (bits - 1));
-  if (const std::optional<Term> given = node.optional_input(3)) {
-    const Term points = given->dtype() == U8
-                            ? unpack_fields(by_column(*given, ceil_div(blocks * bits, 8)), 0, bits)
-                            : by_column(*given, blocks);
-    zero = unsqueeze(cast(slice(points, 0, 0, blocks), wide), {1});
-  }
-  const Term codes = unpack_fields(by_column(node.input(1), blocks * (block / 8) * bits), 0, bits);
-  const Term scales = unsqueeze(cast(by_column(node.input(2), blocks), wide), {1});
-  const Term weights =
-      Quantisation{scales, zero}.dequantise(reshape(codes, {blocks, block, columns}), allows_bytes);
-  const Term matrix = slice(reshape(weights, {blocks * block, columns}), 0, 0, depth);
-  return plus_input(node, cast(numpy_matmul(cast(a, wide), matrix), a.dtype()), 5);
-}
-
 /// The rows are gathered before anything is widened. An index out of range gives zeros.
 Term gather_block_quantised(Call& node) {
   const Term data = node.input(0);
@@ -157,7 +124,9 @@ void add_quantised_layers(Lifters& lifters) {
 }
 
 void add_products(Lifters& lifters) {
-  lifters.add("com.microsoft.MatMulNBits", matmul_n_bits);
+  lifters.add("com.microsoft.MatMulInteger16", [](Call& node) {
+    return numpy_matmul(cast(node.input(0), I32), cast(node.input(1), I32));
+  });
   lifters.add("com.microsoft.QGemm", quantised_gemm);
   lifters.add("com.microsoft.MatMulIntegerToFloat", [](Call& node) {
     const Term sums = integer_product(node.input(0), node.optional_input(4), node.input(1),

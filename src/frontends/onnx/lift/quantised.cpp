@@ -167,15 +167,6 @@ Term integer_product(const Term& a, const std::optional<Term>& a_zero, const Ter
   return numpy_matmul(left, reshape(centred(b, unless_zero(b_zero)), b.shape()));
 }
 
-Terms quantise_dynamically(const Term& x) {
-  const auto extreme = [&](std::string_view op) { return reshape(reduce(op, flat(x), {0}), {}); };
-  const Term low = min(extreme("ReduceMin"), x.scalar(0));
-  const Term high = max(extreme("ReduceMax"), x.scalar(0));
-  const Term scale = where(equal(low, high), x.scalar(1), (high - low) / 255);
-  const Term zero = Quantisation{scale}.quantise(-low, U8);
-  return {Quantisation{scale, zero}.quantise(x, U8), scale, zero};
-}
-
 Term quantised_conv(Call& node, const Term& x) {
   Term sums = integer_conv(node, x, node.input(2), node.input(3), node.input(5));
   if (const auto bias = node.optional_input(8)) sums = sums + per_leading(*bias, x.rank() - 1);

@@ -20,9 +20,6 @@ Term per_block(const Term& values, int64_t axis, const Size& block, const Size& 
 Term integer_product(const Term& a, const std::optional<Term>& a_zero, const Term& b,
                      const std::optional<Term>& b_zero);
 
-/// The quantised tensor, its scale and its zero point.
-Terms quantise_dynamically(const Term& x);
-
 /// QLinearConv of `x`, which has its channels first.
 Term quantised_conv(Call& node, const Term& x);
 

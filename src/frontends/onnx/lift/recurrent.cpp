@@ -1,13 +1,15 @@
-// RNN, GRU and LSTM, as one Recurrent for each direction.
+// RNN, GRU, LSTM and ONNX Runtime's quantised LSTM, as one Recurrent for each direction.
 #include "ops/recurrent.h"
 
 #include <algorithm>
 #include <cctype>
 #include <deque>
+#include <utility>
 
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "ops/activations.h"
+#include "ops/quantisation.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -21,6 +23,7 @@ struct LayerKind {
   int64_t gates;
   int64_t states;
   std::vector<Text> activations;
+  bool is_quantised = false;
 };
 
 /// The activations of every direction. Each takes the next alpha and beta, if it has one.
@@ -49,6 +52,42 @@ std::vector<Function> read_activations(Call& node, const std::vector<Text>& fall
   return functions;
 }
 
+/// One direction's matrix, as [depth, width], from input 1 or 2. `shape` has the directions first.
+Term read_matrix(Call& node, const LayerKind& kind, std::size_t input, const Shape& shape,
+                 int64_t direction) {
+  const char* name = input == 1 ? "W" : "R";
+  if (!kind.is_quantised) {
+    const Term all = with_shape(node, name, node.input(input), {shape[0], shape[2], shape[1]});
+    return transpose(item(widened(all), direction), {1, 0});
+  }
+  const auto parameter = [&](std::size_t i) {
+    const Term all = node.input(i);
+    return item(with_shape(node, "a scale or zero point", all,
+                           all.rank() == 1 ? Shape{shape[0]} : Shape{shape[0], shape[2]}),
+                direction);
+  };
+  return Quantisation{parameter(6 + 2 * input), parameter(7 + 2 * input)}.dequantise(
+      item(with_shape(node, name, node.input(input), shape), direction));
+}
+
+/// What shares a scale depends on how sequences of different lengths are lined up. ONNX Runtime
+/// starts them together, also backwards, and leaves out the steps that none reaches.
+Terms build_quantised(Call& node, RecurrentLayer layer) {
+  layer.rounds_to_bytes = true;
+  if (!layer.lengths) return layer.build();
+  const Term time = positions(node, layer.inputs.size(0), 0, 3);
+  const Term lengths = along(*layer.lengths, 1, 3);
+  const bool turns = std::exchange(layer.is_backward, false);
+  const auto in_order = [&](const Term& x) {
+    if (!turns) return x;
+    return gather_elements(x, expand(where(less(time, lengths), lengths - time - 1, time), x.shape()), 0);
+  };
+  layer.inputs = masked(less(time, reduce("ReduceMax", lengths, {0})), in_order(layer.inputs));
+  Terms results = layer.build();
+  results[0] = in_order(results[0]);
+  return results;
+}
+
 Terms recurrent_layer(Call& node, const LayerKind& kind) {
   const bool batch_first = node.flag("layout");
   const auto swapped = [&](const Term& x) { return batch_first ? move_axis(x, 0, 1) : x; };
@@ -56,7 +95,7 @@ Terms recurrent_layer(Call& node, const LayerKind& kind) {
   const Text way = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = way == "bidirectional" ? 2 : 1;
   const Size hidden =
-      node.has("hidden_size") ? positive(node, "hidden_size") : node.input(2).size(-1);
+      node.has("hidden_size") ? positive(node, "hidden_size") : node.input(2).size(kind.is_quantised ? -2 : -1);
   const Size width = hidden * kind.gates;
   const std::vector<Function> functions = read_activations(
       node, directions == 2 ? concatenated(kind.activations, kind.activations) : kind.activations);
@@ -74,8 +113,8 @@ Terms recurrent_layer(Call& node, const LayerKind& kind) {
     RecurrentLayer layer{
         .cell = kind.cell,
         .inputs = x,
-        .weights = transpose(own(node.input(1), "W", {width, x.size(2)}), {1, 0}),
-        .recurrence = transpose(own(node.input(2), "R", {width, hidden}), {1, 0}),
+        .weights = read_matrix(node, kind, 1, {directions, x.size(2), width}, d),
+        .recurrence = read_matrix(node, kind, 2, {directions, hidden, width}, d),
         .biases = reshape(own(node.optional_input(3), "B", {2 * width}), {2, width}),
         .lengths = lengths,
         .functions = part(functions, d * count, (d + 1) * count),
@@ -90,7 +129,7 @@ Terms recurrent_layer(Call& node, const LayerKind& kind) {
       layer.initial.push_back(
           own(given ? swapped(*given) : given, "an initial state", {x.size(1), hidden}));
     }
-    const Terms results = layer.build();
+    const Terms results = kind.is_quantised ? build_quantised(node, layer) : layer.build();
     for (std::size_t i = 0; i < outputs.size(); ++i)
       outputs[i].push_back(cast(results[i], node.input().dtype()));
   }
@@ -107,6 +146,9 @@ void add_recurrent_lifters(Lifters& lifters) {
                                 {"LSTM", 4, 2, {"Sigmoid", "Tanh", "Tanh"}}}) {
     lifters.add(kind.cell, [kind](Call& node) { return recurrent_layer(node, kind); });
   }
+  lifters.add("com.microsoft.DynamicQuantizeLSTM", [](Call& node) {
+    return recurrent_layer(node, {"LSTM", 4, 2, {"Sigmoid", "Tanh", "Tanh"}, true});
+  });
 }
 
 }  // namespace tenon::onnx
