@@ -194,3 +194,5 @@ def test_a_session_keeps_the_caches(attributes, prompts, capacity, dims):
         assert_close(session.run(inputs)["y"], y)
         mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
     assert "attention" in step_kinds(compiled)
+    if not (dims and attributes):
+        assert not any(copy["value"].startswith("past") for copy in compiled.report()["copies"])

@@ -7,7 +7,6 @@
 #include "frontends/onnx/lift/microsoft.h"
 #include "frontends/onnx/terms.h"
 #include "ops/heads.h"
-#include "ops/loop_builder.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -160,16 +159,22 @@ Terms extend_caches(Call& node, const Step& step, const Terms& pasts, const Term
     caches.push_back(capacity == 0 ? grown : concat({pasts[i], grown}, 2));
   }
   if (step.appends && capacity == 0) return caches;
-  // A loop of at most one trip, which leaves the caches where they are if it takes none.
-  const Size misplaced = max(capacity - step.least_kept, 0) + rows - growth;
-  const Size trips = step.is_aligned ? min(misplaced, 1) : 1;
-  return LoopBuilder(node.builder(), trips, caches).run([&](Builder& body, const Size&, Terms next) {
-    for (const int i : {0, 1}) {
-      const Term added = step.appends ? slice(next[i], 2, capacity, rows) : Term(body, fresh[i]);
-      next[i] = with_rows_after(next[i], step.kept, added, step.added);
-    }
-    return Iteration{next};
-  });
+
+  // The rows to write again, of which there are none if the new ones are in their places already.
+  // Those after an entry's last are cleared, unless that would be all the work on a long buffer.
+  const Size length = caches[0].size(2);
+  const bool is_in_place = node.optional_input(past_keys) && is_written_input(node, past_keys);
+  const Size end = is_in_place ? min(step.latest + node.input().size(1), length) : length;
+  const Size start = min(step.least_kept, end);
+  const Size misplaced = capacity - step.least_kept + rows - growth;
+  const Size count = step.is_aligned ? if_zero(misplaced, 0, end - start) : end - start;
+  for (const int i : {0, 1}) {
+    const Term added = step.appends ? slice(caches[i], 2, capacity, rows) : fresh[i];
+    const Term tail = with_rows_after(slice(caches[i], 2, start, count),
+                                      step.kept - step.kept.scalar(start), added, step.added);
+    caches[i] = overwritten(caches[i], start, tail);
+  }
+  return caches;
 }
 
 /// What attention reads, and what is handed on.

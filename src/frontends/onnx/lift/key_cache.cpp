@@ -18,12 +18,10 @@ Term row_numbers(Builder& builder, const Size& count) { return along(iota(builde
 
 /// The rows at `numbers`, which are [batch, 1, count, 1]. One out of range gives the nearest row.
 Term rows_at(const Term& cache, const Term& numbers) {
-  const Shape heads = part(cache.shape(), 0, 2);
-  const Term head = reshape(iota(numbers.builder(), product(heads)), concatenated(heads, {1}));
-  const Term row =
-      clamp(squeeze(numbers, {3}), numbers.scalar(0), numbers.scalar(cache.size(2) - 1));
-  const Term rows = reshape(cache, {product(heads) * cache.size(2), cache.size(3)});
-  return gather(rows, head * head.scalar(cache.size(2)) + row);
+  Shape shape = cache.shape();
+  shape[2] = numbers.size(2);
+  const Term row = clamp(numbers, numbers.scalar(0), numbers.scalar(cache.size(2) - 1));
+  return gather_elements(cache, expand(row, shape), 2);
 }
 
 /// The nodes of `graph` and its subgraphs that read `name`.
@@ -67,9 +65,15 @@ Term rows_from(const Term& cache, const Term& first, const Term& filled, const S
 Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, const Term& added) {
   const Term row = row_numbers(cache.builder(), cache.size(2));
   if (fresh.size(2) == 0) return masked(less(row, kept), cache);
-  // An empty tensor has no nearest row.
-  const Term some = pad_axis(fresh, 2, 0, max(1 - fresh.size(2), 0));
+  // There must be a row to read even if none is new, and nothing is copied if none is read.
+  const Size count = if_zero(cache.size(2), 0, fresh.size(2));
+  const Term some = concat({slice(fresh, 2, 0, count), slice(cache, 2, 0, min(cache.size(2), 1))}, 2);
   return where(less(row, kept), cache, rows_from(some, -cache.term(kept), added, cache.size(2)));
+}
+
+Term overwritten(const Term& cache, const Size& start, const Term& rows) {
+  const Term places = row_numbers(cache.builder(), rows.size(2));
+  return scatter(cache, expand(places + places.scalar(start), rows.shape()), rows, 2);
 }
 
 Term evicted_rows(const Term& seen, const Size& capacity, int64_t window) {

@@ -14,6 +14,9 @@ Term rows_from(const Term& cache, const Term& first, const Term& filled, const S
 /// Each entry's first `kept` rows, then the first `added` of `fresh`, and then zeros.
 Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, const Term& added);
 
+/// `cache`, with `rows` in place of as many from `start` on.
+Term overwritten(const Term& cache, const Size& start, const Term& rows);
+
 /// How many of the first `seen` positions a sliding cache has dropped. A full one drops all but the
 /// window's rows at once.
 Term evicted_rows(const Term& seen, const Size& capacity, int64_t window);

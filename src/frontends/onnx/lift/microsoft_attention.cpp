@@ -1,4 +1,5 @@
 // ONNX Runtime's attention operators, but for GroupQueryAttention.
+#include "frontends/onnx/lift/key_cache.h"
 #include "frontends/onnx/lift/microsoft.h"
 #include "frontends/onnx/lift/quantised.h"
 #include "frontends/onnx/lifters.h"
@@ -108,8 +109,7 @@ Terms fill_buffers(Call& node, Attention& attention, const Size& length) {
     node.require(at_most(end, past.size(2)), "{} has no room for {} rows", past.type(), end);
     const Term fresh =
         with_shape(node, "a new row", *rows, {past.size(0), past.size(1), rows->size(2), past.size(3)});
-    const Term places = positions(node, fresh.size(2), 2, 4);
-    buffers.push_back(scatter(past, expand(places + places.scalar(length), fresh.shape()), fresh, 2));
+    buffers.push_back(overwritten(past, length, fresh));
     *rows = slice(buffers.back(), 2, 0, end);
   }
   return buffers;
