@@ -115,7 +115,8 @@ Term in_one_kernel(const Attention& a, Terms masks) {
 Attention with_sink_key(Attention a) {
   if (a.bias) {
     const Term bias = with_rank(*a.bias, 4);
-    a.bias = pad_axis(expand(bias, concatenated(part(bias.shape(), 0, 3), {a.keys.size(2)})), 3, 1, 0);
+    a.bias =
+        pad_axis(expand(bias, concatenated(part(bias.shape(), 0, 3), {a.keys.size(2)})), 3, 1, 0);
   }
   for (Term* rows : {&a.keys, &a.values}) {
     Shape first = rows->shape();
@@ -198,7 +199,8 @@ Term Attention::weights() const {
 }
 
 Term Attention::result() const {
-  if (!sinks) return has_kernel() ? in_one_kernel(*this, {}) : stage(Stage::Result, queries.dtype());
+  if (!sinks)
+    return has_kernel() ? in_one_kernel(*this, {}) : stage(Stage::Result, queries.dtype());
   Attention wider = with_sink_key(*this);
   // Joined to the other masks, it would make them as large as the scores.
   if (has_kernel()) return in_one_kernel(wider, {sink_scores(*this)});

@@ -224,7 +224,8 @@ void define_recurrent_layers(Registry& ops) {
                          .attribute("clip", double{INFINITY})
                          .infer(infer_recurrent)
                          .decompose(decompose_recurrent);
-  for (const char* flag : {"backward", "resets_last", "coupled", "rounds_to_bytes", "has_peepholes", "has_lengths"})
+  for (const char* flag :
+       {"backward", "resets_last", "coupled", "rounds_to_bytes", "has_peepholes", "has_lengths"})
     layer.attribute(flag, Size(0));
 }
 

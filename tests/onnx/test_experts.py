@@ -36,6 +36,8 @@ def quantised(bits, block=0, has_zeros=False, shares=None, **attributes):
 
 
 CASES = [
+    case("MoEGroupRouter", X, random(HIDDEN) / 4, n_group=4, topk_group=2, top_k=3),
+    case("MoEGroupRouter", X, random(HIDDEN), n_group=8, topk_group=3, top_k=4, group_topk=1),
     plain(),
     plain(k=3, activation_type="gelu"),
     plain(np.round(SCORES), k=2, activation_type="identity"),

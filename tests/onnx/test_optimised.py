@@ -59,12 +59,15 @@ def on_one_thread(model, inputs):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 
-@pytest.mark.parametrize(("model", "x"), [
-    quantised_lstm(i8),
-    quantised_lstm(u8, direction="reverse"),
-    quantised_lstm(i8, [32], direction="bidirectional"),
-    quantised_lstm(i8, lengths=np.int32([2, 4, 1]), direction="bidirectional"),
-])
+@pytest.mark.parametrize(
+    ("model", "x"),
+    [
+        quantised_lstm(i8),
+        quantised_lstm(u8, direction="reverse"),
+        quantised_lstm(i8, [32], direction="bidirectional"),
+        quantised_lstm(i8, lengths=np.int32([2, 4, 1]), direction="bidirectional"),
+    ],
+)
 def test_a_quantised_lstm_rounds_its_operands_as_onnx_runtime_does(model, x):
     check(model, {"in0": x}, oracle=on_one_thread)
 

@@ -28,10 +28,18 @@ Term matmul_n_bits(Call& node) {
   if (block % 8 != 0) fail("block_size must be a multiple of 8, not {}", block);
   const Size blocks = ceil_div(depth, block);
   const Term a = node.input(0);
+  // Empty weights stand for a projection that is left out.
+  if (node.input(1).type().count() == 0) {
+    for (const std::size_t unused : {2, 3, 4}) node.optional_input(unused);
+    node.ignore({"accuracy_level"});
+    return plus_input(node, expand(a.scalar(0), concatenated(part(a.shape(), 0, -1), {columns})),
+                      5);
+  }
   const auto rows_of = [&](std::size_t i, const Size& width) {
     return reshape(node.input(i), {columns, width});
   };
-  BlockMatrix weights{rows_of(1, blocks * (block / 8) * bits), rows_of(2, blocks), {}, bits, block, depth};
+  BlockMatrix weights{
+      rows_of(1, blocks * (block / 8) * bits), rows_of(2, blocks), {}, bits, block, depth};
   if (const std::optional<Term> zeros = node.optional_input(3))
     weights.zeros = rows_of(3, zeros->dtype() == U8 ? ceil_div(blocks * bits, 8) : blocks);
   if (const std::optional<Term> groups = node.optional_input(4))
@@ -51,12 +59,23 @@ Term level_of(const Term& code, std::span<const double> levels) {
 
 /// The numbers from -1 to 1 that bitsandbytes' codes stand for.
 Term bnb_levels(Call& node, const Term& codes) {
-  static constexpr std::array<double, 8> fp4{0,       1.0 / 192, 2.0 / 3, 1,
-                                             1.0 / 3, 0.5,       1.0 / 6, 0.25};
-  static constexpr std::array<double, 16> nf4{
-      -1,           -0.6961928010, -0.5250730515, -0.3949174881, -0.2844413817, -0.1847734302,
-      -0.0910500363, 0,            0.0795802996,  0.1609302014,  0.2461123019,  0.3379152417,
-      0.4407098293, 0.5626170039,  0.7229568362,  1};
+  static constexpr std::array<double, 8> fp4{0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 0.5, 1.0 / 6, 0.25};
+  static constexpr std::array<double, 16> nf4{-1,
+                                              -0.6961928010,
+                                              -0.5250730515,
+                                              -0.3949174881,
+                                              -0.2844413817,
+                                              -0.1847734302,
+                                              -0.0910500363,
+                                              0,
+                                              0.0795802996,
+                                              0.1609302014,
+                                              0.2461123019,
+                                              0.3379152417,
+                                              0.4407098293,
+                                              0.5626170039,
+                                              0.7229568362,
+                                              1};
   const int64_t type = node.integer("quant_type");
   if (type != 0 && type != 1) fail("quant_type must be 0 for FP4 or 1 for NF4, not {}", type);
   if (type == 1) return level_of(codes, nf4);
@@ -101,7 +120,8 @@ Term BlockMatrix::dequantised(DType dtype) const {
   Term zero = bytes.term(bytes.builder().scalar(dtype, 1 << (bits - 1)));
   if (zeros) {
     const Term points = by_column(*zeros);
-    zero = spread(slice(points.dtype() == U8 ? unpack_fields(points, 0, bits) : points, 0, 0, blocks));
+    zero =
+        spread(slice(points.dtype() == U8 ? unpack_fields(points, 0, bits) : points, 0, 0, blocks));
   }
   const Quantisation by{spread(by_column(scales)), zero};
   const Term codes = unpack_fields(by_column(bytes), 0, bits);

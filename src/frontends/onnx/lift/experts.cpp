@@ -69,7 +69,8 @@ Term swiglu(Call& node, const Term& gate, const Term& value) {
          (clamp(value, -limit, limit) + node.number("activation_beta", 0));
 }
 
-Term run_expert(Call& node, const Term& x, int64_t expert, const Layer& first, const Layer& second) {
+Term run_expert(Call& node, const Term& x, int64_t expert, const Layer& first,
+                const Layer& second) {
   const auto every = [=](int64_t step, int64_t start) {
     return [=](const Term& all) {
       return slice(item(all, expert), 0, start, floor_div(all.size(1), step), step);
@@ -118,7 +119,8 @@ Term mix(Call& node, const Sizes& sizes, const Layer& first, const Layer& second
          const std::function<Term(const Term&, const Term&)>& shares_of) {
   const Term x = node.input();
   const Size count = product(part(x.shape(), 0, -1));
-  const Term scores = widened(with_shape(node, "router_probs", node.input(1), {count, sizes.experts}));
+  const Term scores =
+      widened(with_shape(node, "router_probs", node.input(1), {count, sizes.experts}));
   const Term chosen = best_experts(node, scores);
   const Term tokens = widened(reshape(x, {count, sizes.hidden}));
   const Term results = expert_results(node, tokens, chosen, sizes.experts, first, second);
@@ -167,7 +169,8 @@ Layer quantised_layer(Call& node, std::size_t input, std::size_t zero_input, con
     // The 4-bit kernels want scales that are a constant of their own, and a large view is not
     // folded into one.
     const Term own_scales = rows(scales) * scales.scalar(1);
-    return BlockMatrix{rows(bytes), own_scales, zeros ? rows(*zeros) : zeros, bits, block, depth, {}, rounds}
+    return BlockMatrix{rows(bytes), own_scales, zeros ? rows(*zeros) : zeros, bits, block, depth,
+                       {},          rounds}
         .dequantised(F32);
   };
   return {weights, read_bias(node, input + 2, shape)};
@@ -196,10 +199,42 @@ Term quantised_mixture_of_experts(Call& node) {
              quantised_layer(node, 5, 12, sizes.second(), second_bits), shares);
 }
 
+/// Whether each entry of a row is among its `count` largest.
+Term is_among_best(const Term& rows, const Size& count) {
+  const Term best = call("TopPositions", {rows}, {{"count", count}, {"largest", Size(1)}});
+  return cast(
+      scatter(expand(best.scalar(0), rows.shape()), best, expand(best.scalar(1), best.shape()), 1),
+      Bool);
+}
+
+/// Chooses groups of experts by their best members, and then experts from those groups.
+Terms route_by_groups(Call& node) {
+  Term logits = widened(node.input());
+  if (const std::optional<Term> weights = node.optional_input(2))
+    logits = matmul(logits, move_axis(widened(*weights), 0, 1));
+  const Shape shape{product(part(logits.shape(), 0, -1)), logits.size(-1)};
+  const Term shares = call("Sigmoid", reshape(logits, shape));
+  const Term scores = shares + with_shape(node, "expert_bias", node.input(1), {shape[1]});
+
+  const Size groups = positive(node, "n_group", 1);
+  const Size members = floor_div(shape[1], groups);
+  const Term by_group = reshape(scores, {shape[0] * groups, members});
+  const Term leaders =
+      masked(is_among_best(by_group, min(positive(node, "group_topk", 2), members)), by_group);
+  const Term is_open = is_among_best(reshape(total(leaders, {1}), {shape[0], groups}),
+                                     positive(node, "topk_group", 1));
+  const Term candidates = where(repeat_each(is_open, 1, members), scores, scores.scalar(-INFINITY));
+  const Term logs = where(is_among_best(candidates, positive(node, "top_k")),
+                          call("Log", max(shares, shares.scalar(1e-20))),
+                          shares.scalar(node.number("router_sentinel", -10000)));
+  return {cast(logs, node.input().dtype()), scores, shares};
+}
+
 }  // namespace
 
 void add_expert_lifters(Lifters& lifters) {
   lifters.add("com.microsoft.MoE", mixture_of_experts);
+  lifters.add("com.microsoft.MoEGroupRouter", route_by_groups);
   lifters.add("com.microsoft.QMoE", quantised_mixture_of_experts);
 }
 

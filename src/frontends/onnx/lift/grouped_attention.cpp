@@ -142,7 +142,8 @@ void rotate_heads(Call& node, Attention& attention, const Step& step) {
   const Term sin = gather(node.input(sines), positions);
   const Size rows = attention.keys.size(2);
   attention.queries = rotate(attention.queries, cos, sin, interleaved);
-  attention.keys = rotate(attention.keys, slice(cos, 1, 0, rows), slice(sin, 1, 0, rows), interleaved);
+  attention.keys =
+      rotate(attention.keys, slice(cos, 1, 0, rows), slice(sin, 1, 0, rows), interleaved);
 }
 
 /// For caches that hold every position. They are as long as the past or the total.
@@ -192,8 +193,10 @@ Caches whole_caches(Call& node, const Step& step, const Terms& pasts, const Term
   Caches caches{{}, extend_caches(node, step, pasts, fresh), step.first};
   const Size rows = caches.present[0].size(2);
   const Size end = step.appends ? rows : min(step.latest + length, rows);
-  const Size start = window > 0 && step.is_aligned ? min(max(step.least_kept - window + 1, 0), end) : 0;
-  for (const Term& cache : caches.present) caches.visible.push_back(slice(cache, 2, start, end - start));
+  const Size start =
+      window > 0 && step.is_aligned ? min(max(step.least_kept - window + 1, 0), end) : 0;
+  for (const Term& cache : caches.present)
+    caches.visible.push_back(slice(cache, 2, start, end - start));
   caches.origin = step.first.scalar(start);
   caches.latest_row = step.latest - start;
   return caches;
@@ -277,7 +280,8 @@ Terms group_query_attention(Call& node) {
   Attention attention = grouped_operands(node);
   normalise_heads(node, attention);
   const int64_t window = node.integer("local_window_size", -1);
-  const Size capacity = node.optional_input(past_keys) ? input_of_rank(node, past_keys, 4).size(2) : 0;
+  const Size capacity =
+      node.optional_input(past_keys) ? input_of_rank(node, past_keys, 4).size(2) : 0;
   // A session starts a cache of open length empty, with no room to slide in. So that one grows.
   const bool slides = node.flag("sliding_window_cache") &&
                       (capacity.is_constant() || !is_written_input(node, past_keys));
@@ -290,8 +294,9 @@ Terms group_query_attention(Call& node) {
   const Terms fresh{key_format.encode(attention.keys), value_format.encode(attention.values)};
   Terms pasts;
   for (const int i : {0, 1}) {
-    pasts.push_back(node.optional_input(past_keys) ? past_like(node, past_keys + i, capacity, fresh[i])
-                                                   : slice(fresh[i], 2, 0, 0));
+    pasts.push_back(node.optional_input(past_keys)
+                        ? past_like(node, past_keys + i, capacity, fresh[i])
+                        : slice(fresh[i], 2, 0, 0));
   }
   const Caches caches =
       slides ? sliding_caches(node, step, pasts, fresh, window)

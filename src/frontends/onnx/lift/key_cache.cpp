@@ -67,7 +67,8 @@ Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, con
   if (fresh.size(2) == 0) return masked(less(row, kept), cache);
   // There must be a row to read even if none is new, and nothing is copied if none is read.
   const Size count = if_zero(cache.size(2), 0, fresh.size(2));
-  const Term some = concat({slice(fresh, 2, 0, count), slice(cache, 2, 0, min(cache.size(2), 1))}, 2);
+  const Term some =
+      concat({slice(fresh, 2, 0, count), slice(cache, 2, 0, min(cache.size(2), 1))}, 2);
   return where(less(row, kept), cache, rows_from(some, -cache.term(kept), added, cache.size(2)));
 }
 

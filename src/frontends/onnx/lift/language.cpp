@@ -255,8 +255,10 @@ Term grouped_matmul(Call& node) {
 void add_language_lifters(Lifters& lifters) {
   lifters.add("Attention", attention);
   lifters.add("RotaryEmbedding", rotary_embedding);
-  lifters.add("LinearAttention", [](Call& node) { return linear_attention(node, standard_head_counts(node)); });
-  lifters.add("com.microsoft.LinearAttention", [](Call& node) { return linear_attention(node, microsoft_head_counts(node)); });
+  lifters.add("LinearAttention",
+              [](Call& node) { return linear_attention(node, standard_head_counts(node)); });
+  lifters.add("com.microsoft.LinearAttention",
+              [](Call& node) { return linear_attention(node, microsoft_head_counts(node)); });
   lifters.add("CausalConvWithState", causal_conv);
   lifters.add("GroupedMatMul", grouped_matmul);
   lifters.add("SwiGLU", [](Call& node) {

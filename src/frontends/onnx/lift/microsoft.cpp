@@ -65,7 +65,8 @@ Terms embed_layer_norm(Call& node) {
 Terms quantised_embed_layer_norm(Call& node) {
   return embed_and_normalise(
       node, positions(node, input_of_rank(node, 0, 2).size(1)), [&](const Term& x, std::size_t i) {
-        return Quantisation{reshape(node.input(i + 6), {}), reshape(node.input(i + 11), {})}.dequantise(x);
+        return Quantisation{reshape(node.input(i + 6), {}), reshape(node.input(i + 11), {})}
+            .dequantise(x);
       });
 }
 
@@ -97,7 +98,9 @@ void refuse_flags(Call& node, std::initializer_list<Text> names) {
 }
 
 void add_microsoft_lifters(Lifters& lifters) {
-  for (const auto add : {add_block_product_lifters, add_expert_lifters, add_grouped_attention_lifters, add_microsoft_language_lifters, add_microsoft_optimised_lifters, add_microsoft_tensor_lifters}) {
+  for (const auto add : {add_block_product_lifters, add_expert_lifters,
+                         add_grouped_attention_lifters, add_microsoft_language_lifters,
+                         add_microsoft_optimised_lifters, add_microsoft_tensor_lifters}) {
     add(lifters);
   }
   // Its optimiser has written the norms into both domains.

@@ -39,7 +39,8 @@ void apply_key_mask(Call& node, Attention& attention, std::size_t input) {
     allowed = allowed & less_equal(bound(batch), attention.key_positions());
   } else {
     // After the lengths, the longest form has offsets that only a GPU needs.
-    node.require(either(equals(mask.size(0), batch), equals(mask.size(0), 3 * batch + 2)), "the mask {} is not supported", given->type());
+    node.require(either(equals(mask.size(0), batch), equals(mask.size(0), 3 * batch + 2)),
+                 "the mask {} is not supported", given->type());
   }
   hide_all_but(allowed);
 }
@@ -100,6 +101,18 @@ void hide_later_keys(Attention& attention, const Size& past_length) {
   }
 }
 
+/// Under beam search, `sources` is [batch, beams, rows], and says which beam holds each old row.
+Term follow_beams(Call& node, const Term& rows, const Term& sources, const Size& old) {
+  require_rank(sources, 3);
+  const Size& beams = sources.size(1);
+  const Term entry = positions(node, rows.size(0), 0, 4);
+  const Term beam =
+      reshape(cast(slice(sources, 2, 0, rows.size(2)), I64), {rows.size(0), 1, rows.size(2), 1});
+  const Term is_old = less(positions(node, rows.size(2), 2, 4), entry.scalar(old));
+  const Term first = entry / entry.scalar(beams) * entry.scalar(beams);
+  return gather_elements(rows, expand(where(is_old, first + beam, entry), rows.shape()), 0);
+}
+
 /// Writes the new rows into buffers of which `length` rows are in use, and returns those.
 Terms fill_buffers(Call& node, Attention& attention, const Size& length) {
   const Size end = length + attention.keys.size(2);
@@ -107,10 +120,14 @@ Terms fill_buffers(Call& node, Attention& attention, const Size& length) {
   for (Term* rows : {&attention.keys, &attention.values}) {
     const Term past = input_of_rank(node, 6 + buffers.size(), 4);
     node.require(at_most(end, past.size(2)), "{} has no room for {} rows", past.type(), end);
-    const Term fresh =
-        with_shape(node, "a new row", *rows, {past.size(0), past.size(1), rows->size(2), past.size(3)});
+    const Term fresh = with_shape(node, "a new row", *rows,
+                                  {past.size(0), past.size(1), rows->size(2), past.size(3)});
     buffers.push_back(overwritten(past, length, fresh));
     *rows = slice(buffers.back(), 2, 0, end);
+    if (const std::optional<Term> sources = node.optional_input(9)) {
+      // As in ONNX Runtime, only a step of one token follows them.
+      *rows = follow_beams(node, *rows, *sources, if_zero(fresh.size(2) - 1, length, 0));
+    }
   }
   return buffers;
 }

@@ -34,7 +34,8 @@ Term rotary_embedding(Call& node) {
   return rotate_input(node, [&](const Term& table, const Size& length) {
     const Term ids = cast(node.input(1), I64);
     // A single number is the position of the first token.
-    return gather(table, ids.rank() < 2 ? unsqueeze(reshape(ids, {}) + positions(node, length), {0}) : ids);
+    return gather(
+        table, ids.rank() < 2 ? unsqueeze(reshape(ids, {}) + positions(node, length), {0}) : ids);
   });
 }
 
@@ -77,7 +78,8 @@ Term gated_rms_norm(Call& node) {
 }
 
 Terms linear_attention_gate(Call& node) {
-  const Term steps = activations().at("Softplus").formula(widened(node.input()) + node.input(1), 0, 0);
+  const Term steps =
+      activations().at("Softplus").formula(widened(node.input()) + node.input(1), 0, 0);
   const std::optional<Term> rate = node.optional_input(3);
   return {cast(steps * node.input(2), node.input().dtype()),
           rate ? call("Sigmoid", *rate) : node.unwanted()};
@@ -103,7 +105,8 @@ Term branch_gates(Call& node, std::size_t input, const Term& branches) {
   const Term gates = cast(node.input(input), branches.dtype());
   if (gates.rank() == branches.rank()) return gates;
   const Size& count = branches.size(-2);
-  return reshape(gates, concatenated(part(gates.shape(), 0, -1), {count, floor_div(gates.size(-1), count)}));
+  return reshape(
+      gates, concatenated(part(gates.shape(), 0, -1), {count, floor_div(gates.size(-1), count)}));
 }
 
 Term branchwise_rms_norm(Call& node) {
@@ -130,6 +133,20 @@ Term feed_branches(Call& node) {
   return cast(reshape(y, node.input().shape()), node.input().dtype());
 }
 
+/// How well a key and a query agree decides how much of one value each branch gets.
+Terms engram_gate(Call& node) {
+  const Term keys = input_of_rank(node, 0, 4);
+  const auto normalised = [&](const Term& x, std::size_t gain) {
+    return reshape(normalise_runs(node, x, keys.size(3)), x.shape()) * widened(node.input(gain));
+  };
+  const Term sum = total(normalised(keys, 3) * normalised(node.input(1), 4), {3});
+  const Term dot = sum / call("Sqrt", sum.scalar(keys.size(3)));
+  const Term root = call("Sign", dot) * call("Sqrt", max(magnitude(dot), dot.scalar(1e-6)));
+  const Term y = call("Sigmoid", root) * unsqueeze(widened(node.input(2)), {2});
+  return {cast(y, keys.dtype()),
+          node.optional_input(5) ? cast(normalised(y, 5), keys.dtype()) : node.unwanted()};
+}
+
 Terms causal_conv(Call& node) {
   if (node.integer("ndim", 1) != 1) fail("attribute ndim must be 1");
   refuse_flags(node, {"state_window", "channels_last", "state_update_capacity"});
@@ -148,6 +165,7 @@ void add_microsoft_language_lifters(Lifters& lifters) {
   lifters.add("com.microsoft.BranchwiseRMSNorm", branchwise_rms_norm);
   lifters.add("com.microsoft.HyperConnectionPreMix", join_branches);
   lifters.add("com.microsoft.HyperConnectionPostMix", feed_branches);
+  lifters.add("com.microsoft.EngramGate", engram_gate);
   lifters.add("com.microsoft.CausalConvWithState", causal_conv);
   lifters.add("com.microsoft.LinearAttentionGate", linear_attention_gate);
 }

@@ -36,7 +36,8 @@ Term finish_conv(Call& node, const Term& y, const std::optional<Term>& residual)
   Parameters given;
   if (numbers.size() > given.size()) fail("activation_params has too many values");
   std::ranges::copy(numbers, given.begin());
-  return apply_activation(node, residual ? y + with_shape(node, "Z", *residual, y.shape()) : y, given);
+  return apply_activation(node, residual ? y + with_shape(node, "Z", *residual, y.shape()) : y,
+                          given);
 }
 
 Term fused_conv(Call& node) {
@@ -82,7 +83,8 @@ Term from_blocks(const Term& x) {
 
 Term to_blocks(const Term& x) {
   require_rank(x, 4);
-  const Term split = reshape(x, {x.size(0), blocks_in(x, 1), channel_block(), x.size(2), x.size(3)});
+  const Term split =
+      reshape(x, {x.size(0), blocks_in(x, 1), channel_block(), x.size(2), x.size(3)});
   return reshape(move_axis(split, 2, 4), x.shape());
 }
 
@@ -125,7 +127,8 @@ Term upsample(Call& node, Term x) {
   if (scales[0] != 1 || scales[1] != 1 || !known_at_most(1, min(scales[2], scales[3])))
     fail("the scales {} must enlarge only the image", list_text(scales));
   for (const int64_t axis : {2, 3})
-    x = is_linear ? stretched(node, x, axis, scales[axis], mode) : repeat_each(x, axis, scales[axis]);
+    x = is_linear ? stretched(node, x, axis, scales[axis], mode)
+                  : repeat_each(x, axis, scales[axis]);
   return x;
 }
 

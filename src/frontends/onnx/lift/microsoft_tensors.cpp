@@ -29,7 +29,8 @@ Term unfold(Call& node) {
 /// Bans each token that has once followed the same tokens as the last ones.
 Term block_repeats(Call& node) {
   const Term ids = input_of_rank(node, 0, 2);
-  const Term scores = input_of_rank(node, 1, 2);
+  const Term scores =
+      with_shape(node, "scores", node.input(1), {ids.size(0), node.input(1).size(-1)});
   const Size length = positive(node, "ngram_size");
   const Size count = max(ids.size(1) - length + 1, 0);
   const Term enough = pad_axis(ids, 1, max(length - ids.size(1), 0), 0);
@@ -37,10 +38,10 @@ Term block_repeats(Call& node) {
   const Term tail = unsqueeze(slice(enough, 1, enough.size(1) - length + 1, length - 1), {1});
   const Term differences = total(cast(!equal(slice(runs, 2, 0, length - 1), tail), I32), {2});
   const Term repeats = cast(is_zero(squeeze(differences, {2})), I32);
-  const Term bans = scatter(expand(repeats.scalar(0), {ids.size(0), scores.size(1)}),
-                            item(runs, length - 1, 2) * cast(repeats, ids.dtype()), repeats, 1, "add");
-  return where(is_zero(with_shape(node, "input_ids' bans", bans, scores.shape())), scores,
-               scores.scalar(-INFINITY));
+  const Term bans =
+      scatter(expand(repeats.scalar(0), scores.shape()),
+              item(runs, length - 1, 2) * cast(repeats, ids.dtype()), repeats, 1, "add");
+  return where(is_zero(bans), scores, scores.scalar(-INFINITY));
 }
 
 /// Where each box's samples lie on one axis, as [boxes, count]. The ends are the box's own.
@@ -59,8 +60,11 @@ Term crop_coordinates(Call& node, const Term& boxes, int64_t axis, const Size& e
 Term crop_and_resize(Call& node) {
   const Term x = move_axis(input_of_rank(node, 0, 4), 1, -1);
   const Term images = cast(input_of_rank(node, 2, 1), I64);
+  node.require(equals(count_true(node, !is_within(images, x.size(0))), 0),
+               "batch_indices must be from 0 to below {}", x.size(0));
   const Term boxes = with_shape(node, "rois", node.input(1), {images.size(0), 4});
-  const Shape crop = node.sizes(with_shape(node, "crop_size", node.input(3), {2}), {1, max_dimension});
+  const Shape crop =
+      node.sizes(with_shape(node, "crop_size", node.input(3), {2}), {1, max_dimension});
   const Term row = unsqueeze(crop_coordinates(node, boxes, 0, x.size(1), crop[0]), {2});
   const Term column = unsqueeze(crop_coordinates(node, boxes, 1, x.size(2), crop[1]), {1});
   const Term pixels = reshape(x, {product(part(x.shape(), 0, 3)), x.size(3)});

@@ -80,7 +80,8 @@ Terms build_quantised(Call& node, RecurrentLayer layer) {
   const bool turns = std::exchange(layer.is_backward, false);
   const auto in_order = [&](const Term& x) {
     if (!turns) return x;
-    return gather_elements(x, expand(where(less(time, lengths), lengths - time - 1, time), x.shape()), 0);
+    return gather_elements(
+        x, expand(where(less(time, lengths), lengths - time - 1, time), x.shape()), 0);
   };
   layer.inputs = masked(less(time, reduce("ReduceMax", lengths, {0})), in_order(layer.inputs));
   Terms results = layer.build();
@@ -94,8 +95,8 @@ Terms recurrent_layer(Call& node, const LayerKind& kind) {
   const Term x = swapped(widened(input_of_rank(node, 0, 3)));
   const Text way = node.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = way == "bidirectional" ? 2 : 1;
-  const Size hidden =
-      node.has("hidden_size") ? positive(node, "hidden_size") : node.input(2).size(kind.is_quantised ? -2 : -1);
+  const Size hidden = node.has("hidden_size") ? positive(node, "hidden_size")
+                                              : node.input(2).size(kind.is_quantised ? -2 : -1);
   const Size width = hidden * kind.gates;
   const std::vector<Function> functions = read_activations(
       node, directions == 2 ? concatenated(kind.activations, kind.activations) : kind.activations);
