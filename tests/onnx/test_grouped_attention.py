@@ -142,7 +142,7 @@ def test_unused_rows_of_a_buffer_may_hold_anything():
 @pytest.mark.parametrize(
     ("step", "attributes", "message"),
     [
-        (decoder_step(1, 2, [5]), "", "do not fit a past of|more than the past"),
+        (decoder_step(1, 2, [5]), "", "not fit a past of 2"),
         (decoder_step(1, 3, [-1, 4]), "", "do not fit a past of 3"),
         (decoder_step(2, 3, [5, 3]), "", "one token at a time"),
         (decoder_step(1, 2, [3]), ", sliding_window_cache=1, local_window_size=4", "window of 4"),
@@ -196,3 +196,21 @@ def test_a_session_keeps_the_caches(attributes, prompts, capacity, dims):
     assert "attention" in step_kinds(compiled)
     if not (dims and attributes):
         assert not any(copy["value"].startswith("past") for copy in compiled.report()["copies"])
+
+
+def test_a_cache_grows_in_place_when_only_a_run_knows_the_total():
+    model = microsoft_model("""g (float[b,s,32] x, float[b,2,p,16] k, float[b,2,p,16] v,
+        int32[b] last, int32 total) => (float[] y, float[] keys, float[] values) {
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2>(
+            x, x, x, k, v, last, total) }""")
+    compiled = tenon.compile(model, state={"keys": "k", "values": "v"})
+    assert not {"k", "v"} & {copy["value"] for copy in compiled.report()["copies"]}
+    session = compiled.session()
+    keys = values = random(2, 2, 0, 16)
+    for length, ends in [(3, [3, 2]), (1, [4, 3]), (1, [5, 4])]:
+        inputs = {name: decoder_step(length, 0, ends)[name] for name in ("x", "last", "total")}
+        y, keys, values = onnx_runtime(model, inputs | {"k": keys, "v": values})
+        assert_close(session.run(inputs)["y"], y)
+    assert_close(session.state["k"], keys)
+    session.truncate(2)
+    assert_close(session.state["k"], keys[:, :, :2])

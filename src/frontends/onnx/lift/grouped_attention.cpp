@@ -41,9 +41,9 @@ struct Step {
   Size least_kept;
   /// No entry's first query is further on than this.
   Size latest;
-  /// Whether the new rows lengthen the cache in every run, and all entries have as many.
+  /// Whether every run lengthens the cache by all the new rows.
   bool appends;
-  /// Whether an entry's first query lies before `latest` only if it is its only one.
+  /// Whether one causal offset serves all entries: their queries start together, or each has one.
   bool is_aligned;
 };
 
@@ -146,14 +146,23 @@ void rotate_heads(Call& node, Attention& attention, const Step& step) {
       rotate(attention.keys, slice(cos, 1, 0, rows), slice(sin, 1, 0, rows), interleaved);
 }
 
+/// A cache either has room for the total already, or takes all the new rows.
+Size growth_of(Call& node, const Step& step, const Size& capacity, const Size& rows) {
+  if (step.appends) return rows;
+  const Size excess = max(step.total - capacity, 0);
+  const Condition fits =
+      step.is_aligned ? either(equals(excess, 0), equals(excess, rows)) : at_most(excess, rows);
+  node.require(fits, "total_sequence_length is {}, which does not fit a past of {} and {} new keys",
+               step.total, capacity, rows);
+  // As a choice between two lengths, a session can make room before it has read the total.
+  return step.is_aligned ? if_zero(excess, capacity, capacity + rows) - capacity : excess;
+}
+
 /// For caches that hold every position. They are as long as the past or the total.
 Terms extend_caches(Call& node, const Step& step, const Terms& pasts, const Terms& fresh) {
   const Size capacity = pasts[0].size(2);
   const Size rows = fresh[0].size(2);
-  const Size growth = step.appends ? rows : max(step.total - capacity, 0);
-  node.require(at_most(growth, rows),
-               "total_sequence_length is {}, which is more than the past's {} plus the input's {}",
-               step.total, capacity, rows);
+  const Size growth = growth_of(node, step, capacity, rows);
   Terms caches;
   for (const int i : {0, 1}) {
     const Term grown = slice(fresh[i], 2, 0, growth);
