@@ -163,26 +163,29 @@ Terms extend_caches(Call& node, const Step& step, const Terms& pasts, const Term
   const Size capacity = pasts[0].size(2);
   const Size rows = fresh[0].size(2);
   const Size growth = growth_of(node, step, capacity, rows);
+  // A buffer's unused rows are cleared only if it has to be copied anyway.
+  const bool clears = !step.appends && capacity != 0 && !is_written_input(node, past_keys);
   Terms caches;
   for (const int i : {0, 1}) {
+    const Term past = clears ? first_rows(pasts[i], step.kept) : pasts[i];
     const Term grown = slice(fresh[i], 2, 0, growth);
-    caches.push_back(capacity == 0 ? grown : concat({pasts[i], grown}, 2));
+    caches.push_back(capacity == 0 ? grown : concat({past, grown}, 2));
   }
   if (step.appends && capacity == 0) return caches;
 
   // The rows to write again, of which there are none if the new ones are in their places already.
-  // Those after an entry's last are cleared, unless that would be all the work on a long buffer.
   const Size length = caches[0].size(2);
-  const bool is_in_place = node.optional_input(past_keys) && is_written_input(node, past_keys);
-  const Size end = is_in_place ? min(step.latest + node.input().size(1), length) : length;
+  const Size end = if_zero(growth, min(step.latest + node.input().size(1), length), length);
   const Size start = min(step.least_kept, end);
   const Size misplaced = capacity - step.least_kept + rows - growth;
   const Size count = step.is_aligned ? if_zero(misplaced, 0, end - start) : end - start;
   for (const int i : {0, 1}) {
-    const Term added = step.appends ? slice(caches[i], 2, capacity, rows) : fresh[i];
-    const Term tail = with_rows_after(slice(caches[i], 2, start, count),
-                                      step.kept - step.kept.scalar(start), added, step.added);
-    caches[i] = overwritten(caches[i], start, tail);
+    const Term added = slice(step.appends ? caches[i] : fresh[i], 2, step.appends ? capacity : 0,
+                             if_zero(count, 0, rows));
+    const Term first = step.kept.scalar(start);
+    const Term tail =
+        with_rows_after(slice(caches[i], 2, start, count), step.kept - first, added, step.added);
+    caches[i] = overwritten(caches[i], first, tail);
   }
   return caches;
 }

@@ -16,14 +16,6 @@ constexpr int nibble_zero = 8;
 
 Term row_numbers(Builder& builder, const Size& count) { return along(iota(builder, count), 2, 4); }
 
-/// The rows at `numbers`, which are [batch, 1, count, 1]. One out of range gives the nearest row.
-Term rows_at(const Term& cache, const Term& numbers) {
-  Shape shape = cache.shape();
-  shape[2] = numbers.size(2);
-  const Term row = clamp(numbers, numbers.scalar(0), numbers.scalar(cache.size(2) - 1));
-  return gather_elements(cache, expand(row, shape), 2);
-}
-
 /// The nodes of `graph` and its subgraphs that read `name`.
 std::vector<const NodeProto*> readers_of(const GraphProto& graph, Text name) {
   std::vector<const NodeProto*> readers;
@@ -59,22 +51,22 @@ Term past_like(Call& node, std::size_t i, const Size& rows, const Term& fresh) {
 
 Term rows_from(const Term& cache, const Term& first, const Term& filled, const Size& count) {
   const Term row = row_numbers(cache.builder(), count) + first;
-  return masked(less(row, filled), rows_at(cache, row));
+  const Term inside = min(row, row.scalar(cache.size(2) - 1));
+  const Shape shape{cache.size(0), cache.size(1), count, cache.size(3)};
+  return masked(less(row, filled), gather_elements(cache, expand(inside, shape), 2));
+}
+
+Term first_rows(const Term& cache, const Term& count) {
+  return masked(less(row_numbers(cache.builder(), cache.size(2)), count), cache);
 }
 
 Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, const Term& added) {
-  const Term row = row_numbers(cache.builder(), cache.size(2));
-  if (fresh.size(2) == 0) return masked(less(row, kept), cache);
-  // There must be a row to read even if none is new, and nothing is copied if none is read.
-  const Size count = if_zero(cache.size(2), 0, fresh.size(2));
-  const Term some =
-      concat({slice(fresh, 2, 0, count), slice(cache, 2, 0, min(cache.size(2), 1))}, 2);
-  return where(less(row, kept), cache, rows_from(some, -cache.term(kept), added, cache.size(2)));
+  return overwritten(first_rows(cache, kept), kept, first_rows(fresh, added));
 }
 
-Term overwritten(const Term& cache, const Size& start, const Term& rows) {
-  const Term places = row_numbers(cache.builder(), rows.size(2));
-  return scatter(cache, expand(places + places.scalar(start), rows.shape()), rows, 2);
+Term overwritten(const Term& cache, const Term& start, const Term& rows) {
+  const Term places = row_numbers(cache.builder(), rows.size(2)) + start;
+  return scatter(cache, expand(places, rows.shape()), rows, 2);
 }
 
 Term evicted_rows(const Term& seen, const Size& capacity, int64_t window) {

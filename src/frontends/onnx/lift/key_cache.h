@@ -11,11 +11,14 @@ inline Term per_entry(const Term& list) { return along(list, 0, 4); }
 /// Each entry's rows from its `first` on, as many as `count`. Those beyond `filled` are zeros.
 Term rows_from(const Term& cache, const Term& first, const Term& filled, const Size& count);
 
+/// With zeros after each entry's first `count` rows.
+Term first_rows(const Term& cache, const Term& count);
+
 /// Each entry's first `kept` rows, then the first `added` of `fresh`, and then zeros.
 Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, const Term& added);
 
 /// `cache`, with `rows` in place of as many from `start` on.
-Term overwritten(const Term& cache, const Size& start, const Term& rows);
+Term overwritten(const Term& cache, const Term& start, const Term& rows);
 
 /// How many of the first `seen` positions a sliding cache has dropped. A full one drops all but the
 /// window's rows at once.

@@ -122,7 +122,7 @@ Terms fill_buffers(Call& node, Attention& attention, const Size& length) {
     node.require(at_most(end, past.size(2)), "{} has no room for {} rows", past.type(), end);
     const Term fresh = with_shape(node, "a new row", *rows,
                                   {past.size(0), past.size(1), rows->size(2), past.size(3)});
-    buffers.push_back(overwritten(past, length, fresh));
+    buffers.push_back(overwritten(past, node.list({length}), fresh));
     *rows = slice(buffers.back(), 2, 0, end);
     if (const std::optional<Term> sources = node.optional_input(9)) {
       // As in ONNX Runtime, only a step of one token follows them.
