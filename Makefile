@@ -23,12 +23,12 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 # `make lint TIDY=src/ir` runs clang-tidy on the files whose path matches.
 TIDY ?= /(src|python|tests|examples)/
 
-.PHONY: test sanitize demo wheel check-wheel bench models small-models clients random-graphs fuzz
+.PHONY: test sanitize demo wheel check-wheel bench models small-models clients sweep random-graphs fuzz
 .PHONY: lint format dev release asan tsan aarch64 packages dev-packages
 .PHONY: bench-architectures bench-cores bench-operators bench-precision
 .PHONY: cuda-simulator simulated-gpu gpu-check
 
-test: dev aarch64 $(TORCH_ENV)/.ready
+test: dev aarch64 $(TORCH_ENV)/.ready $(VENV)/.converted-models
 	ctest --test-dir build/dev --output-on-failure --parallel $(shell nproc)
 	$(call in_build,dev) $(PYTHON) -m pytest --numprocesses $(shell nproc)
 	$(call in_build,dev) $(on_simulator) $(PYTHON) -m pytest tests/cuda
@@ -113,6 +113,11 @@ small-models: dev $(SAMPLES)/.ready
 clients: dev $(SAMPLES)/.ready $(CLIENTS)/.nudenet $(OPTIMUM)/.ready
 	$(call in_build,dev,:$(CLIENTS):$(SAMPLES)) TENON_CACHE=0 $(TORCH_ENV)/bin/python bench/models/clients.py
 
+# `make sweep MODELS="convnext scikit-learn"` takes only those with such a name.
+sweep: release $(EXPORTERS)/.ready
+	PYTHONPATH=$(EXPORTERS) $(TORCH_ENV)/bin/python bench/sweep/export_sweep.py $(MODELS)
+	$(call in_build,release) $(PYTHON) bench/sweep/run_sweep.py $(MODELS)
+
 random-graphs: dev
 	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)
 
@@ -168,6 +173,11 @@ $(VENV)/.building: requirements.txt | packages
 
 $(VENV)/.ready: requirements-dev.txt $(VENV)/.building | dev-packages
 	$(PYTHON) -m pip install --quiet --requirement $<
+	@touch $@
+
+# The last release of onnx that ships the models which were converted from PyTorch.
+$(VENV)/.converted-models: $(VENV)/.ready
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(VENV)/share/converted-models 'onnx==1.23.*'
 	@touch $@
 
 # Without its dependencies, which leaves out its telemetry.

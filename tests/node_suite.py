@@ -99,7 +99,7 @@ def update():
     errors = failures()
     for name, error in errors.items():
         if isinstance(error, tenon.Error):
-            reasons[name] = re.sub(r" \(nodes? [^)]*\)", "", one_line(error))
+            reasons[name] = re.sub(r" \(nodes? [^)]*\)|\. Export the model.*", "", one_line(error))
         elif written.get(name, "").startswith((DIFFERS, RANDOM)):
             reasons[name] = written[name]
         else:

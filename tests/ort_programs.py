@@ -67,6 +67,8 @@ def declarations(ort):
         "(float[n,3] x) => (float[n,5] y) { y = Relu(x) }",
         "(float[n,3] x) => (float[n] y) { y = Relu(x) }",
         "(float[n,3] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }",
+        "(float[] x) => (float[] y) { y = Relu(x) }",
+        "(map(int64,float) x) => (float[1,n] y) { y = ai.onnx.ml.CastMap(x) }",
         "(double x, string[n] s) => (y, t) { y = Neg(x) t = Identity(s) }",
         "(seq(float[n,3]) x, optional(int8[2]) z) => (y, w) { y = Identity(x) w = Identity(z) }",
         "(float[n,2] x) => (y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[1,2]>(x) }",

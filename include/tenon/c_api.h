@@ -38,7 +38,7 @@ enum {
 };
 
 /* Dense, in row-major order. Where it describes a model's input or output, `data` is NULL and a
- * symbolic size is -1. */
+ * symbolic size is -1. If the rank is not fixed, it is 0 there, and only then is `shape` NULL. */
 typedef struct tenon_tensor {
   const char* name;
   int32_t dtype;

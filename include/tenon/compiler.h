@@ -25,6 +25,8 @@ struct Options {
   std::map<std::string, std::int64_t> dims;
   /// Fixes the shapes of inputs.
   std::map<std::string, std::vector<std::int64_t>> shapes;
+  /// The input shapes of runs that the file must serve, where they decide a rank. They fix no size.
+  std::vector<InputShapes> variants;
   /// Fixes the values of inputs.
   std::map<std::string, Tensor> constants;
   /// The values to return, inner ones too. Empty for the model's own outputs.

@@ -19,13 +19,18 @@ struct TensorInfo {
   DType dtype;
   /// For a sequence, the shape of its items.
   std::vector<Dimension> shape;
-  /// False for a sequence whose items may have any rank.
+  /// False if the rank of the tensor, or of a sequence's items, is not fixed.
   bool has_rank = true;
   bool is_sequence = false;
   bool is_optional = false;
   /// A list of maps, described as the matrix of their values.
   bool is_maps = false;
+  /// Set for an input that is a map, described as the list of its values. A run takes it as a
+  /// sequence of two lists: the keys and the values.
+  std::optional<DType> key_dtype;
 };
+
+using InputShapes = std::map<std::string, std::vector<std::int64_t>>;
 
 /// A tensor, or a sequence of them.
 using ValueView = std::variant<TensorView, std::vector<TensorView>>;
@@ -71,13 +76,14 @@ struct StepTime {
   std::int64_t bytes;  ///< of its operands and its result
 };
 
-class Executor;
 struct LoadedModel;
+class VariantSupply;
 
 /// Owns an arena and the model's state. It serves one thread at a time.
 class Session {
  public:
-  explicit Session(std::shared_ptr<const LoadedModel> model);
+  explicit Session(std::shared_ptr<const LoadedModel> model,
+                   std::shared_ptr<VariantSupply> supply = nullptr);
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
@@ -107,11 +113,13 @@ class Session {
   void reset();
 
  private:
+  class Worker;
   std::shared_ptr<const LoadedModel> model_;
-  std::unique_ptr<Executor> executor_;
+  std::unique_ptr<Worker> worker_;
 };
 
-/// Cheap to copy, and safe to run from many threads at once.
+/// Cheap to copy, and safe to run from many threads at once. One that `compile` gave adds a variant
+/// when a run first needs ranks that it lacks.
 class Model {
  public:
   explicit Model(std::shared_ptr<const LoadedModel> loaded) : loaded_(std::move(loaded)) {}
@@ -136,14 +144,16 @@ class Model {
   /// Takes the place of a run for which the caller has no valid inputs, and fails with `reason`.
   /// Over MPI, the run that the other ranks are making fails too, so they stay in step.
   [[noreturn]] void refuse_run(const std::string& reason) const;
-  Session session() const { return Session(loaded_); }
-  /// The .tenon file. It lives as long as the model.
+  Session session() const;
+  /// The .tenon file, with the variants added so far. It lives as long as the model.
   std::span<const std::byte> bytes() const;
   /// A failure leaves any file at `path` as it was.
   void save(const std::string& path) const;
 
  private:
+  friend class VariantSupply;
   std::shared_ptr<const LoadedModel> loaded_;
+  std::shared_ptr<VariantSupply> supply_;  // null if no variant can be added
 };
 
 /// A .tenon file is executable code: trust it as you would a shared library. With 0 `threads`, the

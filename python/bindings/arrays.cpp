@@ -148,6 +148,11 @@ Views Borrowed::views(const nb::dict& values, const FindInput& find_input) {
         find_input && !is_array ? find_input(name) : std::nullopt;
     if (input && input->is_sequence && is_list(value)) {
       views[name] = item_views(value, input);
+    } else if (input && input->key_dtype) {
+      const nb::object lists =
+          call_helper("keys_and_values", name, value, numpy_dtype(*input->key_dtype),
+                      numpy_dtype(input->dtype));
+      views[name] = std::vector{view(name, lists[0]), view(name, lists[1])};
     } else if (!input || !input->is_optional || !value.is_none()) {
       views[name] = view(name, value, input);
     }

@@ -42,12 +42,16 @@ nb::object shape_of(const TensorInfo& info) {
   return nb::tuple(shape);
 }
 
+const char* kind_of(const TensorInfo& info) {
+  if (info.key_dtype) return "map";
+  return info.is_maps ? "maps" : info.is_sequence ? "sequence" : "tensor";
+}
+
 nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list list;
   for (const TensorInfo& info : infos) {
-    const char* kind = info.is_maps ? "maps" : info.is_sequence ? "sequence" : "tensor";
-    list.append(nb::make_tuple(to_str(info.name), numpy_dtype(info.dtype), shape_of(info), kind,
-                               info.is_optional));
+    list.append(nb::make_tuple(to_str(info.name), numpy_dtype(info.dtype), shape_of(info),
+                               kind_of(info), info.is_optional));
   }
   return list;
 }
@@ -195,6 +199,7 @@ void bind_options(nb::module_& module) {
       .def_rw("cache", &Options::cache)
       .def_rw("dims", &Options::dims)
       .def_rw("shapes", &Options::shapes)
+      .def_rw("variants", &Options::variants)
       .def_rw("outputs", &Options::outputs)
       .def_rw("last", &Options::last)
       .def_rw("target", &Options::target)

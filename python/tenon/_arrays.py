@@ -1,6 +1,7 @@
 """What the extension calls for values that the buffer protocol cannot carry, in or out."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -55,8 +56,18 @@ def string_array(strings: list[str], shape: list[int]) -> np.ndarray[Any, Any]:
 
 
 def as_dicts(keys: np.ndarray[Any, Any], values: np.ndarray[Any, Any]) -> list[dict[Any, float]]:
-    names = keys.tolist()
-    return [dict(zip(names, row, strict=True)) for row in values.tolist()]
+    return list(map(dict, map(zip, itertools.repeat(keys.tolist()), values.tolist())))
+
+
+def keys_and_values(
+    name: str, value: Any, key_dtype: np.dtype[Any], dtype: np.dtype[Any]
+) -> tuple[Any, Any]:
+    """For an input that is a map. As in ONNX Runtime, the dict may lie in a list of one."""
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if not isinstance(value, Mapping):
+        raise Error(f'input "{name}": expected a dict, not {type(value).__name__}')
+    return for_input(name, list(value), key_dtype), for_input(name, list(value.values()), dtype)
 
 
 def for_input(name: str, value: Any, dtype: np.dtype[Any], sizes: Sequence[int] = ()) -> Any:

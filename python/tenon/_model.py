@@ -11,7 +11,7 @@ import numpy as np
 from tenon import _core
 from tenon._core import Error
 
-# Arrays, but a list for a sequence, a list of dicts for maps, and None for an empty optional.
+# Arrays, but a list for a sequence, a dict for each map, and None for an empty optional.
 Arrays = dict[str, Any]
 _Result = TypeVar("_Result")
 
@@ -34,8 +34,8 @@ class _Tensor(NamedTuple):
 class TensorInfo(_Tensor):
     """An input, output or state. A symbolic size is its name, or a formula.
 
-    `kind` is "tensor", "sequence" or "maps". A sequence has the dtype and shape of its items, and
-    the shape None if their rank is not fixed.
+    `kind` is "tensor", "sequence", "map" or "maps". A sequence has the dtype and shape of its
+    items, and a map those of its values. The shape is None if the rank is not fixed.
     """
 
     kind = "tensor"

@@ -41,7 +41,7 @@ std::string result_type(const Json& step) {
 }
 
 std::string port_type(const TensorInfo& port, const Json& report) {
-  const bool is_tensor = !port.is_sequence && !port.is_optional && !port.is_maps;
+  const bool is_tensor = !port.is_sequence && !port.is_optional && !port.is_maps && !port.key_dtype;
   for (const Json& entry : report["io"]) {
     if (!is_tensor || !entry.contains("typical_shape") || entry["name"] != port.name) continue;
     return std::string(name_of(port.dtype)) + text_of(entry["typical_shape"]);

@@ -63,7 +63,7 @@ class InputFile {
   }
 
   InputValue value_for(const TensorInfo& input) const {
-    if (input.is_maps) fail("the command line takes no maps; run this model from Python or C++");
+    if (input.key_dtype) fail("the command line takes no maps; run this model from Python or C++");
     InputValue value;
     switch (format()) {
       case Format::Npy: value = parse_npy(file_.bytes()); break;

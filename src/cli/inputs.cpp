@@ -36,7 +36,7 @@ std::vector<int64_t> shape_for(const TensorInfo& input, std::map<std::string, in
 }
 
 bool holds_numbers(const TensorInfo& input) {
-  return input.dtype != DType::String && !input.is_sequence && !input.is_maps;
+  return input.dtype != DType::String && !input.is_sequence && !input.key_dtype;
 }
 
 }  // namespace
@@ -45,7 +45,7 @@ void require_given(const Model& model, const Feed& feed) {
   for (const TensorInfo& input : model.inputs()) {
     if (holds_numbers(input) || input.is_optional || feed.contains(input.name)) continue;
     fail("input {} is missing; give this {} {}from Python or C++", quote(input.name),
-         type_text(input), input.is_maps ? "" : "as a .pb file with --input, or ");
+         type_text(input), input.key_dtype ? "" : "as a .pb file with --input, or ");
   }
 }
 

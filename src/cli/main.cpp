@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "compiler/options.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -62,6 +63,24 @@ CLI::Option* add_list(CLI::App& app, const std::string& flag, const std::string&
   return app.add_option(flag, list, help)->type_name("NAME")->allow_extra_args(false);
 }
 
+CLI::Option* add_variants(CLI::App& app, std::vector<InputShapes>& variants) {
+  const auto store = [&variants](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      try {
+        variants.push_back(options_from_json(R"({"variants": [)" + text + "]}").variants.at(0));
+      } catch (const std::exception&) {
+        throw UsageError(R"(--variant takes shapes by name, such as '{"x": [1, 3]}', not )" +
+                         quote(text));
+      }
+    }
+  };
+  return app
+      .add_option_function<std::vector<std::string>>(
+          "--variant", store, "Also serve the ranks that inputs of these shapes lead to")
+      ->type_name("JSON")
+      ->allow_extra_args(false);
+}
+
 /// For `bench`, sizes also shape the generated inputs, so they suit a compiled model too.
 void add_compile_options(CLI::App& app, Arguments& arguments) {
   Options& options = arguments.options;
@@ -71,6 +90,7 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
                 parse_shape),
   };
   std::vector<CLI::Option*> compile_only{
+      add_variants(app, options.variants),
       add_list(app, "--const", "Fix an input's value", arguments.constants)
           ->type_name("INPUT=FILE"),
       add_list(app, "--output", "Return this value, which may be an inner one", options.outputs),

@@ -92,6 +92,11 @@ class Verification {
     const Model plain = compile_plain(options_);
     inputs_ = inputs_for(plain, arguments, Generated::ForChecking);
     expected_ = results_of(plain);
+    // So that the values which are traced are those of this run's variant.
+    InputShapes& shapes = *options_.variants.emplace(options_.variants.begin());
+    for (const auto& [name, value] : inputs_) {
+      if (const auto* tensor = std::get_if<Tensor>(&value)) shapes[name] = tensor->shape();
+    }
     const Pipeline pipeline(options_, host_backend(), definitions_.ops, definitions_.rules);
     graph_.emplace(import_first_variant(file_, definitions_.ops, pipeline));
     tolerance_ = arguments.tolerance.value_or(tolerance_for(*graph_, options_));

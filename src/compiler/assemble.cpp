@@ -26,10 +26,17 @@ struct Draft {
   std::vector<EmittedVariant> variants;
 };
 
+bool fixes_a_rank(const Variant& variant) {
+  return !variant.assumptions.of_ranks.empty() ||
+         !std::ranges::all_of(variant.compilation.graph.inputs, &GraphInput::has_rank);
+}
+
 Draft draft(std::span<const Variant> variants, Generator& generator, WeightPool& weights) {
   Draft result;
-  describe_signature(variants.front().compilation.graph, variants.back().compilation.graph,
-                     *result.program, weights);
+  std::vector<const Graph*> graphs;
+  for (const Variant& variant : variants) graphs.push_back(&variant.compilation.graph);
+  describe_signature(graphs, *result.program, weights);
+  result.program->lacks_variants = std::ranges::any_of(variants, fixes_a_rank);
   for (const auto& input : result.program->inputs)
     input->is_replicated = variants.front().compilation.replicated_states.contains(input->name);
   for (const Variant& variant : variants) {
@@ -92,7 +99,8 @@ void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipelin
     }
     plan::ProgramT& first = *drafts[0].program;
     first.job = job_for(drafts[0], pipeline.options().shards);
-    first.report = make_report(usual, variants[0].assumptions, drafts[0].variants.front(),
+    const auto& [expected, of_ranks] = variants[0].assumptions;
+    first.report = make_report(usual, concatenated(expected, of_ranks), drafts[0].variants.front(),
                                target.name, precision, first.job.get(), weight_bytes);
     code = generator->finish();
     program = link(std::move(drafts), code);

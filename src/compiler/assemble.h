@@ -5,12 +5,13 @@
 
 #include "compiler/pipeline.h"
 #include "format/file.h"
+#include "frontends/onnx/assumptions.h"
 
 namespace tenon {
 
 struct Variant {
   Compilation compilation;
-  std::vector<Condition> assumptions;
+  onnx::Assumptions assumptions;
 };
 
 /// A file in the making. Its targets share their equal weights.

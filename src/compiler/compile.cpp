@@ -1,6 +1,4 @@
-// Compiling an ONNX model. A model allows more runs than its author had in mind: dimensions with
-// one name may differ, and defaults may be overridden. So the expected case is compiled on its own,
-// and if that leaves any run out, a general variant goes into the same file behind it.
+// Compiling an ONNX model: each variant, for each rank and each target, into one file.
 #include "compiler/compile.h"
 
 #include <algorithm>
@@ -8,10 +6,11 @@
 #include "compiler/assemble.h"
 #include "compiler/cache.h"
 #include "compiler/definitions.h"
-#include "compiler/interface.h"
 #include "compiler/precision/samples.h"
 #include "compiler/precision/search.h"
 #include "compiler/ranks.h"
+#include "compiler/variants.h"
+#include "runtime/variant_supply.h"
 #include "support/error.h"
 #include "support/host.h"
 #include "support/lasting_interrupt.h"
@@ -19,71 +18,17 @@
 namespace tenon {
 namespace {
 
-struct Import {
-  Variant variant;
-  /// Whether it leaves out some runs that the model allows.
-  bool is_specialised;
-};
-
-Import import_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
-                      bool expected_case) {
-  const Options& options = pipeline.options();
-  Interface interface = interface_of(file.proto().graph, options);
-  onnx::Imported imported{Graph(ops)};
-  pipeline.observe("import", imported.graph,
-                   [&] { imported = import_with(file, ops, options, interface, expected_case); });
-  Compilation compilation(std::move(imported.graph));
-  compilation.interface = std::move(interface);
-  pipeline.apply_options(compilation);
-  return {{std::move(compilation), std::move(imported.assumptions)}, imported.is_specialised};
-}
-
-struct Imports {
-  std::vector<Variant> variants;
-  /// Why there is no general variant, if one is needed.
-  std::string refusal;
-};
-
-Imports import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline) {
-  const Options& options = pipeline.options();
-  Imports imports;
-  auto& [variants, refusal] = imports;
-  for (const bool expected_case : {true, false}) {
-    std::optional<Import> imported;
-    try {
-      imported = import_variant(file, ops, pipeline, expected_case);
-    } catch (const InternalError&) {
-      throw;
-    } catch (const Error& error) {
-      // Either case may be impossible on its own: labels can lie, and an axis must be a constant.
-      if (!expected_case && variants.empty()) throw;
-      if (!expected_case) refusal = error.what();
-      continue;
-    }
-    const Graph& graph = imported->variant.compilation.graph;
-    if (!variants.empty() && ranks_to_split_over(graph, options) > 1)
-      refusal = refusal_to_split(graph);
-    if (!variants.empty() && !options.skip_padding.empty())
-      refusal = "skip_padding needs sizes of one name to be equal";
-    if (!refusal.empty()) break;
-    variants.push_back(std::move(imported->variant));
-    // The general variant may miss a pair, and must not bring its whole weights back for that.
-    if (variants.size() > 1) variants.back().compilation.lone_products = LoneProducts::All;
-    if (!imported->is_specialised) break;
-  }
-  return imports;
-}
-
-Imports import_for_each_rank(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline) {
-  Imports all = import_variants(file, ops, pipeline);
-  const int ranks = ranks_to_split_over(all.variants.back().compilation.graph, pipeline.options());
+Variants import_for_each_rank(onnx::ModelFile& file, const Registry& ops,
+                              const Pipeline& pipeline) {
+  Variants all = import_variants(file, ops, pipeline);
+  const int ranks = ranks_to_split_over(all.list.back().compilation.graph, pipeline.options());
   for (int rank = 1; rank < ranks; ++rank) {
-    for (Variant& variant : import_variants(file, ops, pipeline).variants) {
+    for (Variant& variant : import_variants(file, ops, pipeline).list) {
       variant.compilation.rank = rank;
-      all.variants.push_back(std::move(variant));
+      all.list.push_back(std::move(variant));
     }
   }
-  for (Variant& variant : all.variants) variant.compilation.ranks = ranks;
+  for (Variant& variant : all.list) variant.compilation.ranks = ranks;
   return all;
 }
 
@@ -131,11 +76,13 @@ PrecisionPlan plan_precision(onnx::ModelFile& file, const Options& options, cons
   own.on_stage = nullptr;
   own.donate.clear();
   own.alias.clear();
+  InputShapes shapes;
+  for (const auto& [name, tensor] : options.samples.at(0)) shapes[name] = tensor.shape();
   const auto compile_case = [&](bool expected_case, const PrecisionPlan& plan, const Probe& probe) {
     const auto [ops, rules] = definitions_with(own, backend, plan);
     const Pipeline pipeline(own, backend, ops, rules);
     std::vector<Variant> variants;
-    variants.push_back(import_variant(file, ops, pipeline, expected_case).variant);
+    variants.push_back(import_variant(file, ops, pipeline, shapes, expected_case));
     variants[0].compilation.precision = &plan;
     variants[0].compilation.probe = probe;
     pipeline.weights().set_files(file.mapped_files());
@@ -157,7 +104,7 @@ Options without_foreign_rules(Options options, const Definitions& own,
   return options;
 }
 
-Model compile_file(onnx::ModelFile file, const Options& options) {
+Model compile_once(onnx::ModelFile& file, const Options& options) {
   const LastingInterrupt interrupt;
   const std::vector<std::unique_ptr<Backend>> backends = backends_for(options.target);
   std::vector<Definitions> definitions;
@@ -194,35 +141,32 @@ Model compile_file(onnx::ModelFile file, const Options& options) {
                        : compile_unchanged();
 }
 
-}  // namespace
-
-onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
-                           const Interface& interface, bool expected_case) {
-  const auto evaluate = [&](Value* value) {
-    std::optional<Tensor> result = try_evaluate(value, ops, evaluator_for(options));
-    // It may have read a whole weight.
-    if (result) std::ranges::for_each(file.mapped_files(), drop_pages);
-    return result;
+/// For a later compile. By then the caller may have changed its tensors, and no longer listens.
+Options kept(Options options) {
+  const auto own = [](std::map<std::string, Tensor>& tensors) {
+    for (auto& [name, tensor] : tensors) tensor = Tensor::copy_of(tensor.view());
   };
-  return onnx::import_model(file, ops,
-                            {.dims = options.dims,
-                             .shapes = options.shapes,
-                             .constants = options.constants,
-                             .outputs = interface.output_names(),
-                             .required_inputs = interface.written_inputs(),
-                             .ranks = options.shards > 1 ? options.shards : 0,
-                             .expected_case = expected_case,
-                             .evaluate = evaluate});
+  own(options.constants);
+  std::ranges::for_each(options.samples, own);
+  options.on_stage = nullptr;
+  options.on_progress = nullptr;
+  return options;
 }
 
-Graph import_first_variant(onnx::ModelFile& file, const Registry& ops,
-                           const Pipeline& pipeline) try {
-  return import_variant(file, ops, pipeline, true).variant.compilation.graph;
-} catch (const InternalError&) {
-  throw;
-} catch (const Error&) {
-  return import_variant(file, ops, pipeline, false).variant.compilation.graph;
+/// The model keeps its source only if a run may need another variant.
+Model compile_file(onnx::ModelFile source, const Options& options) {
+  const auto file = std::make_shared<onnx::ModelFile>(std::move(source));
+  Model model = compile_once(*file, options);
+  if (!VariantSupply::is_of_use_to(model)) return model;
+  VariantSupply::attach(model, [file, first = kept(options)](const std::vector<InputShapes>& runs) {
+    Options wider = first;
+    wider.variants = concatenated(first.variants, runs);
+    return compile_once(*file, wider);
+  });
+  return model;
 }
+
+}  // namespace
 
 std::vector<std::string> all_stage_names() {
   return concatenated(concatenated({"import"}, Pipeline::stage_names()), {"generate_code"});

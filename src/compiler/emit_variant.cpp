@@ -47,13 +47,15 @@ class VariantEmitter {
         code_(code),
         weights_(weights) {}
 
-  EmittedVariant run(std::span<const Condition> assumptions) && {
+  EmittedVariant run(const onnx::Assumptions& assumptions) && {
     sizes_.emit_into(variant_.entry);
     const std::vector<Value*> parameters = graph_.body().parameters();
     for (int i = 0; i < std::ssize(parameters); ++i) emit_binding(i, *parameters[i]);
     known_at_entry_ = known_;
-    for (const Condition& assumption : assumptions)
+    for (const Condition& assumption : assumptions.expected)
       variant_.assumptions.push_back(sizes_.slot(assumption.violation));
+    for (const Condition& assumption : assumptions.of_ranks)
+      variant_.rank_assumptions.push_back(sizes_.slot(assumption.violation));
 
     for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
       const Value& value = *graph_.body().results()[i];
@@ -423,7 +425,7 @@ class VariantEmitter {
 
 }  // namespace
 
-EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
+EmittedVariant emit_variant(const Compilation& compilation, const onnx::Assumptions& assumptions,
                             plan::ProgramT& program, Generator& code, WeightPool& weights) {
   return VariantEmitter(compilation, program, code, weights).run(assumptions);
 }

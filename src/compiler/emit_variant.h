@@ -4,6 +4,7 @@
 #include "compiler/pipeline.h"
 #include "format/file.h"
 #include "format/plan_generated.h"
+#include "frontends/onnx/assumptions.h"
 
 namespace tenon {
 
@@ -16,7 +17,7 @@ struct EmittedVariant {
 };
 
 /// `program` already lists the inputs and outputs.
-EmittedVariant emit_variant(const Compilation& compilation, std::span<const Condition> assumptions,
+EmittedVariant emit_variant(const Compilation& compilation, const onnx::Assumptions& assumptions,
                             plan::ProgramT& program, Generator& code, WeightPool& weights);
 
 }  // namespace tenon

@@ -15,13 +15,14 @@ using Json = nlohmann::json;
 /// The binding stops compiling when an option is added, so the cache's key cannot miss one.
 template <class AnyOptions, class Visit>
 void for_each_plain_option(AnyOptions& options, Visit visit) {
-  auto& [threads, cache, dims, shapes, constants, outputs, last, target, precision, samples,
-         max_error, skip_padding, keep_dtype, relax_casts, donate, alias, state, shards,
+  auto& [threads, cache, dims, shapes, variants, constants, outputs, last, target, precision,
+         samples, max_error, skip_padding, keep_dtype, relax_casts, donate, alias, state, shards,
          refresh_addresses, opt_level, disable, plugins, on_stage, on_progress] = options;
   visit("threads", threads);
   visit("cache", cache);
   visit("dims", dims);
   visit("shapes", shapes);
+  visit("variants", variants);
   visit("outputs", outputs);
   visit("last", last);
   visit("target", target);

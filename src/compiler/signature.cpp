@@ -31,6 +31,7 @@ std::vector<std::unique_ptr<plan::CompoundT>> describe(const std::vector<Compoun
     compound.item_table = port.table;
     compound.presence = port.presence;
     compound.keys = port.keys;
+    compound.rank = port.rank;
     compound.has_item_shape = port.item_shape.has_value();
     compound.item_shape = describe(port.item_shape.value_or(Shape()), {});
   }
@@ -69,7 +70,7 @@ std::optional<plan::Pair> find_source(const Graph& graph, const Size& size,
     const Shape& shape = parameters[i]->shape();
     const auto axis = std::ranges::find_if(
         shape, [&](const Size& other) { return !other.is_constant() && is_tied(other); });
-    if (axis == shape.end() || is_state(graph, i)) continue;
+    if (axis == shape.end() || is_state(graph, i) || !graph.inputs[i].has_rank) continue;
     const auto input = std::ranges::find(program.inputs, graph.inputs[i].name,
                                          [](const auto& port) { return port->name; });
     return plan::Pair(static_cast<int>(input - program.inputs.begin()),
@@ -137,21 +138,37 @@ void describe_inputs(const Graph& general, plan::ProgramT& program, WeightPool& 
     plan::InputT& input = *program.inputs.emplace_back(std::make_unique<plan::InputT>());
     input.name = given.name;
     input.dtype = static_cast<int>(parameters[i]->dtype());
-    input.shape = describe(parameters[i]->shape(), given.labels);
+    input.has_rank = given.has_rank;
+    if (given.has_rank) input.shape = describe(parameters[i]->shape(), given.labels);
     input.is_overwritten = given.donated;
     if (given.fallback && !is_state(general, static_cast<int>(i)))
       set_default(input, *given.fallback, weights);
   }
 }
 
-void describe_outputs(const Graph& usual, const Graph& general, plan::ProgramT& program,
+bool has_one_rank(std::span<const Graph* const> variants, std::size_t output) {
+  const Graph& usual = *variants.front();
+  const auto varies = [&](const CompoundPort& port) {
+    return port.name == usual.outputs[output].name && !port.rank.empty();
+  };
+  const auto agrees = [&](const Graph* other) {
+    return other->body().results()[output]->rank() == usual.body().results()[output]->rank();
+  };
+  return std::ranges::none_of(usual.compound_outputs, varies) &&
+         std::ranges::all_of(variants, agrees);
+}
+
+void describe_outputs(std::span<const Graph* const> variants, plan::ProgramT& program,
                       WeightPool& weights) {
+  const Graph& usual = *variants.front();
+  const Graph& general = *variants.back();
   for (std::size_t i = 0; i < usual.outputs.size(); ++i) {
     const Type& type = usual.body().results()[i]->type;
     plan::OutputT& output = *program.outputs.emplace_back(std::make_unique<plan::OutputT>());
     output.name = usual.outputs[i].name;
     output.dtype = static_cast<int>(type.dtype);
-    output.shape = describe(type.shape, {});
+    output.has_rank = has_one_rank(variants, i);
+    if (output.has_rank) output.shape = describe(type.shape, {});
     output.input = general.outputs[i].input;
     if (usual.outputs[i].kind == GraphOutput::Kind::Alias) {
       output.kind = plan::OutputKind::Alias;
@@ -165,17 +182,22 @@ void describe_outputs(const Graph& usual, const Graph& general, plan::ProgramT& 
 
 }  // namespace
 
-void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT& program,
+void describe_signature(std::span<const Graph* const> variants, plan::ProgramT& program,
                         WeightPool& weights) {
-  if (!std::ranges::equal(usual.outputs, general.outputs, {}, &GraphOutput::name,
-                          &GraphOutput::name)) {
-    fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");
+  const Graph& usual = *variants.front();
+  const Graph& general = *variants.back();
+  for (const Graph* other : variants) {
+    if (!std::ranges::equal(usual.outputs, other->outputs, {}, &GraphOutput::name,
+                            &GraphOutput::name)) {
+      fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");
+    }
+    // They share one pool, which grew as they were imported.
+    if (other->strings.size() > program.strings.size()) program.strings = other->strings;
   }
   describe_inputs(general, program, weights);
-  describe_outputs(usual, general, program, weights);
+  describe_outputs(variants, program, weights);
   program.compound_inputs = describe(general.compound_inputs);
   program.compound_outputs = describe(general.compound_outputs);
-  program.strings = general.strings;
   for (const auto& [name, text] : usual.metadata) {
     plan::MetadataT& entry = *program.metadata.emplace_back(std::make_unique<plan::MetadataT>());
     entry.name = name;

@@ -7,9 +7,8 @@
 
 namespace tenon {
 
-/// `usual` is the first variant's graph, whose sizes read best, and `general` the last one's, which
-/// has every input.
-void describe_signature(const Graph& usual, const Graph& general, plan::ProgramT& program,
+/// Of the variants' graphs, the first has the sizes that read best, and the last has every input.
+void describe_signature(std::span<const Graph* const> variants, plan::ProgramT& program,
                         WeightPool& weights);
 
 }  // namespace tenon

@@ -16,7 +16,7 @@ namespace {
 /// The line ending shows up a transfer in text mode.
 constexpr std::array<char, 8> magic{'T', 'E', 'N', 'O', 'N', '\0', '\r', '\n'};
 /// docs/file-format.md says what may change without raising it.
-constexpr std::uint32_t format_version = 2;
+constexpr std::uint32_t format_version = 3;
 constexpr int64_t page_bytes = 4096;
 
 struct Section {
@@ -37,23 +37,30 @@ struct Header {
 };
 static_assert(sizeof(Header) <= page_bytes);
 
-/// The oldest format whose runtime reads the plans rightly.
-std::uint32_t version_needed(std::span<const TargetSections> targets) {
+/// The oldest format whose runtime reads the plan rightly.
+std::uint32_t version_needed(const plan::ProgramT& program) {
+  const auto is_map = [](const auto& input) { return !input->keys.empty(); };
+  const auto varies_in_rank = [](const auto& output) { return !output->has_rank; };
+  if (program.lacks_variants || std::ranges::any_of(program.compound_inputs, is_map) ||
+      std::ranges::any_of(program.outputs, varies_in_rank)) {
+    return 3;
+  }
   const auto has_initial_value = [](const auto& input) {
     return input->is_state && input->default_offset >= 0;
   };
-  const auto starts_state = [&](const plan::ProgramT& program) {
-    return std::ranges::any_of(program.inputs, has_initial_value);
-  };
+  const bool starts_state = std::ranges::any_of(program.inputs, has_initial_value);
+  return starts_state || program.architecture == cuda_architecture ? 2 : 1;
+}
+
+std::uint32_t version_needed(std::span<const TargetSections> targets) {
+  std::uint32_t version = 1;
   for (const TargetSections& target : targets) {
-    const plan::ProgramT& first = *target.program;
-    if (starts_state(first) || first.architecture == cuda_architecture) return 2;
-    if (!first.job) continue;
-    for (const auto& other : first.job->other_ranks) {
-      if (starts_state(*other)) return 2;
-    }
+    version = std::max(version, version_needed(*target.program));
+    if (!target.program->job) continue;
+    for (const auto& other : target.program->job->other_ranks)
+      version = std::max(version, version_needed(*other));
   }
-  return 1;
+  return version;
 }
 
 std::uint64_t header_checksum(std::span<const std::byte> file) {

@@ -1,5 +1,6 @@
 #include "tenon/ir/expr.h"
 
+#include <algorithm>
 #include <cmath>
 #include <unordered_map>
 #include <unordered_set>
@@ -41,6 +42,9 @@ std::optional<Size> fold_arithmetic(ExprKind kind, const Size& a, const Size& b)
     case Add: return a + b;
     case Sub: return a - b;
     case Mul: return a * b;
+    case And:
+      if (!a.is_constant() || !b.is_constant()) return std::nullopt;
+      return a.constant() & b.constant();
     case Min: return min(a, b);
     case Max: return max(a, b);
     case Div: return truncation_is_floor ? std::optional(floor_div(a, b)) : std::nullopt;
@@ -51,13 +55,35 @@ std::optional<Size> fold_arithmetic(ExprKind kind, const Size& a, const Size& b)
   }
 }
 
+/// The range of a product of a few sizes is too wide to show that it fits 64 bits. One that counts
+/// elements does, and a run that overflows it is refused. A power or a hash is meant to wrap.
+bool may_count_elements(const Size& size) {
+  constexpr int64_t max_coefficient = 1 << 24;
+  constexpr int64_t max_offset = INT64_MAX / 2;
+  const auto is_modest = [](const Size::Term& term) {
+    const auto& factors = term.factors;
+    for (std::size_t i = 2; i < factors.size(); ++i) {
+      if (compare(*factors[i], *factors[i - 2]) == 0) return false;  // they are sorted
+    }
+    return term.coefficient >= -max_coefficient && term.coefficient <= max_coefficient;
+  };
+  return size.constant() >= -max_offset && size.constant() <= max_offset &&
+         std::ranges::all_of(size.terms(), is_modest);
+}
+
+bool fits(const Size& size, DType dtype) {
+  const Range range = size.range();
+  const bool is_bounded = size.is_constant() || (range.min != INT64_MIN && range.max != INT64_MAX);
+  return range_of(dtype).contains(range) && (is_bounded || may_count_elements(size));
+}
+
 /// Folds two sizes, unless the type would wrap the answer.
 std::optional<Expr> fold_sizes(ExprKind kind, const Expr& a, const Expr& b) try {
   if (kind == Less || kind == LessEqual || kind == Equal) {
     return fold_comparison(kind, a->size, b->size);
   }
   const std::optional<Size> result = fold_arithmetic(kind, a->size, b->size);
-  if (!result || !range_of(a.dtype()).contains(result->range())) return std::nullopt;
+  if (!result || !fits(*result, a.dtype())) return std::nullopt;
   return Expr::integer(a.dtype(), *result);
 } catch (const Overflow&) {
   return std::nullopt;

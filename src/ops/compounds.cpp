@@ -32,6 +32,10 @@ void define_compounds(Registry& ops) {
   holder(ops, "Optional").attribute("vacant", Size(0));
   // A matrix of values, and the key of each column.
   holder(ops, "Maps");
+  // A list of values, and one of keys.
+  holder(ops, "Map");
+  // A tensor with leading axes of size 1 up to the highest of `ranks`, and the rank that it has.
+  holder(ops, "SeveralRanks").attribute("ranks", Kind::Ints);
 
   // Cuts axis 1 of [outer, length, inner], and lays the parts end to end.
   ops.op("SplitItems")

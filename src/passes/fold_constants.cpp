@@ -5,6 +5,7 @@
 
 #include "ir/editing.h"
 #include "passes/passes.h"
+#include "support/error.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon {
@@ -181,6 +182,32 @@ bool is_large_view(Value* value) {
          (source.op().form == Form::Constant || source.op().is_packing);
 }
 
+/// A fault in a branch or a loop's body is an error only in a run that gets there, so such a value
+/// is left for the run to compute.
+void fold(Graph& graph, std::span<Value* const> values, Extraction extraction,
+          const Evaluator& evaluate) {
+  std::vector<Tensor> results;
+  try {
+    results = std::move(extraction).run(evaluate);
+  } catch (const InternalError&) {
+    throw;
+  } catch (const Error&) {
+    if (values.size() == 1 && values[0]->region() == &graph.body()) throw;
+    if (values.size() == 1) return;
+    for (const auto half : {values.first(values.size() / 2), values.subspan(values.size() / 2)}) {
+      Extraction smaller(graph.ops());
+      for (Value* value : half) smaller.add(value);
+      fold(graph, half, std::move(smaller), evaluate);
+    }
+    return;
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    Node& producer = *values[i]->producer();
+    values[i]->replace_uses_with(Builder(graph, producer).constant(results[i]));
+    erase_if_dead(producer);
+  }
+}
+
 /// Folds one batch from the start of `values`, and returns the rest. Each of them has a user that
 /// stays, so none dies before its turn.
 std::span<Value* const> fold_batch(Graph& graph, std::span<Value* const> values,
@@ -188,12 +215,7 @@ std::span<Value* const> fold_batch(Graph& graph, std::span<Value* const> values,
   Extraction extraction(graph.ops());
   std::size_t count = 0;
   while (count < values.size() && extraction.bytes() < batch_bytes) extraction.add(values[count++]);
-  const std::vector<Tensor> results = std::move(extraction).run(evaluate);
-  for (std::size_t i = 0; i < count; ++i) {
-    Node& producer = *values[i]->producer();
-    values[i]->replace_uses_with(Builder(graph, producer).constant(results[i]));
-    erase_if_dead(producer);
-  }
+  fold(graph, values.first(count), std::move(extraction), evaluate);
   return values.subspan(count);
 }
 

@@ -17,7 +17,7 @@ void keep_last_position(Graph& graph, const std::string& name, int64_t axis) {
   }
   if (output->kind != GraphOutput::Kind::Returned) fail("an alias or state must stay whole");
   for (const CompoundPort& port : graph.compound_outputs) {
-    if (port.name == name && !(port.table + port.presence + port.keys).empty())
+    if (port.name == name && !(port.table + port.presence + port.keys + port.rank).empty())
       fail("it is not a tensor");
   }
   const std::size_t position = output - graph.outputs.begin();

@@ -71,9 +71,10 @@ std::span<const T> required_array(const T* items, std::size_t count, std::string
 std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_model& owner) {
   std::vector<tenon_tensor> tensors;
   for (const TensorInfo& port : ports) {
-    const std::vector<int64_t>& shape = owner.shapes.emplace_back(sizes_of(port, -1));
-    tensors.push_back(
-        {port.name.c_str(), static_cast<int>(port.dtype), shape.size(), shape.data()});
+    std::vector<int64_t>& shape = owner.shapes.emplace_back(sizes_of(port, -1));
+    shape.reserve(1);  // so that a scalar's is not null
+    tensors.push_back({port.name.c_str(), static_cast<int>(port.dtype), shape.size(),
+                       port.has_rank ? shape.data() : nullptr});
   }
   return tensors;
 }

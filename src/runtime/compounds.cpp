@@ -19,6 +19,32 @@ const plan::CompoundT* find_port(const std::vector<std::unique_ptr<plan::Compoun
 }
 
 DType held_as(DType dtype) { return dtype == DType::String ? DType::StringId : dtype; }
+DType shown_as(DType dtype) { return dtype == DType::StringId ? DType::String : dtype; }
+
+/// Null for an input that has a default.
+TensorInfo* describe(const plan::CompoundT& port, std::vector<TensorInfo>& infos) {
+  for (const std::string& part : {port.item_table, port.presence, port.keys, port.rank}) {
+    if (!part.empty()) std::erase_if(infos, [&](auto& info) { return info.name == part; });
+  }
+  const auto info = std::ranges::find(infos, port.name, &TensorInfo::name);
+  if (info == infos.end()) return nullptr;
+  info->dtype = shown_as(info->dtype);
+  info->is_sequence = !port.item_table.empty();
+  info->is_optional = !port.presence.empty();
+  if (info->is_sequence) {
+    info->has_rank = port.has_item_shape;
+    info->shape = dimensions_of(port.item_shape);
+  }
+  return &*info;
+}
+
+/// Drops or adds leading axes of size 1.
+Tensor with_rank(const std::shared_ptr<const Tensor>& tensor, int64_t rank) {
+  std::vector<int64_t> shape(rank, 1);
+  std::copy_n(tensor->shape().rbegin(), std::min(rank, std::ssize(tensor->shape())),
+              shape.rbegin());
+  return {tensor->dtype(), shape, tensor->data(), tensor, tensor->location()};
+}
 
 void check_views(const ValueView& value, std::string_view name) {
   if (const auto* tensor = std::get_if<TensorView>(&value))
@@ -39,7 +65,10 @@ Tensor filler_for(const TensorInfo& info) {
 Views Compounds::take_apart(const Views& inputs, const Views& out) {
   const plan::ProgramT& program = *model_.program;
   for (const auto& [name, view] : out) {
-    if (find_port(program.compound_outputs, name) == nullptr) continue;
+    const plan::CompoundT* port = find_port(program.compound_outputs, name);
+    if (port == nullptr) continue;
+    const DType dtype = std::ranges::find(model_.outputs, name, &TensorInfo::name)->dtype;
+    if (!port->rank.empty() && dtype != DType::String) continue;
     fail("out {}: only a tensor of numbers can be written into the caller's memory", quote(name));
   }
   Views parts = inputs;
@@ -55,6 +84,7 @@ Views Compounds::take_apart(const Views& inputs, const Views& out) {
 void Compounds::add_input(const plan::CompoundT& port, const ValueView* given, Views& parts) {
   if (given == nullptr && port.presence.empty()) return;  // it has a default, or the door says so
   const auto info = std::ranges::find(model_.inputs, port.name, &TensorInfo::name);
+  if (!port.keys.empty()) return add_map(port, *info, *given, parts);
   if (!port.presence.empty()) {
     const Tensor presence(DType::Bool, {});
     presence.values<bool>()[0] = given != nullptr;
@@ -72,6 +102,21 @@ void Compounds::add_input(const plan::CompoundT& port, const ValueView* given, V
   } else if (tensor != nullptr) {
     parts[port.name] = with_string_ids(*tensor);
   }
+}
+
+void Compounds::add_map(const plan::CompoundT& port, const TensorInfo& info, const ValueView& given,
+                        Views& parts) {
+  const auto* lists = std::get_if<std::vector<TensorView>>(&given);
+  if (lists == nullptr || lists->size() != 2) fail("expected a map, as its keys and its values");
+  const TensorView& keys = lists->front();
+  const TensorView& values = lists->back();
+  if (keys.dtype != info.key_dtype || values.dtype != info.dtype || keys.shape.size() != 1 ||
+      keys.shape != values.shape) {
+    fail("expected {}, got the keys {} and the values {}", type_text(info),
+         type_text(keys.dtype, keys.shape), type_text(values.dtype, values.shape));
+  }
+  parts[port.keys] = with_string_ids(keys);
+  parts[port.name] = with_string_ids(values);
 }
 
 TensorView Compounds::with_string_ids(const TensorView& view) {
@@ -118,6 +163,7 @@ Output Compounds::output_for(const plan::CompoundT& port, const Outputs& parts) 
   if (!port.presence.empty() && integer_at(parts[port.presence], 0) == 0) return {port.name};
   const auto whole = std::make_shared<const Tensor>(with_strings(parts[port.name]));
   if (!port.keys.empty()) return {port.name, Maps{with_strings(parts[port.keys]), *whole}};
+  if (!port.rank.empty()) return {port.name, with_rank(whole, integer_at(parts[port.rank], 0))};
   if (port.item_table.empty()) return {port.name, *whole};
 
   const Tensor& table = parts[port.item_table];
@@ -138,26 +184,21 @@ bool is_read_to_put_together(const plan::ProgramT& program, const plan::OutputT&
   return static_cast<DType>(output.dtype) == DType::StringId ||
          std::ranges::any_of(program.compound_outputs, [&](const auto& port) {
            return output.name == port->item_table || output.name == port->presence ||
-                  output.name == port->keys || (output.name == port->name && !port->keys.empty());
+                  output.name == port->rank || output.name == port->keys ||
+                  (output.name == port->name && !port->keys.empty());
          });
 }
 
-void describe_compounds(const std::vector<std::unique_ptr<plan::CompoundT>>& ports,
-                        std::vector<TensorInfo>& infos) {
-  for (const auto& port : ports) {
-    for (const std::string& part : {port->item_table, port->presence, port->keys}) {
-      if (!part.empty()) std::erase_if(infos, [&](auto& info) { return info.name == part; });
-    }
-    const auto info = std::ranges::find(infos, port->name, &TensorInfo::name);
-    if (info == infos.end()) continue;  // it has a default
-    if (info->dtype == DType::StringId) info->dtype = DType::String;
-    info->is_sequence = !port->item_table.empty();
-    info->is_optional = !port->presence.empty();
-    info->is_maps = !port->keys.empty();
-    if (!info->is_sequence) continue;
-    info->has_rank = port->has_item_shape;
-    info->shape = dimensions_of(port->item_shape);
+void describe_compounds(const plan::ProgramT& program, std::vector<TensorInfo>& inputs,
+                        std::vector<TensorInfo>& outputs) {
+  for (const auto& port : program.compound_inputs) {
+    std::optional<DType> key_dtype;
+    if (!port->keys.empty())
+      key_dtype = shown_as(std::ranges::find(inputs, port->keys, &TensorInfo::name)->dtype);
+    if (TensorInfo* info = describe(*port, inputs)) info->key_dtype = key_dtype;
   }
+  for (const auto& port : program.compound_outputs)
+    describe(*port, outputs)->is_maps = !port->keys.empty();
 }
 
 }  // namespace tenon

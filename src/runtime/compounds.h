@@ -1,5 +1,5 @@
-// Strings, sequences, optionals and maps at the door. A plan knows only plain tensors, so these are
-// taken apart on the way in, and put together on the way out.
+// Strings, sequences, optionals, maps and tensors of several ranks at the door. A plan knows only
+// plain tensors, so these are taken apart on the way in, and put together on the way out.
 #pragma once
 
 #include "runtime/loaded_model.h"
@@ -21,6 +21,8 @@ class Compounds {
 
  private:
   void add_input(const plan::CompoundT& port, const ValueView* given, Views& parts);
+  void add_map(const plan::CompoundT& port, const TensorInfo& info, const ValueView& given,
+               Views& parts);
   TensorView with_string_ids(const TensorView& view);
   /// The elements and the table.
   std::pair<Tensor, Tensor> pack(const TensorInfo& info, const std::vector<TensorView>& items);
@@ -38,7 +40,7 @@ class Compounds {
 bool is_read_to_put_together(const plan::ProgramT& program, const plan::OutputT& output);
 
 /// Replaces the descriptions of each port's parts with one of the whole.
-void describe_compounds(const std::vector<std::unique_ptr<plan::CompoundT>>& ports,
-                        std::vector<TensorInfo>& infos);
+void describe_compounds(const plan::ProgramT& program, std::vector<TensorInfo>& inputs,
+                        std::vector<TensorInfo>& outputs);
 
 }  // namespace tenon

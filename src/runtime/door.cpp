@@ -78,6 +78,10 @@ bool overlaps_itself(const TensorView& view) {
   return std::ranges::adjacent_find(offsets, are_close) != offsets.end();
 }
 
+std::span<const int64_t> without_leading_ones(std::span<const int64_t> shape) {
+  return {std::ranges::find_if(shape, [](int64_t size) { return size != 1; }), shape.end()};
+}
+
 void require_distinct(const TensorView& view, std::string_view role, std::string_view name) {
   if (overlaps_itself(view))
     fail("{} {} is to be written, but its elements share an address", role, quote(name));
@@ -199,6 +203,11 @@ std::byte* Door::input_data(std::size_t input) {
 void Door::check_output(std::size_t output, std::span<const int64_t> shape) const {
   const TensorView* view = given_outputs_[output];
   if (view == nullptr || std::ranges::equal(view->shape, shape)) return;
+  // Until the run is over, an output of several ranks has the highest.
+  if (!program_.outputs[output]->has_rank &&
+      std::ranges::equal(without_leading_ones(view->shape), without_leading_ones(shape))) {
+    return;
+  }
   fail("out {}: expected {}, got {}", quote(program_.outputs[output]->name),
        type_text(view->dtype, shape), type_text(view->dtype, view->shape));
 }
@@ -236,6 +245,7 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
   check_output(number, shape);
   const bool is_alias = output.kind == plan::OutputKind::Alias;
   const TensorView* home = is_alias ? given_inputs_[output.input] : given_outputs_[number];
+  if (home != nullptr) shape = home->shape;
   const auto tensor_at = [&](const void* data, std::shared_ptr<const void> owner, Location where) {
     return Tensor(dtype, {shape.begin(), shape.end()}, data, std::move(owner), where);
   };

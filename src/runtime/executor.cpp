@@ -165,6 +165,13 @@ void Executor::set_state(std::string_view name, const TensorView& value) {
   history_.note_assignment(name, is_on_device ? states_.read(name).view() : value);
 }
 
+void Executor::copy_state_from(Executor& other) {
+  for (std::size_t i = 0; i < other.program_.inputs.size(); ++i) {
+    const std::string& name = other.program_.inputs[i]->name;
+    if (other.states_[i].has_value) set_state(name, other.state(name).view());
+  }
+}
+
 void Executor::truncate(std::int64_t length) {
   states_.truncate(length);
   history_.note_edit();

@@ -6,7 +6,6 @@
 #include "runtime/interpreter.h"
 #include "runtime/mpi/rank.h"
 #include "runtime/state_history.h"
-#include "runtime/turn.h"
 
 namespace tenon {
 
@@ -21,7 +20,6 @@ class Executor {
  public:
   explicit Executor(const LoadedModel& model);
 
-  Turn take_turn() { return {is_busy_, "a session serves one thread at a time"}; }
   Outputs run(const Views& inputs, const Views& out, Profile* profile = nullptr);
   void set_stream(std::uintptr_t stream) { device_->set_stream(stream); }
 
@@ -31,6 +29,8 @@ class Executor {
   void truncate(std::int64_t length);
   void reset();
   void undo_run() { history_.undo(); }
+  /// `other` runs another file of the same model.
+  void copy_state_from(Executor& other);
 
  private:
   /// The arguments of `run`.
@@ -65,7 +65,6 @@ class Executor {
   /// Null unless the model runs over MPI. Its requests are freed before the buffers that they name.
   std::unique_ptr<Rank> rank_;
   Interpreter interpreter_;
-  std::atomic<bool> is_busy_ = false;
 
   /// Of the model's file, as the run began.
   FileVersion file_version_;

@@ -95,10 +95,21 @@ LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_th
   for (const auto& output : program->outputs) {
     if (output->kind != plan::OutputKind::State) outputs.push_back(info_of(*output));
   }
-  describe_compounds(program->compound_inputs, inputs);
-  describe_compounds(program->compound_outputs, outputs);
+  describe_compounds(*program, inputs, outputs);
   for (const std::string& text : program->strings) strings.intern(text);
   for (const auto& entry : program->metadata) metadata[entry->name] = entry->text;
+}
+
+std::optional<TensorInfo> LoadedModel::find_input(std::string_view name) const {
+  const auto listed = std::ranges::find(inputs, name, &TensorInfo::name);
+  if (listed != inputs.end()) return *listed;
+  for (const auto& input : program->inputs) {
+    if (input->name != name) continue;
+    TensorInfo info = info_of(*input);
+    if (info.dtype == DType::StringId) info.dtype = DType::String;
+    return info;
+  }
+  return std::nullopt;
 }
 
 void LoadedModel::verify_weights_of(const Shard& shard) const {

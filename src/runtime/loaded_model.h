@@ -13,6 +13,7 @@
 
 namespace tenon {
 
+class Executor;
 namespace cuda {
 class Program;
 }
@@ -33,6 +34,8 @@ struct LoadedModel {
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
 
+  /// As `Model::find_input`.
+  std::optional<TensorInfo> find_input(std::string_view name) const;
   /// Checks the weights of this process's shard, if loading had to leave that until it had a rank.
   void verify_weights_of(const Shard& shard) const;
   /// Whether each rank runs a part of one model, and not a model with collectives of its own.

@@ -35,6 +35,8 @@ std::string type_text(const TensorInfo& port) {
   });
   std::string text(name_of(port.dtype));
   if (port.has_rank) text += "[" + shape + "]";
+  if (port.key_dtype)
+    text = fmt::format("map({}, {})", name_of(*port.key_dtype), name_of(port.dtype));
   if (port.is_maps) text = "maps(" + text + ")";
   if (port.is_sequence) text = "sequence(" + text + ")";
   return port.is_optional ? "optional(" + text + ")" : text;
@@ -50,10 +52,11 @@ void check_view(const TensorView& view, std::string_view role, std::string_view 
 void check_declared(const plan::InputT& input, const TensorView& value) {
   const std::string_view role = input.is_state ? "state" : "input";
   const auto fits = [](const auto& declared, int64_t size) {
-    return size >= 0 && (declared->size < 0 || declared->size == size);
+    return declared->size < 0 || declared->size == size;
   };
   if (value.dtype != static_cast<DType>(input.dtype) ||
-      !std::ranges::equal(input.shape, value.shape, fits)) {
+      std::ranges::any_of(value.shape, [](int64_t size) { return size < 0; }) ||
+      (input.has_rank && !std::ranges::equal(input.shape, value.shape, fits))) {
     fail("{} {}: expected {}, got {}", role, quote(input.name), type_text(info_of(input)),
          type_text(value.dtype, value.shape));
   }

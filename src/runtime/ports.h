@@ -12,7 +12,7 @@ std::vector<TensorInfo::Dimension> dimensions_of(
 /// For an input or an output of the plan.
 template <class Port>
 TensorInfo info_of(const Port& port) {
-  return {port.name, static_cast<DType>(port.dtype), dimensions_of(port.shape)};
+  return {port.name, static_cast<DType>(port.dtype), dimensions_of(port.shape), port.has_rank};
 }
 
 /// With `symbolic` in place of each size that is not fixed.

@@ -1,4 +1,4 @@
-"""The model in version_1.model and version_2.model, which Tenon must run for ever.
+"""The models in the version_*.model files, which Tenon must run for ever.
 
 Each file was written once, by running this script. It is never written again.
 """
@@ -12,6 +12,7 @@ from helpers import model_from
 
 TARGETS = {1: ["x86-64-v3", "aarch64"], 2: ["sm_80", "x86-64-v3", "aarch64"]}
 STORED = {version: Path(__file__).with_name(f"version_{version}.model") for version in TARGETS}
+RANKS = Path(__file__).with_name("version_3.model")
 STATE = {"present": "past"}
 
 
@@ -35,7 +36,20 @@ def source():
     return model_from(text, w=weights, two=[2], three=3, zero=np.float32(0))
 
 
+def source_with_ranks():
+    """It has an input without a rank, a rank that sizes decide, one that data does, and a map."""
+    text = """g (float[] x, map(int64, float) m) => (squeezed, found) {
+        squeezed = Squeeze(x)
+        row = ai.onnx.ml.DictVectorizer<int64_vocabulary=[3, 5]>(m)
+        places = NonZero(row)
+        found = Squeeze(places)
+    }"""
+    return model_from(text)
+
+
 if __name__ == "__main__":
+    if not RANKS.exists():
+        tenon.compile(source_with_ranks(), target=TARGETS[1]).save(RANKS)
     for version, path in STORED.items():
         if not path.exists():
             tenon.compile(source(), state=STATE, target=TARGETS[version]).save(path)

@@ -45,6 +45,15 @@ def test_a_stored_file_runs(version, machine):
     assert_pipe_gives(machine, file, 5, inputs, expected)
 
 
+@pytest.mark.parametrize("shape", [(2, 3), (1, 3), (2, 3, 4)])
+@pytest.mark.parametrize("entries", [{3: 1.0}, {3: 1.0, 5: 2.0}])
+def test_a_stored_file_has_several_ranks(shape, entries):
+    assert STORED_MODEL["RANKS"].read_bytes()[16] == 3
+    feed = {"x": random(*shape), "m": entries}
+    results = list(tenon.load(STORED_MODEL["RANKS"]).run(feed).values())
+    assert_close(results, onnx_runtime(STORED_MODEL["source_with_ranks"](), feed))
+
+
 def test_a_stored_file_matches_its_pattern():
     """Release 0.1.0 wrote it, from one RegexFullMatch of the pattern below."""
     model = tenon.load(Path(__file__).with_name("version_1_pattern.model"))

@@ -1,5 +1,5 @@
-#include "compiler/compile.h"
 #include "compiler/interface.h"
+#include "compiler/variants.h"
 #include "fuzz.h"
 #include "ir/verifier.h"
 #include "ops/builtin.h"
@@ -7,6 +7,6 @@
 void tenon::fuzz::read(std::span<const std::byte> bytes) {
   static const Registry ops = builtin_ops();
   onnx::ModelFile file = onnx::ModelFile::from_bytes(bytes);
-  const bool expected_case = bytes.size() % 2 == 0;
-  verify(import_with(file, ops, {}, interface_of(file.proto().graph, {}), expected_case).graph);
+  const onnx::Case served{.is_expected = bytes.size() % 2 == 0};
+  verify(import_with(file, ops, {}, interface_of(file.proto().graph, {}), served).graph);
 }

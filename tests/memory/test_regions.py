@@ -168,8 +168,3 @@ def test_a_user_that_fits_one_branch_fails_only_when_the_other_is_taken():
     compiled = check(model, {"x": random(2, 5), "flag": np.array(True)})
     with pytest.raises(tenon.Error, match=r'"y" \(Gemm\)'):
         compiled.run({"x": random(2, 5), "flag": np.array(False)})
-
-
-def test_an_output_whose_rank_depends_on_a_branch_is_refused():
-    with pytest.raises(tenon.Error, match=r'"a" \(If\).*output "y".*a rank must be fixed'):
-        tenon.compile(squeezing_model("y = Neg(a)"))

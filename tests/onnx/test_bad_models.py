@@ -94,7 +94,7 @@ def test_all_unsupported_operators_are_listed_with_their_nodes(refused):
         ("Relu<colour=3>(x)", 20, "attribute colour is not supported"),
         ('Gelu<approximate="rough">(x)', 20, 'attribute approximate is "rough"'),
         ("Relu(nowhere)", 20, 'nothing defines the value "nowhere"'),
-        ("Relu(x)", 6, "opset 6"),
+        ("Relu(x)", 0, "opset 0"),
         ("Relu(x)", 1000, "opset 1000"),
     ],
 )

@@ -142,3 +142,30 @@ def test_a_skip_connection_is_expected_to_fit_but_may_broadcast():
     assert "broadcast" not in str(compiled.report()["memory"])
     with pytest.raises(tenon.Error, match="cannot broadcast"):
         compiled.run({"x": random(1, 2, 24)})
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("y = Pow(n, two)", lambda n: n**2),
+        ("y = Pow(n, n)", lambda n: n**n),
+        ("a = Mul(n, large) b = Mul(a, large) y = Mul(b, n)", lambda n: (n * (2**40 + 1)) ** 2),
+        ("a = Mul(n, n) b = Mul(a, a) y = Mul(b, b)", lambda n: n**8),
+        ("y = Add(n, most)", lambda n: n + 2**63 - 1),
+    ],
+)
+def test_arithmetic_on_sizes_wraps_as_integers_do(formula, expected):
+    text = f"g (float[k] x) => (y) {{ n = Shape(x) {formula} }}"
+    model = tenon.compile(model_from(text, two=2, large=2**40 + 1, most=2**63 - 1))
+    for n in (3, 13) if "Pow(n, n)" in formula else (3, 100_000):
+        assert model.run({"x": random(n)})["y"].view(np.uint64).tolist() == [expected(n) % 2**64]
+
+
+def test_a_constant_fault_is_an_error_only_in_a_branch_that_is_taken():
+    text = """g (bool c) => (y) {
+        y = If(c)<then_branch = a () => (p) { p = Gather(table, outside) },
+                  else_branch = b () => (q) { q = Neg(table) }> }"""
+    model = tenon.compile(model_from(text, table=np.float32([1, 2]), outside=[4, 5]))
+    assert model.run({"c": np.array(False)})["y"].tolist() == [-1, -2]
+    with pytest.raises(tenon.Error, match="out of range"):
+        model.run({"c": np.array(True)})

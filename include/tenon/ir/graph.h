@@ -162,6 +162,8 @@ struct GraphInput {
   /// Used when the caller leaves the input out.
   std::optional<Tensor> fallback;
   bool donated = false;
+  /// False if the model declares none, so that other variants may take other ranks.
+  bool has_rank = true;
 };
 
 /// What the caller sees of one result of the graph's body.
@@ -174,8 +176,8 @@ struct GraphOutput {
   int input = -1;
 };
 
-/// An input or output that the caller sees as strings, a sequence, an optional or maps. The graph
-/// has a plain tensor of the same name for its elements, and others for the parts named here.
+/// An input or output that the caller sees as anything but a tensor of numbers with one rank. The
+/// graph has a plain tensor of the same name for its elements, and others for the parts named here.
 struct CompoundPort {
   std::string name;
   /// Of a sequence: where each item lies among the elements.
@@ -183,6 +185,8 @@ struct CompoundPort {
   /// Of an optional: whether it holds anything.
   std::string presence;
   std::string keys;
+  /// Of an output whose rank the run decides. The axes in front of that many have the size 1.
+  std::string rank;
   /// Of a sequence whose items have one rank. It only describes them to the caller.
   std::optional<Shape> item_shape;
 };

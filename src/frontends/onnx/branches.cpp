@@ -1,51 +1,12 @@
 #include "frontends/onnx/branches.h"
 
 #include <algorithm>
-#include <array>
 
-#include "frontends/onnx/compounds.h"
 #include "ops/control_flow.h"
 #include "support/error.h"
-#include "support/text.h"
 
 namespace tenon::onnx {
 namespace {
-
-using Regions = std::array<std::unique_ptr<Region>, 2>;
-
-/// An If whose condition has been read.
-struct Choice {
-  Size condition;
-  std::array<const GraphProto*, 2> branches;
-  std::vector<Origin> origins;
-};
-
-/// Hands an If from its lifter to the `NodeImporter`, which alone sees the nodes that follow it.
-struct RanksDiffer : std::exception {
-  explicit RanksDiffer(Choice choice) : choice(std::move(choice)) {}
-  Choice choice;
-};
-
-/// Exporters leave branches that make no sense for the model's real shapes. If `import` fails, this
-/// returns false, and a run that takes that side fails in the same words.
-bool try_side(const Scope& scope, Builder& builder, const Choice& choice, int side,
-              const std::function<void()>& import) {
-  try {
-    import();
-    return true;
-  } catch (const InternalError&) {
-    throw;
-  } catch (const Error& error) {
-    if (scope.import().nodes_left < 0) throw;  // the fault is the whole model's
-    builder.require({side == 0 ? equals(choice.condition, 0) : non_zero(choice.condition),
-                     Message("{}", std::string_view(error.what()))});
-    return false;
-  }
-}
-
-Regions regions_in(Region& outer) {
-  return {std::make_unique<Region>(&outer), std::make_unique<Region>(&outer)};
-}
 
 /// Whether the two can be one result of an If, and its users would still know the rank.
 bool ranks_agree(const Value* yes, const Value* no) {
@@ -55,148 +16,13 @@ bool ranks_agree(const Value* yes, const Value* no) {
          a.shape.size() == b.shape.size();
 }
 
-/// Makes both branches return the same plain parts, and says what those are the parts of.
-std::vector<Kind> return_parts(const Builder& builder, const Regions& regions) {
-  const std::vector<Value*>& yes = regions[0]->results();
-  const std::vector<Value*>& no = regions[1]->results();
-  if (yes.size() != no.size()) fail("the branches have {} and {} results", yes.size(), no.size());
-  std::vector<Kind> kinds;
-  for (std::size_t i = 0; i < yes.size(); ++i)
-    kinds.push_back(common_kind(kind_of(yes[i]), kind_of(no[i])));
-  for (const auto& region : regions) {
-    Builder inner(builder.graph(), region->yield(), builder.origins());
-    set_results(*region, parts_of(terms_of(inner, region->results()), kinds));
-  }
-  return kinds;
+/// Not zero where `condition` holds.
+Size truth_of(const Condition& condition) {
+  const Atom* choice = condition.violation.as_atom();
+  const bool is_negation = choice != nullptr && choice->kind == Atom::Kind::IfZero &&
+                           choice->operands[1] == 1 && choice->operands[2] == 0;
+  return is_negation ? choice->operands[0] : if_zero(condition.violation, 1, 0);
 }
-
-Terms insert_if(Builder& builder, const Size& condition, Regions regions) {
-  const std::vector<Kind> kinds = return_parts(builder, regions);
-  auto made = std::make_unique<Node>(builder.graph().ops().at("If"), std::span<Value*>());
-  for (auto& region : regions) made->add_region(std::move(region));
-  Shape binds(late_dimension_count(made->region(0), made->region(1)));
-  for (Size& symbol : binds) symbol = builder.graph().new_symbol("chosen", {0, INT64_MAX});
-  made->attributes = {{"condition", condition}, {"binds", binds}};
-  return from_parts(terms_of(builder, builder.insert(std::move(made)).outputs()), kinds);
-}
-
-class NodeImporter {
- public:
-  NodeImporter(NodeOrder order, const std::vector<Text>& outputs)
-      : order_(std::move(order)), outputs_(outputs) {}
-
-  void run(Scope& scope) {
-    for (std::size_t position = 0; position < order_.nodes.size();) {
-      try {
-        scope.import_node(*order_.nodes[position], order_);
-        ++position;
-      } catch (const RanksDiffer& differ) {
-        if (!put_others_first(position)) position = fork(scope, differ.choice, position);
-      }
-    }
-  }
-
- private:
-  /// Moves the nodes that do not depend on the one at `position` ahead of it, so that they stay out
-  /// of its branches. Returns whether there were any.
-  bool put_others_first(std::size_t position) {
-    std::unordered_set<Text> derived;
-    std::vector<const NodeProto*> others;
-    std::vector<const NodeProto*> users;
-    for (const NodeProto* node : std::span(order_.nodes).subspan(position)) {
-      const auto is_derived = [&](Text name) { return derived.contains(name); };
-      const bool is_user = users.empty() || std::ranges::any_of(names_read_by(*node), is_derived);
-      (is_user ? users : others).push_back(node);
-      if (is_user) derived.insert(node->outputs.begin(), node->outputs.end());
-    }
-    std::ranges::copy(concatenated(others, users), &order_.nodes[position]);
-    return !others.empty();
-  }
-
-  /// Returns the position of the next node to import, as do `enter_branch` and `fork`.
-  std::size_t step(Scope& scope, std::size_t position) {
-    try {
-      scope.import_node(*order_.nodes[position], order_);
-      return position + 1;
-    } catch (const RanksDiffer& differ) {
-      return fork(scope, differ.choice, position);
-    }
-  }
-
-  /// Imports one branch in place of the If at `position`.
-  std::size_t enter_branch(Scope& scope, const GraphProto& branch, std::size_t position) const {
-    const NodeProto& node = *order_.nodes[position];
-    Builder builder(scope.import().result.graph, scope.region().yield());
-    const Terms results = import_subgraph(scope, builder, branch, {});
-    if (results.size() < node.outputs.size()) fail("a branch has too few results");
-    for (std::size_t i = 0; i < node.outputs.size(); ++i) scope.define(node.outputs[i], results[i]);
-    return position + 1;
-  }
-
-  /// What the nodes from `begin` up to `end` leave for those after them.
-  std::vector<Text> live_names(std::size_t begin, std::size_t end) const {
-    std::unordered_set<Text> needed(outputs_.begin(), outputs_.end());
-    needed.erase("");  // an output that is left out
-    for (const NodeProto* node : std::span(order_.nodes).subspan(end)) {
-      for (const Text name : names_read_by(*node)) needed.insert(name);
-    }
-    std::vector<Text> names;
-    for (const NodeProto* node : std::span(order_.nodes).subspan(begin, end - begin)) {
-      std::ranges::copy_if(node->outputs, std::back_inserter(names),
-                           [&](Text name) { return needed.contains(name); });
-    }
-    return names;
-  }
-
-  /// Whether the nodes from `begin` up to `end`, imported on both sides, can be the end of the If.
-  bool can_join(std::array<Scope, 2>& sides, std::size_t begin, std::size_t end) const {
-    for (const Text name : live_names(begin, end)) {
-      const Value& yes = *sides[0].lookup(name);
-      const Value& no = *sides[1].lookup(name);
-      // A listed sequence is cheaper to finish with inside the branches than to pack.
-      if (!is_compound(&yes) && !is_compound(&no) && yes.rank() == no.rank()) continue;
-      if (end < order_.nodes.size()) return false;
-      if (is_compound(&yes) || is_compound(&no)) continue;
-      fail("{}: its branches make the output {} {} or {}, and a rank must be fixed",
-           origin_of(*order_.nodes[begin]).str(), quote(name), yes.type.str(), no.type.str());
-    }
-    return true;
-  }
-
-  /// Makes one If of the one at `start` and of as many later nodes as it takes for the ranks to
-  /// agree.
-  std::size_t fork(Scope& scope, const Choice& choice, std::size_t start) {
-    Builder builder(scope.import().result.graph, scope.region().yield(), choice.origins);
-    Regions regions = regions_in(scope.region());
-    const GraphProto nothing;
-    std::array sides{Scope(scope, nothing, *regions[0]), Scope(scope, nothing, *regions[1])};
-    std::array next{start, start};
-    // One side may get ahead, by way of another such If.
-    while (next[0] == start || next[0] != next[1] || !can_join(sides, start, next[0])) {
-      const int side = next[0] <= next[1] ? 0 : 1;
-      std::size_t& position = next.at(side);
-      const auto advance = [&] {
-        position = position == start
-                       ? enter_branch(sides.at(side), *choice.branches.at(side), start)
-                       : step(sides.at(side), position);
-      };
-      if (!try_side(scope, builder, choice, side, advance)) {
-        return enter_branch(scope, *choice.branches.at(1 - side), start);
-      }
-    }
-
-    const std::vector<Text> names = live_names(start, next[0]);
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      for (Scope& side : sides) side.region().yield().set_input(i, side.lookup(names[i]));
-    }
-    const Terms results = insert_if(builder, choice.condition, std::move(regions));
-    for (std::size_t i = 0; i < names.size(); ++i) scope.define(names[i], results[i]);
-    return next[0];
-  }
-
-  NodeOrder order_;
-  const std::vector<Text>& outputs_;
-};
 
 }  // namespace
 
@@ -210,34 +36,71 @@ Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph, c
   return terms_of(builder, inner.run(output_names(graph)));
 }
 
+Branches::Branches(Builder& builder, Condition condition)
+    : builder_(builder),
+      condition_(std::move(condition)),
+      regions_{std::make_unique<Region>(&builder.region()),
+               std::make_unique<Region>(&builder.region())} {}
+
+bool Branches::try_side(const Import& state, int side, const std::function<void()>& import) try {
+  import();
+  return true;
+} catch (const InternalError&) {
+  throw;
+} catch (const Error& error) {
+  if (state.nodes_left < 0) throw;  // the fault is the whole model's
+  builder_.require({side == 0 ? equals(truth_of(condition_), 0) : condition_,
+                    Message("{}", std::string_view(error.what()))});
+  return false;
+}
+
+/// Makes both branches return the same plain parts, and says what those are the parts of.
+std::vector<Kind> Branches::return_parts() {
+  const std::vector<Value*>& yes = region(0).results();
+  const std::vector<Value*>& no = region(1).results();
+  if (yes.size() != no.size()) fail("the branches have {} and {} results", yes.size(), no.size());
+  std::vector<Kind> kinds;
+  for (std::size_t i = 0; i < yes.size(); ++i)
+    kinds.push_back(common_kind(kind_of(yes[i]), kind_of(no[i])));
+  for (const auto& region : regions_) {
+    Builder inner(builder_.graph(), region->yield(), builder_.origins());
+    set_results(*region, parts_of(terms_of(inner, region->results()), kinds));
+  }
+  return kinds;
+}
+
+Terms Branches::finish() && {
+  const std::vector<Kind> kinds = return_parts();
+  auto made = std::make_unique<Node>(builder_.graph().ops().at("If"), std::span<Value*>());
+  for (auto& region : regions_) made->add_region(std::move(region));
+  Shape binds(late_dimension_count(made->region(0), made->region(1)));
+  for (Size& symbol : binds) symbol = builder_.graph().new_symbol("chosen", {0, INT64_MAX});
+  made->attributes = {{"condition", truth_of(condition_)}, {"binds", binds}};
+  return from_parts(terms_of(builder_, builder_.insert(std::move(made)).outputs()), kinds);
+}
+
 Terms lift_if(Call& node) {
   Builder& builder = node.builder();
-  const Choice choice{node.size(cast(node.input(), DType::Bool)),
-                      {&node.graph("then_branch"), &node.graph("else_branch")},
-                      builder.origins()};
+  const Condition condition = non_zero(node.size(cast(node.input(), DType::Bool)));
+  const std::array graphs{&node.graph("then_branch"), &node.graph("else_branch")};
   const auto import = [&](Builder& into, int side) {
-    return import_subgraph(node.scope(), into, *choice.branches.at(side), {});
+    return import_subgraph(node.scope(), into, *graphs.at(side), {});
   };
-  if (choice.condition.is_constant()) return import(builder, choice.condition == 0 ? 1 : 0);
+  const auto import_decided = [&] { return import(builder, node.decide(condition) ? 0 : 1); };
+  if (condition.violation.is_constant() || node.has_answer()) return import_decided();
 
-  Regions regions = regions_in(builder.region());
+  Branches branches(builder, condition);
   for (const int side : {0, 1}) {
-    Builder inner(builder.graph(), regions.at(side)->yield(), builder.origins());
-    if (!try_side(node.scope(), builder, choice, side,
-                  [&] { set_results(inner.region(), import(inner, side)); })) {
+    Builder inner(builder.graph(), branches.region(side).yield(), builder.origins());
+    if (!branches.try_side(node.scope().import(), side,
+                           [&] { set_results(inner.region(), import(inner, side)); })) {
       return import(builder, 1 - side);
     }
   }
-  const std::vector<Value*>& yes = regions[0]->results();
-  const std::vector<Value*>& no = regions[1]->results();
-  if (yes.size() == no.size() && !std::ranges::equal(yes, no, ranks_agree)) {
-    throw RanksDiffer(choice);
-  }
-  return insert_if(builder, choice.condition, std::move(regions));
-}
-
-void import_nodes(Scope& scope, NodeOrder order, const std::vector<Text>& outputs) {
-  NodeImporter(std::move(order), outputs).run(scope);
+  const std::vector<Value*>& yes = branches.region(0).results();
+  const std::vector<Value*>& no = branches.region(1).results();
+  if (yes.size() == no.size() && !std::ranges::equal(yes, no, ranks_agree)) return import_decided();
+  return std::move(branches).finish();
 }
 
 }  // namespace tenon::onnx

@@ -1,8 +1,9 @@
-// Importing If. Rank is static, so where the branches differ in rank, the nodes that use their
-// results move into both, until the ranks agree.
+// Importing subgraphs, and building an If whose results may be of any kind.
 #pragma once
 
-#include "frontends/onnx/call.h"
+#include <array>
+
+#include "frontends/onnx/compounds.h"
 #include "frontends/onnx/scope.h"
 
 namespace tenon::onnx {
@@ -12,10 +13,26 @@ namespace tenon::onnx {
 Terms import_subgraph(Scope& scope, Builder& builder, const GraphProto& graph, const Terms& inputs,
                       const std::optional<Size>& iteration = {});
 
-/// Only for a node that `import_nodes` imports, which takes over if the ranks differ.
-Terms lift_if(Call& node);
+/// The two regions of an If in the making. Side 0 runs if the condition holds.
+class Branches {
+ public:
+  Branches(Builder& builder, Condition condition);
 
-/// Imports the nodes of one graph, and defines their results in `scope`.
-void import_nodes(Scope& scope, NodeOrder order, const std::vector<Text>& outputs);
+  Region& region(int side) const { return *regions_.at(side); }
+  /// Exporters leave branches that make no sense for the model's real shapes. If `import` fails,
+  /// this returns false, and a run that takes that side fails in the same words.
+  bool try_side(const Import& state, int side, const std::function<void()>& import);
+  /// Once both regions have their results.
+  Terms finish() &&;
+
+ private:
+  std::vector<Kind> return_parts();
+
+  Builder& builder_;
+  Condition condition_;
+  std::array<std::unique_ptr<Region>, 2> regions_;
+};
+
+Terms lift_if(Call& node);
 
 }  // namespace tenon::onnx

@@ -15,6 +15,8 @@ using enum AttributeProto::Type;
 
 /// The most elements that are computed, or bound to symbols, for one tensor.
 constexpr int64_t max_sizes_read = 1024;
+/// The longest list for each of whose lengths the graph is forked.
+constexpr int64_t max_forked_length = 8;
 
 /// A scalar attribute that is zero or empty may be left out of the file.
 template <class T>
@@ -66,6 +68,20 @@ std::vector<Size> elements_of(const Scope& scope, const Term& tensor, Range rang
   return sizes;
 }
 
+/// The same elements, in a tensor whose number of them is a constant.
+Term with_fixed_length(Call& node, const Term& list) {
+  const Size count = list.type().count();
+  if (count.is_constant()) return list;
+  const Node* producer = list.value()->producer();
+  if (producer != nullptr && producer->is("Concat") && list.rank() == 1) {
+    Terms pieces;
+    for (Value* piece : producer->inputs())
+      pieces.push_back(with_fixed_length(node, list.term(piece)));
+    return concat(pieces, 0);
+  }
+  return reshape(list, {node.fixed_length(count)});
+}
+
 Term required(const std::optional<Term>& input, std::size_t i) {
   if (!input) fail("input {} is missing", i);
   return *input;
@@ -93,15 +109,16 @@ std::vector<Size> read_sizes(Scope& scope, const Term& tensor, Range range) {
 }
 
 Call::Call(Scope& scope, const NodeProto& node, Origin origin, std::vector<Value*> inputs,
-           const std::unordered_set<Text>& used)
+           const std::unordered_set<Text>& used, Replay& replay)
     : scope_(scope),
-      node_(node),
+      node_(&node),
       used_(used),
+      replay_(replay),
       builder_(scope.import().result.graph, scope.region().yield(), {std::move(origin)}),
       inputs_(std::move(inputs)),
       inputs_taken_(inputs_.size()) {}
 
-int64_t Call::opset() const { return scope_.opset(node_.domain); }
+int64_t Call::opset() const { return scope_.opset(node_->domain); }
 
 std::optional<Term> Call::optional_any_input(std::size_t i) {
   if (i >= input_count() || inputs_[i] == nullptr) return std::nullopt;
@@ -116,7 +133,9 @@ std::optional<Term> Call::optional_input(std::size_t i) {
   if (!term || !is_compound(*term)) return term;
   // What a Loop carries stays an optional, even if its body always fills it.
   const Term content = content_of(*this, *term);
-  if (is_compound(content)) fail("input {} is a sequence, not a tensor", i);
+  if (is_compound(content))
+    fail("input {} is a {}, not a tensor", i,
+         held_by("Map", content) || held_by("Maps", content) ? "map" : "sequence");
   return content;
 }
 
@@ -130,11 +149,11 @@ Terms Call::inputs(std::size_t first) {
 }
 
 bool Call::wants(std::size_t i) const {
-  return i < node_.outputs.size() && used_.contains(node_.outputs[i]);
+  return i < node_->outputs.size() && used_.contains(node_->outputs[i]);
 }
 
 std::vector<Size> Call::sizes(const Term& tensor, Range range) {
-  return read_sizes(scope_, tensor, range);
+  return read_sizes(scope_, with_fixed_length(*this, tensor), range);
 }
 
 Size Call::size(const Term& tensor, Range range) { return sizes(reshape(tensor, {}), range)[0]; }
@@ -148,20 +167,72 @@ std::vector<Size> Call::sizes_from(std::size_t i, Text attribute, Range range) {
 bool Call::assume(const Condition& condition) {
   if (condition.is_certain()) return true;
   Import& import = scope_.import();
-  std::set<std::string> symbols;
-  collect_symbols(condition.violation, symbols);
-  if (!import.options.expected_case || condition.is_impossible() ||
-      !std::ranges::includes(import.input_symbols, symbols)) {
+  if (!import.options.served.is_expected || condition.is_impossible() ||
+      !import.follows_from_inputs(condition.violation)) {
     return false;
   }
   import.result.is_specialised = true;
-  import.result.assumptions.push_back(condition);
+  import.result.assumptions.expected.push_back(condition);
   return true;
 }
 
+std::optional<int64_t> Call::in_this_variant(const Size& size, int64_t likely) {
+  if (size.is_constant()) return size.constant();
+  Import& import = scope_.import();
+  if (!import.follows_from_inputs(size)) return std::nullopt;
+  const auto& choose = import.options.served.guess;
+  const Size value = substitute(size, [&](const Atom& symbol) {
+    const auto [entry, is_open] = import.example_sizes.try_emplace(symbol.name, likely);
+    if (is_open && choose) entry->second = choose(likely);
+    return std::optional<Size>(entry->second);
+  });
+  import.result.assumptions.of_ranks.push_back(equals(size, value));
+  return value.constant();
+}
+
+bool Call::decide(const Condition& condition) {
+  if (condition.is_certain() || condition.is_impossible()) return condition.is_certain();
+  if (!has_answer()) throw Undecided(condition, builder_.origins());
+  return replay_.answers[replay_.asked++];
+}
+
+int64_t Call::decide_among(const Size& size, const Ints& candidates) {
+  for (const int64_t candidate : std::span(candidates).first(candidates.size() - 1)) {
+    if (decide(equals(size, candidate))) return candidate;
+  }
+  return candidates.back();
+}
+
+int64_t Call::fixed_length(const Size& length) {
+  if (const std::optional<int64_t> known = in_this_variant(length, 1)) return *known;
+  const Range range = length.range();
+  const int64_t most = std::min(range.max, std::max(range.min, max_forked_length));
+  require(at_most(length, most),
+          "a list whose length depends on data may have up to {} entries, not {}", Size(most),
+          length);
+  // If none will do, the error is that of the last.
+  Ints lengths = iota(std::max<int64_t>(range.min, 0), most + 1);
+  std::ranges::stable_partition(lengths, [](int64_t candidate) { return candidate != 1; });
+  return decide_among(length, lengths);
+}
+
+void Call::fix_ranks() {
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    Value* const input = inputs_[i];
+    if (input == nullptr || !has_several_ranks(input)) continue;
+    std::ranges::replace(inputs_, input, with_one_rank(*this, {builder_, input}).value());
+  }
+}
+
+void Call::restate(const NodeProto& node, std::vector<Value*> inputs) {
+  node_ = &node;
+  inputs_ = std::move(inputs);
+  inputs_taken_.assign(inputs_.size(), false);
+}
+
 const AttributeProto* Call::find(Text name) const {
-  const auto found = std::ranges::find(node_.attributes, name, &AttributeProto::name);
-  return found == node_.attributes.end() ? nullptr : scope_.resolve(*found);
+  const auto found = std::ranges::find(node_->attributes, name, &AttributeProto::name);
+  return found == node_->attributes.end() ? nullptr : scope_.resolve(*found);
 }
 
 bool Call::has(Text name) const { return find(name) != nullptr; }
@@ -176,7 +247,7 @@ const AttributeProto* Call::take(Text name, int64_t type, bool has_fallback) {
 }
 
 void Call::ignore(std::initializer_list<Text> names) {
-  for (const AttributeProto& attribute : node_.attributes) {
+  for (const AttributeProto& attribute : node_->attributes) {
     if (std::ranges::count(names, attribute.name) != 0) attributes_taken_.insert(attribute.name);
   }
 }
@@ -214,7 +285,8 @@ std::vector<Text> Call::texts(Text name, std::optional<std::vector<Text>> fallba
 }
 
 Text Call::choice(Text name, std::initializer_list<Text> allowed) {
-  const Text value = text(name, *allowed.begin());
+  const Text given = text(name, "");
+  const Text value = given.empty() ? *allowed.begin() : given;
   if (std::ranges::count(allowed, value) == 0) {
     fail("attribute {} is {}; supported: {}", name, quote(value), join(allowed, ", "));
   }
@@ -248,7 +320,7 @@ Term Call::list(const std::vector<Size>& elements) {
 }
 
 void Call::refuse_leftovers() const {
-  for (const AttributeProto& attribute : node_.attributes) {
+  for (const AttributeProto& attribute : node_->attributes) {
     if (!attributes_taken_.contains(attribute.name) && scope_.resolve(attribute) != nullptr) {
       fail("attribute {} is not supported", attribute.name);
     }

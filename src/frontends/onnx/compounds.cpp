@@ -68,15 +68,35 @@ Terms content_parts(const Term& content) {
   return terms_of(content.builder(), pack(content.builder().graph(), *content.value()->producer()));
 }
 
+std::set<int64_t> ranks_of(const Kind& tensor) {
+  return tensor.ranks == Ranks::One ? std::set{std::ssize(tensor.shape)} : tensor.possible_ranks;
+}
+
+Kind common_tensor_kind(const Kind& a, const Kind& b) {
+  std::set<int64_t> ranks = ranks_of(a);
+  ranks.merge(ranks_of(b));
+  // A tensor of one rank is its own part, and If and Loop check those.
+  return ranks.size() == 1 ? a
+                           : Kind{.dtype = a.dtype, .ranks = Ranks::Many, .possible_ranks = ranks};
+}
+
+Terms parts_with_rank(const Term& tensor, int64_t highest) {
+  const std::optional<Terms> parts = held_by("SeveralRanks", tensor);
+  if (parts) return {with_rank(parts->at(0), highest), parts->at(1)};
+  return {with_rank(tensor, highest),
+          tensor.term(tensor.builder().sizes(DType::I64, {}, {tensor.rank()}))};
+}
+
 int64_t part_count(const Kind& kind) {
-  return 1 + (kind.is_sequence ? 1 : 0) + (kind.is_optional ? 1 : 0);
+  return (kind.is_sequence || !kind.possible_ranks.empty() ? 2 : 1) + (kind.is_optional ? 1 : 0);
 }
 
 }  // namespace
 
 bool is_compound(const Value* value) {
-  return std::ranges::any_of(std::array{"Sequence", "PackedSequence", "Optional", "Maps"},
-                             [&](const char* holder) { return is_made_by(holder, value); });
+  return std::ranges::any_of(
+      std::array{"Sequence", "PackedSequence", "Optional", "Maps", "Map", "SeveralRanks"},
+      [&](const char* holder) { return is_made_by(holder, value); });
 }
 
 std::optional<Terms> held_by(std::string_view holder, const Term& value) {
@@ -88,6 +108,13 @@ Kind kind_of(const Value* value) {
   if (!is_compound(value)) return tensor_kind(*value);
   const Node& holder = *value->producer();
   if (holder.is("Maps")) fail("maps can only be an output of the model");
+  if (holder.is("Map")) fail("only DictVectorizer and CastMap can read a map");
+  if (holder.is("SeveralRanks")) {
+    Kind kind{holder.input(0)->dtype(), Ranks::Many};
+    for (const Size& rank : holder.attributes.sizes("ranks"))
+      kind.possible_ranks.insert(rank.constant());
+    return kind;
+  }
   if (holder.is("PackedSequence")) {
     return {holder.input(0)->dtype(), static_cast<Ranks>(holder.attributes.integer("ranks")),
             holder.attributes.sizes("shape"), true};
@@ -110,8 +137,9 @@ Kind kind_of(const Value* value) {
 
 Kind common_kind(const Kind& a, const Kind& b) {
   if (a.is_sequence != b.is_sequence) fail("a value is a sequence on one path, and not on another");
-  // Plain tensors are their own parts, and If and Loop check those.
-  if (!a.is_sequence && !a.is_optional && !b.is_optional) return a;
+  if (!a.is_sequence && !a.is_optional && !b.is_optional) return common_tensor_kind(a, b);
+  if (!a.possible_ranks.empty() || !b.possible_ranks.empty())
+    fail("an optional tensor must have one rank");
   Kind kind = a.ranks == Ranks::None && b.ranks != Ranks::None ? b : a;
   kind.is_optional = a.is_optional || b.is_optional;
   if (a.ranks == Ranks::None || b.ranks == Ranks::None) return kind;
@@ -129,6 +157,7 @@ Kind common_kind(const Kind& a, const Kind& b) {
 }
 
 Terms parts_of(const Term& value, const Kind& kind) {
+  if (!kind.possible_ranks.empty()) return parts_with_rank(value, *kind.possible_ranks.rbegin());
   Builder& builder = value.builder();
   const std::optional<Terms> optional = held_by("Optional", value);
   Terms parts = kind_of(value).ranks == Ranks::None
@@ -141,6 +170,8 @@ Terms parts_of(const Term& value, const Kind& kind) {
 }
 
 Term from_parts(const Terms& parts, const Kind& kind) {
+  if (const std::set<int64_t>& ranks = kind.possible_ranks; !ranks.empty())
+    return call("SeveralRanks", parts, {{"ranks", Shape(ranks.begin(), ranks.end())}});
   Term value = parts[0];
   if (kind.is_sequence) {
     value = call("PackedSequence", {parts[0], parts[1]},
@@ -167,6 +198,26 @@ Terms from_parts(const Terms& parts, const std::vector<Kind>& kinds) {
     next += part_count(kind);
   }
   return concatenated(std::move(values), part(parts, next));
+}
+
+bool has_several_ranks(const Value* value) { return is_made_by("SeveralRanks", value); }
+
+Term with_one_rank(Call& node, const Term& value) {
+  const Kind kind = kind_of(value);
+  const Terms parts = parts_of(value, kind);
+  const int64_t rank = node.decide_among(node.size(parts[1]),
+                                         {kind.possible_ranks.begin(), kind.possible_ranks.end()});
+  return reshape(parts[0], part(parts[0].shape(), parts[0].rank() - rank));
+}
+
+Term with_highest_rank(Scope& scope, const Term& value, std::string_view role) {
+  if (!has_several_ranks(value)) return value;
+  const Terms parts = parts_of(value, kind_of(value));
+  const Size rank = read_sizes(scope, parts[1])[0];
+  value.builder().require(
+      {equals(rank, parts[0].rank()), Message("{} must always have rank {}, and here it has {}",
+                                              role, Size(parts[0].rank()), rank)});
+  return parts[0];
 }
 
 Term sequence_of(Builder& builder, DType dtype, const Terms& items) {

@@ -62,7 +62,7 @@ Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions&
 
   Scope scope(import);
   add_inputs(scope);
-  add_outputs(result.graph, outputs, scope.run(outputs));
+  add_outputs(scope, outputs, scope.run(outputs));
   list_strings(result.graph, file.strings());
   for (const auto& [key, value] : model.metadata) result.graph.metadata.emplace(key, value);
   return result;

@@ -74,6 +74,8 @@ const Lifters& all_lifters() {
              add_flex_attention_lifters,
              add_sequence_lifters,
              add_control_flow_lifters,
+             add_map_lifters,
+             add_retired_lifters,
          }) {
       add(lifters);
     }

@@ -9,7 +9,6 @@
 
 namespace tenon::onnx {
 
-inline constexpr int64_t oldest_opset = 7;
 inline constexpr int64_t newest_opset = 29;
 
 using Lifter = std::function<Terms(Call&)>;
@@ -71,5 +70,7 @@ void add_string_lifters(Lifters& lifters);
 void add_flex_attention_lifters(Lifters& lifters);
 void add_sequence_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);
+void add_map_lifters(Lifters& lifters);
+void add_retired_lifters(Lifters& lifters);
 
 }  // namespace tenon::onnx

@@ -23,6 +23,14 @@ Term concat_rows(const Terms& parts) {
   return filled.empty() ? parts.back() : concat(filled, 0);
 }
 
+/// From the row of an item that is padded to the rank `highest`, that of the item itself.
+Term with_rank_in_row(const Term& row, int64_t highest, const Term& rank) {
+  const Term axes = iota(row.builder(), ItemRow::max_rank);
+  const Term columns = axes + axes.scalar(Size(ItemRow::first_size_column + highest)) - rank;
+  const Term sizes = gather(row, min(columns, axes.scalar(Size(ItemRow::columns - 1))), 1);
+  return concat({slice(row, 1, 0, 1), reshape(rank, {1, 1}), masked(less(axes, rank), sizes)}, 1);
+}
+
 }  // namespace
 
 PackedSequence::PackedSequence(const Term& sequence)
@@ -61,11 +69,6 @@ void PackedSequence::expect_rank(std::optional<int64_t> rank) {
 
 int64_t PackedSequence::rank() const {
   if (kind_.ranks == Kind::Ranks::None) fail("the sequence is empty");
-  if (kind_.ranks == Kind::Ranks::Many) {
-    fail(
-        "the items of the sequence must have one rank; for an input that declares none, give "
-        "their shape with the `shapes` option (--shape)");
-  }
   check_item_rank(std::ssize(kind_.shape));
   return std::ssize(kind_.shape);
 }
@@ -88,18 +91,35 @@ std::pair<Size, Shape> PackedSequence::locate(Scope& scope, const Size& position
   return {numbers[0], shape};
 }
 
+Term PackedSequence::at_any_rank(Scope& scope, const Size& position) const {
+  constexpr int64_t highest = ItemRow::max_rank;
+  const Term row = item(table_, position);
+  const Term rank = item(row, 1);
+  const Term padded = concat(
+      {expand(row.scalar(1), {highest}), slice(row, 0, ItemRow::first_size_column, highest)}, 0);
+  const Shape shape =
+      read_sizes(scope, gather(padded, iota(row.builder(), highest) + rank), counts);
+  const Size start = read_sizes(scope, item(row, 0), counts)[0];
+  const Ints ranks = iota(0, highest + 1);
+  return from_parts({reshape(slice(elements_, 0, start, product(shape)), shape), rank},
+                    {.possible_ranks = {ranks.begin(), ranks.end()}});
+}
+
 Term PackedSequence::at(Scope& scope, const Size& position) const {
+  if (kind_.ranks == Kind::Ranks::Many) return at_any_rank(scope, position);
   const auto [start, shape] = locate(scope, position);
   return reshape(slice(elements_, 0, start, product(shape)), shape);
 }
 
 Term PackedSequence::with(const Term& item, const Size& position) const {
-  Builder& builder = item.builder();
   Kind added = kind_of(item);
+  const Terms parts = parts_of(item, added);
+  added.possible_ranks.clear();
   added.is_sequence = true;
   const Kind kind = common_kind(kind_, added);
-  const Term row = item_row(builder, elements_.size(0), item.shape());
-  return from_parts({concat_rows({elements_, flat(item)}),
+  Term row = item_row(item.builder(), elements_.size(0), parts[0].shape());
+  if (has_several_ranks(item)) row = with_rank_in_row(row, parts[0].rank(), parts[1]);
+  return from_parts({concat_rows({elements_, flat(parts[0])}),
                      concat_rows({slice(table_, 0, 0, position), row,
                                   slice(table_, 0, position, length() - position)})},
                     kind);
@@ -111,8 +131,12 @@ Term PackedSequence::without(const Size& position) const {
   return from_parts({elements_, table}, kind_);
 }
 
-Term PackedSequence::joined(Call& node, int64_t axis, bool stacks) const {
+Term PackedSequence::joined(Call& node, int64_t axis, bool stacks) {
   node.require(at_most(1, length()), "the sequence is empty");
+  if (kind_.ranks == Kind::Ranks::Many) {
+    const Size first_rank = node.size(item(item(table_, 0), 1));
+    expect_rank(node.decide_among(first_rank, iota(0, ItemRow::max_rank + 1)));
+  }
   axis = normal_axis(axis, rank() + (stacks ? 1 : 0));
   Shape shape = locate(node.scope(), 0).second;
   const int64_t column = ItemRow::first_size_column + axis;

@@ -24,13 +24,14 @@ class PackedSequence {
   Term with(const Term& item, const Size& position) const;
   Term without(const Size& position) const;
   /// Concatenates the items along `axis`, or stacks them there.
-  Term joined(Call& node, int64_t axis, bool stacks) const;
+  Term joined(Call& node, int64_t axis, bool stacks);
 
  private:
   PackedSequence(Kind kind, const Terms& parts)
       : kind_(std::move(kind)), elements_(parts[0]), table_(parts[1]) {}
 
   int64_t rank() const;
+  Term at_any_rank(Scope& scope, const Size& position) const;
   /// Where an item starts, and its shape.
   std::pair<Size, Shape> locate(Scope& scope, const Size& position) const;
 

@@ -1,6 +1,7 @@
 #include "frontends/onnx/ports.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "frontends/onnx/compounds.h"
 #include "support/error.h"
@@ -19,6 +20,21 @@ std::string part_name(const CompoundPort& port, Text role, std::set<std::string>
   std::string name = fmt::format("{}.{}", port.name, role);
   while (!taken.insert(name).second) name += '_';
   return name;
+}
+
+void check_fits(const ValueInfoProto& input, DType dtype, const Ints& shape) {
+  const bool shape_fits =
+      !input.shape || std::ranges::equal(*input.shape, shape, [](Dimension declared, int64_t size) {
+        return declared.value < 0 || declared.value == size;
+      });
+  if (shape_fits && dtype == dtype_from_onnx(input.elem_type)) return;
+  const std::string declared =
+      join(input.shape.value_or(std::vector<Dimension>()), ",", [](Dimension dimension) {
+        if (dimension.value >= 0) return std::to_string(dimension.value);
+        return std::string(dimension.label.empty() ? "?" : dimension.label);
+      });
+  fail("{} does not fit {}[{}]", type_text(dtype, shape), name_of(dtype_from_onnx(input.elem_type)),
+       declared);
 }
 
 class InputBinder {
@@ -49,7 +65,7 @@ class InputBinder {
         } else if (initializer == initializers.end()) {
           add_parameter(input);
         } else if (options_.required_inputs.contains(name) ||
-                   (has_defaults && !options_.expected_case)) {
+                   (has_defaults && !options_.served.is_expected)) {
           add_with_default(input, *initializer->second);
         } else if (has_defaults) {
           import_.result.is_specialised = true;  // and the scope finds the initializer by its name
@@ -82,24 +98,8 @@ class InputBinder {
     }
   }
 
-  static void check_fits(const ValueInfoProto& input, DType dtype, const Ints& shape) {
-    const bool shape_fits =
-        !input.shape ||
-        std::ranges::equal(*input.shape, shape, [](Dimension declared, int64_t size) {
-          return declared.value < 0 || declared.value == size;
-        });
-    if (shape_fits && dtype == dtype_from_onnx(input.elem_type)) return;
-    const std::string declared =
-        join(input.shape.value_or(std::vector<Dimension>()), ",", [](Dimension dimension) {
-          if (dimension.value >= 0) return std::to_string(dimension.value);
-          return std::string(dimension.label.empty() ? "?" : dimension.label);
-        });
-    fail("{} does not fit {}[{}]", type_text(dtype, shape),
-         name_of(dtype_from_onnx(input.elem_type)), declared);
-  }
-
   void add_constant(const ValueInfoProto& input, Tensor value) {
-    if (input.is_sequence) fail("a sequence cannot be made a constant");
+    if (input.is_sequence || input.key_type != 0) fail("only a tensor can be made a constant");
     if (value.dtype() == DType::String) value = import_.file.strings().encode(value.view());
     check_fits(input, value.dtype(), value.shape());
     scope_.define(input.name, Builder(graph_).constant(value));
@@ -107,7 +107,8 @@ class InputBinder {
 
   void add_with_default(ValueInfoProto input, const TensorProto& initializer) {
     const Tensor fallback = import_.file.tensor(initializer);
-    if (input.is_sequence || input.is_optional) fail("only a tensor can have an initializer");
+    if (input.is_sequence || input.is_optional || input.key_type != 0)
+      fail("only a tensor can have an initializer");
     check_fits(input, fallback.dtype(), fallback.shape());
     if (!input.shape) input.shape.emplace(fallback.shape().size());
     add_parameter(input);
@@ -115,8 +116,9 @@ class InputBinder {
   }
 
   void add_parameter(const ValueInfoProto& input) {
-    if (!input.is_tensor || input.key_type != 0)
-      fail("only tensors, sequences of them and optionals are supported");
+    if (!input.is_tensor || (input.key_type != 0 && (input.is_sequence || input.is_optional)))
+      fail("only tensors, sequences of them, optionals and maps are supported");
+    if (input.key_type != 0) return add_map(input);
     if (input.shape) check_rank(std::ssize(*input.shape));
     CompoundPort port{std::string(input.name)};
     Kind kind{dtype_from_onnx(input.elem_type),
@@ -130,14 +132,25 @@ class InputBinder {
       port.presence = part_name(port, "presence", taken_);
       parts.push_back(graph_.add_input(port.presence, {DType::Bool, {}}));
     }
-    if (parts.size() > 1 || kind.dtype == DType::StringId) {
-      if (options_.required_inputs.contains(port.name)) {
-        fail("only a tensor of numbers can be donated, aliased or state");
-      }
-      graph_.compound_inputs.push_back(port);
-    }
+    if (parts.size() > 1 || kind.dtype == DType::StringId) add_port(port);
     Builder builder(graph_);
     scope_.define(input.name, from_parts(terms_of(builder, parts), kind));
+  }
+
+  void add_port(const CompoundPort& port) {
+    if (options_.required_inputs.contains(port.name))
+      fail("only a tensor of numbers can be donated, aliased or state");
+    graph_.compound_inputs.push_back(port);
+  }
+
+  void add_map(const ValueInfoProto& input) {
+    CompoundPort port{std::string(input.name)};
+    port.keys = part_name(port, "keys", taken_);
+    add_port(port);
+    const Shape entries{graph_.new_symbol("entries")};
+    Value* values = graph_.add_input(port.name, {dtype_from_onnx(input.elem_type), entries});
+    Value* keys = graph_.add_input(port.keys, {dtype_from_onnx(input.key_type), entries});
+    scope_.define(input.name, Builder(graph_).node("Map", {values, keys}).output());
   }
 
   /// Each item has sizes of its own, so a label says nothing unless `dims` fixes it.
@@ -171,9 +184,8 @@ class InputBinder {
       check_fits(input, type.dtype, fixed->second);
       dimensions.resize(fixed->second.size());
       type.shape = shape_of(fixed->second);
-    } else if (!input.shape) {
-      fail("it declares no rank; give its shape with the `shapes` option (--shape)");
     } else {
+      if (!input.shape) dimensions.resize(rank_in_example(name));
       for (const Dimension& dimension : dimensions) type.shape.push_back(size_for(dimension));
     }
     check_rank(type.rank());
@@ -186,7 +198,31 @@ class InputBinder {
     for (std::size_t axis = 0; axis < dimensions.size(); ++axis) {
       graph_.inputs.back().labels[axis] = dimensions[axis].label;
     }
+    graph_.inputs.back().has_rank = input.shape || options_.shapes.contains(name);
+    note_example(name, type.shape);
     return parameter;
+  }
+
+  std::size_t rank_in_example(const std::string& name) const {
+    const auto& shapes = options_.served.example.shapes;
+    const auto shape = shapes.find(name);
+    if (shape == shapes.end() || options_.required_inputs.contains(name))
+      fail("it declares no rank; give its shape with the `shapes` option (--shape)");
+    return shape->second.size();
+  }
+
+  void note_example(const std::string& name, const Shape& shape) {
+    const Example& example = options_.served.example;
+    const auto given = example.shapes.find(name);
+    Ints sizes = given == example.shapes.end() ? Ints() : given->second;
+    sizes.resize(shape.size(), open_size);
+    int64_t leading = example.leading_size;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].is_constant()) continue;
+      const int64_t size =
+          sizes[axis] == open_size ? std::exchange(leading, open_size) : sizes[axis];
+      if (size != open_size) import_.example_sizes.try_emplace(shape[axis].str(), size);
+    }
   }
 
   Size size_for(const Dimension& dimension) {
@@ -196,7 +232,7 @@ class InputBinder {
       return fixed->second;
     }
     const bool says_nothing = label.empty() || label == "?" || label == "None" || label == "-1";
-    if (options_.expected_case && !says_nothing && symbols_.contains(label)) {
+    if (options_.served.is_expected && !says_nothing && symbols_.contains(label)) {
       import_.result.is_specialised = true;
     } else {
       symbols_[label] = graph_.new_symbol(says_nothing ? "n" : label);
@@ -220,11 +256,57 @@ std::optional<Shape> described_items(const Kind& kind) {
   return shape;
 }
 
+/// Makes an output's rank vary, or not, where the options or another variant have settled that.
+std::pair<Term, Kind> as_output(Scope& scope, const std::string& name, Term value) {
+  const ImportOptions& options = scope.import().options;
+  const Graph* other = options.served.like;
+  const bool varies_there =
+      other != nullptr && std::ranges::any_of(other->compound_outputs, [&](const auto& port) {
+        return port.name == name && !port.rank.empty();
+      });
+  if (options.outputs_of_one_rank.contains(name) || (other != nullptr && !varies_there))
+    value = with_highest_rank(scope, value, "output " + quote(name));
+  Kind kind = kind_of(value);
+  if (varies_there && !is_compound(value)) kind.possible_ranks = {value.rank()};
+  return {value, kind};
+}
+
 }  // namespace
+
+std::vector<std::string> unranked_inputs(const GraphProto& graph) {
+  std::vector<std::string> names;
+  for (const ValueInfoProto& input : graph.inputs) {
+    if (input.is_tensor && !input.shape && !input.is_sequence && input.key_type == 0 &&
+        std::ranges::count(graph.initializers, input.name, &TensorProto::name) == 0) {
+      names.emplace_back(input.name);
+    }
+  }
+  return names;
+}
+
+void check_example(const GraphProto& graph, const std::map<std::string, Ints>& shapes) {
+  for (const auto& entry : shapes) {
+    const Ints& shape = entry.second;
+    const auto input = std::ranges::find(graph.inputs, entry.first, &ValueInfoProto::name);
+    if (input == graph.inputs.end()) {
+      fail("the model has no input {}; it has {}", quote(entry.first),
+           join(graph.inputs, ", ", [](const ValueInfoProto& other) { return quote(other.name); }));
+    }
+    in_context("input " + quote(entry.first), [&] {
+      check_rank(std::ssize(shape));
+      for (const int64_t size : shape) {
+        if (size < 0 || size > max_dimension)
+          fail("the size {} is outside 0 to {}", size, max_dimension);
+      }
+      check_fits(*input, dtype_from_onnx(input->elem_type), shape);
+    });
+  }
+}
 
 void add_inputs(Scope& scope) { InputBinder(scope).run(); }
 
-void add_outputs(Graph& graph, const std::vector<Text>& names, const std::vector<Value*>& values) {
+void add_outputs(Scope& scope, const std::vector<Text>& names, const std::vector<Value*>& values) {
+  Graph& graph = scope.import().result.graph;
   Builder builder(graph);
   std::set<std::string> taken(names.begin(), names.end());
   std::vector<std::pair<std::string, Value*>> others;
@@ -236,8 +318,9 @@ void add_outputs(Graph& graph, const std::vector<Text>& names, const std::vector
     };
     Terms parts = held_by("Maps", value).value_or(Terms());
     if (parts.empty()) {
-      const Kind kind = kind_of(value);
-      parts = parts_of(value, kind);
+      const auto [output, kind] = as_output(scope, port.name, value);
+      parts = parts_of(output, kind);
+      if (!kind.possible_ranks.empty()) port.rank = add_part("rank", parts[1]);
       if (kind.is_sequence) port.table = add_part("table", parts[1]);
       if (kind.is_sequence) port.item_shape = described_items(kind);
       if (kind.is_optional) port.presence = add_part("presence", parts.back());

@@ -10,6 +10,11 @@ namespace tenon::onnx {
 void add_inputs(Scope& scope);
 
 /// Output `i` of the graph is the tensor or the elements of value `i`. Other parts come after.
-void add_outputs(Graph& graph, const std::vector<Text>& names, const std::vector<Value*>& values);
+void add_outputs(Scope& scope, const std::vector<Text>& names, const std::vector<Value*>& values);
+
+/// The tensors among the inputs whose rank only an `Example` can give.
+std::vector<std::string> unranked_inputs(const GraphProto& graph);
+/// Refuses a shape for no input, or one that its input cannot have.
+void check_example(const GraphProto& graph, const std::map<std::string, Ints>& shapes);
 
 }  // namespace tenon::onnx

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "frontends/onnx/branches.h"
-#include "frontends/onnx/call.h"
+#include "frontends/onnx/compounds.h"
+#include "frontends/onnx/forks.h"
 #include "frontends/onnx/lift/input_types.h"
 #include "frontends/onnx/lifters.h"
+#include "frontends/onnx/old_opsets.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/interrupt.h"
@@ -51,6 +52,12 @@ Term with_short_sizes(std::map<Size, Size>& names, const Term& x) {
 const FunctionProto* Import::function_for(const NodeProto& node) const {
   const auto found = functions.find({node.domain, node.op_type, node.overload});
   return found == functions.end() ? nullptr : found->second;
+}
+
+bool Import::follows_from_inputs(const Size& size) const {
+  std::set<std::string> symbols;
+  collect_symbols(size, symbols);
+  return std::ranges::includes(input_symbols, symbols);
 }
 
 Scope::Scope(Import& import, const GraphProto& graph, Region& region, int depth)
@@ -123,7 +130,8 @@ const ValueInfoProto* Scope::declared_output(Text name) const {
   return found == graph_.outputs.end() ? nullptr : &*found;
 }
 
-void Scope::import_node(const NodeProto& node, const NodeOrder& order) {
+void Scope::import_node(const NodeProto& node, const NodeOrder& order,
+                        const std::vector<bool>& answers) {
   InterruptCheck::poll();
   if (--import_.nodes_left < 0) {
     fail(
@@ -133,7 +141,7 @@ void Scope::import_node(const NodeProto& node, const NodeOrder& order) {
   in_context(origin_of(node).str(), [&] {
     const FunctionProto* function = import_.function_for(node);
     const std::vector<Value*> results =
-        function != nullptr ? inline_call(*function, node) : lift(node, order);
+        function != nullptr ? inline_call(*function, node) : lift(node, order, answers);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (!order.used.contains(node.outputs[i])) continue;
       if (i >= results.size() || results[i] == nullptr) fail("output {} is not supported", i);
@@ -164,15 +172,26 @@ std::vector<Value*> Scope::inline_call(const FunctionProto& function, const Node
   return callee.run(part(output_names(function.body), 0, std::ssize(node.outputs)));
 }
 
-std::vector<Value*> Scope::lift(const NodeProto& node, const NodeOrder& order) {
+std::vector<Value*> Scope::lift(const NodeProto& node, const NodeOrder& order,
+                                const std::vector<bool>& answers) {
   Origin origin = origin_of(node);
   origin.name.insert(0, prefix_);
   std::vector<Value*> inputs;
   for (const Text name : node.inputs) inputs.push_back(lookup(name));
-  check_input_types(node, inputs);
-  Call call(*this, node, std::move(origin), std::move(inputs), order.used);
+  Replay replay{answers};
+  Call call(*this, node, std::move(origin), inputs, order.used, replay);
+  if (node.op_type != "Identity") call.fix_ranks();
+  const std::vector<Value*> fixed = call.operands();
+  std::optional<NodeProto> upgraded;
+  if (node.domain.empty() && call.opset() < first_modern_opset)
+    upgrade(call, upgraded.emplace(node));
+  check_input_types(node, call.operands());
   Terms results = find_lifter(node, import_.result.graph.ops())(call);
   call.refuse_leftovers();
+  // Later readers need not ask for those ranks again.
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (fixed[i] != inputs[i]) define(node.inputs[i], fixed[i]);
+  }
   for (Term& result : results) {
     if (result.value() != nullptr) result = with_short_sizes(named_sizes_, result);
   }

@@ -14,13 +14,19 @@ struct Import {
   Imported& result;
   /// Those of the inputs, which are all that an assumption may mention.
   std::set<std::string> input_symbols;
+  /// The values of some of those in the example, given or guessed.
+  std::map<std::string, int64_t> example_sizes;
   std::map<std::tuple<Text, Text, Text>, const FunctionProto*> functions;
   /// For each node that calls a function, how many before it in the file call the same one.
   std::map<const NodeProto*, int64_t> call_numbers;
   /// How many more may be lifted. Negative once the model has been refused for that.
   int64_t nodes_left = 0;
+  /// How many forks lie around the node at hand, and how many loops that could be unrolled.
+  int forks = 0;
+  int short_loops = 0;
 
   const FunctionProto* function_for(const NodeProto& node) const;
+  bool follows_from_inputs(const Size& size) const;
 };
 
 /// Imports one graph, subgraph or function body into a region.
@@ -46,8 +52,9 @@ class Scope {
   Value* lookup(Text name);
   /// What the graph says of `name`, if that is one of its outputs.
   const ValueInfoProto* declared_output(Text name) const;
-  /// Imports one node, and defines those of its results that `order` uses.
-  void import_node(const NodeProto& node, const NodeOrder& order);
+  /// Imports one node, and defines those of its results that `order` uses. `answers` are for the
+  /// first questions that its lifter puts to `Call::decide`.
+  void import_node(const NodeProto& node, const NodeOrder& order, const std::vector<bool>& answers);
   /// Imports the nodes that `outputs` need, and returns those values.
   std::vector<Value*> run(const std::vector<Text>& outputs);
 
@@ -57,7 +64,8 @@ class Scope {
   Scope(Import& import, const GraphProto& graph, Region& region, int depth);
 
   std::vector<Value*> inline_call(const FunctionProto& function, const NodeProto& node);
-  std::vector<Value*> lift(const NodeProto& node, const NodeOrder& order);
+  std::vector<Value*> lift(const NodeProto& node, const NodeOrder& order,
+                           const std::vector<bool>& answers);
 
   Import& import_;
   const GraphProto& graph_;

@@ -9,22 +9,20 @@
 namespace tenon::onnx {
 namespace {
 
-/// Whether the operator meant before `oldest_opset` what it means since.
-bool is_same_in_every_opset(const NodeProto* node) {
-  static const std::set<Text> names = {"Constant", "Flatten",   "Gather",   "Identity",
-                                       "MatMul",   "Not",       "Shape",    "Size",
-                                       "Squeeze",  "Transpose", "Unsqueeze"};
-  return !node->domain.empty() || names.contains(node->op_type);
+void check_opset(const Opsets& opsets) {
+  const auto found = opsets.find("");
+  if (found != opsets.end() && (found->second < 1 || found->second > newest_opset)) {
+    fail("the model uses opset {}; Tenon reads opsets 1 to {}", found->second, newest_opset);
+  }
 }
 
-void check_opset(const Opsets& opsets, const std::vector<const NodeProto*>& nodes) {
-  const auto found = opsets.find("");
-  if (found == opsets.end()) return;
-  const int64_t opset = found->second;
-  if (opset > newest_opset ||
-      (opset < oldest_opset && !std::ranges::all_of(nodes, is_same_in_every_opset))) {
-    fail("the model uses opset {}; Tenon reads opsets {} to {}", opset, oldest_opset, newest_opset);
-  }
+std::string describe(const std::pair<const std::string, std::vector<std::string>>& entry) {
+  constexpr int64_t max_named = 3;
+  const auto& [op, nodes] = entry;
+  const int64_t others = std::ssize(nodes) - max_named;
+  return fmt::format("{} ({} {}{})", printable(op), nodes.size() == 1 ? "node" : "nodes",
+                     join(part(nodes, 0, max_named), ", ", quote),
+                     others > 0 ? fmt::format(" and {} more", others) : "");
 }
 
 class SupportScan {
@@ -39,17 +37,18 @@ class SupportScan {
       scan(function.body, output_names(function.body), function.opsets);
     }
     if (unsupported_.empty()) return;
-    fail("unsupported operators: {}", join(unsupported_, "; ", [](const auto& entry) {
-           return fmt::format("{} ({} {})", entry.first,
-                              entry.second.size() == 1 ? "node" : "nodes",
-                              join(entry.second, ", ", quote));
-         }));
+    fail(
+        "unsupported operators: {}. Export the model with standard operators or a function in "
+        "their place, add them with a plugin (the `plugins` option, --plugin), or stop before them "
+        "with the `outputs` option (--output). In Python, tenon.ort hands such a model to ONNX "
+        "Runtime",
+        join(unsupported_, "; ", describe));
   }
 
  private:
   void scan(const GraphProto& graph, const std::vector<Text>& outputs, const Opsets& opsets) {
     const std::vector<const NodeProto*> nodes = order_nodes(graph, outputs).nodes;
-    check_opset(opsets, nodes);
+    check_opset(opsets);
     for (const NodeProto* node : nodes) {
       if (const FunctionProto* function = import_.function_for(*node)) {
         if (seen_.insert(function).second) pending_.push_back(function);

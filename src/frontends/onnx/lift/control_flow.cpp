@@ -1,6 +1,7 @@
 // If, Loop and Scan. Scan becomes a Loop.
 #include "frontends/onnx/branches.h"
 #include "frontends/onnx/compound_loop.h"
+#include "frontends/onnx/forks.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
@@ -12,6 +13,48 @@ namespace {
 Shape shape_of_header(const GraphProto& body, std::size_t input, int64_t undeclared_rank) {
   const bool is_declared = input < body.inputs.size() && body.inputs[input].shape;
   return Shape(is_declared ? std::ssize(*body.inputs[input].shape) : undeclared_rank, 1);
+}
+
+Terms as_scan_outputs(Call& node, Terms results) {
+  for (Term& result : results) result = with_highest_rank(node.scope(), result, "a scan output");
+  return results;
+}
+
+/// Gives up unless it is known, after each iteration, whether there is another.
+std::optional<Terms> unrolled(Builder& builder, int64_t trips, Terms carried, const Body& body) {
+  std::vector<Terms> stacks;
+  for (int64_t i = 0; i < trips; ++i) {
+    const Iteration iteration = body(builder, i, carried);
+    if (iteration.carried.size() != carried.size()) fail("the body must return each carried value");
+    if (!iteration.proceed.is_constant() && i + 1 < trips) return std::nullopt;
+    carried = iteration.carried;
+    stacks.resize(iteration.collected.size());
+    for (std::size_t k = 0; k < stacks.size(); ++k) {
+      if (is_compound(iteration.collected[k])) fail("a scan output must be a tensor");
+      stacks[k].push_back(iteration.collected[k]);
+    }
+    if (iteration.proceed == 0) break;
+  }
+  for (const Terms& items : stacks) carried.push_back(stack(items, 0));
+  return carried;
+}
+
+/// A short loop is unrolled if a rank in its body would otherwise depend on the run.
+Terms run_loop(Call& node, const Size& trips, const Terms& initial, const Body& body) {
+  constexpr int64_t max_unrolled_trips = 32;
+  Import& import = node.scope().import();
+  const auto rolled = [&] { return CompoundLoop(node.builder(), trips, initial).run(body); };
+  const bool is_short =
+      trips.is_constant() && trips.constant() > 0 && trips.constant() <= max_unrolled_trips &&
+      trips.constant() * std::ssize(node.graph("body").nodes) < import.nodes_left / 2;
+  if (!is_short) return rolled();
+  try {
+    const Inside inside(import.short_loops);
+    return rolled();
+  } catch (const BetterUnrolled&) {
+    std::optional<Terms> results = unrolled(node.builder(), trips.constant(), initial, body);
+    return results ? *std::move(results) : rolled();
+  }
 }
 
 Terms lift_loop(Call& node) {
@@ -28,17 +71,21 @@ Terms lift_loop(Call& node) {
 
   Terms initial;
   for (std::size_t i = 2; i < node.input_count(); ++i) initial.push_back(node.any_input(i));
-  return CompoundLoop(node.builder(), trips, initial)
-      .run([&](Builder& inner, const Size& counter, const Terms& carried) {
+  if (trips == 0 && node.output_count() <= initial.size()) return initial;
+  return run_loop(
+      node, trips, initial, [&](Builder& inner, const Size& counter, const Terms& carried) {
         // While the body runs, the condition is true.
         const Terms header{reshape({inner, inner.sizes(DType::I64, {}, {counter})}, counter_shape),
                            reshape({inner, inner.scalar(DType::Bool, 1)}, condition_shape)};
         const Terms results =
             import_subgraph(node.scope(), inner, graph, concatenated(header, carried), counter);
         if (results.empty()) fail("the body must return a condition");
+        const Term goes_on = has_several_ranks(results[0])
+                                 ? parts_of(results[0], kind_of(results[0]))[0]
+                                 : results[0];
         const int64_t end = 1 + std::ssize(initial);
-        return Iteration{part(results, 1, end), part(results, end),
-                         may_stop_early ? read_sizes(node.scope(), reshape(results[0], {}))[0] : 1};
+        return Iteration{part(results, 1, end), as_scan_outputs(node, part(results, end)),
+                         may_stop_early ? read_sizes(node.scope(), reshape(goes_on, {}))[0] : 1};
       });
 }
 
@@ -71,7 +118,8 @@ Terms scan(Call& node, Builder& builder, const Terms& states, const Terms& seque
           arguments.push_back(item({inner, sequence}, counter));
         const Terms outputs =
             import_subgraph(node.scope(), inner, graph, arguments, first + counter);
-        return Iteration{part(outputs, 0, std::ssize(states)), part(outputs, std::ssize(states))};
+        return Iteration{part(outputs, 0, std::ssize(states)),
+                         as_scan_outputs(node, part(outputs, std::ssize(states)))};
       });
 }
 

@@ -27,7 +27,7 @@ double rotation(int64_t steps, int64_t length, int64_t from, int64_t to, bool in
 
 /// [components, samples, bins, parts]: what each part of each sample adds to each part of each bin.
 Term fourier_matrix(Call& node, const Term& x, int64_t components, int64_t samples,
-                    const Transform& transform) {
+                    const Fourier& transform) {
   const int64_t length = transform.length.constant();
   const int64_t bins = transform.bins.constant();
   std::vector<double> entries;
@@ -42,7 +42,7 @@ Term fourier_matrix(Call& node, const Term& x, int64_t components, int64_t sampl
 }
 
 /// Turns element [k, j] of [rows, k, 2, j] by `k * j` steps.
-Term twiddled(Call& node, const Term& y, const Transform& transform) {
+Term twiddled(Call& node, const Term& y, const Fourier& transform) {
   const Shape shape = part(y.shape(), 1);
   const auto factors = [&](bool from_other_part) {
     std::vector<double> entries;
@@ -75,7 +75,7 @@ bool suits_matrices(int64_t length) {
 /// From [rows, components, samples] to [rows, parts, bins]. A long transform splits as Cooley and
 /// Tukey's does: short ones down the columns of a matrix of the samples, then others along its
 /// rows.
-Term by_matrices(Call& node, const Term& x, const Transform& transform) {
+Term by_matrices(Call& node, const Term& x, const Fourier& transform) {
   const Size& rows = x.size(0);
   const int64_t components = x.size(1).constant();
   const int64_t samples = x.size(2).constant();
@@ -100,13 +100,13 @@ Term by_matrices(Call& node, const Term& x, const Transform& transform) {
       twiddled(node, reshape(matmul(transpose(matrix, {1, 0}), columns), {rows, radix, 2, width}),
                transform);
 
-  const Transform rest{width, ceil_div(transform.bins, radix), transform.parts, transform.inverse};
+  const Fourier rest{width, ceil_div(transform.bins, radix), transform.parts, transform.inverse};
   const Term y = by_matrices(node, reshape(halfway, {rows * radix, 2, width}), rest);
   const Term ordered = move_axis(reshape(y, {rows, radix, rest.parts, rest.bins}), 1, 3);
   return slice(reshape(ordered, {rows, rest.parts, rest.bins * radix}), 2, 0, transform.bins);
 }
 
-Term by_host_kernel(const Term& x, const Transform& transform) {
+Term by_host_kernel(const Term& x, const Fourier& transform) {
   const Term whole = pad_axis(cast(x, DType::F64), 1, 0, transform.length - x.size(1));
   const Term spectrum = call("Fourier", {pad_axis(whole, 2, 0, 2 - x.size(2))},
                              {{"inverse", Size(transform.inverse ? 1 : 0)}});
@@ -115,7 +115,7 @@ Term by_host_kernel(const Term& x, const Transform& transform) {
 
 }  // namespace
 
-Term fourier(Call& node, const Term& x, const Transform& transform) {
+Term fourier(Call& node, const Term& x, const Fourier& transform) {
   const Size& components = x.size(3);
   node.require(either(equals(components, 1), equals(components, 2)),
                "the last axis has the size {}; it should be 1 or 2", components);

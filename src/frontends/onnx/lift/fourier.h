@@ -5,7 +5,7 @@
 
 namespace tenon::onnx {
 
-struct Transform {
+struct Fourier {
   Size length;
   Size bins;          // how many of the results are wanted
   int64_t parts = 2;  // 1 for only their real parts
@@ -14,6 +14,6 @@ struct Transform {
 
 /// The unscaled transform of [a, b, samples, 1 or 2], as [a, b, bins, parts]. The samples that are
 /// missing from the length are zeros.
-Term fourier(Call& node, const Term& x, const Transform& transform);
+Term fourier(Call& node, const Term& x, const Fourier& transform);
 
 }  // namespace tenon::onnx

@@ -295,8 +295,8 @@ Terms group_query_attention(Call& node) {
   const Size capacity =
       node.optional_input(past_keys) ? input_of_rank(node, past_keys, 4).size(2) : 0;
   // A session starts a cache of open length empty, with no room to slide in. So that one grows.
-  const bool slides = node.flag("sliding_window_cache") &&
-                      (capacity.is_constant() || !is_written_input(node, past_keys));
+  const bool slides =
+      node.flag("sliding_window_cache") && (capacity.is_constant() || !is_state(node, past_keys));
   if (slides && window < 1) fail("sliding_window_cache needs a local_window_size");
   const Step step = read_step(node, attention, capacity, slides);
   rotate_heads(node, attention, step);

@@ -1,5 +1,6 @@
-// Joining, padding, gathering, scattering and masking by position.
+// Padding, gathering, scattering and masking by position.
 #include "frontends/onnx/axes.h"
+#include "frontends/onnx/lift/concat.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
@@ -13,12 +14,25 @@ Term along_axis(Call& node, std::string_view op) {
   return call(op, node.inputs(), {{"axis", Size(axis)}});
 }
 
+/// Input 1, whose last axis holds coordinates. Their number decides a rank.
+Term coordinates_input(Call& node) {
+  const Term indices = node.input(1);
+  if (indices.rank() == 0) return indices;
+  return reshape(indices,
+                 concatenated(part(indices.shape(), 0, -1), {node.fixed_length(indices.size(-1))}));
+}
+
+Term gather_at(Call& node) {
+  return call("GatherND", {node.input(), coordinates_input(node)},
+              {{"batch_dims", Size(node.integer("batch_dims", 0))}});
+}
+
 /// For the reduction "mean", the old element counts as one of the values, and integers round down.
-Term lift_scatter(Call& node, std::string_view op, const Attributes& fixed) {
+Term lift_scatter(Call& node, std::string_view op, const Term& indices, const Attributes& fixed) {
   const auto write = [&](const Term& data, const Term& updates, Text reduction) {
     Attributes attributes = fixed;
     attributes.set("reduction", std::string(reduction));
-    return call(op, {data, node.input(1), updates}, attributes);
+    return call(op, {data, indices, updates}, attributes);
   };
   const Term data = node.input(0);
   const Term updates = node.input(2);
@@ -34,7 +48,7 @@ Term lift_scatter(Call& node, std::string_view op, const Attributes& fixed) {
 
 Term scatter_elements(Call& node) {
   const int64_t axis = normal_axis(node.integer("axis", 0), node.input().rank());
-  return lift_scatter(node, "ScatterElements", {{"axis", Size(axis)}});
+  return lift_scatter(node, "ScatterElements", node.input(1), {{"axis", Size(axis)}});
 }
 
 Term pad(Call& node) {
@@ -152,14 +166,16 @@ Term reverse_sequence(Call& node) {
 }  // namespace
 
 void add_indexing_lifters(Lifters& lifters) {
-  lifters.add_unchanged({"GatherND"});
-  lifters.add("Concat", [](Call& node) { return concat(node.inputs(), node.integer("axis")); });
+  lifters.add("GatherND", gather_at);
+  lifters.add("Concat", lift_concat);
   lifters.add("Gather", [](Call& node) { return along_axis(node, "Gather"); });
   lifters.add("GatherElements", [](Call& node) { return along_axis(node, "GatherElements"); });
   lifters.add("Scatter", scatter_elements);
   lifters.add("ScatterElements", scatter_elements);
   lifters.add("TensorScatter", tensor_scatter);
-  lifters.add("ScatterND", [](Call& node) { return lift_scatter(node, "ScatterND", {}); });
+  lifters.add("ScatterND", [](Call& node) {
+    return lift_scatter(node, "ScatterND", coordinates_input(node), {});
+  });
   lifters.add("Pad", pad);
   lifters.add("CenterCropPad", center_crop_pad);
   lifters.add("Trilu", trilu);

@@ -35,6 +35,11 @@ bool is_written_input(Call& node, std::size_t i) {
          node.scope().import().options.required_inputs.contains(std::string(node.node().inputs[i]));
 }
 
+bool is_state(Call& node, std::size_t i) {
+  return is_written_input(node, i) &&
+         node.scope().import().options.states.contains(std::string(node.node().inputs[i]));
+}
+
 Term past_like(Call& node, std::size_t i, const Size& rows, const Term& fresh) {
   const Term past = input_of_rank(node, i, 4);
   if (past.dtype() != fresh.dtype())

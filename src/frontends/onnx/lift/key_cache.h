@@ -26,6 +26,7 @@ Term evicted_rows(const Term& seen, const Size& capacity, int64_t window);
 
 /// Whether input `i` is one of the model's own that is state, or that the caller gives up.
 bool is_written_input(Call& node, std::size_t i);
+bool is_state(Call& node, std::size_t i);
 
 /// Input `i`, which must have `rows` rows that are like those of `fresh`. If the model leaves their
 /// size open and a session has to make the cache, this fixes that size in the model's signature.

@@ -86,7 +86,7 @@ Term as_standard(Call& node, const std::string& name, const Terms& inputs,
                  std::initializer_list<Text> shared) {
   const std::unordered_set<Text> no_other_outputs;
   Call standard(node.scope(), node.node(), node.builder().origins().at(0),
-                {inputs.begin(), inputs.end()}, no_other_outputs);
+                {inputs.begin(), inputs.end()}, no_other_outputs, node.replay());
   node.ignore(shared);
   return {node.builder(), as_standard(standard, name).at(0)};
 }

@@ -67,12 +67,16 @@ bool is_training(Call& node) {
 }
 
 Terms batch_norm(Call& node) {
-  if (!node.flag("spatial", true)) fail("spatial=0 is not supported");
   const DType dtype = node.input().dtype();
   const Term x = widened(node.input());
   const Size channels = x.rank() > 1 ? x.size(1) : 1;
+  // Without `spatial`, each pixel of each channel has statistics of its own.
+  const bool is_spatial = node.flag("spatial", true) || x.rank() < 3;
+  const Shape features = is_spatial ? Shape{channels} : part(x.shape(), 1);
   const auto operand = [&](std::size_t i) {
-    return cast(per_channel(node, i, channels, x.rank()), x.dtype());
+    return cast(is_spatial ? per_channel(node, i, channels, x.rank())
+                           : with_shape(node, "a statistic", node.input(i), features),
+                x.dtype());
   };
   Term mean = operand(3);
   Term variance = operand(4);
@@ -80,16 +84,16 @@ Terms batch_norm(Call& node) {
 
   Terms statistics;
   if (is_training(node)) {
-    const Ints axes = concatenated({0}, iota(2, x.rank()));
+    const Ints axes = concatenated({0}, is_spatial ? iota(2, x.rank()) : Ints());
     mean = reduce("ReduceMean", x, axes);
     variance = reduce("ReduceMean", (x - mean) * (x - mean), axes);
     for (const auto& [i, batch] : {std::pair{3, mean}, {4, variance}}) {
       const Term blend = operand(i) * momentum + batch * (1 - momentum);
-      statistics.push_back(cast(reshape(blend, {channels}), node.input(i).dtype()));
+      statistics.push_back(cast(reshape(blend, features), node.input(i).dtype()));
     }
     // The old form also returns the batch's own.
     for (const Term& batch : node.opset() < 14 ? Terms{mean, variance} : Terms()) {
-      statistics.push_back(cast(reshape(batch, {channels}), dtype));
+      statistics.push_back(cast(reshape(batch, features), dtype));
     }
   }
   const Term scale = operand(1) / call("Sqrt", variance + node.number("epsilon", default_epsilon));
@@ -133,8 +137,10 @@ Term lp_norm(Call& node) {
 Term mean_variance_norm(Call& node) {
   const Term x = widened(node.input());
   Ints axes = node.integers("axes", Ints{0, 2, 3});
-  if (axes.empty()) axes = iota(0, x.rank());
+  // The two flags are those of the experimental operator, before opset 9.
+  if (axes.empty() || node.flag("across_channels")) axes = iota(0, x.rank());
   const Term centred = x - reduce("ReduceMean", x, axes);
+  if (!node.flag("normalize_variance", true)) return cast(centred, node.input().dtype());
   const Term deviation = call("Sqrt", reduce("ReduceMean", centred * centred, axes));
   return cast(centred / (deviation + node.number("epsilon", 1e-9F)), node.input().dtype());
 }

@@ -7,6 +7,7 @@
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/packed_sequence.h"
 #include "frontends/onnx/terms.h"
+#include "ir/editing.h"
 #include "support/error.h"
 
 namespace tenon::onnx {
@@ -107,6 +108,12 @@ Term split_evenly(Call& node, const Term& x, int64_t axis, const Size& each, boo
   return sequence_of(node.builder(), x.dtype(), items);
 }
 
+/// The one length that a list repeats, if it is known to, or else `any_size`.
+Size each_of(const Term& lengths) {
+  const std::optional<double> each = scalar_in(viewed_source(lengths));
+  return each && *each >= 0 && *each <= max_dimension ? static_cast<int64_t>(*each) : any_size;
+}
+
 Term split_to_sequence(Call& node) {
   const Term x = node.input();
   const int64_t axis = normal_axis(node.integer("axis", 0), x.rank());
@@ -125,7 +132,7 @@ Term split_to_sequence(Call& node) {
   for (const Condition& fits : {equals(outside, 0), equals(sum, x.size(axis))}) {
     node.require(fits, "cannot split {} into those lengths", x.size(axis));
   }
-  return PackedSequence::split(node, x, axis, lengths, any_size, true);
+  return PackedSequence::split(node, x, axis, lengths, each_of(lengths), true);
 }
 
 Term concat_from_sequence(Call& node) {
@@ -166,6 +173,7 @@ std::optional<Terms> map_listed(Call& node, const GraphProto& body, const Terms&
       arguments.push_back(items ? items->at(k) : input);
     }
     const Terms results = import_subgraph(node.scope(), node.builder(), body, arguments, k);
+    if (std::ranges::any_of(results, has_several_ranks)) return std::nullopt;
     for (std::size_t i = 0; i < results.size(); ++i) columns[i].push_back(results[i]);
   }
   Terms sequences;
@@ -187,7 +195,8 @@ Terms map_packed(Call& node, const GraphProto& body, const Terms& inputs, const 
         }
         const Terms results = import_subgraph(node.scope(), inner, body, arguments, counter);
         for (std::size_t i = 0; i < results.size(); ++i) {
-          if (is_compound(results[i])) fail("the items of a sequence must be tensors");
+          if (is_compound(results[i]) && !has_several_ranks(results[i]))
+            fail("the items of a sequence must be tensors");
           const PackedSequence packed(sequences[i]);
           sequences[i] = packed.with(results[i], packed.length());
         }

@@ -3,6 +3,7 @@
 
 #include "frontends/onnx/axes.h"
 #include "frontends/onnx/lifters.h"
+#include "frontends/onnx/scope.h"
 #include "frontends/onnx/terms.h"
 #include "support/error.h"
 
@@ -79,9 +80,25 @@ Term flatten(Call& node) {
   return reshape(x, {product(part(x.shape(), 0, axis)), product(part(x.shape(), axis))});
 }
 
+/// For a Squeeze without axes.
+bool is_squeezed(Call& node, const Term& x, int64_t axis) {
+  constexpr int64_t ordinary_size = 1024;
+  // Each fork may double the rest of the graph.
+  constexpr int max_forks = 3;
+  const Size is_one = if_zero(x.size(axis) - 1, 1, 0);
+  if (const std::optional<int64_t> known = node.in_this_variant(is_one, ordinary_size))
+    return *known != 0;
+  if (node.has_answer() || node.scope().import().forks < max_forks)
+    return node.decide(non_zero(is_one));
+  node.require(equals(is_one, 0),
+               "too many ranks depend on data for axis {} of {} to be squeezed; name the axes",
+               Size(axis), x.type());
+  return false;
+}
+
 Term lift_squeeze(Call& node) {
   const Term x = node.input();
-  if (node.has("axes") || node.optional_input(1)) {
+  if (node.optional_input(1) || !node.integers("axes", Ints()).empty()) {
     const Axes listed = Axes::read(node, 1, x.rank());
     for (int64_t axis = 0; axis < x.rank(); ++axis) {
       node.require(equals(listed.if_listed(axis, x.size(axis), 1), 1),
@@ -89,16 +106,9 @@ Term lift_squeeze(Call& node) {
     }
     return reshape(x, listed.remove_from(x.shape()));
   }
-  // The rank must be static, so a symbolic size is taken not to be 1.
   Ints axes;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (x.size(axis) == 1) {
-      axes.push_back(axis);
-    } else {
-      node.require(non_zero(x.size(axis) - 1),
-                   "without axes, the rank of the result would depend on the sizes of {}",
-                   x.type());
-    }
+    if (is_squeezed(node, x, axis)) axes.push_back(axis);
   }
   return squeeze(x, axes);
 }
@@ -121,6 +131,16 @@ Term lift_expand(Call& node) {
   return expand(x, broadcast_shape(node, x.type(), {x.dtype(), node.sizes(node.input(1), counts)}));
 }
 
+std::optional<int64_t> width_of_window(const Size& start, const Size& end) {
+  const auto is_modest = [](const Size& size) {
+    return Range{-max_dimension, max_dimension}.contains({size.constant(), size.constant()});
+  };
+  if (start.is_constant() || !is_modest(start) || !is_modest(end)) return std::nullopt;
+  const Size width = end - start;
+  return width.is_constant() && width.constant() >= 0 ? std::optional(width.constant())
+                                                      : std::nullopt;
+}
+
 Term slice_axis(Call& node, const Term& x, int64_t axis, const Size& start, const Size& end,
                 const Size& step) {
   node.require(non_zero(step), "a step is 0");
@@ -140,7 +160,11 @@ Term slice_axis(Call& node, const Term& x, int64_t axis, const Size& start, cons
   const Size first = clamped(start, 0, last);
   const Size stop = clamped(end, if_negative(stride, -1, 0), last);
   const Size distance = max(if_negative(stride, first - stop, stop - first), 0);
-  return slice(x, axis, first, max(ceil_div(distance, max(stride, -stride)), 0), stride);
+  Size count = max(ceil_div(distance, max(stride, -stride)), 0);
+  // A window that moves, as with a loop's counter, is never longer than it was asked to be.
+  if (const std::optional<int64_t> width = width_of_window(start, end); width && step == 1)
+    count = min(count, *width);
+  return slice(x, axis, first, count, stride);
 }
 
 Term lift_slice(Call& node) {

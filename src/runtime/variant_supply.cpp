@@ -1,0 +1,51 @@
+#include "runtime/variant_supply.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace tenon {
+namespace {
+
+constexpr std::size_t max_added_variants = 64;
+
+}  // namespace
+
+bool VariantSupply::is_of_use_to(const Model& model) {
+  const plan::ProgramT& program = *model.loaded_->program;
+  return program.lacks_variants && !program.job;  // the ranks of a job must all run one file
+}
+
+void VariantSupply::attach(Model& model, Compile compile) {
+  model.supply_ = std::make_shared<VariantSupply>(model.loaded_, std::move(compile));
+}
+
+VariantSupply::File VariantSupply::newest() const {
+  const std::scoped_lock lock(files_);
+  return newest_;
+}
+
+const LoadedModel& VariantSupply::keep_newest() {
+  const std::scoped_lock lock(files_);
+  if (kept_.empty() || kept_.back() != newest_) kept_.push_back(newest_);
+  return *newest_;
+}
+
+VariantSupply::File VariantSupply::after(const LoadedModel& tried, const MissingVariant& missing) {
+  const std::scoped_lock turn(compiling_);
+  if (File file = newest(); file.get() != &tried) return file;
+  ensure(std::ranges::count(added_, missing.shapes()) == 0,
+         "a variant does not fit the run that it was compiled for");
+  if (added_.size() == max_added_variants)
+    fail("runs have added {} variants to the model, which is the limit", max_added_variants);
+  std::vector<InputShapes> runs = added_;
+  runs.push_back(missing.shapes());
+  File file = compile_(runs).loaded_;
+  // Another GPU may be this thread's current one.
+  if (file->location != tried.location) throw MissingVariant(missing);
+  added_ = std::move(runs);
+  const std::scoped_lock lock(files_);
+  return newest_ = std::move(file);
+}
+
+}  // namespace tenon
