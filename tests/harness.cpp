@@ -30,7 +30,7 @@ void make_canonical(Region& region) {
   }
 }
 
-std::string canonical_text(Graph& graph) {
+std::string canonical_text(IrGraph& graph) {
   make_canonical(graph.body());
   for (GraphOutput& output : graph.outputs) output.name.clear();
   std::istringstream lines(print(graph));
@@ -43,10 +43,10 @@ std::string canonical_text(Graph& graph) {
 
 }  // namespace
 
-Graph graph_from(const std::string& body) { return parse("graph {" + body + "\n}", all_ops()); }
+IrGraph graph_from(const std::string& body) { return parse("graph {" + body + "\n}", all_ops()); }
 
-::testing::AssertionResult is_graph(Graph graph, const std::string& expected) {
-  Graph other = graph_from(expected);
+::testing::AssertionResult is_graph(IrGraph graph, const std::string& expected) {
+  IrGraph other = graph_from(expected);
   const std::string got = canonical_text(graph);
   const std::string wanted = canonical_text(other);
   if (got == wanted) return ::testing::AssertionSuccess();

@@ -10,11 +10,11 @@
 namespace tenon::testing {
 
 /// `body` is the text form, without `graph {` and `}`.
-Graph graph_from(const std::string& body);
+IrGraph graph_from(const std::string& body);
 
 /// Whether the graph is the one in `expected`, in all but its names, its checks and where its
 /// constants stand.
-::testing::AssertionResult is_graph(Graph graph, const std::string& expected);
+::testing::AssertionResult is_graph(IrGraph graph, const std::string& expected);
 /// Whether these stages turn `before` into `after`. Both follow `start`, which has the inputs.
 ::testing::AssertionResult rewrites(const std::vector<std::string>& stages,
                                     const std::string& start, const std::string& before,

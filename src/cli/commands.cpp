@@ -26,7 +26,7 @@ bool is_compiled(const std::string& path) {
   return in_context(path, [&] { return is_tenon_file(Mapping::of_file(path).bytes()); });
 }
 
-Graph read_graph(const std::string& path, const Registry& ops, const Pipeline& pipeline) {
+IrGraph read_graph(const std::string& path, const Registry& ops, const Pipeline& pipeline) {
   const Mapping file = Mapping::of_file(path);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (Scanner(text).accept("graph")) return parse(text, ops);

@@ -30,7 +30,7 @@ std::optional<double> rms_tolerance_for(const Options& options) {
   return options.precision == "auto" ? std::optional(options.max_error) : std::nullopt;
 }
 
-double tolerance_for(const Graph& graph, const Options& options) {
+double tolerance_for(const IrGraph& graph, const Options& options) {
   if (const std::optional<double> tolerance = rms_tolerance_for(options)) return *tolerance;
   double tolerance = options.precision == "bf16" ? coarse_tolerance : f32_tolerance;
   for (const Node* node : all_nodes(graph.body())) {
@@ -281,7 +281,7 @@ class Verification {
   Options options_;
   Definitions definitions_;
   onnx::ModelFile file_;
-  std::optional<Graph> graph_;
+  std::optional<IrGraph> graph_;
   Feed inputs_;
   Tensors expected_;
   double tolerance_ = 0;

@@ -22,7 +22,7 @@ std::map<int, Tenancy> live_ranges(const MemoryPlan& plan, const std::vector<con
 
 }  // namespace
 
-std::vector<Tenancy> map_arena(const Graph& graph, const MemoryPlan& plan,
+std::vector<Tenancy> map_arena(const IrGraph& graph, const MemoryPlan& plan,
                                const std::vector<const Node*>& steps, const SizeValues& values) {
   constexpr int64_t most_bytes = int64_t{1} << 60;
   const std::map<int, Tenancy> ranges = live_ranges(plan, steps);

@@ -16,7 +16,7 @@ struct Tenancy {
   int64_t bytes;
 };
 
-std::vector<Tenancy> map_arena(const Graph& graph, const MemoryPlan& plan,
+std::vector<Tenancy> map_arena(const IrGraph& graph, const MemoryPlan& plan,
                                const std::vector<const Node*>& steps, const SizeValues& values);
 
 }  // namespace tenon

@@ -33,7 +33,7 @@ bool fixes_a_rank(const Variant& variant) {
 
 Draft draft(std::span<const Variant> variants, Generator& generator, WeightPool& weights) {
   Draft result;
-  std::vector<const Graph*> graphs;
+  std::vector<const IrGraph*> graphs;
   for (const Variant& variant : variants) graphs.push_back(&variant.compilation.graph);
   describe_signature(graphs, *result.program, weights);
   result.program->lacks_variants = std::ranges::any_of(variants, fixes_a_rank);
@@ -126,7 +126,7 @@ Model assemble(std::vector<Variant> variants, const Pipeline& pipeline) {
   return std::move(assembly).finish(pipeline.options(), pipeline.weights());
 }
 
-Model compile_graph(Graph graph, const Options& options, const Backend& backend) {
+Model compile_graph(IrGraph graph, const Options& options, const Backend& backend) {
   const Pipeline pipeline(options, backend, graph.ops(), rules_for(options, backend));
   std::vector<Variant> variants;
   variants.push_back({Compilation(std::move(graph)), {}});
@@ -139,7 +139,7 @@ Evaluator evaluator_for(const Options& options) {
   const Options plain{.disable = {"fold_constants", "fold_weights", "fuse_patterns",
                                   "fuse_epilogues", "fuse_loops", "layout", "choose_algorithms"},
                       .plugins = options.plugins};
-  return [plain](Graph graph, const std::vector<Tensor>& inputs) {
+  return [plain](IrGraph graph, const std::vector<Tensor>& inputs) {
     Views views;
     for (std::size_t i = 0; i < inputs.size(); ++i) views[graph.inputs[i].name] = inputs[i].view();
     std::vector<Tensor> results;

@@ -34,6 +34,6 @@ class Assembly {
 Model assemble(std::vector<Variant> variants, const Pipeline& pipeline);
 
 /// All the way, for a graph that is already in Tenon's own form.
-Model compile_graph(Graph graph, const Options& options, const Backend& backend);
+Model compile_graph(IrGraph graph, const Options& options, const Backend& backend);
 
 }  // namespace tenon

@@ -407,7 +407,7 @@ class VariantEmitter {
     }
   }
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   const MemoryPlan& memory_;
   plan::ProgramT& program_;
   Generator& code_;

@@ -175,7 +175,7 @@ std::vector<std::string> Pipeline::optional_stage_names() {
   return names;
 }
 
-void Pipeline::observe(std::string_view stage, const Graph& graph,
+void Pipeline::observe(std::string_view stage, const IrGraph& graph,
                        const std::function<void()>& work) const {
   InterruptCheck::poll();
   const auto start = std::chrono::steady_clock::now();

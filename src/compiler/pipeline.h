@@ -11,13 +11,13 @@
 namespace tenon {
 
 /// Changes a graph just before its products get their formats, to measure something.
-using Probe = std::function<void(Graph&)>;
+using Probe = std::function<void(IrGraph&)>;
 
 /// One graph on its way through the stages.
 struct Compilation {
-  explicit Compilation(Graph graph) : graph(std::move(graph)) {}
+  explicit Compilation(IrGraph graph) : graph(std::move(graph)) {}
 
-  Graph graph;
+  IrGraph graph;
   Interface interface;
   /// It becomes this part of a graph that is split over this many ranks.
   int rank = 0;
@@ -54,7 +54,8 @@ class Pipeline {
   /// Just these stages, in this order.
   void run(Compilation& compilation, const std::vector<std::string>& names) const;
   /// Times `work`, and tells the options' observer.
-  void observe(std::string_view stage, const Graph& graph, const std::function<void()>& work) const;
+  void observe(std::string_view stage, const IrGraph& graph,
+               const std::function<void()>& work) const;
 
   static std::vector<std::string> stage_names();
   static std::vector<std::string> optional_stage_names();

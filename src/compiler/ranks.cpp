@@ -10,7 +10,7 @@ namespace tenon {
 namespace {
 
 /// Each state's sizes, with -1 for a symbolic one.
-std::vector<Ints> state_shapes(const Graph& graph) {
+std::vector<Ints> state_shapes(const IrGraph& graph) {
   const std::vector<Value*> parameters = graph.body().parameters();
   std::vector<Ints> shapes;
   for (const GraphOutput& output : graph.outputs) {
@@ -24,11 +24,11 @@ std::vector<Ints> state_shapes(const Graph& graph) {
 
 }  // namespace
 
-int ranks_to_split_over(const Graph& graph, const Options& options) {
+int ranks_to_split_over(const IrGraph& graph, const Options& options) {
   return collectives_in(graph).empty() ? options.shards : 1;
 }
 
-std::string refusal_to_split(const Graph& general) {
+std::string refusal_to_split(const IrGraph& general) {
   for (int i = 0; i < std::ssize(general.inputs); ++i) {
     const GraphInput& input = general.inputs[i];
     if (input.fallback && input.fallback->shape().size() > 1 && !is_state(general, i)) {
@@ -39,7 +39,7 @@ std::string refusal_to_split(const Graph& general) {
   return "";
 }
 
-bool have_equal_state(const Graph& usual, const Graph& general) {
+bool have_equal_state(const IrGraph& usual, const IrGraph& general) {
   return state_shapes(usual) == state_shapes(general);
 }
 

@@ -115,7 +115,7 @@ struct Traffic {
   std::map<int, std::string> exchanged;
 };
 
-Traffic find_traffic(const Graph& graph, const MemoryPlan& memory) {
+Traffic find_traffic(const IrGraph& graph, const MemoryPlan& memory) {
   Traffic traffic;
   for (const Node* node : all_nodes(graph.body())) {
     if (is_collective(*node)) {
@@ -131,7 +131,7 @@ Traffic find_traffic(const Graph& graph, const MemoryPlan& memory) {
 }
 
 /// Strings are numbered on the way in and out, and a sequence's items are joined on the way in.
-bool is_converted(const Graph& graph, const std::string& name, const Value& value) {
+bool is_converted(const IrGraph& graph, const std::string& name, const Value& value) {
   return std::ranges::any_of(
       concatenated(graph.compound_inputs, graph.compound_outputs), [&](const CompoundPort& port) {
         return port.name == name && (value.dtype() == DType::StringId ||
@@ -140,7 +140,7 @@ bool is_converted(const Graph& graph, const std::string& name, const Value& valu
 }
 
 Json describe_io(const Compilation& compilation, const TypicalRun& typical) {
-  const Graph& graph = compilation.graph;
+  const IrGraph& graph = compilation.graph;
   const MemoryPlan& memory = compilation.memory;
   Traffic traffic = find_traffic(graph, memory);
   const std::string rebinding =

@@ -52,7 +52,7 @@ bool grows(const Size& next, const Size& current) {
 
 /// A dimension of one of the caller's inputs that is the same as `size`, or that an operator needs
 /// to be.
-std::optional<plan::Pair> find_source(const Graph& graph, const Size& size,
+std::optional<plan::Pair> find_source(const IrGraph& graph, const Size& size,
                                       const plan::ProgramT& program) {
   const std::vector<Value*> parameters = graph.body().parameters();
   const auto is_tied = [&](const Size& other) {
@@ -107,7 +107,7 @@ void describe_initial_value(const Tensor& initial, const Type& type, plan::Input
   set_default(state, initial, weights);
 }
 
-void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT& program,
+void describe_state(const IrGraph& graph, std::size_t output, const plan::ProgramT& program,
                     plan::InputT& state, WeightPool& weights) {
   const int input = graph.outputs[output].input;
   const std::optional<Tensor>& initial = graph.inputs[input].fallback;
@@ -131,7 +131,7 @@ void describe_state(const Graph& graph, std::size_t output, const plan::ProgramT
   if (initial) describe_initial_value(*initial, type, state, weights);
 }
 
-void describe_inputs(const Graph& general, plan::ProgramT& program, WeightPool& weights) {
+void describe_inputs(const IrGraph& general, plan::ProgramT& program, WeightPool& weights) {
   const std::vector<Value*> parameters = general.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const GraphInput& given = general.inputs[i];
@@ -146,22 +146,22 @@ void describe_inputs(const Graph& general, plan::ProgramT& program, WeightPool& 
   }
 }
 
-bool has_one_rank(std::span<const Graph* const> variants, std::size_t output) {
-  const Graph& usual = *variants.front();
+bool has_one_rank(std::span<const IrGraph* const> variants, std::size_t output) {
+  const IrGraph& usual = *variants.front();
   const auto varies = [&](const CompoundPort& port) {
     return port.name == usual.outputs[output].name && !port.rank.empty();
   };
-  const auto agrees = [&](const Graph* other) {
+  const auto agrees = [&](const IrGraph* other) {
     return other->body().results()[output]->rank() == usual.body().results()[output]->rank();
   };
   return std::ranges::none_of(usual.compound_outputs, varies) &&
          std::ranges::all_of(variants, agrees);
 }
 
-void describe_outputs(std::span<const Graph* const> variants, plan::ProgramT& program,
+void describe_outputs(std::span<const IrGraph* const> variants, plan::ProgramT& program,
                       WeightPool& weights) {
-  const Graph& usual = *variants.front();
-  const Graph& general = *variants.back();
+  const IrGraph& usual = *variants.front();
+  const IrGraph& general = *variants.back();
   for (std::size_t i = 0; i < usual.outputs.size(); ++i) {
     const Type& type = usual.body().results()[i]->type;
     plan::OutputT& output = *program.outputs.emplace_back(std::make_unique<plan::OutputT>());
@@ -182,11 +182,11 @@ void describe_outputs(std::span<const Graph* const> variants, plan::ProgramT& pr
 
 }  // namespace
 
-void describe_signature(std::span<const Graph* const> variants, plan::ProgramT& program,
+void describe_signature(std::span<const IrGraph* const> variants, plan::ProgramT& program,
                         WeightPool& weights) {
-  const Graph& usual = *variants.front();
-  const Graph& general = *variants.back();
-  for (const Graph* other : variants) {
+  const IrGraph& usual = *variants.front();
+  const IrGraph& general = *variants.back();
+  for (const IrGraph* other : variants) {
     if (!std::ranges::equal(usual.outputs, other->outputs, {}, &GraphOutput::name,
                             &GraphOutput::name)) {
       fail("whether an output is optional depends on the inputs' sizes or defaults; fix them");

@@ -8,7 +8,7 @@
 namespace tenon {
 
 /// Of the variants' graphs, the first has the sizes that read best, and the last has every input.
-void describe_signature(std::span<const Graph* const> variants, plan::ProgramT& program,
+void describe_signature(std::span<const IrGraph* const> variants, plan::ProgramT& program,
                         WeightPool& weights);
 
 }  // namespace tenon

@@ -13,7 +13,7 @@ namespace tenon {
 namespace {
 
 /// The symbols of the inputs that are ever more than the first of several axes.
-std::set<Size> sizes_that_are_no_batch(const Graph& graph) {
+std::set<Size> sizes_that_are_no_batch(const IrGraph& graph) {
   std::set<Size> sizes;
   for (const Value* input : graph.body().parameters())
     sizes.insert(input->shape().begin() + (input->rank() > 1 ? 1 : 0), input->shape().end());
@@ -29,7 +29,7 @@ const Node* sizes_behind(const Value& value) {
   return is_group ? sizes_behind(*node->region().results()[0]) : nullptr;
 }
 
-void set_shorthands(const Graph& graph, TypicalRun& run) {
+void set_shorthands(const IrGraph& graph, TypicalRun& run) {
   for (const Node* node : all_nodes(graph.body())) {
     const Node* source =
         node->op().form == Form::ReadSizes ? sizes_behind(*node->input()) : nullptr;
@@ -42,7 +42,7 @@ void set_shorthands(const Graph& graph, TypicalRun& run) {
   }
 }
 
-TypicalRun run_with(const Graph& graph, int64_t batch, int64_t usual) {
+TypicalRun run_with(const IrGraph& graph, int64_t batch, int64_t usual) {
   TypicalRun run{{}, SizeValues(usual)};
   const std::set<Size> no_batch = sizes_that_are_no_batch(graph);
   std::set<Size> seen;
@@ -64,7 +64,7 @@ TypicalRun run_with(const Graph& graph, int64_t batch, int64_t usual) {
 }
 
 /// Checks that fail, and results that have shrunk to nothing.
-std::size_t count_faults(const Graph& graph, std::span<const Condition> assumptions,
+std::size_t count_faults(const IrGraph& graph, std::span<const Condition> assumptions,
                          const SizeValues& values) {
   const auto fails = [&](const Condition& condition) { return values(condition.violation) != 0; };
   const auto is_empty = [&](const Size& size) { return !size.is_constant() && values(size) <= 0; };
@@ -92,7 +92,7 @@ std::optional<std::string> TypicalRun::shortened(const Shape& shape) const {
   return text.find('~') != std::string::npos ? std::optional(text) : std::nullopt;
 }
 
-TypicalRun typical_run_of(const Graph& graph, std::span<const Condition> assumptions) {
+TypicalRun typical_run_of(const IrGraph& graph, std::span<const Condition> assumptions) {
   std::map<std::size_t, TypicalRun> first_by_faults;
   for (const int64_t usual : typical_sizes) {
     for (const int64_t batch : {int64_t{1}, usual}) {

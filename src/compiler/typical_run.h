@@ -19,6 +19,6 @@ struct TypicalRun {
 };
 
 /// A batch of 1, and for all else the least of `typical_sizes` that the graph can run on.
-TypicalRun typical_run_of(const Graph& graph, std::span<const Condition> assumptions);
+TypicalRun typical_run_of(const IrGraph& graph, std::span<const Condition> assumptions);
 
 }  // namespace tenon

@@ -33,7 +33,7 @@ Import import_case(onnx::ModelFile& file, const Registry& ops, const Pipeline& p
                    const onnx::Case& served) {
   const Options& options = pipeline.options();
   Interface interface = interface_of(file.proto().graph, options);
-  onnx::Imported imported{Graph(ops)};
+  onnx::Imported imported{IrGraph(ops)};
   pipeline.observe("import", imported.graph,
                    [&] { imported = import_with(file, ops, options, interface, served); });
   Compilation compilation(std::move(imported.graph));
@@ -83,7 +83,7 @@ class VariantImporter {
     return variants;
   }
 
-  Graph first() && {
+  IrGraph first() && {
     add_first(Cases::First);
     require_any();
     return std::move(imports_[0].variant.compilation.graph);
@@ -196,7 +196,7 @@ class VariantImporter {
     return true;
   }
 
-  std::string refusal_of(const Graph& general) const {
+  std::string refusal_of(const IrGraph& general) const {
     if (!options_.skip_padding.empty()) return "skip_padding needs sizes of one name to be equal";
     return ranks_to_split_over(general, options_) > 1 ? refusal_to_split(general) : "";
   }
@@ -238,7 +238,7 @@ Variants import_variants(onnx::ModelFile& file, const Registry& ops, const Pipel
   return VariantImporter(file, ops, pipeline).all();
 }
 
-Graph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline) {
+IrGraph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline) {
   return VariantImporter(file, ops, pipeline).first();
 }
 

@@ -23,7 +23,7 @@ struct Variants {
 /// They have been through `Pipeline::apply_options`.
 Variants import_variants(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline);
 /// The graph that serves the options' first example, or without one the first of all.
-Graph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline);
+IrGraph import_first_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline);
 /// The expected or the general case of a run with these shapes.
 Variant import_variant(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
                        const InputShapes& shapes, bool expected_case);

@@ -28,7 +28,7 @@ void WeightMemory::drop_file_pages() const {
   for (const Bytes file : files_) drop_pages(file);
 }
 
-std::optional<std::string> WeightMemory::recipe_for(const Graph& graph,
+std::optional<std::string> WeightMemory::recipe_for(const IrGraph& graph,
                                                     const std::vector<Tensor>& inputs) const {
   std::string recipe = print(graph);
   for (const Tensor& input : inputs) {
@@ -69,7 +69,7 @@ WeightMemory::Result WeightMemory::intern(const Tensor& tensor) {
 }
 
 Evaluator WeightMemory::sharing(Evaluator evaluate) {
-  return [this, evaluate = std::move(evaluate)](Graph graph, const std::vector<Tensor>& inputs) {
+  return [this, evaluate = std::move(evaluate)](IrGraph graph, const std::vector<Tensor>& inputs) {
     const std::optional<std::string> recipe = recipe_for(graph, inputs);
     std::vector<Result> results = recipe ? recall(*recipe) : std::vector<Result>();
     if (results.empty()) {

@@ -30,7 +30,7 @@ class WeightMemory {
   bool is_in_file(const Tensor& tensor) const;
   void drop_file_pages() const;
   /// Text that fixes the results, if that can be had without reading a weight.
-  std::optional<std::string> recipe_for(const Graph& graph,
+  std::optional<std::string> recipe_for(const IrGraph& graph,
                                         const std::vector<Tensor>& inputs) const;
   std::vector<Result> recall(const std::string& recipe) const;
   /// An identical result that is still in use, or else this one.

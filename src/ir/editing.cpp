@@ -84,7 +84,7 @@ bool is_pinned(const Node& node) {
 
 bool is_collective(const Node& node) { return node.op().form == Form::Collective; }
 
-std::vector<Node*> collectives_in(const Graph& graph) {
+std::vector<Node*> collectives_in(const IrGraph& graph) {
   std::vector<Node*> nodes = all_nodes(graph.body());
   std::erase_if(nodes, [](const Node* node) { return !is_collective(*node); });
   return nodes;
@@ -116,7 +116,7 @@ const Node* anchor_of(const Node& step) {
   return nullptr;
 }
 
-bool is_state(const Graph& graph, int input) {
+bool is_state(const IrGraph& graph, int input) {
   return std::ranges::any_of(graph.outputs, [&](const GraphOutput& output) {
     return output.kind == GraphOutput::Kind::State && output.input == input;
   });

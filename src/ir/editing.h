@@ -24,7 +24,7 @@ bool keeps_order(const Node& view);
 /// Whether it is a copy that no pass may remove.
 bool is_pinned(const Node& node);
 bool is_collective(const Node& node);
-std::vector<Node*> collectives_in(const Graph& graph);
+std::vector<Node*> collectives_in(const IrGraph& graph);
 /// Whether the node may be computed at another time, or stand for an equal one.
 bool is_pure(const Node& node);
 /// Whether the node's attributes and results mention no symbol.
@@ -32,6 +32,6 @@ bool is_static(const Node& node);
 /// The tuned operator that a step computes: the node itself, one fused into it, or null.
 const Node* anchor_of(const Node& step);
 /// Whether an output of the graph is fed to the input of this number.
-bool is_state(const Graph& graph, int input);
+bool is_state(const IrGraph& graph, int input);
 
 }  // namespace tenon

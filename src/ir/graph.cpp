@@ -157,19 +157,19 @@ void Region::add_check(Check check) {
   }
 }
 
-Value* Graph::add_input(const std::string& name, Type type) {
+Value* IrGraph::add_input(const std::string& name, Type type) {
   GraphInput& input = inputs.emplace_back();
   input.name = name;
   for (const Size& size : type.shape) input.labels.push_back(size.is_constant() ? "" : size.str());
   return body_->add_parameter(std::move(type), name);
 }
 
-void Graph::add_output(std::string name, Value* value) {
+void IrGraph::add_output(std::string name, Value* value) {
   body_->yield().set_input(outputs.size(), value);
   outputs.push_back({std::move(name)});
 }
 
-Size Graph::new_symbol(std::string_view hint, Range range) {
+Size IrGraph::new_symbol(std::string_view hint, Range range) {
   std::string stem;
   for (const unsigned char letter : hint) {
     stem += std::isalnum(letter) != 0 ? static_cast<char>(letter) : '_';

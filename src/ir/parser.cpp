@@ -17,7 +17,7 @@ constexpr int max_depth = 200;
 
 class Parser {
  public:
-  Parser(std::string_view text, Graph& graph) : in_(text), graph_(graph), length_(text.size()) {}
+  Parser(std::string_view text, IrGraph& graph) : in_(text), graph_(graph), length_(text.size()) {}
 
   void run() try {
     in_.expect("graph");
@@ -290,7 +290,7 @@ class Parser {
   }
 
   Scanner in_;
-  Graph& graph_;
+  IrGraph& graph_;
   std::size_t length_;
   int depth_ = 0;
   std::vector<std::unordered_map<std::string, Value*>> scopes_;
@@ -299,8 +299,8 @@ class Parser {
 
 }  // namespace
 
-Graph parse(std::string_view text, const Registry& ops) {
-  Graph graph(ops);
+IrGraph parse(std::string_view text, const Registry& ops) {
+  IrGraph graph(ops);
   Parser(text, graph).run();
   verify(graph);
   return graph;

@@ -23,7 +23,8 @@ std::string number_text(double value, DType dtype) {
 
 class Printer {
  public:
-  Printer(const Graph& graph, int64_t max_elements) : graph_(graph), max_elements_(max_elements) {}
+  Printer(const IrGraph& graph, int64_t max_elements)
+      : graph_(graph), max_elements_(max_elements) {}
 
   std::string run() {
     text_ = "graph";
@@ -151,7 +152,7 @@ class Printer {
                        formula_of(value.shape()));
   }
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   int64_t max_elements_;
   std::string text_;
   std::unordered_map<const Value*, std::string> names_;
@@ -161,7 +162,7 @@ class Printer {
 
 }  // namespace
 
-std::string print(const Graph& graph, int64_t max_elements) {
+std::string print(const IrGraph& graph, int64_t max_elements) {
   return Printer(graph, max_elements).run();
 }
 

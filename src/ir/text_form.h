@@ -13,9 +13,9 @@
 namespace tenon {
 
 /// Constants of more than `max_elements` are shown without their contents, and cannot be read back.
-std::string print(const Graph& graph, int64_t max_elements = INT64_MAX);
+std::string print(const IrGraph& graph, int64_t max_elements = INT64_MAX);
 
 /// A result's type may be left out. Where it is given, it must be the inferred one.
-Graph parse(std::string_view text, const Registry& ops);
+IrGraph parse(std::string_view text, const Registry& ops);
 
 }  // namespace tenon

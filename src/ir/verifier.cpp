@@ -11,7 +11,7 @@ namespace {
 
 class Verifier {
  public:
-  void run(const Graph& graph) {
+  void run(const IrGraph& graph) {
     const std::vector<Value*> parameters = graph.body().parameters();
     if (parameters.size() != graph.inputs.size() ||
         graph.body().results().size() != graph.outputs.size()) {
@@ -118,6 +118,6 @@ class Verifier {
 
 }  // namespace
 
-void verify(const Graph& graph) { Verifier().run(graph); }
+void verify(const IrGraph& graph) { Verifier().run(graph); }
 
 }  // namespace tenon

@@ -25,7 +25,7 @@ bool reads_data(const Node& node, std::size_t input) {
 
 }  // namespace
 
-Aliases::Aliases(const Graph& graph, MemoryPlan& plan) : graph_(graph), plan_(plan) {
+Aliases::Aliases(const IrGraph& graph, MemoryPlan& plan) : graph_(graph), plan_(plan) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   plan_.places.reserve(nodes.size());
   ties_.reserve(nodes.size());

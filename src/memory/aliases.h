@@ -46,7 +46,7 @@ struct Relocation {
 class Aliases {
  public:
   /// Fills in `plan` with every copy kept.
-  Aliases(const Graph& graph, MemoryPlan& plan);
+  Aliases(const IrGraph& graph, MemoryPlan& plan);
 
   Content& content(const Value* value);
   const std::vector<const Value*>& members(int buffer) const { return members_[buffer]; }
@@ -102,7 +102,7 @@ class Aliases {
   const Node* refuses_strides(const Value* value, const Layout& layout) const;
   bool is_bound_in_time(const Value* value, const Layout& layout) const;
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   MemoryPlan& plan_;
   std::vector<std::vector<const Value*>> members_;
   std::unordered_set<int> held_;

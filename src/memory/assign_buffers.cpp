@@ -52,7 +52,7 @@ std::vector<const Value*> values_in(const Region& region) {
 
 class Assigner {
  public:
-  Assigner(Graph& graph, MemoryPlan& plan, Copies copies)
+  Assigner(IrGraph& graph, MemoryPlan& plan, Copies copies)
       : graph_(graph),
         plan_(plan),
         eliminates_(copies == Copies::Eliminate),
@@ -310,7 +310,7 @@ class Assigner {
     ensure(!refusal, "an alias cannot be written");
   }
 
-  Graph& graph_;
+  IrGraph& graph_;
   MemoryPlan& plan_;
   bool eliminates_;
   Merger merger_;
@@ -322,7 +322,7 @@ class Assigner {
 
 }  // namespace
 
-MemoryPlan assign_buffers(Graph& graph, Copies copies, Memories memories) {
+MemoryPlan assign_buffers(IrGraph& graph, Copies copies, Memories memories) {
   MemoryPlan plan{memories};
   Assigner(graph, plan, copies).run();
   return plan;

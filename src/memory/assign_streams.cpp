@@ -202,7 +202,7 @@ class Stretch {
 };
 
 /// By buffer, whether the steps that write it may have to grow it as they go.
-std::vector<bool> find_moving_buffers(const Graph& graph, const MemoryPlan& plan) {
+std::vector<bool> find_moving_buffers(const IrGraph& graph, const MemoryPlan& plan) {
   using enum Buffer::Kind;
   const std::set<std::string> late = symbols_bound_in(graph.body());
   std::vector<bool> may_move;
@@ -219,7 +219,7 @@ std::vector<bool> find_moving_buffers(const Graph& graph, const MemoryPlan& plan
 
 }  // namespace
 
-void assign_streams(const Graph& graph, MemoryPlan& plan, int streams) {
+void assign_streams(const IrGraph& graph, MemoryPlan& plan, int streams) {
   if (streams < 2) return;
   const Precedence precedence(graph);
   const std::vector<bool> may_move = find_moving_buffers(graph, plan);

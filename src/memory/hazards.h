@@ -9,7 +9,7 @@ namespace tenon {
 
 class Hazards {
  public:
-  Hazards(const Graph& graph, const MemoryPlan& plan, Aliases& aliases)
+  Hazards(const IrGraph& graph, const MemoryPlan& plan, Aliases& aliases)
       : graph_(graph), plan_(plan), aliases_(aliases), precedence_(graph) {}
 
   /// For the source and the result of `copy` to become one content.
@@ -27,7 +27,7 @@ class Hazards {
   Refusal order_readers(Content& content, Node& writer, const Node* exempt);
   bool reads_only_in_place(const Node& writer, const Relocation& moved) const;
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   const MemoryPlan& plan_;
   Aliases& aliases_;
   Precedence precedence_;

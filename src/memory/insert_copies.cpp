@@ -9,7 +9,7 @@ namespace {
 
 class Inserter {
  public:
-  Inserter(Graph& graph, Memories memories) : graph_(graph), memories_(memories) {}
+  Inserter(IrGraph& graph, Memories memories) : graph_(graph), memories_(memories) {}
 
   void run() {
     for (Node* node : all_nodes(graph_.body())) {
@@ -84,7 +84,7 @@ class Inserter {
     return known;
   }
 
-  Graph& graph_;
+  IrGraph& graph_;
   Memories memories_;
   std::unordered_set<const Value*> on_host_;  // results of the host's steps, and views of them
   std::unordered_map<const Value*, Layout> layouts_;  // of views; all else is dense
@@ -94,6 +94,6 @@ class Inserter {
 
 }  // namespace
 
-void insert_copies(Graph& graph, Memories memories) { Inserter(graph, memories).run(); }
+void insert_copies(IrGraph& graph, Memories memories) { Inserter(graph, memories).run(); }
 
 }  // namespace tenon

@@ -8,7 +8,7 @@
 
 namespace tenon {
 
-Liveness::Liveness(const Graph& graph, const MemoryPlan& plan)
+Liveness::Liveness(const IrGraph& graph, const MemoryPlan& plan)
     : bytes_(plan.buffers.size()), is_fixed_(plan.buffers.size()) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   std::vector<const Region*> homes(plan.buffers.size());

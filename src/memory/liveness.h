@@ -7,7 +7,7 @@ namespace tenon {
 
 class Liveness {
  public:
-  Liveness(const Graph& graph, const MemoryPlan& plan);
+  Liveness(const IrGraph& graph, const MemoryPlan& plan);
 
   /// The arena buffers of the node's own region that it, or a node inside it, reads or writes.
   const std::vector<int>& touched(const Node* node) const;

@@ -10,7 +10,7 @@ class Merger {
  public:
   using Victims = std::vector<const Value*>;
 
-  Merger(const Graph& graph, MemoryPlan& plan)
+  Merger(const IrGraph& graph, MemoryPlan& plan)
       : graph_(graph), plan_(plan), aliases_(graph, plan), hazards_(graph, plan, aliases_) {}
 
   Aliases& aliases() { return aliases_; }
@@ -50,7 +50,7 @@ class Merger {
   Refusal conclude(Refusal refusal);
   std::string strides_refusal(const Node& copy) const;
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   MemoryPlan& plan_;
   Aliases aliases_;
   Hazards hazards_;

@@ -231,7 +231,7 @@ class RegionPacker {
 
 }  // namespace
 
-void pack_arenas(Graph& graph, MemoryPlan& plan, Reuse reuse) {
+void pack_arenas(IrGraph& graph, MemoryPlan& plan, Reuse reuse) {
   const Liveness liveness(graph, plan);
   const Ints identity = iota(0, std::ssize(plan.buffers));
   std::vector<int> merged_into(identity.begin(), identity.end());

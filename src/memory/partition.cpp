@@ -16,7 +16,7 @@ bool is_persistent_collective(const Node* node) {
   return node != nullptr && is_collective(*node) && is_persistent(binding_of(*node));
 }
 
-void stage(Graph& graph, Node& collective) {
+void stage(IrGraph& graph, Node& collective) {
   Builder builder(graph, collective, collective.origins);
   Value* operand = builder.node("TensorMove", {collective.input()}).output();
   operand->name = collective.input()->name;
@@ -41,7 +41,7 @@ bool may_be_fixed(const Buffer& buffer) {
          (buffer.kind == Buffer::Kind::Arena && has_constant_shape(buffer.owner));
 }
 
-void bind_collectives(Graph& graph, bool refresh_addresses, Memories memories) {
+void bind_collectives(IrGraph& graph, bool refresh_addresses, Memories memories) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   const bool is_static_graph =
       std::ranges::all_of(nodes, [](const Node* node) { return is_static_step(*node); });

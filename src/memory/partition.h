@@ -26,7 +26,7 @@ enum class Binding : std::uint8_t {
 
 /// The one place that gives collectives their bindings. It goes by shapes and options alone, so
 /// all ranks decide alike. Each persistent collective gets a staging copy on either side.
-void bind_collectives(Graph& graph, bool refresh_addresses, Memories memories);
+void bind_collectives(IrGraph& graph, bool refresh_addresses, Memories memories);
 Binding binding_of(const Node& collective);
 
 /// Whether the collective's request is set up once, and so is bound to its addresses.

@@ -27,7 +27,7 @@ bool runs_on_host(const Node& node) {
   return form == Form::Host || form == Form::ReadSizes || form == Form::Collective;
 }
 
-Placement::Placement(const Graph& graph, const MemoryPlan& plan)
+Placement::Placement(const IrGraph& graph, const MemoryPlan& plan)
     : graph_(graph), plan_(plan), users_(plan.buffers.size()) {
   for (const Node* node : all_nodes(graph.body())) {
     for (const Value* value : concatenated(node->inputs(), node->outputs())) {

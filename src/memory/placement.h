@@ -17,7 +17,7 @@ bool runs_on_host(const Node& node);
 
 class Placement {
  public:
-  Placement(const Graph& graph, const MemoryPlan& plan);
+  Placement(const IrGraph& graph, const MemoryPlan& plan);
 
   /// Why two buffers cannot become one, if they lie in different memories.
   std::optional<std::string> separates(int a, int b) const;
@@ -35,7 +35,7 @@ class Placement {
   void add_host_user(int buffer, const Node* step);
   std::optional<std::string> keeps_from_host(int buffer, const Node& host_step) const;
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   const MemoryPlan& plan_;
   std::vector<Users> users_;  // by buffer
 };

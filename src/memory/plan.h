@@ -103,25 +103,25 @@ bool ends_block(const Node& node);
 /// Puts a TensorMove wherever one could be needed, which makes the graph safe to run with a buffer
 /// for each result and overwriting operators working in place. With two memories, that includes
 /// every value that passes between the host's steps and the device's.
-void insert_copies(Graph& graph, Memories memories);
+void insert_copies(IrGraph& graph, Memories memories);
 
 enum class Copies : std::uint8_t { Keep, Eliminate };
 /// Gives each value its place, and adds the control edges that those places rely on.
-MemoryPlan assign_buffers(Graph& graph, Copies copies, Memories memories);
+MemoryPlan assign_buffers(IrGraph& graph, Copies copies, Memories memories);
 
 enum class Ordering : std::uint8_t { LowestPeak, Random };
 /// Reorders each region, within what its data and control edges allow.
-void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed = 0);
+void schedule(IrGraph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed = 0);
 
 /// Lets independent launches run side by side, on up to `streams` streams.
-void assign_streams(const Graph& graph, MemoryPlan& plan, int streams);
+void assign_streams(const IrGraph& graph, MemoryPlan& plan, int streams);
 
 enum class Reuse : std::uint8_t { Never, WhenDead };
 /// Divides the regions into blocks and packs their arenas.
-void pack_arenas(Graph& graph, MemoryPlan& plan, Reuse reuse);
+void pack_arenas(IrGraph& graph, MemoryPlan& plan, Reuse reuse);
 
 /// Replays the plan and proves that each read sees the value that the graph gives it. It shares no
 /// analysis with the stages above, and raises an InternalError if the proof fails.
-void check_plan(const Graph& graph, const MemoryPlan& plan);
+void check_plan(const IrGraph& graph, const MemoryPlan& plan);
 
 }  // namespace tenon

@@ -24,7 +24,7 @@ bool are_exclusive(Node* a, Node* b) {
   return first == second && first != a && first != b;
 }
 
-Precedence::Precedence(const Graph& graph)
+Precedence::Precedence(const IrGraph& graph)
     : nodes_(all_nodes(graph.body())),
       entries_(nodes_.size()),
       ranking_(static_cast<int>(nodes_.size())) {

@@ -14,7 +14,7 @@ class Precedence {
   /// Starts from the data edges, the control edges, and an edge from each node that binds symbols
   /// to the nodes after it. Collectives keep their order too, so that it is the same on every
   /// rank.
-  explicit Precedence(const Graph& graph);
+  explicit Precedence(const IrGraph& graph);
 
   std::vector<Node*> predecessors(const Node* node) const;
   /// The region's nodes, in an order that respects every edge.

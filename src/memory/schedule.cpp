@@ -149,7 +149,7 @@ class Scheduler {
 
 }  // namespace
 
-void schedule(Graph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed) {
+void schedule(IrGraph& graph, const MemoryPlan& plan, Ordering ordering, std::uint64_t seed) {
   const Precedence precedence(graph);
   const Liveness liveness(graph, plan);
   std::mt19937_64 generator(seed);

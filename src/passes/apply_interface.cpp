@@ -13,7 +13,7 @@ namespace {
 using Kind = GraphOutput::Kind;
 
 /// Spells the result's sizes as the input's, wherever they have to be equal.
-Value* fit(Graph& graph, Value* result, const Value& input, const GraphOutput& output) {
+Value* fit(IrGraph& graph, Value* result, const Value& input, const GraphOutput& output) {
   const std::string what = fmt::format(
       "{}: output {}", output.kind == Kind::Alias ? "alias" : "state", quote(output.name));
   const Message mismatch("{} is {}, which does not fit input {} of {}", what, result->type,
@@ -46,7 +46,7 @@ std::set<std::string> Interface::written_inputs() const {
   return names;
 }
 
-void apply_interface(Graph& graph, const Interface& interface) {
+void apply_interface(IrGraph& graph, const Interface& interface) {
   const auto number_of = [&](const std::string& name) {
     const auto input = std::ranges::find(graph.inputs, name, &GraphInput::name);
     if (input == graph.inputs.end())

@@ -23,6 +23,6 @@ struct Interface {
 };
 
 /// Marks the inputs and outputs of a graph that was imported with the interface's names.
-void apply_interface(Graph& graph, const Interface& interface);
+void apply_interface(IrGraph& graph, const Interface& interface);
 
 }  // namespace tenon

@@ -4,7 +4,7 @@
 
 namespace tenon {
 
-void decompose(Graph& graph, const Target& target) {
+void decompose(IrGraph& graph, const Target& target) {
   for (std::vector<Node*> pending = all_nodes(graph.body()); !pending.empty();) {
     Node* node = pending.back();
     pending.pop_back();

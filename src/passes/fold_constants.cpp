@@ -130,7 +130,7 @@ class Extraction {
     for (std::size_t i = 0; i < node.output_count(); ++i) copies_[node.output(i)] = made.output(i);
   }
 
-  Graph graph_;
+  IrGraph graph_;
   std::vector<Tensor> inputs_;
   double read_bytes_ = 0;
   double result_bytes_ = 0;
@@ -184,7 +184,7 @@ bool is_large_view(Value* value) {
 
 /// A fault in a branch or a loop's body is an error only in a run that gets there, so such a value
 /// is left for the run to compute.
-void fold(Graph& graph, std::span<Value* const> values, Extraction extraction,
+void fold(IrGraph& graph, std::span<Value* const> values, Extraction extraction,
           const Evaluator& evaluate) {
   std::vector<Tensor> results;
   try {
@@ -210,7 +210,7 @@ void fold(Graph& graph, std::span<Value* const> values, Extraction extraction,
 
 /// Folds one batch from the start of `values`, and returns the rest. Each of them has a user that
 /// stays, so none dies before its turn.
-std::span<Value* const> fold_batch(Graph& graph, std::span<Value* const> values,
+std::span<Value* const> fold_batch(IrGraph& graph, std::span<Value* const> values,
                                    const Evaluator& evaluate) {
   Extraction extraction(graph.ops());
   std::size_t count = 0;
@@ -221,7 +221,7 @@ std::span<Value* const> fold_batch(Graph& graph, std::span<Value* const> values,
 
 }  // namespace
 
-void fold_constants(Graph& graph, const Evaluator& evaluate, LargeViews views) {
+void fold_constants(IrGraph& graph, const Evaluator& evaluate, LargeViews views) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   const double all_constants = constant_bytes(nodes);
   // The first fold leaves even small quantised weights as they are, for the rules to find.

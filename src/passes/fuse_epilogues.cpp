@@ -118,7 +118,7 @@ class Epilogue {
 
 }  // namespace
 
-void fuse_epilogues(Graph& graph, const FusionPolicy& policy) {
+void fuse_epilogues(IrGraph& graph, const FusionPolicy& policy) {
   FusionContext context(graph);
   for (Node* node : all_nodes(graph.body())) {
     if (node->op().form != Form::Family || node->output_count() != 1 || is_fused(*node)) continue;

@@ -207,7 +207,7 @@ class Nest final : public ElementSource {
 
 }  // namespace
 
-void fuse_loops(Graph& graph) {
+void fuse_loops(IrGraph& graph) {
   FusionContext context(graph);
   const std::vector<Node*> nodes = all_nodes(graph.body());
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {

@@ -27,7 +27,7 @@ void add_as_result(Node& rounding, Node& step) {
 
 }  // namespace
 
-void fuse_roundings(Graph& graph, const FusionPolicy& policy) {
+void fuse_roundings(IrGraph& graph, const FusionPolicy& policy) {
   FusionContext context(graph);
   for (Node* node : all_nodes(graph.body())) {
     if (is_fused(*node) || !only_rounds(*node)) continue;

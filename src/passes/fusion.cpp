@@ -25,7 +25,7 @@ bool is_fused(const Node& node) {
   return owner != nullptr && owner->op().form == Form::Fused;
 }
 
-FusionContext::FusionContext(Graph& graph) : graph_(graph) {
+FusionContext::FusionContext(IrGraph& graph) : graph_(graph) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   for (const Node* node : nodes) positions_.emplace(node, static_cast<int>(positions_.size()));
 

@@ -13,7 +13,7 @@ bool is_fused(const Node& node);
 
 class FusionContext {
  public:
-  explicit FusionContext(Graph& graph);
+  explicit FusionContext(IrGraph& graph);
 
   int position(const Node& node) const { return positions_.at(&node); }
 
@@ -29,7 +29,7 @@ class FusionContext {
  private:
   void note_writer(Value* value, const Node* writer);
 
-  Graph& graph_;
+  IrGraph& graph_;
   std::unordered_map<const Node*, int> positions_;
   std::unordered_map<const Value*, int> first_write_;
 };

@@ -69,7 +69,7 @@ Term made_again(Builder& builder, const Value* stored) {
   return call(node.op().name, {made_again(builder, node.input())}, node.attributes);
 }
 
-void join(Graph& graph, const std::vector<Projection>& projections) {
+void join(IrGraph& graph, const std::vector<Projection>& projections) {
   const Projection& first = projections[0];
   std::vector<Origin> origins;
   for (const Projection& projection : projections) {
@@ -100,7 +100,7 @@ void join(Graph& graph, const std::vector<Projection>& projections) {
 
 }  // namespace
 
-void join_projections(Graph& graph) {
+void join_projections(IrGraph& graph) {
   std::vector<std::vector<Projection>> groups;
   std::multimap<std::pair<const Region*, const Value*>, std::size_t> by_operand;
   for (Node* node : all_nodes(graph.body())) {

@@ -24,7 +24,7 @@ bool may_lose_its_rounding(const Value& value) {
 
 }  // namespace
 
-void keep_dtypes(Graph& graph, const std::vector<std::string>& names) {
+void keep_dtypes(IrGraph& graph, const std::vector<std::string>& names) {
   if (names.empty()) return;
   const std::set<std::string> wanted(names.begin(), names.end());
   std::set<std::string> unmatched = wanted;

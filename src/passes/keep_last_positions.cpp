@@ -9,7 +9,7 @@
 namespace tenon {
 namespace {
 
-void keep_last_position(Graph& graph, const std::string& name, int64_t axis) {
+void keep_last_position(IrGraph& graph, const std::string& name, int64_t axis) {
   const auto output = std::ranges::find(graph.outputs, name, &GraphOutput::name);
   if (output == graph.outputs.end()) {
     fail("the model has no such output; it has {}",
@@ -31,7 +31,7 @@ void keep_last_position(Graph& graph, const std::string& name, int64_t axis) {
 
 }  // namespace
 
-void keep_last_positions(Graph& graph, const std::map<std::string, int64_t>& axes) {
+void keep_last_positions(IrGraph& graph, const std::map<std::string, int64_t>& axes) {
   for (const auto& entry : axes) {
     in_context("last: " + quote(entry.first),
                [&] { keep_last_position(graph, entry.first, entry.second); });

@@ -53,7 +53,7 @@ void merge(Region& region, Available& available) {
 
 }  // namespace
 
-void merge_common_subexpressions(Graph& graph) {
+void merge_common_subexpressions(IrGraph& graph) {
   Available available;
   merge(graph.body(), available);
 }

@@ -119,7 +119,7 @@ class Chain {
   std::vector<bool> is_exact_;  // whether the cast to each position changes no value
 };
 
-void shorten(Graph& graph, Node& last, const Target& target, Roundings roundings) {
+void shorten(IrGraph& graph, Node& last, const Target& target, Roundings roundings) {
   std::vector<Node*> links{&last};
   while (links.size() < max_chain && is_inner_link(links.back()->input()->producer())) {
     links.push_back(links.back()->input()->producer());
@@ -143,7 +143,7 @@ void shorten(Graph& graph, Node& last, const Target& target, Roundings roundings
 
 }  // namespace
 
-void plan_casts(Graph& graph, const Target& target, Roundings roundings) {
+void plan_casts(IrGraph& graph, const Target& target, Roundings roundings) {
   // A dangling Cast would count as another user, and end a chain early.
   remove_dead_code(graph);
   std::vector<Node*> ends = all_nodes(graph.body());

@@ -11,6 +11,6 @@ enum class Roundings : std::uint8_t { Keep, Drop };
 
 /// Replaces each chain with the cheapest path that gives the same values, and never makes a cast
 /// that the target lacks. A chain ends at a value with other users.
-void plan_casts(Graph& graph, const Target& target, Roundings roundings);
+void plan_casts(IrGraph& graph, const Target& target, Roundings roundings);
 
 }  // namespace tenon

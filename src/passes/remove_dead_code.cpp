@@ -18,6 +18,6 @@ void sweep(Region& region) {
 
 }  // namespace
 
-void remove_dead_code(Graph& graph) { sweep(graph.body()); }
+void remove_dead_code(IrGraph& graph) { sweep(graph.body()); }
 
 }  // namespace tenon

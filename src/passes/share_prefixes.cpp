@@ -44,6 +44,6 @@ void share_in(Region& region) {
 
 }  // namespace
 
-void share_prefixes(Graph& graph) { share_in(graph.body()); }
+void share_prefixes(IrGraph& graph) { share_in(graph.body()); }
 
 }  // namespace tenon

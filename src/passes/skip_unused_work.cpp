@@ -80,7 +80,7 @@ std::optional<Term> narrowed(Builder& builder, const Node& node, const Cut& cut)
 
 }  // namespace
 
-void skip_unused_work(Graph& graph) {
+void skip_unused_work(IrGraph& graph) {
   for (Region* region : all_regions(graph.body())) {
     const std::vector<Node*> nodes = region->nodes();
     // A cut may name symbols that are bound later than the node, so it stops at whatever binds one.

@@ -13,7 +13,7 @@ class Rewriter::Sweep {
  public:
   using Index = std::unordered_map<const Op*, std::vector<const Built*>>;
 
-  Sweep(Graph& graph, const Target& target, const Index& rules, RewriteLog& log)
+  Sweep(IrGraph& graph, const Target& target, const Index& rules, RewriteLog& log)
       : graph_(graph), target_(target), rules_(rules), log_(log) {}
 
   /// Returns whether anything changed.
@@ -99,7 +99,7 @@ class Rewriter::Sweep {
     }
   }
 
-  Graph& graph_;
+  IrGraph& graph_;
   const Target& target_;
   const Index& rules_;
   RewriteLog& log_;
@@ -123,7 +123,7 @@ Rewriter::Rewriter(const RuleSet& rules, const Registry& ops, const Target& targ
   }
 }
 
-void Rewriter::run(Graph& graph, Phase phase, RewriteLog& log) const {
+void Rewriter::run(IrGraph& graph, Phase phase, RewriteLog& log) const {
   const auto rules = by_root_.find(phase);
   if (rules == by_root_.end()) return;
   while (Sweep(graph, target_, rules->second, log).run()) {

@@ -26,7 +26,7 @@ class Rewriter {
   Rewriter(const RuleSet& rules, const Registry& ops, const Target& target,
            const std::set<std::string>& disabled = {});
 
-  void run(Graph& graph, Phase phase, RewriteLog& log) const;
+  void run(IrGraph& graph, Phase phase, RewriteLog& log) const;
 
  private:
   struct Built {

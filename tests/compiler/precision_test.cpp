@@ -35,7 +35,7 @@ TEST(Ladder, WidensFirstWhatRemovesMostHarmForItsTime) {
 
 /// `body` has the inputs %x and %w, and ends in its product. %w becomes a constant.
 Model in_int16(const std::string& body, const Tensor& weights, const CpuTarget& cpu) {
-  Graph graph = graph_from(body);
+  IrGraph graph = graph_from(body);
   Node& product = *graph.body().results()[0]->producer();
   product.origins = {{"product", product.op().name}};
   product.set_input(1, Builder(graph, product).constant(weights));

@@ -52,7 +52,7 @@ TEST(TextForm, ErrorsGiveTheLineAndTheCause) {
 TEST(Verifier, CatchesBrokenInvariants) {
   const std::string body = "input %x: f32[2] %a = Relu(%x) %b = Neg(%a) output %b";
   const auto error = [&](const std::function<void(Node&, Node&)>& damage) {
-    const Graph graph = graph_from(body);
+    const IrGraph graph = graph_from(body);
     damage(*graph.body().nodes()[0], *graph.body().nodes()[1]);
     std::string message = error_from([&] { verify(graph); });
     graph.body().nodes()[0]->set_inputs(graph.body().parameters());

@@ -120,7 +120,7 @@ TEST(Allocation, MemoryIsGivenBackAfterAnUnusuallyLargeInput) {
 
 TEST(Allocation, WeightsThatNoRunReadsAreNotResident) {
   const Tensor table = random_tensor({1 << 16, 128});
-  Graph graph(all_ops());
+  IrGraph graph(all_ops());
   Builder builder(graph);
   Value* at = graph.add_input("at", {DType::I64, {}});
   graph.add_output("row", builder.add("Gather", {builder.constant(table), at}));

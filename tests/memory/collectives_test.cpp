@@ -29,7 +29,7 @@ class PlantedFaultsAroundACollective : public ::testing::Test {
         .run(*compilation_, {"check_plan"});
   }
 
-  Graph& graph() { return compilation_->graph; }
+  IrGraph& graph() { return compilation_->graph; }
   MemoryPlan& memory() { return compilation_->memory; }
   Block& block() { return memory().blocks.at(&graph().body())[0]; }
   const Node* collective() { return collectives_in(graph())[0]; }
@@ -42,7 +42,7 @@ class PlantedFaultsAroundACollective : public ::testing::Test {
   }
   int buffer_of(const Value* value) { return memory().place(value).buffer; }
 
-  std::string complaint(void (*check)(const Graph&, const MemoryPlan&)) {
+  std::string complaint(void (*check)(const IrGraph&, const MemoryPlan&)) {
     return error_from([&] { check(graph(), memory()); });
   }
 

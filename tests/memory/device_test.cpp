@@ -67,7 +67,7 @@ class DevicePlan {
   }
 
  private:
-  Graph graph_;
+  IrGraph graph_;
   MemoryPlan plan_;
 };
 

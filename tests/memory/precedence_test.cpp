@@ -39,7 +39,7 @@ TEST(Precedence, RefusesExactlyTheEdgesThatWouldMakeACycle) {
       }
     };
 
-    Graph graph(builtin_ops());
+    IrGraph graph(builtin_ops());
     Value* x = graph.add_input("x", {DType::F32, {1}});
     std::vector<Node*> nodes;
     for (int i = 0; i < count; ++i) {

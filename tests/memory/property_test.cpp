@@ -150,7 +150,7 @@ Model assembled(Compilation compilation) {
 
 /// The graph at -O0, with every output returned and no input given away.
 Model oracle(unsigned seed) {
-  Graph graph = RandomGraph(ops(), seed).build();
+  IrGraph graph = RandomGraph(ops(), seed).build();
   for (GraphInput& input : graph.inputs) input.donated = false;
   for (GraphOutput& output : graph.outputs) output = {output.name};
   return compile_graph(std::move(graph), {.threads = 1, .opt_level = 0}, host_backend());
@@ -158,7 +158,7 @@ Model oracle(unsigned seed) {
 
 using Tensors = std::map<std::string, Tensor>;
 
-Tensors random_inputs(const Graph& graph, std::mt19937& generator) {
+Tensors random_inputs(const IrGraph& graph, std::mt19937& generator) {
   const int64_t symbolic_size = 2 + static_cast<int64_t>(generator() % 4);
   Tensors inputs;
   for (const Value* parameter : graph.body().parameters()) {
@@ -186,7 +186,7 @@ Views views_of(const Tensors& tensors) {
 
 /// Several runs of one session, with the oracle's state fed back by hand.
 void compare_with_oracle(unsigned seed, const Model& model) {
-  const Graph graph = RandomGraph(ops(), seed).build();
+  const IrGraph graph = RandomGraph(ops(), seed).build();
   const Model plain = oracle(seed);
   Session session = model.session();
   std::mt19937 generator(seed);
@@ -281,7 +281,8 @@ TEST(OnAGpu, RandomGraphsAgreeWithTheCpu) {
 }
 
 /// `plant` spoils a plan if it finds a way to, and `check` must then refuse it with `complaint`.
-void expect_all_caught(bool (*plant)(Compilation&), void (*check)(const Graph&, const MemoryPlan&),
+void expect_all_caught(bool (*plant)(Compilation&),
+                       void (*check)(const IrGraph&, const MemoryPlan&),
                        const std::vector<std::string>& complaints,
                        Compilation (*plan)(unsigned) = planned) {
   int planted = 0;
@@ -299,7 +300,7 @@ void expect_all_caught(bool (*plant)(Compilation&), void (*check)(const Graph&, 
 }
 
 /// Moves `second`, with all that it waits for, ahead of `first`, if only their edge forbade that.
-bool overtake(Graph& graph, Node& first, Node& second) {
+bool overtake(IrGraph& graph, Node& first, Node& second) {
   const std::vector<Node*> edges = second.after;
   std::erase(second.after, &first);
   Precedence precedence(graph);

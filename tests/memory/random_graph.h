@@ -18,7 +18,7 @@ class RandomGraph {
  public:
   RandomGraph(const Registry& ops, unsigned seed) : graph_(ops), generator_(seed) {}
 
-  Graph build() && {
+  IrGraph build() && {
     Builder builder(graph_);
     builder_ = &builder;
     const Size rows = chance(3) ? graph_.new_symbol("n", {2, 64}) : 4;
@@ -286,7 +286,7 @@ class RandomGraph {
     if (present != nullptr) add_output(present, Kind::State, 3);
   }
 
-  Graph graph_;
+  IrGraph graph_;
   std::mt19937 generator_;
   Builder* builder_ = nullptr;
   std::vector<Value*> pool_;  // the matrices that are visible, none of them empty

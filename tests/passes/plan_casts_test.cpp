@@ -31,7 +31,7 @@ const Table only_wider([](DType from, DType to) { return bytes_of(from) < bytes_
 
 /// The types along a chain after the pass, the source's first.
 Path planned(const Path& chain, const Target& target, Roundings roundings = Roundings::Keep) {
-  Graph graph(builtin_ops());
+  IrGraph graph(builtin_ops());
   Value* value = graph.add_input("x", {chain[0], {4}});
   for (const DType to : part(chain, 1)) value = Builder(graph).add("Cast", {value}, {{"to", to}});
   graph.add_output("y", value);

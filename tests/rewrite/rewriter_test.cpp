@@ -41,7 +41,7 @@ Counts count_on(const std::string& kind, const std::string& expected) {
     return serves(target);
   };
 
-  Graph graph = graph_from(two_relus);
+  IrGraph graph = graph_from(two_relus);
   const OtherTarget target(kind);
   const Rewriter rewriter(rules, graph.ops(), target);
   RewriteLog log;

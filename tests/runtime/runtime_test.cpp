@@ -24,7 +24,7 @@ TEST(Runtime, RunsASavedModelOnTheCallersMemory) {
 }
 
 TEST(Runtime, ASequenceOfStringsOutlivesTheCallersText) {
-  Graph graph = graph_from(R"(input %x: str[n]
+  IrGraph graph = graph_from(R"(input %x: str[n]
     input %rows: i64[m,10]
     output %x as "y"
     output %rows as "y.rows")");

@@ -11,12 +11,12 @@ inline constexpr int64_t max_tracked_elements = 64;
 class Builder {
  public:
   /// New nodes go in front of `before`, and stand for the user's nodes in `origins`.
-  Builder(Graph& graph, Node& before, std::vector<Origin> origins = {})
+  Builder(IrGraph& graph, Node& before, std::vector<Origin> origins = {})
       : graph_(&graph), before_(&before), origins_(std::move(origins)) {}
   /// Appends to the graph's body.
-  explicit Builder(Graph& graph) : Builder(graph, graph.body().yield()) {}
+  explicit Builder(IrGraph& graph) : Builder(graph, graph.body().yield()) {}
 
-  Graph& graph() const { return *graph_; }
+  IrGraph& graph() const { return *graph_; }
   Region& region() const { return *before_->parent(); }
   const std::vector<Origin>& origins() const { return origins_; }
   /// The nodes that this builder has made, in order.
@@ -37,7 +37,7 @@ class Builder {
   void require(const Check& check);
 
  private:
-  Graph* graph_;
+  IrGraph* graph_;
   Node* before_;
   std::vector<Origin> origins_;
   std::vector<Node*> created_;

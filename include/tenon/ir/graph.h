@@ -191,9 +191,9 @@ struct CompoundPort {
   std::optional<Shape> item_shape;
 };
 
-class Graph {
+class IrGraph {
  public:
-  explicit Graph(const Registry& ops) : ops_(&ops), body_(std::make_unique<Region>()) {}
+  explicit IrGraph(const Registry& ops) : ops_(&ops), body_(std::make_unique<Region>()) {}
 
   std::vector<GraphInput> inputs;
   std::vector<GraphOutput> outputs;

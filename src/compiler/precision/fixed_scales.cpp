@@ -60,7 +60,7 @@ Term quantised(const Term& x, const Quantisation& by) {
 
 class Fixer {
  public:
-  Fixer(Graph& graph, const PrecisionPlan& plan) : graph_(graph), plan_(plan) {}
+  Fixer(IrGraph& graph, const PrecisionPlan& plan) : graph_(graph), plan_(plan) {}
 
   void run() {
     std::vector<Node*> convs = all_nodes(graph_.body());
@@ -145,7 +145,7 @@ class Fixer {
     }
   }
 
-  Graph& graph_;
+  IrGraph& graph_;
   const PrecisionPlan& plan_;
   std::unordered_set<const Value*> rounded_;
 };
@@ -159,6 +159,6 @@ bool can_fix_scales(const Node& layer) {
          known_at_most(product(part(weights->shape(), 0, -1)), most_depth_in_bytes);
 }
 
-void fix_scales(Graph& graph, const PrecisionPlan& plan) { Fixer(graph, plan).run(); }
+void fix_scales(IrGraph& graph, const PrecisionPlan& plan) { Fixer(graph, plan).run(); }
 
 }  // namespace tenon

@@ -9,6 +9,6 @@ namespace tenon {
 /// Whether the plan may give this layer statistics of its input.
 bool can_fix_scales(const Node& layer);
 /// Puts a Quantise and a Dequantise before each convolution that has such statistics in the plan.
-void fix_scales(Graph& graph, const PrecisionPlan& plan);
+void fix_scales(IrGraph& graph, const PrecisionPlan& plan);
 
 }  // namespace tenon

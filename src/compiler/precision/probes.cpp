@@ -39,7 +39,7 @@ Value* statistics_of(Builder& builder, const Node& conv) {
   return stack(rows, 0);
 }
 
-std::unique_ptr<Region> branch_with(Graph& graph, const Node& node, std::vector<Origin> origins) {
+std::unique_ptr<Region> branch_with(IrGraph& graph, const Node& node, std::vector<Origin> origins) {
   auto region = std::make_unique<Region>(node.parent());
   Builder builder(graph, region->yield(), std::move(origins));
   region->yield().set_input(0,
@@ -49,7 +49,7 @@ std::unique_ptr<Region> branch_with(Graph& graph, const Node& node, std::vector<
 
 }  // namespace
 
-std::vector<Layer> watch_layers(Graph& graph, const PrecisionPlan& plan) {
+std::vector<Layer> watch_layers(IrGraph& graph, const PrecisionPlan& plan) {
   std::vector<Layer> layers;
   std::map<std::string, std::size_t> numbers;
   std::map<const Value*, std::size_t> inputs;
@@ -104,7 +104,7 @@ std::optional<ChannelStatistics> StatisticsReader::of(const std::string& key) co
   return is_finite && !means.empty() ? std::optional(found->second.statistics) : std::nullopt;
 }
 
-void add_switches(Graph& graph, const std::vector<Layer>& layers) {
+void add_switches(IrGraph& graph, const std::vector<Layer>& layers) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   const Shape range{graph.new_symbol("first narrow"), graph.new_symbol("end of narrow")};
   Builder(graph, *graph.body().nodes().front())

@@ -20,7 +20,7 @@ struct Layer {
 };
 
 /// Lists the graph's layers, and adds outputs that describe the inputs of its convolutions.
-std::vector<Layer> watch_layers(Graph& graph, const PrecisionPlan& plan);
+std::vector<Layer> watch_layers(IrGraph& graph, const PrecisionPlan& plan);
 /// Joins what several runs of that graph have returned.
 class StatisticsReader {
  public:
@@ -39,6 +39,6 @@ class StatisticsReader {
 /// The input that `add_switches` adds: the numbers of a first layer and of one past the last.
 inline constexpr const char* switch_input = "tenon.narrow layers";
 /// The layers in that range run as the plan says, and the others as they are written.
-void add_switches(Graph& graph, const std::vector<Layer>& layers);
+void add_switches(IrGraph& graph, const std::vector<Layer>& layers);
 
 }  // namespace tenon

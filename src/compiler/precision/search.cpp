@@ -98,7 +98,7 @@ class Search {
   void collect_statistics() {
     tell(fmt::format("finding the ranges of {} samples", samples_.for_tuning.size()));
     const Model watched =
-        compile_(blank_, [&](Graph& graph) { layers_ = watch_layers(graph, blank_); });
+        compile_(blank_, [&](IrGraph& graph) { layers_ = watch_layers(graph, blank_); });
     for (std::size_t i = 0; i < layers_.size(); ++i) by_name_.emplace(layers_[i].name, i);
     for (const std::size_t sample : samples_.for_tuning)
       statistics_.add(samples_.run(watched, sample));
@@ -174,7 +174,7 @@ class Search {
     const Model switched =
         announced(fmt::format("measuring the harm of {} layers", layers_.size()), [&] {
           return compile_(uniform_plan("int8"),
-                          [&](Graph& graph) { add_switches(graph, layers_); });
+                          [&](IrGraph& graph) { add_switches(graph, layers_); });
         });
     const std::size_t runs = runs_in(seconds_to_probe, 8);
     const std::size_t groups = std::min(runs, layers_.size());

@@ -49,7 +49,7 @@ Terms filler(Builder& builder, const Kind& kind) {
 }
 
 /// Packs where the sequence was made, so that a loop that reads it does not do so again and again.
-std::vector<Value*> pack(Graph& graph, Node& sequence) {
+std::vector<Value*> pack(IrGraph& graph, Node& sequence) {
   Builder builder(graph, sequence, sequence.origins);
   Terms elements;
   Terms rows;

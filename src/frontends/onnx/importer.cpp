@@ -12,7 +12,7 @@ namespace tenon::onnx {
 namespace {
 
 /// A graph with no strings lists none, not even the empty one, and its runs then need no pool.
-void list_strings(Graph& graph, const StringPool& pool) {
+void list_strings(IrGraph& graph, const StringPool& pool) {
   const auto reads_strings = [](const Node* node) {
     return std::ranges::count(node->inputs(), DType::StringId, &Value::dtype) != 0;
   };
@@ -48,7 +48,7 @@ void number_calls(Import& import) {
 
 Imported import_model(ModelFile& file, const Registry& ops, const ImportOptions& options) {
   const ModelProto& model = file.proto();
-  Imported result{Graph(ops)};
+  Imported result{IrGraph(ops)};
   Import import{file, options, result};
   for (const FunctionProto& function : model.functions) {
     import.functions[{function.domain, function.name, function.overload}] = &function;

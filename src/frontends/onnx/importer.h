@@ -26,7 +26,7 @@ struct Case {
   /// are not overridden, and a computed Reshape size is not a 0 that means "copy".
   bool is_expected = false;
   /// Another variant, if there is one. The same outputs may then vary in rank as do there.
-  const Graph* like = nullptr;
+  const IrGraph* like = nullptr;
   /// Gives each size that the example leaves open and that a rank follows from.
   std::function<int64_t(int64_t likely)> guess;
 };
@@ -51,7 +51,7 @@ struct ImportOptions {
 };
 
 struct Imported {
-  Graph graph;
+  IrGraph graph;
   /// Whether the graph leaves out some runs that the general case would serve. It serves a run only
   /// if every input is its own, every symbol gets one value, and `assumptions` hold.
   bool is_specialised = false;

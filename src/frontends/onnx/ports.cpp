@@ -243,7 +243,7 @@ class InputBinder {
 
   Import& import_;
   const ImportOptions& options_;
-  Graph& graph_;
+  IrGraph& graph_;
   Scope& scope_;
   std::set<std::string> taken_;          // by inputs and their parts
   std::map<std::string, Size> symbols_;  // by label
@@ -259,7 +259,7 @@ std::optional<Shape> described_items(const Kind& kind) {
 /// Makes an output's rank vary, or not, where the options or another variant have settled that.
 std::pair<Term, Kind> as_output(Scope& scope, const std::string& name, Term value) {
   const ImportOptions& options = scope.import().options;
-  const Graph* other = options.served.like;
+  const IrGraph* other = options.served.like;
   const bool varies_there =
       other != nullptr && std::ranges::any_of(other->compound_outputs, [&](const auto& port) {
         return port.name == name && !port.rank.empty();
@@ -306,7 +306,7 @@ void check_example(const GraphProto& graph, const std::map<std::string, Ints>& s
 void add_inputs(Scope& scope) { InputBinder(scope).run(); }
 
 void add_outputs(Scope& scope, const std::vector<Text>& names, const std::vector<Value*>& values) {
-  Graph& graph = scope.import().result.graph;
+  IrGraph& graph = scope.import().result.graph;
   Builder builder(graph);
   std::set<std::string> taken(names.begin(), names.end());
   std::vector<std::pair<std::string, Value*>> others;

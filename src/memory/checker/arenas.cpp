@@ -132,7 +132,7 @@ class ArenaChecker {
 
 }  // namespace
 
-void check_arenas(const Graph& graph, const MemoryPlan& plan) {
+void check_arenas(const IrGraph& graph, const MemoryPlan& plan) {
   ArenaChecker(plan).check_region(graph.body());
 }
 

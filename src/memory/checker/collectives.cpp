@@ -41,7 +41,7 @@ void check_addresses(const Node& collective, const std::set<int>& fixed, const M
 
 }  // namespace
 
-void check_collectives(const Graph& graph, const MemoryPlan& plan) {
+void check_collectives(const IrGraph& graph, const MemoryPlan& plan) {
   std::set<int> fixed;
   std::vector<const Block*> blocks;
   for (const Region* region : all_regions(graph.body())) {

@@ -13,13 +13,13 @@ namespace {
 
 class Replay {
  public:
-  Replay(const Graph& graph, const MemoryPlan& plan)
+  Replay(const IrGraph& graph, const MemoryPlan& plan)
       : plan_(plan),
         footprints_(graph, plan),
         intact_(plan.buffers.size()),
         unbound_(symbols_bound_in(graph.body())) {}
 
-  void run(const Graph& graph) {
+  void run(const IrGraph& graph) {
     for (const Node* node : all_nodes(graph.body())) {
       if (node->op().form == Form::Gathering) find_windows(*node);
     }
@@ -73,7 +73,7 @@ class Replay {
     return roomy == next_roomy && plan_.place(current) == place && plan_.place(next) == place;
   }
 
-  void check_output(const Graph& graph, int i) const {
+  void check_output(const IrGraph& graph, int i) const {
     const GraphOutput& output = graph.outputs[i];
     const Value* value = graph.body().results()[i];
     const Buffer& buffer = plan_.buffer(value);
@@ -319,6 +319,8 @@ class Replay {
 
 }  // namespace
 
-void check_contents(const Graph& graph, const MemoryPlan& plan) { Replay(graph, plan).run(graph); }
+void check_contents(const IrGraph& graph, const MemoryPlan& plan) {
+  Replay(graph, plan).run(graph);
+}
 
 }  // namespace tenon

@@ -10,7 +10,7 @@
 
 namespace tenon {
 
-Footprints::Footprints(const Graph& graph, const MemoryPlan& plan) : plan_(plan) {
+Footprints::Footprints(const IrGraph& graph, const MemoryPlan& plan) : plan_(plan) {
   for (const Node* node : all_nodes(graph.body())) add(*node);
   for (const auto& [value, wholes] : std::exchange(inside_, {})) {
     std::vector<Inside>& merged = inside_[representative(value)];

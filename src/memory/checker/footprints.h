@@ -8,7 +8,7 @@ namespace tenon {
 
 class Footprints {
  public:
-  Footprints(const Graph& graph, const MemoryPlan& plan);
+  Footprints(const IrGraph& graph, const MemoryPlan& plan);
 
   /// Whether two values of one buffer lie inside different operands of one Concat.
   bool are_disjoint(const Value* a, const Value* b);

@@ -18,7 +18,7 @@ void check_operand(const Node& node, Buffer::Kind kind, Memories memories) {
 
 }  // namespace
 
-void check_reach(const Graph& graph, const MemoryPlan& plan) {
+void check_reach(const IrGraph& graph, const MemoryPlan& plan) {
   for (const Node* node : all_nodes(graph.body())) {
     const Form form = node->op().form;
     if (!plan.is_kernel(*node) && form != Form::ReadSizes && form != Form::Loop) continue;

@@ -80,7 +80,7 @@ void for_each_overlap(const Block& block, const MemoryPlan& plan, const OnOverla
   if (!plan.launches.empty()) Rehearsal(plan).run(block, on_overlap);
 }
 
-void check_streams(const Graph& graph, const MemoryPlan& plan) {
+void check_streams(const IrGraph& graph, const MemoryPlan& plan) {
   if (plan.launches.empty()) return;
   Footprints footprints(graph, plan);
   const std::set<std::string> late_symbols = symbols_bound_in(graph.body());

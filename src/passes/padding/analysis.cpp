@@ -43,7 +43,7 @@ bool is_product_with_weights(const Node& node) {
   return node.op().role == Role::MatrixProduct && is_constant_expression(node.input(1));
 }
 
-PaddingAnalysis::PaddingAnalysis(const Graph& graph, const PaddedGrid& grid, const Value* mask)
+PaddingAnalysis::PaddingAnalysis(const IrGraph& graph, const PaddedGrid& grid, const Value* mask)
     : graph_(graph), grid_(grid), mask_(mask), from_mask_{mask} {
   for (const Value* input : graph.body().parameters()) {
     if (!is_float(input->dtype()) || input->rank() < 3 || input->shape().back() == 1) continue;

@@ -17,7 +17,7 @@ namespace tenon {
 class PaddingAnalysis {
  public:
   /// With `mask`, the outputs need only the positions that it shows.
-  PaddingAnalysis(const Graph& graph, const PaddedGrid& grid, const Value* mask);
+  PaddingAnalysis(const IrGraph& graph, const PaddedGrid& grid, const Value* mask);
 
   /// A node that mixes the positions in some other way. With one, nothing can be packed.
   const Node* obstacle() const { return obstacle_; }
@@ -41,7 +41,7 @@ class PaddingAnalysis {
   bool reads_in_part(const Use& use) const;
   void find_readers(Node& node);
 
-  const Graph& graph_;
+  const IrGraph& graph_;
   PaddedGrid grid_;
   const Value* mask_;
   std::unordered_map<const Value*, GridPlace> placements_;

@@ -39,7 +39,7 @@ Rows rows_for(const Term& needed, const PaddedGrid& grid) {
 
 class Packing {
  public:
-  Packing(Graph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid, Value* mask)
+  Packing(IrGraph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid, Value* mask)
       : graph_(graph),
         analysis_(analysis),
         grid_(grid),
@@ -140,7 +140,7 @@ class Packing {
         shape);
   }
 
-  Graph& graph_;
+  IrGraph& graph_;
   const PaddingAnalysis& analysis_;
   const PaddedGrid& grid_;
   Node& first_;
@@ -152,7 +152,8 @@ class Packing {
 
 }  // namespace
 
-void pack_rows(Graph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid, Value* mask) {
+void pack_rows(IrGraph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid,
+               Value* mask) {
   Packing(graph, analysis, grid, mask).run();
 }
 

@@ -7,7 +7,8 @@
 namespace tenon {
 
 /// Readers of the padded form get zeros in the other cells.
-void pack_rows(Graph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid, Value* mask);
+void pack_rows(IrGraph& graph, const PaddingAnalysis& analysis, const PaddedGrid& grid,
+               Value* mask);
 
 /// `x` with zeros in the cells that are false.
 Term zero_outside(const Term& cells, const PaddedGrid& grid, const GridPlace& place, const Term& x);

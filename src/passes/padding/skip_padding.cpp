@@ -14,7 +14,7 @@ namespace {
 /// Finding and packing the rows takes as long as multiplying a short text by this many weights.
 constexpr double least_weights_to_gain = 1 << 18;
 
-Value* mask_named(const Graph& graph, const std::string& name) {
+Value* mask_named(const IrGraph& graph, const std::string& name) {
   const auto input = std::ranges::find(graph.inputs, name, &GraphInput::name);
   if (input == graph.inputs.end()) {
     fail("the model has no input {}; it has {}", quote(name),
@@ -27,7 +27,7 @@ Value* mask_named(const Graph& graph, const std::string& name) {
 }
 
 /// As the first attention with a mask from the inputs spells it.
-std::optional<PaddedGrid> grid_of_attention(const Graph& graph) {
+std::optional<PaddedGrid> grid_of_attention(const IrGraph& graph) {
   std::unordered_set<const Value*> from_inputs;
   const auto is_given = [&](const Value* x) {
     return x->producer() == nullptr || from_inputs.contains(x);
@@ -59,7 +59,7 @@ double weights_in(const std::vector<Node*>& nodes) {
   return count;
 }
 
-PaddingOutcome skip_unread_padding(Graph& graph) {
+PaddingOutcome skip_unread_padding(IrGraph& graph) {
   const std::optional<PaddedGrid> grid = grid_of_attention(graph);
   if (!grid) return {};
   const PaddingAnalysis analysis(graph, *grid, nullptr);
@@ -73,7 +73,7 @@ PaddingOutcome skip_unread_padding(Graph& graph) {
 }
 
 /// The inputs may spell their sizes in several ways. Those that reach the products count.
-PaddedGrid grid_with(Graph& graph, Value* mask) {
+PaddedGrid grid_with(IrGraph& graph, Value* mask) {
   const PaddedGrid own{mask->shape()[0], mask->shape()[1]};
   if (constants_in(mask->shape())) return own;
   for (const Node* node : graph.body().nodes()) {
@@ -89,7 +89,7 @@ PaddedGrid grid_with(Graph& graph, Value* mask) {
   return own;
 }
 
-PaddingOutcome skip_named_padding(Graph& graph, const PaddingOptions& options) {
+PaddingOutcome skip_named_padding(IrGraph& graph, const PaddingOptions& options) {
   Value* mask = mask_named(graph, options.mask);
   const PaddedGrid grid = grid_with(graph, mask);
   const PaddingAnalysis analysis(graph, grid, mask);
@@ -120,7 +120,7 @@ PaddingOutcome skip_named_padding(Graph& graph, const PaddingOptions& options) {
 
 }  // namespace
 
-PaddingOutcome skip_padding(Graph& graph, const PaddingOptions& options) {
+PaddingOutcome skip_padding(IrGraph& graph, const PaddingOptions& options) {
   if (options.mask.empty() && !options.packs) return {};
   PaddingOutcome outcome =
       options.mask.empty()

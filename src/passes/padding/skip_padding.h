@@ -21,6 +21,6 @@ struct PaddingOutcome {
 };
 
 /// With a mask, a node that mixes the positions other than by attention is an error.
-PaddingOutcome skip_padding(Graph& graph, const PaddingOptions& options);
+PaddingOutcome skip_padding(IrGraph& graph, const PaddingOptions& options);
 
 }  // namespace tenon

@@ -105,7 +105,7 @@ Term Pieces::sliced(const Term& whole, const Split& split) const {
   return reshape(slice(periods, cut.axis + 1, start(split), count(split, rank_)), shape);
 }
 
-Value* Pieces::computed(Node& node, const Split& split, Graph& graph) {
+Value* Pieces::computed(Node& node, const Split& split, IrGraph& graph) {
   Builder builder(graph, node, node.origins);
   const OperandCuts cuts = operand_cuts(node, split.cut).value_or(OperandCuts());
   std::vector<Value*> operands = node.inputs();

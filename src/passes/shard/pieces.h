@@ -54,7 +54,7 @@ class Pieces {
     return start(split, rank + 1) - start(split, rank);
   }
   Term sliced(const Term& whole, const Split& split) const;
-  Value* computed(Node& node, const Split& split, Graph& graph);
+  Value* computed(Node& node, const Split& split, IrGraph& graph);
 
   int rank_;
   int ranks_;

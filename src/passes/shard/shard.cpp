@@ -45,7 +45,7 @@ bool only_returns(const Node& node) {
 
 /// The -1 of a Reshape may be a formula that no cut can pass. In front of a weight, a check already
 /// holds it to the weight's number of rows.
-void settle_depths(Graph& graph) {
+void settle_depths(IrGraph& graph) {
   for (Node* node : all_nodes(graph.body())) {
     if (!multiplies_by_weight(*node)) continue;
     const Node* view = node->input()->producer();
@@ -57,7 +57,7 @@ void settle_depths(Graph& graph) {
   }
 }
 
-std::set<const Value*> states_of(const Graph& graph) {
+std::set<const Value*> states_of(const IrGraph& graph) {
   const std::vector<Value*> parameters = graph.body().parameters();
   std::set<const Value*> states;
   for (const GraphOutput& output : graph.outputs) {
@@ -80,7 +80,7 @@ Tensor slice_of(const Tensor& whole, int64_t axis, int64_t first, int64_t count)
 
 class Sharder {
  public:
-  Sharder(Graph& graph, int rank, int ranks, LoneProducts lone)
+  Sharder(IrGraph& graph, int rank, int ranks, LoneProducts lone)
       : graph_(graph),
         ranks_(ranks),
         lone_(lone),
@@ -235,7 +235,7 @@ class Sharder {
     }
   }
 
-  Graph& graph_;
+  IrGraph& graph_;
   int ranks_;
   LoneProducts lone_;
   Pieces pieces_;
@@ -245,7 +245,7 @@ class Sharder {
 
 }  // namespace
 
-std::set<std::string> shard(Graph& graph, int rank, int ranks, LoneProducts lone) {
+std::set<std::string> shard(IrGraph& graph, int rank, int ranks, LoneProducts lone) {
   if (ranks == 1) return {};
   settle_depths(graph);
   remove_dead_code(graph);
