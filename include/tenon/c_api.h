@@ -65,6 +65,9 @@ tenon_error* tenon_load_bytes(const void* bytes, size_t count, int threads, teno
 tenon_error* tenon_save(const tenon_model* model, const char* path);
 void tenon_model_free(tenon_model* model);
 
+/* A handle of its own to the same model, which describes and runs the graph of that name. */
+tenon_error* tenon_model_graph(const tenon_model* model, const char* name, tenon_model** graph);
+
 /* These live as long as the model. The report is JSON. */
 tenon_tensors tenon_model_inputs(const tenon_model* model);
 tenon_tensors tenon_model_outputs(const tenon_model* model);
@@ -82,14 +85,21 @@ void tenon_results_free(tenon_results* results);
 tenon_error* tenon_session_new(const tenon_model* model, tenon_session** session);
 tenon_error* tenon_session_run(tenon_session* session, tenon_tensors inputs, tenon_tensors out,
                                tenon_results** results);
-/* The same for tensors that all lie in the memory of the model's GPU, as the results do. The run is
- * ordered on `stream`, a CUstream or cudaStream_t, and may return before its work is done. If it is
- * given no tensor at all, it fails. */
+/* The same for any of the file's graphs, which share the session's state. */
+tenon_error* tenon_session_run_graph(tenon_session* session, const char* graph,
+                                     tenon_tensors inputs, tenon_tensors out,
+                                     tenon_results** results);
+/* As `tenon_session_run`, for tensors that all lie in the memory of the model's GPU, as the results
+ * do. The run is ordered on `stream`, a CUstream or cudaStream_t, and may return before its work is
+ * done. If it is given no tensor at all, it fails. */
 tenon_error* tenon_session_run_on_gpu(tenon_session* session, tenon_tensors inputs,
                                       tenon_tensors out, void* stream, tenon_results** results);
 /* Cuts every growing axis of the state to `length`, without copying. */
 tenon_error* tenon_session_truncate(tenon_session* session, int64_t length);
 tenon_error* tenon_session_reset(tenon_session* session);
+/* A failure of either leaves the file and the state as they were. */
+tenon_error* tenon_session_save_state(const tenon_session* session, const char* path);
+tenon_error* tenon_session_restore_state(tenon_session* session, const char* path);
 void tenon_session_free(tenon_session* session);
 
 #ifdef __cplusplus

@@ -79,11 +79,9 @@ struct StepTime {
 struct LoadedModel;
 class VariantSupply;
 
-/// Owns an arena and the model's state. It serves one thread at a time.
+/// Owns an arena and the model's state, which all its graphs share. It serves one thread at a time.
 class Session {
  public:
-  explicit Session(std::shared_ptr<const LoadedModel> model,
-                   std::shared_ptr<VariantSupply> supply = nullptr);
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
@@ -93,6 +91,8 @@ class Session {
   /// As `Model::find_input`.
   std::optional<TensorInfo> find_input(std::string_view name) const;
   Outputs run(const Views& inputs, const Views& out = {});
+  /// The same for any of the file's graphs.
+  Outputs run_graph(std::string_view graph, const Views& inputs, const Views& out = {});
   /// The `CUstream` or `cudaStream_t` on which a run with tensors in a GPU's memory is ordered.
   /// Such a run may return before its work is done. At first it is 0, the legacy default stream.
   void set_stream(std::uintptr_t stream);
@@ -111,10 +111,19 @@ class Session {
   /// Cuts every growing axis to `length`, without copying.
   void truncate(std::int64_t length);
   void reset();
+  /// Writes all the state to a file. A failure leaves any file at `path` as it was.
+  void save_state(const std::string& path) const;
+  /// Reads such a file. A failure leaves the state as it was.
+  void restore_state(const std::string& path);
 
  private:
+  friend class Model;
   class Worker;
+  Session(std::shared_ptr<const LoadedModel> model, std::size_t graph,
+          std::shared_ptr<VariantSupply> supply);
+
   std::shared_ptr<const LoadedModel> model_;
+  std::size_t graph_;
   std::unique_ptr<Worker> worker_;
 };
 
@@ -124,9 +133,15 @@ class Model {
  public:
   explicit Model(std::shared_ptr<const LoadedModel> loaded) : loaded_(std::move(loaded)) {}
 
+  /// The names of the file's graphs. A model that was compiled from one has the one name "".
+  const std::vector<std::string>& graphs() const;
+  /// The same model, which describes and runs that graph, and not its first.
+  Model graph(std::string_view name) const;
+
   /// Only those without a default.
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// Of all the graphs.
   const std::vector<TensorInfo>& states() const;
   /// Any input, with a default or without, or a state.
   std::optional<TensorInfo> find_input(std::string_view name) const;
@@ -153,6 +168,7 @@ class Model {
  private:
   friend class VariantSupply;
   std::shared_ptr<const LoadedModel> loaded_;
+  std::size_t graph_ = 0;
   std::shared_ptr<VariantSupply> supply_;  // null if no variant can be added
 };
 

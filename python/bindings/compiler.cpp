@@ -4,13 +4,17 @@
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "builder.h"
 #include "calls.h"
+#include "compiler/compile.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/model_file.h"
 #include "summary.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -23,6 +27,20 @@ std::map<std::string, std::string> input_types(const onnx::ModelProto& model) {
       types.emplace(input.name, name_of(*dtype));
   }
   return types;
+}
+
+/// Each is a name, whether the rest is a path, and that path or the model's bytes.
+Model compile_graphs(const std::vector<std::tuple<std::string, bool, nb::bytes>>& sources,
+                     const Options& options) {
+  std::vector<NamedFile> graphs;
+  for (const auto& [name, is_path, source] : sources) {
+    const std::string path = is_path ? text_in(source) : "";
+    graphs.push_back({name, in_context("graph " + quote(name), [&, &bytes = source] {
+                        if (path.empty()) return onnx::ModelFile::from_bytes(bytes_in(bytes));
+                        return in_context(path, [&] { return onnx::ModelFile::open(path); });
+                      })});
+  }
+  return without_gil([&] { return compile(std::move(graphs), options); });
 }
 
 }  // namespace
@@ -48,6 +66,7 @@ NB_MODULE(_compiler, module) {
   module.def("compile_file", [](const nb::bytes& path, const Options& options) {
     return without_gil([&, file = text_in(path)] { return compile(file, options); });
   });
+  module.def("compile_graphs", compile_graphs);
   module.def("compile_bytes", [](const nb::bytes& onnx, const Options& options) {
     return without_gil([&, bytes = bytes_in(onnx)] { return compile(bytes, options); });
   });

@@ -78,6 +78,8 @@ struct Request {
   Borrowed borrowed;
   Views input_views;
   Views out_views;
+  /// For a session, unless it is to run its own.
+  std::optional<std::string> graph;
   bool has_run = false;
 };
 
@@ -99,6 +101,8 @@ Outputs outputs_of(const Model& model, const Request& request) {
 
 Outputs outputs_of(Session& session, const Request& request) {
   session.set_stream(request.borrowed.stream());
+  if (request.graph)
+    return session.run_graph(*request.graph, request.input_views, request.out_views);
   return session.run(request.input_views, request.out_views);
 }
 
@@ -228,6 +232,8 @@ void bind_runtime(nb::module_& module) {
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })
       .def("states", [](const Model& model) { return describe(model.states()); })
+      .def("graphs", &Model::graphs)
+      .def("graph", &Model::graph)
       .def("metadata", metadata_of)
       .def("report", &Model::report)
       .def("threads", &Model::threads)
@@ -249,11 +255,19 @@ void bind_runtime(nb::module_& module) {
                        std::string_view name) { return to_numpy(session.state(name)); })
       .def("set_state", set_state)
       .def("truncate", &Session::truncate)
-      .def("reset", &Session::reset);
+      .def("reset", &Session::reset)
+      .def("save_state",
+           [](const Session& session, const nb::bytes& path) {
+             without_gil([&, file = text_in(path)] { session.save_state(file); });
+           })
+      .def("restore_state", [](Session& session, const nb::bytes& path) {
+        without_gil([&, file = text_in(path)] { session.restore_state(file); });
+      });
 
   nb::class_<Request>(module, "Request")
       .def("__init__", make_request<Model>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("__init__", make_request<Session>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def_rw("graph", &Request::graph)
       .def_ro("has_run", &Request::has_run);
 }
 

@@ -22,6 +22,9 @@ class ExportedProgram(Protocol):
     def run_decompositions(self) -> Any: ...
 
 
+Source = str | os.PathLike[str] | bytes | Serializable
+
+
 def _is_exported_program(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source).endswith(".pt2")
@@ -94,12 +97,21 @@ def make_options(given: dict[str, Any]) -> _core.Options:
     return options
 
 
-def compile(
-    source: str | os.PathLike[str] | bytes | Serializable | ExportedProgram, **options: Any
-) -> Model:
+def _named_source(name: object, source: Any) -> tuple[str, bool, bytes]:
+    if not isinstance(name, str):
+        raise Error(f"expected the name of a graph, not {name!r}")
+    if hasattr(source, "SerializeToString"):
+        source = source.SerializeToString()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return name, False, bytes(source)
+    return name, True, as_path(source)
+
+
+def compile(source: Source | ExportedProgram | Mapping[str, Source], **options: Any) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
-    It also takes a `torch.export.ExportedProgram`, or the path of a .pt2 file.
+    It also takes a `torch.export.ExportedProgram`, or the path of a .pt2 file. A dict of models
+    by name gives one model of several graphs.
     The options are described in docs/usage.md.
     """
     from tenon import _compiler  # it loads LLVM
@@ -107,6 +119,9 @@ def compile(
 
     if options.get("samples") is not None:
         options["samples"] = _as_feeds(options["samples"])  # a generator can be read only once
+    if isinstance(source, Mapping):
+        graphs = [_named_source(*entry) for entry in source.items()]
+        return Model(_compiler.compile_graphs(graphs, make_options(options)))
     if _is_exported_program(source):
         return _compile_pytorch(source, options)
     if hasattr(source, "state_dict"):

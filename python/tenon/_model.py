@@ -145,9 +145,10 @@ class State(Mapping[str, np.ndarray[Any, Any]]):
 class Session:
     """Owns an arena and the model's state. It serves one thread at a time."""
 
-    def __init__(self, session: _core.Session, state_names: list[str]) -> None:
-        self._session = session
-        self._state = State(session, state_names)
+    def __init__(self, model: "Model") -> None:
+        self._model = model
+        self._session = model._model.session()
+        self._state = State(self._session, [state.name for state in model.states])
 
     @property
     def state(self) -> State:
@@ -158,9 +159,15 @@ class Session:
         inputs: Mapping[str, Any],
         out: Mapping[str, Any] | None = None,
         stream: Stream | None = None,
+        *,
+        graph: str | None = None,
     ) -> Arrays:
-        """As `Model.run`, and then keeps the new state."""
-        return self._advance(self._session.run, _request(self._session, inputs, out, stream))
+        """As `Model.run`, and then keeps the new state, which all the model's graphs share."""
+        if graph is None:
+            return self._advance(self._session.run, _request(self._session, inputs, out, stream))
+        request = _request(self._model.graph(graph)._model, inputs, out, stream)
+        request.graph = graph
+        return self._advance(self._session.run, request)
 
     def profile(
         self, inputs: Mapping[str, Any], stream: Stream | None = None, *, imagined_threads: int = 0
@@ -196,12 +203,31 @@ class Session:
         """Puts the state back to its initial value."""
         self._session.reset()
 
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Writes all the state to a file. A failure leaves any file at `path` as it was."""
+        self._session.save_state(as_path(path))
+
+    def restore_state(self, path: str | os.PathLike[str]) -> None:
+        """Reads such a file. A failure leaves the state as it was."""
+        self._session.restore_state(as_path(path))
+
 
 class Model:
     """A compiled model. Many threads may run it at once."""
 
     def __init__(self, model: _core.Model) -> None:
         self._model = model
+
+    @property
+    def graphs(self) -> list[str]:
+        """The names of the file's graphs. That of a model's only graph is empty."""
+        return self._model.graphs()
+
+    def graph(self, name: str) -> "Model":
+        """The same model, which describes and runs that graph, and not its first."""
+        if not isinstance(name, str):
+            raise Error(f"expected the name of a graph, not {type(name).__name__}")
+        return Model(self._model.graph(name))
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -240,13 +266,16 @@ class Model:
         inputs: Mapping[str, Any],
         out: Mapping[str, Any] | None = None,
         stream: Stream | None = None,
+        *,
+        graph: str | None = None,
     ) -> Arrays:
         """Returns the outputs by name, in the graph's order. Those in `out` are written there.
 
         If any array given lies on the GPU, the run is ordered on `stream`, and the other outputs
         are `DeviceArray`s.
         """
-        return self._model.run(_request(self._model, inputs, out, stream))
+        model = self._model if graph is None else self.graph(graph)._model
+        return model.run(_request(model, inputs, out, stream))
 
     def _run_on(self, make_inputs: Callable[[], Mapping[str, Any]]) -> Arrays:
         """For a layer that converts the inputs, whose failure the other ranks must hear of."""
@@ -257,7 +286,7 @@ class Model:
         return self.run(inputs)
 
     def session(self) -> Session:
-        return Session(self._model.session(), [state.name for state in self.states])
+        return Session(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .tenon file. A failure leaves any file at `path` as it was."""

@@ -6,7 +6,9 @@
 #include "compiler/ranks.h"
 #include "compiler/report.h"
 #include "compiler/signature.h"
+#include "compiler/sources.h"
 #include "runtime/loaded_model.h"
+#include "support/error.h"
 
 namespace tenon {
 namespace {
@@ -31,11 +33,12 @@ bool fixes_a_rank(const Variant& variant) {
          !std::ranges::all_of(variant.compilation.graph.inputs, &GraphInput::has_rank);
 }
 
-Draft draft(std::span<const Variant> variants, Generator& generator, WeightPool& weights) {
+Draft draft(std::span<const Variant> variants, Generator& generator, WeightPool& weights,
+            Company company) {
   Draft result;
   std::vector<const IrGraph*> graphs;
   for (const Variant& variant : variants) graphs.push_back(&variant.compilation.graph);
-  describe_signature(graphs, *result.program, weights);
+  describe_signature(graphs, company, *result.program, weights);
   result.program->lacks_variants = std::ranges::any_of(variants, fixes_a_rank);
   for (const auto& input : result.program->inputs)
     input->is_replicated = variants.front().compilation.replicated_states.contains(input->name);
@@ -58,7 +61,7 @@ std::unique_ptr<plan::JobT> job_for(const Draft& first, int shards) {
 }
 
 /// The first rank's program, which holds the others.
-std::shared_ptr<plan::ProgramT> link(std::vector<Draft> drafts, const Code& code) {
+std::unique_ptr<plan::ProgramT> link(std::vector<Draft> drafts, const Code& code) {
   for (Draft& own : drafts) {
     for (EmittedVariant& variant : own.variants) {
       for (const auto& [node, step] : variant.steps) {
@@ -73,43 +76,66 @@ std::shared_ptr<plan::ProgramT> link(std::vector<Draft> drafts, const Code& code
   return std::move(drafts[0].program);
 }
 
-}  // namespace
-
-void Assembly::add_target(std::vector<Variant> variants, const Pipeline& pipeline,
-                          const PrecisionPlan& precision, const std::string& limitation) {
-  const Requirements target = pipeline.backend().requirements();
+/// One for each rank.
+std::vector<Draft> draft_graph(const PlannedGraph& graph, Company company, const Pipeline& pipeline,
+                               const PrecisionPlan& precision, Generator& generator,
+                               std::vector<WeightPool>& weights) {
+  const std::span variants(graph.variants);
   const Compilation& usual = variants.front().compilation;
   const std::size_t per_rank = variants.size() / usual.ranks;
-  for (std::size_t i = per_rank; i < variants.size(); ++i) {
+  for (std::size_t i = per_rank; i < variants.size(); ++i)
     check_same_collectives(variants[i % per_rank].compilation, variants[i].compilation);
-  }
 
+  std::vector<Draft> drafts;
+  Ints weight_bytes;
+  for (int rank = 0; rank < usual.ranks; ++rank) {
+    drafts.push_back(
+        draft(variants.subspan(rank * per_rank, per_rank), generator, weights[rank], company));
+    drafts.back().program->limitation = graph.limitation;
+    weight_bytes.push_back(weights[rank].take_bytes_used());
+  }
+  plan::ProgramT& first = *drafts[0].program;
+  first.name = graph.name;
+  first.job = job_for(drafts[0], pipeline.options().shards);
+  if (first.job && company == Company::OtherGraphs)
+    fail("a model of several graphs cannot have collectives");
+  const auto& [expected, of_ranks] = variants[0].assumptions;
+  first.report =
+      make_report(usual, concatenated(expected, of_ranks), drafts[0].variants.front(),
+                  pipeline.backend().requirements().name, precision, first.job.get(), weight_bytes);
+  return drafts;
+}
+
+}  // namespace
+
+void Assembly::add_target(std::vector<PlannedGraph> graphs, const Pipeline& pipeline,
+                          const PrecisionPlan& precision) {
+  std::vector<const IrGraph*> all;
+  for (const PlannedGraph& graph : graphs) all.push_back(&graph.variants.back().compilation.graph);
+  check_variables(all);
+
+  const Compilation& usual = graphs[0].variants[0].compilation;
+  const Company company = graphs.size() > 1 ? Company::OtherGraphs : Company::None;
   weights_.resize(usual.ranks);
   std::shared_ptr<plan::ProgramT> program;
   Code& code = code_.emplace_back();
   pipeline.observe("generate_code", usual.graph, [&] {
     const std::unique_ptr<Generator> generator = pipeline.backend().generator();
-    std::vector<Draft> drafts;
-    Ints weight_bytes;
-    for (int rank = 0; rank < usual.ranks; ++rank) {
-      drafts.push_back(draft(std::span(variants).subspan(rank * per_rank, per_rank), *generator,
-                             weights_[rank]));
-      drafts.back().program->limitation = limitation;
-      weight_bytes.push_back(weights_[rank].take_bytes_used());
-    }
-    plan::ProgramT& first = *drafts[0].program;
-    first.job = job_for(drafts[0], pipeline.options().shards);
-    const auto& [expected, of_ranks] = variants[0].assumptions;
-    first.report = make_report(usual, concatenated(expected, of_ranks), drafts[0].variants.front(),
-                               target.name, precision, first.job.get(), weight_bytes);
+    std::vector<std::vector<Draft>> drafts;
+    drafts.reserve(graphs.size());
+    for (const PlannedGraph& graph : graphs)
+      drafts.push_back(draft_graph(graph, company, pipeline, precision, *generator, weights_));
     code = generator->finish();
-    program = link(std::move(drafts), code);
+    program = link(std::move(drafts[0]), code);
+    for (auto& other : std::span(drafts).subspan(1))
+      program->other_graphs.push_back(link(std::move(other), code));
   });
+  const Requirements target = pipeline.backend().requirements();
   program->target = target.name;
   program->architecture = target.architecture;
   program->features = target.features;
 
-  variants.clear();  // so that the pool holds the last reference to each weight
+  graphs.clear();  // so that the pool holds the last reference to each weight
   targets_.push_back({program, code.bytes});
 }
 
@@ -122,7 +148,9 @@ Model Assembly::finish(const Options& options, const WeightMemory& memory) && {
 
 Model assemble(std::vector<Variant> variants, const Pipeline& pipeline) {
   Assembly assembly;
-  assembly.add_target(std::move(variants), pipeline, PrecisionPlan(pipeline.options()));
+  std::vector<PlannedGraph> graphs;
+  graphs.push_back({std::move(variants)});
+  assembly.add_target(std::move(graphs), pipeline, PrecisionPlan(pipeline.options()));
   return std::move(assembly).finish(pipeline.options(), pipeline.weights());
 }
 

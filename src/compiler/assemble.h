@@ -14,13 +14,19 @@ struct Variant {
   onnx::Assumptions assumptions;
 };
 
-/// A file in the making. Its targets share their equal weights.
+struct PlannedGraph {
+  /// In the order of the ranks. A run takes the first of its rank's that fits it.
+  std::vector<Variant> variants;
+  std::string name;
+  /// It ends the message if none does.
+  std::string limitation;
+};
+
+/// A file in the making. Its targets and graphs share their equal weights.
 class Assembly {
  public:
-  /// A run takes the first of its rank's `variants` that fits it. `limitation` ends the message if
-  /// none does. The variants are in the order of the ranks.
-  void add_target(std::vector<Variant> variants, const Pipeline& pipeline,
-                  const PrecisionPlan& precision, const std::string& limitation = {});
+  void add_target(std::vector<PlannedGraph> graphs, const Pipeline& pipeline,
+                  const PrecisionPlan& precision);
   /// `memory` is what the pipelines used.
   Model finish(const Options& options, const WeightMemory& memory) &&;
 

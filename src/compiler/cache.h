@@ -4,12 +4,11 @@
 // The cache only ever saves time: whatever goes wrong with it, the model is compiled instead.
 #pragma once
 
-#include "frontends/onnx/model_file.h"
-#include "tenon/compiler.h"
+#include "compiler/sources.h"
 
 namespace tenon {
 
-Model compile_through_cache(onnx::ModelFile& file, const Options& options,
+Model compile_through_cache(std::span<NamedFile> graphs, const Options& options,
                             const std::function<Model()>& compile);
 
 }  // namespace tenon

@@ -1,4 +1,4 @@
-// Compiling an ONNX model: each variant, for each rank and each target, into one file.
+// Compiling a model: each variant of each graph, for each rank and each target, into one file.
 #include "compiler/compile.h"
 
 #include <algorithm>
@@ -38,8 +38,9 @@ void drop_general_variants(std::vector<Variant>& variants) {
   variants = std::move(kept);
 }
 
-void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& pipeline,
-                    const PrecisionPlan& precision, Assembly& assembly) {
+PlannedGraph plan_graph(NamedFile& source, const Registry& ops, const Pipeline& pipeline,
+                        const PrecisionPlan& precision) {
+  onnx::ModelFile& file = source.file;
   auto [variants, refusal] = import_for_each_rank(file, ops, pipeline);
   std::vector<Compilation*> compilations;
   compilations.reserve(variants.size());
@@ -57,7 +58,7 @@ void compile_target(onnx::ModelFile& file, const Registry& ops, const Pipeline& 
   }
   const std::string limitation =
       fmt::format(" (the general form of the model could not be compiled: {})", refusal);
-  assembly.add_target(std::move(variants), pipeline, precision, refusal.empty() ? "" : limitation);
+  return {std::move(variants), source.name, refusal.empty() ? "" : limitation};
 }
 
 bool runs_here(const Backend& backend) {
@@ -104,7 +105,27 @@ Options without_foreign_rules(Options options, const Definitions& own,
   return options;
 }
 
-Model compile_once(onnx::ModelFile& file, const Options& options) {
+void compile_target(Sources& sources, const Options& options, const Backend& backend,
+                    Definitions& definitions, const std::shared_ptr<WeightMemory>& memory,
+                    Assembly& assembly) {
+  if (sources.graphs().size() > 1 && backend.target().has_own_memory())
+    fail("a model of several graphs runs only on a CPU");
+  const PrecisionPlan precision = plan_precision(sources.graphs()[0].file, options, backend);
+  if (!precision.layers.empty()) definitions = definitions_with(options, backend, precision);
+  std::vector<PlannedGraph> graphs;
+  for (NamedFile& source : sources.graphs()) {
+    const Options own = sources.options_for(source, options);
+    const Pipeline pipeline(own, backend, definitions.ops, definitions.rules, memory);
+    graphs.push_back(in_context(Sources::context_of(source), [&] {
+      return plan_graph(source, definitions.ops, pipeline, precision);
+    }));
+  }
+  assembly.add_target(std::move(graphs),
+                      Pipeline(options, backend, definitions.ops, definitions.rules, memory),
+                      precision);
+}
+
+Model compile_once(Sources& sources, const Options& options) {
   const LastingInterrupt interrupt;
   const std::vector<std::unique_ptr<Backend>> backends = backends_for(options.target);
   std::vector<Definitions> definitions;
@@ -115,29 +136,28 @@ Model compile_once(onnx::ModelFile& file, const Options& options) {
     const auto memory = std::make_shared<WeightMemory>();
     Assembly assembly;
     for (std::size_t i = 0; i < backends.size(); ++i) {
-      const Options own = without_foreign_rules(options, definitions[i], definitions);
-      const PrecisionPlan precision = plan_precision(file, own, *backends[i]);
-      if (!precision.layers.empty())
-        definitions[i] = definitions_with(own, *backends[i], precision);
-      const auto& [ops, rules] = definitions[i];
-      compile_target(file, ops, Pipeline(own, *backends[i], ops, rules, memory), precision,
-                     assembly);
+      compile_target(sources, without_foreign_rules(options, definitions[i], definitions),
+                     *backends[i], definitions[i], memory, assembly);
     }
     return std::move(assembly).finish(options, *memory);
   };
   // What a file that changed meanwhile has led to, a model or an error, must not be taken as true.
+  const auto require_unchanged = [&] {
+    for (const NamedFile& source : sources.graphs())
+      in_context(Sources::context_of(source), [&] { source.file.require_unchanged(); });
+  };
   const auto compile_unchanged = [&] {
     std::optional<Model> model;
     try {
       model = compile_all();
     } catch (const Error&) {
-      file.require_unchanged();
+      require_unchanged();
       throw;
     }
-    file.require_unchanged();
+    require_unchanged();
     return *std::move(model);
   };
-  return options.cache ? compile_through_cache(file, options, compile_unchanged)
+  return options.cache ? compile_through_cache(sources.graphs(), options, compile_unchanged)
                        : compile_unchanged();
 }
 
@@ -153,35 +173,38 @@ Options kept(Options options) {
   return options;
 }
 
-/// The model keeps its source only if a run may need another variant.
-Model compile_file(onnx::ModelFile source, const Options& options) {
-  const auto file = std::make_shared<onnx::ModelFile>(std::move(source));
-  Model model = compile_once(*file, options);
+}  // namespace
+
+// The model keeps its sources only if a run may need another variant.
+Model compile(std::vector<NamedFile> graphs, const Options& options) {
+  const auto sources = std::make_shared<Sources>(std::move(graphs), options);
+  Model model = compile_once(*sources, options);
   if (!VariantSupply::is_of_use_to(model)) return model;
-  VariantSupply::attach(model, [file, first = kept(options)](const std::vector<InputShapes>& runs) {
-    Options wider = first;
-    wider.variants = concatenated(first.variants, runs);
-    return compile_once(*file, wider);
-  });
+  VariantSupply::attach(model,
+                        [sources, first = kept(options)](const std::vector<InputShapes>& runs) {
+                          Options wider = first;
+                          wider.variants = concatenated(first.variants, runs);
+                          return compile_once(*sources, wider);
+                        });
   return model;
 }
-
-}  // namespace
 
 std::vector<std::string> all_stage_names() {
   return concatenated(concatenated({"import"}, Pipeline::stage_names()), {"generate_code"});
 }
 
 Model compile(onnx::ModelFile file, const Options& options) {
-  return compile_file(std::move(file), options);
+  std::vector<NamedFile> graphs;
+  graphs.push_back({"", std::move(file)});
+  return compile(std::move(graphs), options);
 }
 
 Model compile(const std::string& path, const Options& options) {
-  return in_context(path, [&] { return compile_file(onnx::ModelFile::open(path), options); });
+  return in_context(path, [&] { return compile(onnx::ModelFile::open(path), options); });
 }
 
 Model compile(std::span<const std::byte> onnx, const Options& options) {
-  return compile_file(onnx::ModelFile::from_bytes(onnx), options);
+  return compile(onnx::ModelFile::from_bytes(onnx), options);
 }
 
 }  // namespace tenon

@@ -107,8 +107,8 @@ void describe_initial_value(const Tensor& initial, const Type& type, plan::Input
   set_default(state, initial, weights);
 }
 
-void describe_state(const IrGraph& graph, std::size_t output, const plan::ProgramT& program,
-                    plan::InputT& state, WeightPool& weights) {
+void describe_state(const IrGraph& graph, std::size_t output, Company company,
+                    const plan::ProgramT& program, plan::InputT& state, WeightPool& weights) {
   const int input = graph.outputs[output].input;
   const std::optional<Tensor>& initial = graph.inputs[input].fallback;
   const Type& type = graph.body().parameters()[input]->type;
@@ -121,7 +121,7 @@ void describe_state(const IrGraph& graph, std::size_t output, const plan::Progra
       if (state.growing_axis < 0) state.growing_axis = axis;
     } else if (!current[axis].is_constant()) {
       source = find_source(graph, current[axis], program);
-      if (!source && !initial && next[axis] == current[axis]) {
+      if (!source && !initial && company == Company::None && next[axis] == current[axis]) {
         fail("state {}: no input gives the size {}; fix it with the `dims` option (--dim)",
              quote(state.name), quote(state.shape[axis]->name));
       }
@@ -158,8 +158,8 @@ bool has_one_rank(std::span<const IrGraph* const> variants, std::size_t output) 
          std::ranges::all_of(variants, agrees);
 }
 
-void describe_outputs(std::span<const IrGraph* const> variants, plan::ProgramT& program,
-                      WeightPool& weights) {
+void describe_outputs(std::span<const IrGraph* const> variants, Company company,
+                      plan::ProgramT& program, WeightPool& weights) {
   const IrGraph& usual = *variants.front();
   const IrGraph& general = *variants.back();
   for (std::size_t i = 0; i < usual.outputs.size(); ++i) {
@@ -175,15 +175,15 @@ void describe_outputs(std::span<const IrGraph* const> variants, plan::ProgramT& 
       program.inputs[output.input]->is_overwritten = true;
     } else if (usual.outputs[i].kind == GraphOutput::Kind::State) {
       output.kind = plan::OutputKind::State;
-      describe_state(usual, i, program, *program.inputs[output.input], weights);
+      describe_state(usual, i, company, program, *program.inputs[output.input], weights);
     }
   }
 }
 
 }  // namespace
 
-void describe_signature(std::span<const IrGraph* const> variants, plan::ProgramT& program,
-                        WeightPool& weights) {
+void describe_signature(std::span<const IrGraph* const> variants, Company company,
+                        plan::ProgramT& program, WeightPool& weights) {
   const IrGraph& usual = *variants.front();
   const IrGraph& general = *variants.back();
   for (const IrGraph* other : variants) {
@@ -195,7 +195,7 @@ void describe_signature(std::span<const IrGraph* const> variants, plan::ProgramT
     if (other->strings.size() > program.strings.size()) program.strings = other->strings;
   }
   describe_inputs(general, program, weights);
-  describe_outputs(variants, program, weights);
+  describe_outputs(variants, company, program, weights);
   program.compound_inputs = describe(general.compound_inputs);
   program.compound_outputs = describe(general.compound_outputs);
   for (const auto& [name, text] : usual.metadata) {

@@ -7,8 +7,11 @@
 
 namespace tenon {
 
+/// Whether other graphs may give the state its sizes.
+enum class Company : std::uint8_t { None, OtherGraphs };
+
 /// Of the variants' graphs, the first has the sizes that read best, and the last has every input.
-void describe_signature(std::span<const IrGraph* const> variants, plan::ProgramT& program,
-                        WeightPool& weights);
+void describe_signature(std::span<const IrGraph* const> variants, Company company,
+                        plan::ProgramT& program, WeightPool& weights);
 
 }  // namespace tenon

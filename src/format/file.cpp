@@ -41,7 +41,8 @@ static_assert(sizeof(Header) <= page_bytes);
 std::uint32_t version_needed(const plan::ProgramT& program) {
   const auto is_map = [](const auto& input) { return !input->keys.empty(); };
   const auto varies_in_rank = [](const auto& output) { return !output->has_rank; };
-  if (program.lacks_variants || std::ranges::any_of(program.compound_inputs, is_map) ||
+  if (program.lacks_variants || !program.other_graphs.empty() ||
+      std::ranges::any_of(program.compound_inputs, is_map) ||
       std::ranges::any_of(program.outputs, varies_in_rank)) {
     return 3;
   }

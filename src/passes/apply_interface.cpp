@@ -60,6 +60,11 @@ void apply_interface(IrGraph& graph, const Interface& interface) {
     if (std::ranges::count(graph.compound_outputs, output.name, &CompoundPort::name) != 0) {
       fail("output {}: only a tensor of numbers can be an alias or state", quote(output.name));
     }
+    if (interface.outputs[i].is_unread) {
+      Type any = graph.body().results()[i]->type;
+      for (Size& size : any.shape) size = graph.new_symbol("n");
+      graph.add_input(interface.outputs[i].input, any);
+    }
     output.kind = interface.outputs[i].kind;
     output.input = number_of(interface.outputs[i].input);
     graph.body().yield().set_input(

@@ -11,6 +11,8 @@ struct Interface {
     GraphOutput::Kind kind;
     /// The input whose buffer an alias is left in, or that state is fed to.
     std::string input;
+    /// Whether the graph lacks that input, as it assigns a variable that only others read.
+    bool is_unread = false;
   };
 
   std::vector<Port> outputs;

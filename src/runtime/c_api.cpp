@@ -118,6 +118,16 @@ void run(Runner& runner, tenon_tensors inputs, tenon_tensors out, tenon_results*
   *handle = results.release();
 }
 
+struct GraphInSession {
+  Session& session;
+  const char* name;
+
+  Outputs run(const Views& inputs, const Views& out) const {
+    return session.run_graph(required_text(name, "the graph's name"), inputs, out);
+  }
+  [[noreturn]] void refuse_run(const std::string& reason) const { session.refuse_run(reason); }
+};
+
 tenon_tensors listed(const std::vector<tenon_tensor>& tensors) {
   return {tensors.data(), tensors.size()};
 }
@@ -160,6 +170,12 @@ tenon_error* tenon_save(const tenon_model* model, const char* path) {
   return guarded([&] { required(model, "the model").model.save(required_text(path, "the path")); });
 }
 
+tenon_error* tenon_model_graph(const tenon_model* model, const char* name, tenon_model** graph) {
+  return make_handle(graph, [&] {
+    return required(model, "the model").model.graph(required_text(name, "the name"));
+  });
+}
+
 void tenon_model_free(tenon_model* model) { delete model; }
 tenon_tensors tenon_model_inputs(const tenon_model* model) { return listed(model->inputs); }
 tenon_tensors tenon_model_outputs(const tenon_model* model) { return listed(model->outputs); }
@@ -194,6 +210,15 @@ tenon_error* tenon_session_run(tenon_session* session, tenon_tensors inputs, ten
   return guarded([&] { run(required(session, "the session").session, inputs, out, results); });
 }
 
+tenon_error* tenon_session_run_graph(tenon_session* session, const char* graph,
+                                     tenon_tensors inputs, tenon_tensors out,
+                                     tenon_results** results) {
+  return guarded([&] {
+    const GraphInSession runner{required(session, "the session").session, graph};
+    run(runner, inputs, out, results);
+  });
+}
+
 tenon_error* tenon_session_run_on_gpu(tenon_session* session, tenon_tensors inputs,
                                       tenon_tensors out, void* stream, tenon_results** results) {
   return guarded([&] {
@@ -208,6 +233,18 @@ tenon_error* tenon_session_truncate(tenon_session* session, int64_t length) {
 
 tenon_error* tenon_session_reset(tenon_session* session) {
   return guarded([&] { required(session, "the session").session.reset(); });
+}
+
+tenon_error* tenon_session_save_state(const tenon_session* session, const char* path) {
+  return guarded([&] {
+    required(session, "the session").session.save_state(required_text(path, "the path"));
+  });
+}
+
+tenon_error* tenon_session_restore_state(tenon_session* session, const char* path) {
+  return guarded([&] {
+    required(session, "the session").session.restore_state(required_text(path, "the path"));
+  });
 }
 
 void tenon_session_free(tenon_session* session) { delete session; }

@@ -14,26 +14,25 @@ namespace {
 /// A model that cannot run here gets the CPU, which can at least hold its state.
 std::unique_ptr<Device> device_for(const LoadedModel& model, const Shard& shard) {
   if (model.location.is_host() || !model.incompatibility.empty())
-    return std::make_unique<CpuDevice>(model.code.data(), shard.weights, own_threads(model));
+    return std::make_unique<CpuDevice>(model.file->code.data(), shard.weights, own_threads(model));
   return std::make_unique<cuda::CudaDevice>(cuda::Program::of(model, shard));
 }
 
 }  // namespace
 
-Executor::Executor(const LoadedModel& model)
+Executor::Executor(const LoadedModel& model, std::shared_ptr<Variables> variables)
     : model_(model),
       shard_(own_shard(model)),
       program_(*shard_.program),
       device_(device_for(model, shard_)),
       door_(model, shard_, *device_),
-      states_(model.image, shard_, *device_),
+      variables_(std::move(variables)),
+      states_(model.image, shard_, *device_, *variables_),
       history_(states_, program_),
       buffers_(shard_, *device_, sizes_, door_, states_),
       host_(shard_, sizes_, *device_),
       rank_(model.program->job ? std::make_unique<Rank>(model, shard_, sizes_) : nullptr),
-      interpreter_(*device_, sizes_, buffers_, states_, host_, rank_.get()) {
-  reset();
-}
+      interpreter_(*device_, sizes_, buffers_, states_, host_, rank_.get()) {}
 
 Outputs Executor::run(const Views& inputs, const Views& out, Profile* profile) {
   history_.note_edit();
@@ -165,23 +164,20 @@ void Executor::set_state(std::string_view name, const TensorView& value) {
   history_.note_assignment(name, is_on_device ? states_.read(name).view() : value);
 }
 
-void Executor::copy_state_from(Executor& other) {
-  for (std::size_t i = 0; i < other.program_.inputs.size(); ++i) {
-    const std::string& name = other.program_.inputs[i]->name;
-    if (other.states_[i].has_value) set_state(name, other.state(name).view());
-  }
-}
-
 void Executor::truncate(std::int64_t length) {
   states_.truncate(length);
   history_.note_edit();
 }
 
-void Executor::reset() {
+void Executor::clear_state() {
   const DeviceUse use(*device_);
-  history_.note_edit();
-  states_.reset();
+  states_.clear();
   history_.note_reset();
+}
+
+void Executor::initialise_state() {
+  const DeviceUse use(*device_);
+  states_.initialise();
 }
 
 }  // namespace tenon

@@ -18,7 +18,8 @@ struct Profile {
 
 class Executor {
  public:
-  explicit Executor(const LoadedModel& model);
+  explicit Executor(const LoadedModel& model,
+                    std::shared_ptr<Variables> variables = std::make_shared<Variables>());
 
   Outputs run(const Views& inputs, const Views& out, Profile* profile = nullptr);
   void set_stream(std::uintptr_t stream) { device_->set_stream(stream); }
@@ -26,11 +27,12 @@ class Executor {
   // As in `Session`.
   Tensor state(std::string_view name);
   void set_state(std::string_view name, const TensorView& value);
+  void check_length(std::int64_t length) const { states_.check_length(length); }
   void truncate(std::int64_t length);
-  void reset();
+  /// Together, these are `reset`.
+  void clear_state();
+  void initialise_state();
   void undo_run() { history_.undo(); }
-  /// `other` runs another file of the same model.
-  void copy_state_from(Executor& other);
 
  private:
   /// The arguments of `run`.
@@ -57,6 +59,7 @@ class Executor {
   const plan::ProgramT& program_;
   std::unique_ptr<Device> device_;
   Door door_;
+  std::shared_ptr<Variables> variables_;
   States states_;
   StateHistory history_;
   Sizes sizes_;

@@ -4,19 +4,17 @@
 #include <set>
 
 #include "runtime/compounds.h"
-#include "runtime/cpu/job_board.h"
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
 #include "runtime/ports.h"
-#include "runtime/target_choice.h"
 #include "support/error.h"
-#include "support/host.h"
+#include "support/text.h"
 
 namespace tenon {
 namespace {
 
-const plan::ProgramT& program_of_shard(const TargetSections& target, std::size_t shard) {
-  return shard == 0 ? *target.program : *target.program->job->other_ranks.at(shard - 1);
+const plan::ProgramT& program_of_shard(const plan::ProgramT& first, std::size_t shard) {
+  return shard == 0 ? first : *first.job->other_ranks.at(shard - 1);
 }
 
 void add_weight_offsets(const plan::ProgramT& program, std::set<int64_t>& offsets) {
@@ -31,14 +29,14 @@ void add_weight_offsets(const plan::ProgramT& program, std::set<int64_t>& offset
 }
 
 /// The targets share one section, in which each weight ends where the next begins.
-std::vector<std::span<const std::byte>> weights_of(const TargetSections& target,
+std::vector<std::span<const std::byte>> weights_of(const plan::ProgramT& program,
                                                    const FileContents& file, std::size_t shard) {
   const std::span<const std::byte> section = file.weights[shard];
   std::set<int64_t> own;
-  add_weight_offsets(program_of_shard(target, shard), own);
+  add_weight_offsets(program, own);
   std::set<int64_t> all{std::ssize(section)};
   for (const TargetSections& any : file.targets)
-    add_weight_offsets(program_of_shard(any, shard), all);
+    add_weight_offsets(program_of_shard(*any.program, shard), all);
 
   std::vector<std::span<const std::byte>> parts;
   for (const int64_t offset : own) {
@@ -53,37 +51,37 @@ std::vector<std::span<const std::byte>> weights_of(const TargetSections& target,
   return parts;
 }
 
+/// Of two graphs' descriptions of one variable, it keeps the one with more fixed sizes.
+void add_state(std::vector<TensorInfo>& states, const TensorInfo& state) {
+  const auto known = std::ranges::find(states, state.name, &TensorInfo::name);
+  if (known == states.end()) return states.push_back(state);
+  const auto open_sizes = [](const TensorInfo& info) {
+    return std::ranges::count(sizes_of(info, -1), -1);
+  };
+  if (open_sizes(state) < open_sizes(*known)) *known = state;
+}
+
 }  // namespace
 
-LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_threads,
+LoadedModel::LoadedModel(ModelImage image, Checksums checksums, int threads,
                          const std::vector<std::string>& plugins)
-    : image(std::move(bytes)),
-      threads(
-          std::min(requested_threads == 0 ? available_cpus() : requested_threads, max_team_size)),
-      has_default_threads(requested_threads == 0) {
-  if (threads < 0) fail("threads must not be negative");
-  const FileContents contents = image.read_contents(checksums, threads);
-  identity = contents.identity;
-  const TargetChoice choice = choose_target(contents.targets);
-  const TargetSections& target = *choice.target;
-  program = target.program;
-  location = choice.location;
-  incompatibility = choice.incompatibility;
-  if (incompatibility.empty()) {
-    // A copy, since the file may lie on a mount from which nothing can be executed.
-    const FileVersion version = image.begin_reading();
-    code = Mapping::copy_of(target.code);
-    image.end_reading(version);
-    if (location.is_host()) code.make_executable();
-  }
+    : LoadedModel(
+          std::make_shared<const LoadedFile>(std::move(image), checksums, threads, plugins)) {}
 
-  for (const std::span<const std::byte> weights : contents.weights) {
+LoadedModel::LoadedModel(std::shared_ptr<const LoadedFile> shared,
+                         const plan::ProgramT* own_program)
+    : file(std::move(shared)),
+      image(file->image),
+      program(own_program != nullptr ? own_program : file->choice.target->program.get()),
+      incompatibility(file->choice.incompatibility),
+      location(file->choice.location) {
+  for (const std::span<const std::byte> weights : file->contents.weights) {
     const std::size_t number = shards.size();
-    const plan::ProgramT& own = program_of_shard(target, number);
-    shards.push_back({&own, weights, find_host_kernels(own.host_kernels, plugins)});
-    if (!location.is_host()) shards.back().own_weights = weights_of(target, contents, number);
+    const plan::ProgramT& own = program_of_shard(*program, number);
+    shards.push_back({&own, weights, find_host_kernels(own.host_kernels, file->plugins)});
+    if (!location.is_host()) shards.back().own_weights = weights_of(own, file->contents, number);
   }
-  has_unverified_weights = checksums == Checksums::VerifyForOneRank && is_split();
+  has_unverified_weights = file->checksums == Checksums::VerifyForOneRank && is_split();
 
   for (const auto& input : program->inputs) {
     if (input->is_state) {
@@ -98,6 +96,21 @@ LoadedModel::LoadedModel(ModelImage bytes, Checksums checksums, int requested_th
   describe_compounds(*program, inputs, outputs);
   for (const std::string& text : program->strings) strings.intern(text);
   for (const auto& entry : program->metadata) metadata[entry->name] = entry->text;
+
+  graph_names = {program->name};
+  all_states = states;
+  for (const auto& other : program->other_graphs) {
+    other_graphs.push_back(std::make_unique<const LoadedModel>(file, other.get()));
+    graph_names.push_back(other->name);
+    for (const TensorInfo& state : other_graphs.back()->states) add_state(all_states, state);
+  }
+}
+
+std::size_t LoadedModel::graph_named(std::string_view name) const {
+  const auto found = std::ranges::find(graph_names, name);
+  if (found != graph_names.end()) return found - graph_names.begin();
+  fail("there is no graph {}; the model has {}", quote(name),
+       graph_names[0].empty() ? "one, without a name" : join(graph_names, ", ", quote));
 }
 
 std::optional<TensorInfo> LoadedModel::find_input(std::string_view name) const {
@@ -114,7 +127,7 @@ std::optional<TensorInfo> LoadedModel::find_input(std::string_view name) const {
 
 void LoadedModel::verify_weights_of(const Shard& shard) const {
   if (!has_unverified_weights) return;
-  verify_shard(image.mapping(), &shard - shards.data(), threads);
+  verify_shard(image.mapping(), &shard - shards.data(), file->threads);
   has_unverified_weights = false;
 }
 

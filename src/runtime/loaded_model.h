@@ -1,4 +1,5 @@
-// A .tenon file, mapped and ready to run. It never changes, so threads share it freely.
+// One graph of a .tenon file, ready to run. The first holds the others. It never changes, so
+// threads share it freely.
 #pragma once
 
 #include <array>
@@ -6,7 +7,7 @@
 #include <mutex>
 
 #include "format/plan_generated.h"
-#include "runtime/model_image.h"
+#include "runtime/loaded_file.h"
 #include "support/string_pool.h"
 #include "tenon/host_kernel.h"
 #include "tenon/runtime.h"
@@ -30,10 +31,18 @@ struct Shard {
 struct LoadedModel {
   LoadedModel(ModelImage image, Checksums checksums, int threads,
               const std::vector<std::string>& plugins = {});
+  /// `program` is one of the chosen target's. Null stands for the first.
+  explicit LoadedModel(std::shared_ptr<const LoadedFile> file,
+                       const plan::ProgramT* program = nullptr);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
 
+  const LoadedModel& graph(std::size_t number) const {
+    return number == 0 ? *this : *other_graphs[number - 1];
+  }
+  /// Refuses a name that no graph has.
+  std::size_t graph_named(std::string_view name) const;
   /// As `Model::find_input`.
   std::optional<TensorInfo> find_input(std::string_view name) const;
   /// Checks the weights of this process's shard, if loading had to leave that until it had a rank.
@@ -41,14 +50,12 @@ struct LoadedModel {
   /// Whether each rank runs a part of one model, and not a model with collectives of its own.
   bool is_split() const { return shards.size() > 1; }
 
-  ModelImage image;
-  std::uint64_t identity = 0;
+  std::shared_ptr<const LoadedFile> file;
+  const ModelImage& image;
   /// The first shard's, which describes the model.
-  std::shared_ptr<const plan::ProgramT> program;
+  const plan::ProgramT* program;
   std::vector<Shard> shards;
   mutable std::atomic<bool> has_unverified_weights = false;
-  /// Executable if it is for the CPU.
-  Mapping code;
   /// Null until the first session on a GPU, so that a model can be compiled and saved without
   /// taking any of its memory.
   mutable std::shared_ptr<const cuda::Program> on_gpu;
@@ -59,14 +66,16 @@ struct LoadedModel {
   /// inspected.
   std::string incompatibility;
   Location location;
-  int threads;
-  /// If so, ranks with the same CPUs divide them.
-  bool has_default_threads;
 
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
   std::vector<TensorInfo> states;
   std::map<std::string, std::string> metadata;
+
+  std::vector<std::unique_ptr<const LoadedModel>> other_graphs;
+  /// Of this graph and those.
+  std::vector<std::string> graph_names;
+  std::vector<TensorInfo> all_states;
 
   /// Executors that no run is using. Without a lock, so that `fork` can come at any time.
   mutable std::array<std::atomic<Executor*>, 64> idle{};

@@ -70,31 +70,42 @@ const Output& Outputs::named(std::string_view name) const {
   return *found;
 }
 
-const std::vector<TensorInfo>& Model::inputs() const { return loaded_->inputs; }
-const std::vector<TensorInfo>& Model::outputs() const { return loaded_->outputs; }
-const std::vector<TensorInfo>& Model::states() const { return loaded_->states; }
-const std::map<std::string, std::string>& Model::metadata() const { return loaded_->metadata; }
-const std::string& Model::report() const { return loaded_->program->report; }
-int Model::threads() const { return loaded_->threads; }
+const std::vector<std::string>& Model::graphs() const { return loaded_->graph_names; }
+
+Model Model::graph(std::string_view name) const {
+  Model view = *this;
+  view.graph_ = loaded_->graph_named(name);
+  return view;
+}
+
+const std::vector<TensorInfo>& Model::inputs() const { return loaded_->graph(graph_).inputs; }
+const std::vector<TensorInfo>& Model::outputs() const { return loaded_->graph(graph_).outputs; }
+const std::vector<TensorInfo>& Model::states() const { return loaded_->all_states; }
+const std::map<std::string, std::string>& Model::metadata() const {
+  return loaded_->graph(graph_).metadata;
+}
+const std::string& Model::report() const { return loaded_->graph(graph_).program->report; }
+int Model::threads() const { return loaded_->file->threads; }
 Location Model::location() const { return loaded_->location; }
 
 std::optional<TensorInfo> Model::find_input(std::string_view name) const {
-  return loaded_->find_input(name);
+  return loaded_->graph(graph_).find_input(name);
 }
 
 Outputs Model::run(const Views& inputs, const Views& out, std::uintptr_t stream) const {
-  if (!states().empty()) refuse_run("a model with state runs only through a session");
-  if (!supply_) return run_once(*loaded_, inputs, out, stream);
+  if (!loaded_->graph(graph_).states.empty())
+    refuse_run("a model with state runs only through a session");
+  if (!supply_) return run_once(loaded_->graph(graph_), inputs, out, stream);
   for (VariantSupply::File file = supply_->newest();;) {
     try {
-      return run_once(*file, inputs, out, stream);
+      return run_once(file->graph(graph_), inputs, out, stream);
     } catch (const MissingVariant& missing) {
       file = supply_->after(*file, missing);
     }
   }
 }
 
-Session Model::session() const { return Session(loaded_, supply_); }
+Session Model::session() const { return {loaded_, graph_, supply_}; }
 
 void Model::refuse_run(const std::string& reason) const { refuse_run_of(*loaded_, reason); }
 

@@ -42,9 +42,18 @@ TensorView State::view(DType dtype, Location location) const {
   return view;
 }
 
-States::States(const ModelImage& image, const Shard& shard, Device& device)
-    : image_(image), program_(*shard.program), weights_(shard.weights), device_(device) {
-  while (states_.size() < program_.inputs.size()) states_.emplace_back(device);
+States::States(const ModelImage& image, const Shard& shard, Device& device, Variables& variables)
+    : image_(image),
+      program_(*shard.program),
+      weights_(shard.weights),
+      device_(device),
+      variables_(variables),
+      nothing_(device) {
+  for (const auto& input : program_.inputs) {
+    states_.push_back(input->is_state
+                          ? &variables.by_name.try_emplace(input->name, device).first->second
+                          : &nothing_);
+  }
 }
 
 State States::state_holding(const TensorView& value) const {
@@ -57,14 +66,14 @@ State States::state_holding(const TensorView& value) const {
   return state;
 }
 
-void States::require_whole() const {
-  if (is_damaged_) fail("a failed run has left the session's state half changed; call reset()");
+void Variables::require_whole() const {
+  if (is_damaged) fail("a failed run has left the session's state half changed; call reset()");
 }
 
 void States::start(std::span<const TensorView* const> inputs) {
-  require_whole();
+  variables_.require_whole();
   for (std::size_t i = 0; i < states_.size(); ++i) {
-    State& state = states_[i];
+    State& state = *states_[i];
     const plan::InputT& input = *program_.inputs[i];
     if (!input.is_state || state.has_value) continue;
     set_first_shape(state.shape, input, inputs);
@@ -75,7 +84,7 @@ void States::start(std::span<const TensorView* const> inputs) {
 }
 
 void States::make_room(std::size_t input, int axis, int64_t needed) {
-  State& state = states_[input];
+  State& state = *states_[input];
   const bool is_dense = state.axis < 0 || state.capacity == state.shape[state.axis];
   if (axis == state.axis ? axis < 0 || needed <= state.capacity : is_dense && axis < 0) {
     state.axis = axis;
@@ -97,23 +106,17 @@ void States::make_room(std::size_t input, int axis, int64_t needed) {
 }
 
 std::size_t States::find(std::string_view name) const {
-  std::vector<std::string> names;
-  for (std::size_t i = 0; i < states_.size(); ++i) {
-    if (!program_.inputs[i]->is_state) continue;
-    if (program_.inputs[i]->name == name) return i;
-    names.push_back(quote(program_.inputs[i]->name));
-  }
-  fail("there is no state {}; the model has {}", quote(name),
-       names.empty() ? "none" : join(names, ", "));
+  const auto is_named = [&](const auto& input) { return input->name == name; };
+  return std::ranges::find_if(program_.inputs, is_named) - program_.inputs.begin();
 }
 
 Tensor States::read(std::string_view name) const {
-  require_whole();
+  variables_.require_whole();
   const std::size_t i = find(name);
   const plan::InputT& input = *program_.inputs[i];
-  if (states_[i].has_value) {
-    Tensor value(dtype_of(input), states_[i].shape);
-    device_.copy(states_[i].view(dtype_of(input), device_.location), value.view());
+  if (states_[i]->has_value) {
+    Tensor value(dtype_of(input), states_[i]->shape);
+    device_.copy(states_[i]->view(dtype_of(input), device_.location), value.view());
     device_.wait();
     return value;
   }
@@ -125,28 +128,28 @@ Tensor States::read(std::string_view name) const {
 }
 
 void States::assign(std::string_view name, const TensorView& value) {
-  require_whole();
+  variables_.require_whole();
   const std::size_t i = find(name);
   check_declared(*program_.inputs[i], value);
-  states_[i] = state_holding(value);
+  *states_[i] = state_holding(value);
 }
 
-void States::truncate(int64_t length) {
-  require_whole();
-  bool any_grows = false;
+void States::check_length(int64_t length) const {
+  variables_.require_whole();
   for (std::size_t i = 0; i < states_.size(); ++i) {
     const int axis = program_.inputs[i]->growing_axis;
     if (axis < 0) continue;
-    any_grows = true;
-    const int64_t held = states_[i].has_value ? states_[i].shape[axis] : 0;
+    const int64_t held = states_[i]->has_value ? states_[i]->shape[axis] : 0;
     if (length < 0 || length > held) {
       fail("cannot truncate state {} to {}: it holds {}", quote(program_.inputs[i]->name), length,
            held);
     }
   }
-  if (!any_grows) fail("the model has no state that grows");
+}
+
+void States::truncate(int64_t length) {
   for (std::size_t i = 0; i < states_.size(); ++i) {
-    State& state = states_[i];
+    State& state = *states_[i];
     const int axis = program_.inputs[i]->growing_axis;
     if (axis < 0 || !state.has_value) continue;
     if (state.axis != axis) state.capacity = state.shape[axis];
@@ -155,20 +158,23 @@ void States::truncate(int64_t length) {
   }
 }
 
-void States::reset() {
+void States::clear() {
+  for (State* state : states_) *state = State(device_);
+}
+
+void States::initialise() {
   const bool reads_weights = std::ranges::any_of(
       program_.inputs, [](const auto& input) { return has_initial_value(*input); });
   const FileVersion version = reads_weights ? image_.begin_reading() : FileVersion();
-  is_damaged_ = true;  // until every copy is made, and known to be of the right bytes
+  variables_.is_damaged = true;  // until every copy is made, and known to be of the right bytes
   for (std::size_t i = 0; i < states_.size(); ++i) {
     const plan::InputT& input = *program_.inputs[i];
-    states_[i] = State(device_);
     if (!has_initial_value(input)) continue;
     auto* initial = const_cast<std::byte*>(weights_.data()) + input.default_offset;
-    states_[i] = state_holding({dtype_of(input), input.default_shape, initial});
+    *states_[i] = state_holding({dtype_of(input), input.default_shape, initial});
   }
   if (reads_weights) image_.end_reading(version);
-  is_damaged_ = false;
+  variables_.is_damaged = false;
 }
 
 }  // namespace tenon

@@ -24,42 +24,57 @@ struct State {
   TensorView view(DType dtype, Location location) const;
 };
 
+/// What the graphs of one session share.
+struct Variables {
+  std::map<std::string, State, std::less<>> by_name;
+  /// Whether a failed run has left them half changed.
+  bool is_damaged = false;
+
+  void require_whole() const;
+};
+
+/// One graph's view of those.
 class States {
  public:
-  /// `reset` comes before any other use.
-  States(const ModelImage& image, const Shard& shard, Device& device);
+  /// A variable that no other graph has added starts without a value.
+  States(const ModelImage& image, const Shard& shard, Device& device, Variables& variables);
 
   /// By the number of the input that it is fed to.
-  State& operator[](std::size_t input) { return states_[input]; }
-  const State& operator[](std::size_t input) const { return states_[input]; }
+  State& operator[](std::size_t input) { return *states_[input]; }
+  const State& operator[](std::size_t input) const { return *states_[input]; }
 
   /// Gives each state that has no value yet its zeros. `inputs` are by number, and null if absent.
   void start(std::span<const TensorView* const> inputs);
   /// Moves a value if it has too little room on `axis`, or any spare room where `axis` is -1.
   void make_room(std::size_t input, int axis, std::int64_t needed);
   /// The run may now leave the state half changed, until `end_changes`.
-  void begin_changes() { is_damaged_ = true; }
+  void begin_changes() { variables_.is_damaged = true; }
   /// Returns whether there were any.
-  bool end_changes() { return std::exchange(is_damaged_, false); }
+  bool end_changes() { return std::exchange(variables_.is_damaged, false); }
 
+  /// These two take the name of one of the graph's states.
   Tensor read(std::string_view name) const;
   void assign(std::string_view name, const TensorView& value);
+  /// Refuses a length to which `truncate` cannot cut.
+  void check_length(std::int64_t length) const;
   void truncate(std::int64_t length);
-  /// Gives each state its initial value, or no value if the plan has none for it. Initial values
-  /// lie among the weights, so this fails if the model's file has changed.
-  void reset();
+  /// Leaves each state without a value.
+  void clear();
+  /// Gives each the initial value that the plan has for it, if any. Those lie among the weights, so
+  /// this fails if the model's file has changed.
+  void initialise();
 
  private:
   std::size_t find(std::string_view name) const;
-  void require_whole() const;
   State state_holding(const TensorView& value) const;
 
   const ModelImage& image_;
   const plan::ProgramT& program_;
   std::span<const std::byte> weights_;
   Device& device_;
-  std::vector<State> states_;
-  bool is_damaged_ = false;
+  Variables& variables_;
+  State nothing_;  // for the inputs that are not state
+  std::vector<State*> states_;
 };
 
 }  // namespace tenon

@@ -13,7 +13,9 @@ constexpr std::size_t max_added_variants = 64;
 
 bool VariantSupply::is_of_use_to(const Model& model) {
   const plan::ProgramT& program = *model.loaded_->program;
-  return program.lacks_variants && !program.job;  // the ranks of a job must all run one file
+  if (program.job) return false;  // its ranks must all run one file
+  return program.lacks_variants ||
+         std::ranges::any_of(program.other_graphs, &plan::ProgramT::lacks_variants);
 }
 
 void VariantSupply::attach(Model& model, Compile compile) {

@@ -90,8 +90,8 @@ class Description {
   }
 
   void add(const GraphProto& graph) {
-    const auto& [nodes, initializers, inputs, outputs, name, doc_string] = graph;
-    add_all(nodes, initializers, inputs, outputs);
+    const auto& [nodes, initializers, inputs, outputs, name, doc_string, variables] = graph;
+    add_all(nodes, initializers, inputs, outputs, variables);
   }
 
   void add(const FunctionProto& function) {

@@ -23,6 +23,10 @@ class ModelFile {
   static ModelFile from_proto(ModelProto proto, std::shared_ptr<const void> owner);
 
   const ModelProto& proto() const { return proto_; }
+  /// The names must outlive the file.
+  void add_variable(Text next_value, Text input) {
+    proto_.graph.variables.emplace(next_value, input);
+  }
   /// Points into the mapped file wherever that holds the plain bytes.
   Tensor tensor(const TensorProto& proto);
   /// The same as a value. A large tensor of under a byte an element is not unpacked until it is

@@ -103,6 +103,9 @@ struct GraphProto {
   std::vector<ValueInfoProto> outputs;
   Text name;
   Text doc_string;
+  /// No file has these. From the value that each variable has after a run to the input that it is,
+  /// which a graph that only assigns it may lack.
+  std::map<Text, Text> variables;
 };
 
 struct FunctionProto {

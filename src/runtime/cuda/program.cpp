@@ -147,7 +147,8 @@ void Program::load_kernels(const LoadedModel& model) {
   for_each_in_parallel(entries.size(), /*threads=*/0, [&](std::size_t i) {
     const auto& [entry_point, steps] = entries[i];
     const CurrentContext current(gpu_);
-    modules_[i] = new_module(gpu_, reinterpret_cast<const char*>(model.code.data()) + entry_point);
+    modules_[i] =
+        new_module(gpu_, reinterpret_cast<const char*>(model.file->code.data()) + entry_point);
     const FunctionHandle function = function_in(gpu_.driver, modules_[i].get(), steps);
     for (const plan::KernelStepT* step : steps) kernels_.at(step).function = function;
   });

@@ -20,14 +20,14 @@ Outputs Rank::take_part(const std::function<Outputs()>& run) {
     require_ranks(model_.program->job->ranks, world_.size());
     return run();
   } catch (const std::exception& error) {
-    if (!has_met_) world_.fail_together(model_.identity, error.what());
+    if (!has_met_) world_.fail_together(model_.file->contents.identity, error.what());
     throw;
   }
 }
 
 std::uint64_t Rank::meet(std::size_t variant, const Views& inputs, std::uint64_t state_digest) {
   variant_ = variant;
-  Intent intent{.file = model_.identity, .sizes = digest_of_sizes(), .runs = runs_};
+  Intent intent{.file = model_.file->contents.identity, .sizes = digest_of_sizes(), .runs = runs_};
   // The ranks of a model with collectives of its own are meant to hold different data.
   if (model_.is_split()) {
     intent.state = state_digest;
@@ -86,16 +86,17 @@ void Rank::end_reading(const FileVersion& version) const {
   try {
     model_.image.end_reading(version);
   } catch (const Error& error) {
-    world_.fail_together(model_.identity, error.what());
+    world_.fail_together(model_.file->contents.identity, error.what());
   }
-  world_.agree({.file = model_.identity}, {});
+  world_.agree({.file = model_.file->contents.identity}, {});
 }
 
 void Rank::start_collective(const plan::CollectiveCallT& call, const void* operand, void* result) {
   const int64_t count = sizes_[call.count];
   if (call.is_count_late) {
-    world_.agree({.file = model_.identity, .sizes = static_cast<std::uint64_t>(count)},
-                 [&] { return fmt::format("{} elements for {}", count, call.node); });
+    world_.agree(
+        {.file = model_.file->contents.identity, .sizes = static_cast<std::uint64_t>(count)},
+        [&] { return fmt::format("{} elements for {}", count, call.node); });
   }
   collectives().start(call, operand, result, count);
 }
@@ -107,15 +108,15 @@ const Shard& own_shard(const LoadedModel& model) {
 }
 
 int own_threads(const LoadedModel& model) {
-  if (!model.program->job || !model.has_default_threads) return model.threads;
-  return World::join().share_of(model.threads);
+  if (!model.program->job || !model.file->has_default_threads) return model.file->threads;
+  return World::join().share_of(model.file->threads);
 }
 
 void refuse_run_of(const LoadedModel& model, const std::string& reason) {
   if (!model.program->job) throw Error(reason);
   World& world = World::join();
   const Turn turn = world.take_turn();
-  world.fail_together(model.identity, reason);
+  world.fail_together(model.file->contents.identity, reason);
 }
 
 }  // namespace tenon
