@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,29 +106,30 @@ def export_decoder(model: Any, path: Path) -> None:
     )
 
 
+def decoder_step(model: Any, ids: torch.Tensor, encoded: torch.Tensor, *past: torch.Tensor) -> Any:
+    """Both `past` and the results have the self-attention cache, then that of cross-attention."""
+    half = len(past) // 2
+    cache = transformers.EncoderDecoderCache(cache_of(past[:half]), cache_of(past[half:]))
+    total = ids.shape[1] + (past[0].shape[2] if past else 0)
+    logits = model(
+        encoder_outputs=(encoded,),
+        decoder_input_ids=ids,
+        decoder_attention_mask=causal_mask(torch.arange(total - ids.shape[1], total)[None], total),
+        past_key_values=cache,
+    ).logits
+    return (
+        logits,
+        *tensors_in(cache.self_attention_cache),
+        *tensors_in(cache.cross_attention_cache),
+    )
+
+
 def encoder_decoder(model: Any, source: dict[str, torch.Tensor], axes: Axes, folder: Path) -> None:
     """The decoder's first step and its later ones become the two branches of one If."""
     encoder = Wrapper(model, lambda x: model.get_encoder()(x)[0])
     export(encoder, folder / "encoder.onnx", source, ["encoded"], axes)
 
-    def step(ids: torch.Tensor, encoded: torch.Tensor, *past: torch.Tensor) -> Any:
-        half = len(past) // 2
-        cache = transformers.EncoderDecoderCache(cache_of(past[:half]), cache_of(past[half:]))
-        total = ids.shape[1] + (past[0].shape[2] if past else 0)
-        logits = model(
-            encoder_outputs=(encoded,),
-            decoder_input_ids=ids,
-            decoder_attention_mask=causal_mask(
-                torch.arange(total - ids.shape[1], total)[None], total
-            ),
-            past_key_values=cache,
-        ).logits
-        return (
-            logits,
-            *tensors_in(cache.self_attention_cache),
-            *tensors_in(cache.cross_attention_cache),
-        )
-
+    step = partial(decoder_step, model)
     with torch.no_grad():
         first = {"input_ids": torch.tensor([[0, 5]]), "encoded": encoder(*source.values())}
         _, *past = step(*first.values())
@@ -156,11 +158,41 @@ def t5(folder: Path) -> None:
     encoder_decoder(model, source, {"source": {1: "length"}}, folder)
 
 
-def whisper(folder: Path) -> None:
-    model = transformers.WhisperForConditionalGeneration.from_pretrained(
+def tiny_whisper() -> Any:
+    return transformers.WhisperForConditionalGeneration.from_pretrained(
         "openai/whisper-tiny", attn_implementation="eager"
     )
-    encoder_decoder(model, {"source": torch.zeros(1, 80, 3000)}, {}, folder)
+
+
+def whisper(folder: Path) -> None:
+    encoder_decoder(tiny_whisper(), {"source": torch.zeros(1, 80, 3000)}, {}, folder)
+
+
+def whisper_graphs(folder: Path) -> None:
+    """The encoder ends with the cross-attention cache, which the decoder only reads."""
+    model, ids, source = tiny_whisper(), torch.tensor([[0, 5]]), torch.zeros(1, 80, 3000)
+    layers = model.config.decoder_layers
+    with torch.no_grad():
+        encoded = model.get_encoder()(source)[0]
+        _, *past = decoder_step(model, ids, encoded)
+
+    def encode(mel: torch.Tensor) -> Any:
+        return decoder_step(model, ids, model.get_encoder()(mel)[0])[1 + 2 * layers :]
+
+    def decode(tokens: torch.Tensor, *cache: torch.Tensor) -> Any:
+        return decoder_step(model, tokens, encoded, *cache)[: 1 + 2 * layers]
+
+    crossed = cache_names("present", layers, "encoder.")
+    export(Wrapper(model, encode), folder / "encoder.onnx", {"source": source}, crossed, {})
+    own = cache_names("past_key_values", layers, "decoder.")
+    names = own + cache_names("past_key_values", layers, "encoder.")
+    export(
+        Wrapper(model, decode),
+        folder / "decoder.onnx",
+        {"input_ids": ids, **dict(zip(names, past, strict=True))},
+        ["logits", *cache_names("present", layers, "decoder.")],
+        {"input_ids": {1: "length"}} | {name: {2: "past"} for name in own},
+    )
 
 
 def wav2vec2(folder: Path) -> None:
@@ -215,6 +247,7 @@ EXPORTS: dict[str, Callable[[Path], None]] = {
     "smollm2": lambda folder: language_model("HuggingFaceTB/SmolLM2-135M-Instruct", folder),
     "t5": t5,
     "whisper": whisper,
+    "whisper_graphs": whisper_graphs,
     "wav2vec2": wav2vec2,
     "detr": detr,
     "resnet50": resnet50,
@@ -232,10 +265,10 @@ def main() -> None:
         if not is_wanted or export_folder(name).exists():
             continue
         print(f"exporting {name}", file=sys.stderr, flush=True)
-        partial = export_folder(name).with_suffix(".partial")
-        partial.mkdir(parents=True, exist_ok=True)
-        EXPORTS[name](partial)
-        shutil.move(partial, export_folder(name))
+        unfinished = export_folder(name).with_suffix(".partial")
+        unfinished.mkdir(parents=True, exist_ok=True)
+        EXPORTS[name](unfinished)
+        shutil.move(unfinished, export_folder(name))
 
 
 if __name__ == "__main__":

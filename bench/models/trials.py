@@ -149,12 +149,57 @@ def t5(threads: int) -> Trial:
     return encoder_decoder(threads, "t5", tokenizer, ids, [0], attention=24, rms_norm=38)
 
 
-def whisper(threads: int) -> Trial:
+def whisper_prompt() -> tuple[Any, list[int]]:
     tokenizer = tokenizer_of("openai/whisper-tiny")
     marks = ("startoftranscript", "en", "transcribe", "notimestamps")
-    start = [tokenizer.token_to_id(f"<|{mark}|>") for mark in marks]
+    return tokenizer, [tokenizer.token_to_id(f"<|{mark}|>") for mark in marks]
+
+
+def whisper(threads: int) -> Trial:
+    tokenizer, start = whisper_prompt()
     fusions = {"attention": 16, "layer_norm": 26, "gelu": 8}
     return encoder_decoder(threads, "whisper", tokenizer, log_mel(speech()), start, **fusions)
+
+
+def whisper_graphs(threads: int) -> Trial:
+    """One file of two graphs, whose caches are variables."""
+    (tokenizer, start), source = whisper_prompt(), {"source": log_mel(speech())}
+    paths = {
+        name: export_folder("whisper_graphs") / f"{name}.onnx" for name in ("encoder", "decoder")
+    }
+    model = tenon.compile(paths, state={"present.*": "past_key_values.*"}, threads=threads)
+    session = model.session()
+    encode, decode = (peer(path, threads) for path in paths.values())
+    empty = empty_cache(paths["decoder"])
+
+    def greedy(step: Run) -> list[Array]:
+        tokens: list[int] = []
+        while len(tokens) < 12:
+            logits = step({"input_ids": np.array([tokens[-1:] or start])})["logits"]
+            tokens.append(int(logits[0, -1].argmax()))
+        return [np.array(tokens), logits]
+
+    def ours() -> list[Array]:
+        session.truncate(0)
+        session.run(source, graph="encoder")
+        return greedy(lambda inputs: session.run(inputs, graph="decoder"))
+
+    def theirs() -> list[Array]:
+        cache = empty | next_cache(encode(source))
+
+        def step(inputs: Arrays) -> Arrays:
+            outputs = decode(inputs | cache)
+            cache.update(next_cache(outputs))
+            return outputs
+
+        return greedy(step)
+
+    return Trial(
+        ours,
+        theirs,
+        describe=lambda results: tokenizer.decode(results[0].tolist()),
+        faults=[fault for name in model.graphs for fault in cache_copies(model.graph(name))],
+    )
 
 
 def minilm(threads: int, path: Path) -> Trial:
@@ -243,6 +288,7 @@ TRIALS: dict[str, Callable[[int], Trial]] = {
     "smollm2": smollm2,
     "t5": t5,
     "whisper": whisper,
+    "whisper_graphs": whisper_graphs,
     "wav2vec2": wav2vec2,
     "detr": lambda n: detector(n, "detr/model.onnx"),
     "yolo": lambda n: detector(n, "yolo/model.onnx"),
