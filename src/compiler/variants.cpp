@@ -108,7 +108,8 @@ class VariantImporter {
     const std::vector<std::string> unranked = unranked_inputs();
     if (unranked.empty()) {
       add_likely_sizes({}, cases, wanted > 1);
-      return search_guesses({}, cases);
+      if (guess_count_ > 0) search_guesses({}, cases);
+      return;
     }
     int found = 0;
     for (const int64_t rank : likely_ranks) {

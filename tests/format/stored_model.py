@@ -13,6 +13,8 @@ from helpers import model_from
 TARGETS = {1: ["x86-64-v3", "aarch64"], 2: ["sm_80", "x86-64-v3", "aarch64"]}
 STORED = {version: Path(__file__).with_name(f"version_{version}.model") for version in TARGETS}
 RANKS = Path(__file__).with_name("version_3.model")
+GRAPHS = Path(__file__).with_name("version_3_graphs.model")
+SAVED_STATE = Path(__file__).with_name("version_3_graphs.state")
 STATE = {"present": "past"}
 
 
@@ -47,7 +49,21 @@ def source_with_ranks():
     return model_from(text)
 
 
+def write_graphs():
+    """One graph adds `x` times (2, 3) to a variable, and one reads it. It has run on (1, 1)."""
+    add = "g (float[2] x, float[2] total) => (next) { p = Mul(x, w) next = Add(total, p) }"
+    read = "g (float[2] total) => (y) { y = Neg(total) }"
+    graphs = {"add": model_from(add, w=np.float32([2, 3])), "read": model_from(read)}
+    model = tenon.compile(graphs, state={"next": "total"}, target=TARGETS[1])
+    model.save(GRAPHS)
+    session = model.session()
+    session.run({"x": [1, 1]})
+    session.save_state(SAVED_STATE)
+
+
 if __name__ == "__main__":
+    if not GRAPHS.exists():
+        write_graphs()
     if not RANKS.exists():
         tenon.compile(source_with_ranks(), target=TARGETS[1]).save(RANKS)
     for version, path in STORED.items():

@@ -54,6 +54,14 @@ def test_a_stored_file_has_several_ranks(shape, entries):
     assert_close(results, onnx_runtime(STORED_MODEL["source_with_ranks"](), feed))
 
 
+def test_a_stored_file_has_several_graphs_and_takes_stored_state():
+    assert STORED_MODEL["GRAPHS"].read_bytes()[16] == 3
+    session = tenon.load(STORED_MODEL["GRAPHS"]).session()
+    session.restore_state(STORED_MODEL["SAVED_STATE"])
+    session.run({"x": [10, 100]}, graph="add")
+    assert session.run({}, graph="read")["y"].tolist() == [-22, -303]
+
+
 def test_a_stored_file_matches_its_pattern():
     """Release 0.1.0 wrote it, from one RegexFullMatch of the pattern below."""
     model = tenon.load(Path(__file__).with_name("version_1_pattern.model"))
