@@ -52,6 +52,14 @@ bool serve_the_same_runs(const Import& a, const Import& b) {
                             &Condition::violation, &Condition::violation);
 }
 
+std::set<std::string> outputs_with_rank(const IrGraph& graph) {
+  std::set<std::string> names;
+  for (const CompoundPort& port : graph.compound_outputs) {
+    if (!port.rank.empty()) names.insert(port.name);
+  }
+  return names;
+}
+
 /// One step of a depth-first search: the last choice that has a next value takes it, and those
 /// after it are dropped. None is left at the end.
 void advance(Ints& choices, int64_t values) {
@@ -69,13 +77,14 @@ class VariantImporter {
                                   search_attempts.min, search_attempts.max)) {}
 
   Variants all() && {
-    if (options_.shards > 1) {
-      if (options_.variants.size() > 1) fail("variants: a model with shards can have only one");
-      add_first(Cases::Both);
-    } else {
-      add_likely(Cases::Both, max_ranks_ahead);
-      for (const InputShapes& shapes : options_.variants) add_given(shapes, Cases::Both);
-    }
+    // A later variant may find that an output needs its rank, which the earlier ones then lack.
+    const auto is_behind = [&](const Import& import) {
+      return outputs_with_rank(import.variant.compilation.graph) != outputs_with_rank_;
+    };
+    do {
+      imports_.clear();
+      add_all();
+    } while (std::ranges::any_of(imports_, is_behind));
     require_any();
     std::ranges::stable_partition(imports_, &Import::is_specialised);
     Variants variants{.refusal = refusal_};
@@ -92,6 +101,15 @@ class VariantImporter {
  private:
   void require_any() const {
     if (imports_.empty()) throw Error(failure_);
+  }
+
+  void add_all() {
+    if (options_.shards > 1) {
+      if (options_.variants.size() > 1) fail("variants: a model with shards can have only one");
+      return add_first(Cases::Both);
+    }
+    add_likely(Cases::Both, max_ranks_ahead);
+    for (const InputShapes& shapes : options_.variants) add_given(shapes, Cases::Both);
   }
 
   void add_first(Cases cases) {
@@ -181,7 +199,8 @@ class VariantImporter {
     if (expected) keep(*std::move(expected));
     if (!needs_general) return true;
 
-    std::optional<Import> general = try_import({example, false}, choices, error);
+    std::optional<Import> general =
+        try_import({.example = example, .may_add_to_those = !has_expected}, choices, error);
     if (!has_expected && !general) {
       if (failure_.empty()) failure_ = error;
       return false;
@@ -203,8 +222,7 @@ class VariantImporter {
   }
 
   std::optional<Import> try_import(onnx::Case served, const Ints& choices, std::string& error) try {
-    // All variants must hand their outputs over in the same parts.
-    if (!imports_.empty()) served.like = &imports_[0].variant.compilation.graph;
+    served.outputs_with_rank = outputs_with_rank_;
     served.guess = [&, next = std::size_t{0}](int64_t likely) mutable {
       guess_count_ = std::max(guess_count_, ++next);
       return next <= choices.size() ? other_guesses.at(choices[next - 1]) : likely;
@@ -219,7 +237,9 @@ class VariantImporter {
 
   void keep(Import import) {
     const auto is_twin = [&](const Import& other) { return serve_the_same_runs(import, other); };
-    if (std::ranges::none_of(imports_, is_twin)) imports_.push_back(std::move(import));
+    if (std::ranges::any_of(imports_, is_twin)) return;
+    outputs_with_rank_.merge(outputs_with_rank(import.variant.compilation.graph));
+    imports_.push_back(std::move(import));
   }
 
   onnx::ModelFile& file_;
@@ -227,6 +247,7 @@ class VariantImporter {
   const Pipeline& pipeline_;
   const Options& options_;
   std::vector<Import> imports_;
+  std::set<std::string> outputs_with_rank_;
   int64_t attempts_left_;
   std::size_t guess_count_ = 0;  // for the last example
   std::string refusal_;

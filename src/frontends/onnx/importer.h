@@ -25,8 +25,10 @@ struct Case {
   /// Only those that the model's author had in mind: dimensions with one label are equal, defaults
   /// are not overridden, and a computed Reshape size is not a 0 that means "copy".
   bool is_expected = false;
-  /// Another variant, if there is one. The same outputs may then vary in rank as do there.
-  const IrGraph* like = nullptr;
+  /// All variants must hand their outputs over in the same parts. These come with their rank.
+  std::set<std::string> outputs_with_rank;
+  /// Whether others may too. If not, a run fails unless those have their highest rank.
+  bool may_add_to_those = true;
   /// Gives each size that the example leaves open and that a rank follows from.
   std::function<int64_t(int64_t likely)> guess;
 };

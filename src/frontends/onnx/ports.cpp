@@ -259,12 +259,9 @@ std::optional<Shape> described_items(const Kind& kind) {
 /// Makes an output's rank vary, or not, where the options or another variant have settled that.
 std::pair<Term, Kind> as_output(Scope& scope, const std::string& name, Term value) {
   const ImportOptions& options = scope.import().options;
-  const IrGraph* other = options.served.like;
-  const bool varies_there =
-      other != nullptr && std::ranges::any_of(other->compound_outputs, [&](const auto& port) {
-        return port.name == name && !port.rank.empty();
-      });
-  if (options.outputs_of_one_rank.contains(name) || (other != nullptr && !varies_there))
+  const bool varies_there = options.served.outputs_with_rank.contains(name);
+  if (options.outputs_of_one_rank.contains(name) ||
+      (!varies_there && !options.served.may_add_to_those))
     value = with_highest_rank(scope, value, "output " + quote(name));
   Kind kind = kind_of(value);
   if (varies_there && !is_compound(value)) kind.possible_ranks = {value.rank()};

@@ -83,13 +83,14 @@ Term flatten(Call& node) {
 /// For a Squeeze without axes.
 bool is_squeezed(Call& node, const Term& x, int64_t axis) {
   constexpr int64_t ordinary_size = 1024;
+  constexpr int64_t small_graph = 100;
+  const Import& import = node.scope().import();
   // Each fork may double the rest of the graph.
-  constexpr int max_forks = 3;
+  const int max_forks = std::ssize(import.file.proto().graph.nodes) <= small_graph ? 6 : 3;
   const Size is_one = if_zero(x.size(axis) - 1, 1, 0);
   if (const std::optional<int64_t> known = node.in_this_variant(is_one, ordinary_size))
     return *known != 0;
-  if (node.has_answer() || node.scope().import().forks < max_forks)
-    return node.decide(non_zero(is_one));
+  if (node.has_answer() || import.forks < max_forks) return node.decide(non_zero(is_one));
   node.require(equals(is_one, 0),
                "too many ranks depend on data for axis {} of {} to be squeezed; name the axes",
                Size(axis), x.type());
