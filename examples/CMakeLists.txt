@@ -17,6 +17,9 @@ if(TARGET Tenon::compiler)
   add_executable(compile_model compile_model.c)
   target_link_libraries(compile_model PRIVATE Tenon::compiler)
 
+  add_executable(train train.cpp)
+  target_link_libraries(train PRIVATE Tenon::compiler)
+
   add_library(example_plugin MODULE example_plugin.cpp)
   target_link_libraries(example_plugin PRIVATE Tenon::plugin)
   set_target_properties(example_plugin PROPERTIES PREFIX "")

@@ -6,5 +6,6 @@
 #pragma once
 
 #include "tenon/compiler.h"  // IWYU pragma: export
+#include "tenon/graph.h"     // IWYU pragma: export
 #include "tenon/interrupt.h"
 #include "tenon/runtime.h"  // IWYU pragma: export

@@ -1,4 +1,4 @@
-// `GraphBuilder`, and compiling what it has built.
+// `Graph`, and `GraphBuilder` for the PyTorch front end.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -9,12 +9,12 @@
 
 #include "builder.h"
 #include "calls.h"
+#include "compiler/built_graphs.h"
 #include "compiler/compile.h"
 #include "frontends/onnx/lifters.h"
 #include "frontends/onnx/model_file.h"
 #include "summary.h"
 #include "support/error.h"
-#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -29,18 +29,22 @@ std::map<std::string, std::string> input_types(const onnx::ModelProto& model) {
   return types;
 }
 
-/// Each is a name, whether the rest is a path, and that path or the model's bytes.
-Model compile_graphs(const std::vector<std::tuple<std::string, bool, nb::bytes>>& sources,
+/// Each is a name, whether the rest is a path, and that path, a model's bytes or a `Graph`.
+Model compile_graphs(const std::vector<std::tuple<std::string, bool, nb::object>>& sources,
                      const Options& options) {
-  std::vector<NamedFile> graphs;
+  std::vector<NamedGraph> graphs;
   for (const auto& [name, is_path, source] : sources) {
-    const std::string path = is_path ? text_in(source) : "";
-    graphs.push_back({name, in_context("graph " + quote(name), [&, &bytes = source] {
-                        if (path.empty()) return onnx::ModelFile::from_bytes(bytes_in(bytes));
-                        return in_context(path, [&] { return onnx::ModelFile::open(path); });
-                      })});
+    if (nb::isinstance<Graph>(source)) {
+      graphs.push_back({name, nb::cast<Graph>(source)});
+    } else if (is_path) {
+      graphs.push_back({name, text_in(nb::cast<nb::bytes>(source))});
+    } else {
+      graphs.push_back({name, bytes_in(nb::cast<nb::bytes>(source))});
+    }
   }
-  return without_gil([&] { return compile(std::move(graphs), options); });
+  // With the GIL held, as another thread may be building.
+  std::vector<NamedFile> files = files_of(graphs);
+  return without_gil([&] { return compile(std::move(files), options); });
 }
 
 }  // namespace
@@ -62,6 +66,9 @@ NB_MODULE(_compiler, module) {
   });
   module.def("input_types_in_bytes", [](const nb::bytes& model) {
     return input_types(onnx::parse_model({model.c_str(), model.size()}));
+  });
+  module.def("input_types_in_graph", [](const Graph& graph) {
+    return input_types(files_of({{"", graph}})[0].file.proto());
   });
   module.def("compile_file", [](const nb::bytes& path, const Options& options) {
     return without_gil([&, file = text_in(path)] { return compile(file, options); });

@@ -6,15 +6,20 @@ outputs = model.run({"x": x})
 
 from tenon._compile import compile, load
 from tenon._core import DeviceArray, Error, __version__, using_gpu
+from tenon._graph import Graph, Subgraph, TensorType, Value
 from tenon._model import Model, Session, StepTime, TensorInfo
 
 __all__ = [
     "DeviceArray",
     "Error",
+    "Graph",
     "Model",
     "Session",
     "StepTime",
+    "Subgraph",
     "TensorInfo",
+    "TensorType",
+    "Value",
     "__version__",
     "compile",
     "load",

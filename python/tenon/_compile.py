@@ -11,6 +11,7 @@ import numpy as np
 
 from tenon import _core
 from tenon._core import Error
+from tenon._graph import Graph, onnx_source
 from tenon._model import Model, as_path
 
 
@@ -22,7 +23,7 @@ class ExportedProgram(Protocol):
     def run_decompositions(self) -> Any: ...
 
 
-Source = str | os.PathLike[str] | bytes | Serializable
+Source = str | os.PathLike[str] | bytes | Serializable | Graph
 
 
 def _is_exported_program(source: object) -> bool:
@@ -97,21 +98,19 @@ def make_options(given: dict[str, Any]) -> _core.Options:
     return options
 
 
-def _named_source(name: object, source: Any) -> tuple[str, bool, bytes]:
+def _named_source(name: object, source: Any) -> tuple[str, bool, Any]:
     if not isinstance(name, str):
         raise Error(f"expected the name of a graph, not {name!r}")
-    if hasattr(source, "SerializeToString"):
-        source = source.SerializeToString()
-    if isinstance(source, bytes | bytearray | memoryview):
-        return name, False, bytes(source)
-    return name, True, as_path(source)
+    if isinstance(source, Graph):
+        return name, False, source._native
+    return name, *onnx_source(source)
 
 
 def compile(source: Source | ExportedProgram | Mapping[str, Source], **options: Any) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
-    It also takes a `torch.export.ExportedProgram`, or the path of a .pt2 file. A dict of models
-    by name gives one model of several graphs.
+    It also takes a `Graph`, a `torch.export.ExportedProgram`, or the path of a .pt2 file. A dict of
+    models and graphs by name gives one model of several graphs.
     The options are described in docs/usage.md.
     """
     from tenon import _compiler  # it loads LLVM
@@ -122,6 +121,10 @@ def compile(source: Source | ExportedProgram | Mapping[str, Source], **options: 
     if isinstance(source, Mapping):
         graphs = [_named_source(*entry) for entry in source.items()]
         return Model(_compiler.compile_graphs(graphs, make_options(options)))
+    if isinstance(source, Graph):
+        graph = source._native
+        options = with_arrays(options, lambda: _compiler.input_types_in_graph(graph))
+        return Model(_compiler.compile_graphs([("", False, graph)], make_options(options)))
     if _is_exported_program(source):
         return _compile_pytorch(source, options)
     if hasattr(source, "state_dict"):

@@ -24,6 +24,15 @@ T last_or_zero(const std::vector<T>& values) {
   return values.empty() ? T() : values.back();
 }
 
+/// In a model that was built in code, integers may stand for floats, and `[]` for any list.
+bool can_be_read_as(const AttributeProto& attribute, int64_t type) {
+  if (attribute.type == Int && type == Float) return !attribute.floats.empty();
+  if (attribute.type == IntList && type == Floats)
+    return attribute.floats.size() == attribute.ints.size();
+  if (attribute.type == IntList && type == Strings) return attribute.ints.empty();
+  return attribute.type == type;
+}
+
 std::optional<Tensor> evaluate(const Scope& scope, Value* value) {
   if (const Tensor* constant = constant_in(value)) return *constant;
   const auto& evaluator = scope.import().options.evaluate;
@@ -240,7 +249,7 @@ bool Call::has(Text name) const { return find(name) != nullptr; }
 const AttributeProto* Call::take(Text name, int64_t type, bool has_fallback) {
   const AttributeProto* attribute = find(name);
   if (attribute == nullptr && !has_fallback) fail("attribute {} is missing", name);
-  if (attribute != nullptr && attribute->type != type)
+  if (attribute != nullptr && !can_be_read_as(*attribute, type))
     fail("attribute {} has the wrong type", name);
   ignore({name});
   return attribute;

@@ -64,8 +64,9 @@ class Description {
   }
 
   void add(const TensorProto& tensor) {
-    ensure(tensor.decoded.has_value(), "a built model has a tensor in a file's form");
-    add_all(tensor.name, tensor.decoded);
+    ensure(tensor.decoded || tensor.data_type == static_cast<int>(DType::String),
+           "a built model has a tensor in a file's form");
+    add_all(tensor.name, tensor.decoded, tensor.dims, tensor.strings);
   }
 
   void add(const AttributeProto& attribute) {

@@ -32,6 +32,7 @@ namespace {
 class Sorter {
  public:
   explicit Sorter(const GraphProto& graph) : graph_(graph), needs_(graph.nodes.size()) {
+    for (const ValueInfoProto& input : graph.inputs) inputs_.insert(input.name);
     for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
       for (const Text name : graph.nodes[i].outputs) {
         if (!name.empty() && !producers_.emplace(name, i).second) {
@@ -76,6 +77,8 @@ class Sorter {
       const auto producer = producers_.find(needs_[node].back());
       needs_[node].pop_back();
       if (producer == producers_.end()) continue;
+      // An output may take an input's name, which until then is the input's.
+      if (producer->second > node && inputs_.contains(producer->first)) continue;
       if (states[producer->second] == State::Open) {
         fail("the graph has a cycle: {} depends on its own result {}",
              origin_of(graph_.nodes[producer->second]).str(), quote(producer->first));
@@ -85,6 +88,7 @@ class Sorter {
   }
 
   const GraphProto& graph_;
+  std::unordered_set<Text> inputs_;
   std::unordered_map<Text, std::size_t> producers_;
   std::vector<std::vector<Text>> needs_;
   NodeOrder order_;

@@ -86,7 +86,7 @@ Scope::Scope(Scope& caller, const FunctionProto& function, const NodeProto& call
     : Scope(caller.import_, function.body, caller.region_, caller.depth_ + 1) {
   opsets_ = function.opsets;
   opsets_.insert(caller.opsets_.begin(), caller.opsets_.end());
-  occurrence_ = concatenated(caller.occurrence_, {import_.call_numbers.at(&call)});
+  occurrence_ = concatenated(caller.occurrence_, {import_.call_numbers[&call]});
   prefix_ = caller.prefix_ + origin_of(call).name + "/";
   for (const AttributeProto& fallback : function.defaults) {
     call_attributes_[fallback.name] = &fallback;

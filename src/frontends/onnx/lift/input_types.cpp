@@ -42,6 +42,14 @@ const Signature* signature_of(const NodeProto& node) {
 
 }  // namespace
 
+std::optional<InputType> input_type(Text op, std::size_t i) {
+  const Signature* signature = signature_of({.op_type = op});
+  if (signature == nullptr || (i >= signature->inputs.size() && !signature->last_repeats))
+    return std::nullopt;
+  const Input& input = signature->inputs[std::min(i, signature->inputs.size() - 1)];
+  return InputType{types_in(input.allowed), input.same_as};
+}
+
 void check_input_types(const NodeProto& node, const std::vector<Value*>& inputs) {
   const Signature* signature = signature_of(node);
   if (signature == nullptr) return;
