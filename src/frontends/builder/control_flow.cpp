@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "frontends/builder/graph_state.h"
+#include "frontends/onnx/compounds.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -38,8 +39,10 @@ std::vector<DType> dtypes_of(State& state, const Texts& names) {
 /// Refuses anything but one element of that type.
 Text one_element(State& state, const Graph::Operand& operand, DType dtype, std::string_view role) {
   const Text name = state.resolve(operand, dtype);
-  if (state.dtype_of(name) != dtype ||
-      equals(state.checker.find(name)->type.count(), 1).is_impossible())
+  const Value* value = state.checker.find(name);
+  const auto is_not_one = [](const Size& size) { return equals(size, 1).is_impossible(); };
+  if (value->dtype() != dtype ||
+      (!onnx::is_compound(value) && std::ranges::any_of(value->shape(), is_not_one)))
     fail("{} must be one {}, not {}", role, name_of(dtype), state.type_of(name));
   return name;
 }
