@@ -1,8 +1,8 @@
 """Compiles a classifier together with all that comes before and after it.
 
 A camera's uint8 image of any size is cropped to its central square, resized, normalised and
-classified, and the five likeliest classes come out. The resize reads the bytes where they lie, so
-no float copy of the image is made.
+classified, and the five likeliest classes come out. The compiler moves the Cast into the resize,
+which reads the bytes where they lie, so no float copy of the image is made.
 
     python camera.py classifier.onnx INPUT_NAME photo.jpg
 """
@@ -29,9 +29,10 @@ def camera_graph(classifier: Any, input_name: str, *, antialias: bool = False) -
     corner = (size - side) / 2
     square = graph.op("Slice", image, corner, corner + side, [0, 1])
 
+    floats = graph.op("Cast", square, to=np.float32)
     sizes = [SIDE, SIDE, 3]
-    small = graph.op("Resize", square, None, None, sizes, mode="linear", antialias=antialias)
-    pixels = (graph.op("Cast", small, to=np.float32) / 255 - MEAN) / DEVIATION
+    small = graph.op("Resize", floats, None, None, sizes, mode="linear", antialias=antialias)
+    pixels = (small / 255 - MEAN) / DEVIATION
     batch = graph.op("Unsqueeze", graph.op("Transpose", pixels, perm=[2, 0, 1]), [0])
 
     scores, *_ = graph.call(classifier, {input_name: batch}).values()

@@ -64,6 +64,8 @@ def tensor(value: _Array) -> Any:
             name, value.shape, value.astype(DTYPES[name], copy=False).tobytes()
         )
     items = value.ravel().tolist()
+    if strays := [item for item in items if not isinstance(item, str | bytes)]:
+        raise Error(f"an array cannot hold {strays[0]!r}")
     strings = [item if isinstance(item, bytes) else encoded("value", item) for item in items]
     return compiler().Tensor.of_strings(value.shape, strings)
 

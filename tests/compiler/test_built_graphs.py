@@ -88,7 +88,10 @@ def test_operands_and_attributes_of_every_kind(graph, x):
         (words == "b", np.array([False, True])),
         (graph.op("OptionalHasElement", nothing), np.array(False)),
         (graph.op("SequenceAt", graph.op("SequenceConstruct", x, -x), 1), -X),
-        (graph.op("Reshape", x, graph.op("Cast", graph.op("Sqrt", [144.0]), to=np.int64)), X.ravel()),
+        (
+            graph.op("Reshape", x, graph.op("Cast", graph.op("Sqrt", [144.0]), to=np.int64)),
+            X.ravel(),
+        ),
     ]
     for got, (_, expected) in zip(results_of(graph, [v for v, _ in cases]), cases, strict=True):
         assert_close(got, expected)
@@ -112,6 +115,27 @@ def test_a_loop_with_a_condition_that_collects_and_assigns(graph):
     last, seen = graph.loop(None, graph.input("n", np.int64, []), collatz, lambda n: n != 1)
     got = results_of(graph, [last, seen, steps], {"n": 5})
     assert [value.tolist() for value in got] == [1, [5, 116, 208, 304, 402], 5]
+
+
+def test_branches_that_return_literals_or_differ_in_rank(graph, x):
+    total = graph.op("ReduceSum", x, keepdims=0)
+    clipped, sign = graph.if_else(total < 0, lambda: (0, -1), lambda: (total, 0.5))
+    either = graph.if_else(total < 0, lambda: total, lambda: x)
+    for i, value in enumerate([clipped, sign, either * 2]):
+        graph.output(f"y{i}", value)
+    model = tenon.compile(graph)
+    for data, expected in [(abs(X), [abs(X).sum(), 0.5]), (-abs(X), [0, -1])]:
+        *numbers, doubled = model.run({"x": data}).values()
+        assert_close(np.stack(numbers), np.float32(expected))
+        assert_close(doubled, np.asarray(2 * (data if data.sum() > 0 else data.sum())))
+
+
+def test_a_loop_that_carries_a_sequence(graph, x):
+    empty = graph.op("SequenceEmpty", dtype=np.float32)
+    items = graph.loop(2, empty, lambda _, items: graph.op("SequenceInsert", items, x))
+    assert items.dtype == np.float32
+    (joined,) = results_of(graph, [graph.op("ConcatFromSequence", items, axis=0)])
+    assert_close(joined, np.concatenate([X, X]))
 
 
 def test_a_variable_that_grows(graph, x):

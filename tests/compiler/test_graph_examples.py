@@ -38,7 +38,7 @@ def likelihoods_in(image, antialias):
     )
     square = image[top : top + side, left : left + side].astype(np.float32)
     (small,) = onnx_runtime(resize, {"x": square})
-    pixels = (np.round(small) / 255 - CAMERA["MEAN"]) / CAMERA["DEVIATION"]
+    pixels = (small / 255 - CAMERA["MEAN"]) / CAMERA["DEVIATION"]
     (scores,) = onnx_runtime(CLASSIFIER, {"x": pixels.transpose(2, 0, 1)[None].copy()})
     return np.exp(scores[0]) / np.exp(scores[0]).sum()
 
@@ -51,12 +51,24 @@ def test_the_camera_takes_any_size(antialias):
         expected = likelihoods_in(image, antialias)
         results = model.run({"image": image})
         assert results["classes"].tolist() == np.argsort(-expected)[:5].tolist()
-        # A pixel that lies half way between two bytes may round to either.
-        assert_close(results["likelihoods"], expected[results["classes"]], 2e-3)
+        assert_close(results["likelihoods"], expected[results["classes"]])
 
 
 @pytest.mark.parametrize("antialias", [False, True])
 def test_the_camera_makes_no_float_copy_of_the_image(antialias):
     graph = CAMERA["camera_graph"](CLASSIFIER, "x", antialias=antialias)
     report = tenon.compile(graph, dims={"height": 3000, "width": 4000}).report()
-    assert report["memory"]["arena_bytes"] < 3000 * 4000 * 3 / 2
+    assert report["memory"]["arena_bytes"] < 3000 * 3000 * 3 / 2  # half of the square's bytes
+
+
+@pytest.mark.parametrize("table", ["uint8", "int16", "float16"])
+def test_only_integers_are_gathered_before_their_cast(table):
+    model = model_from(
+        f"""g ({table}[n, 5] x, int64[3] at) => (y) {{
+            f = Cast<to=1>(x)
+            y = Gather<axis=1>(f, at) }}"""
+    )
+    feed = {"x": (abs(random(4, 5)) * 50).astype(table), "at": np.array([4, -2, 0])}
+    compiled = tenon.compile(model)
+    assert_close(compiled.run(feed)["y"], onnx_runtime(model, feed)[0])
+    assert ("gather_before_cast" in str(compiled.report())) == ("int" in table)

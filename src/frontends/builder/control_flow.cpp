@@ -4,6 +4,7 @@
 #include "frontends/builder/graph_state.h"
 #include "frontends/onnx/compounds.h"
 #include "support/error.h"
+#include "support/text.h"
 
 namespace tenon {
 namespace {
@@ -41,7 +42,7 @@ Text one_element(State& state, const Graph::Operand& operand, DType dtype, std::
   const Text name = state.resolve(operand, dtype);
   const Value* value = state.checker.find(name);
   const auto is_not_one = [](const Size& size) { return equals(size, 1).is_impossible(); };
-  if (value->dtype() != dtype ||
+  if (state.dtype_of(name) != dtype ||
       (!onnx::is_compound(value) && std::ranges::any_of(value->shape(), is_not_one)))
     fail("{} must be one {}, not {}", role, name_of(dtype), state.type_of(name));
   return name;
@@ -58,6 +59,50 @@ Graph::Values take_assignments(State& state, Texts results, const Texts& assigne
   for (std::size_t i = assigned.size(); i-- > 0; results.pop_back())
     state.contents[assigned[i]] = results.back();
   return state.handles(results);
+}
+
+struct Branch : Traced {
+  /// Until both branches are known, a literal among these has no entry in `results`.
+  Graph::Operands returned;
+  std::vector<std::optional<DType>> dtypes;
+  std::vector<std::string> types;
+};
+
+Branch trace_branch(State& state, const Graph::Body& body) {
+  State::Block block(state);
+  Branch branch;
+  if (body) branch.returned = body({});
+  for (const Graph::Operand& operand : branch.returned) {
+    const bool is_literal = std::holds_alternative<Graph::Operand::Literal>(operand.content);
+    const Text name = branch.results.emplace_back(is_literal ? "" : state.resolve(operand));
+    branch.dtypes.push_back(is_literal ? std::nullopt : std::optional(state.dtype_of(name)));
+    branch.types.push_back(is_literal ? "literal" : state.type_of(name));
+  }
+  branch.graph = block.take_nodes();
+  branch.contents = state.contents;
+  return branch;
+}
+
+/// Gives each literal the type of what the other branch returns in its place.
+void match_results(State& state, Branch& yes, Branch& no) {
+  const auto refuse = [&] {
+    fail("the branches of if_else return ({}) and ({})", join(yes.types, ", "),
+         join(no.types, ", "));
+  };
+  if (yes.results.size() != no.results.size()) refuse();
+  for (std::size_t i = 0; i < yes.results.size(); ++i) {
+    if (!yes.dtypes[i] && !no.dtypes[i]) {
+      const Texts both = state.resolve_inputs({yes.returned[i], no.returned[i]}, "Equal");
+      yes.results[i] = both[0];
+      no.results[i] = both[1];
+    } else if (!yes.dtypes[i]) {
+      yes.results[i] = state.resolve(yes.returned[i], no.dtypes[i]);
+    } else if (!no.dtypes[i]) {
+      no.results[i] = state.resolve(no.returned[i], yes.dtypes[i]);
+    } else if (yes.dtypes[i] != no.dtypes[i]) {
+      refuse();
+    }
+  }
 }
 
 /// The body's inputs are the counter, the condition and the carried values, and its results the
@@ -139,28 +184,15 @@ Graph::Values Graph::if_else(const Operand& condition, const Body& then_branch,
                              const Body& else_branch) {
   State& state = *state_;
   const Text test = one_element(state, condition, DType::Bool, "the condition of if_else");
-  std::vector<DType> dtypes;
-  std::vector<std::string> types;
-  const auto trace = [&](const Body& branch) {
-    State::Block block(state);
-    const Texts results = resolve_all(state, branch ? branch({}) : Operands(), dtypes);
-    std::string listed;
-    for (const Text result : results)
-      listed += (listed.empty() ? "" : ", ") + state.type_of(result);
-    types.push_back(listed);
-    if (types.size() == 2 && dtypes_of(state, results) != dtypes)
-      fail("the branches of if_else return ({}) and ({})", types[0], types[1]);
-    dtypes = dtypes_of(state, results);
-    return Traced{block.take_nodes(), results, state.contents};
-  };
-  Traced yes = trace(then_branch);
-  Traced no = trace(else_branch);
+  Branch yes = trace_branch(state, then_branch);
+  Branch no = trace_branch(state, else_branch);
+  match_results(state, yes, no);
 
   Texts assigned;
   for (const auto& [variable, content] : state.contents) {
     if (yes.contents[variable] == content && no.contents[variable] == content) continue;
     assigned.push_back(variable);
-    for (Traced* side : {&yes, &no}) side->results.push_back(side->contents[variable]);
+    for (Branch* side : {&yes, &no}) side->results.push_back(side->contents[variable]);
   }
   if (yes.results.empty()) return {};
   return state.in_call("if_else", {condition}, [&] {

@@ -59,7 +59,10 @@ State::Texts State::resolve_inputs(const Operands& operands, Text op) {
 }
 
 DType State::dtype_of(Text name) {
-  const DType dtype = checker.find(name)->dtype();
+  const tenon::Value* value = checker.find(name);
+  const Node* holder = value->producer();
+  if (holder != nullptr && (holder->is("Map") || holder->is("Maps"))) value = holder->input();
+  const DType dtype = onnx::is_compound(value) ? onnx::kind_of(value).dtype : value->dtype();
   return dtype == DType::StringId ? DType::String : dtype;
 }
 

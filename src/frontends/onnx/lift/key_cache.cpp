@@ -31,8 +31,10 @@ std::vector<const NodeProto*> readers_of(const GraphProto& graph, Text name) {
 }  // namespace
 
 bool is_written_input(Call& node, std::size_t i) {
-  return node.input(i).value()->producer() == nullptr &&
-         node.scope().import().options.required_inputs.contains(std::string(node.node().inputs[i]));
+  // Inside a function or an inlined model, the name may be that of another value.
+  const Value* value = node.input(i).value();
+  return value->producer() == nullptr && value->name == node.node().inputs[i] &&
+         node.scope().import().options.required_inputs.contains(value->name);
 }
 
 bool is_state(Call& node, std::size_t i) {
