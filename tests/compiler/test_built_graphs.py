@@ -60,8 +60,8 @@ def test_numbers_and_lists_take_the_other_operands_type(graph, dtype):
     x = graph.input("x", dtype, [3])
     names = ["add", "sub", "mul", "lt", "le", "gt", "ge", "eq", "ne"]
     names += ["truediv", "pow"] if data.dtype.kind == "f" else ["mod", "and_", "or_", "xor"]
-    formulas = [lambda v, f=getattr(operator, name): f(v, 2) for name in names]
-    formulas += [lambda v, f=getattr(operator, name): f(3, v) for name in names]
+    formulas = [lambda v, name=name: getattr(operator, name)(v, 2) for name in names]
+    formulas += [lambda v, name=name: getattr(operator, name)(3, v) for name in names]
     formulas += [lambda v: data * v, lambda v: (v > 1) & ~(v > 2)]
     got = results_of(graph, [formula(x) for formula in formulas] + [x + [4, 5, 6]], {"x": data})  # noqa: RUF005
     for result, expected in zip(got, [f(data) for f in formulas] + [data + data + 3], strict=True):

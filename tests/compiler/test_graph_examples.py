@@ -33,7 +33,8 @@ def likelihoods_in(image, antialias):
     top, left = (np.array(image.shape[:2]) - side) // 2
     resize = model_from(
         f"""g (float[h, w, 3] x) => (y) {{
-            y = Resize<mode="linear", antialias={int(antialias)}, axes=[0, 1]>(x, "", "", size) }}""",
+            y = Resize<mode="linear", antialias={int(antialias)}, axes=[0, 1]>(x, "", "", size)
+        }}""",
         size=[224, 224],
     )
     square = image[top : top + side, left : left + side].astype(np.float32)
