@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "src"
-TYPE_DEFINITION = r"^(?:class|struct|enum class) (\w+)[^;\n]*\{"
+TYPE_DEFINITION = r"^(?:class|struct|enum class) (\w+(?:::\w+)*)[^;\n]*\{"
 
 
 def test_includes_follow_the_links():

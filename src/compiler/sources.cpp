@@ -53,6 +53,11 @@ void refuse_options_for_one_graph(const Options& options) {
   }
 }
 
+bool computes(const onnx::GraphProto& graph, onnx::Text name) {
+  const auto gives = [&](const auto& node) { return std::ranges::count(node.outputs, name) != 0; };
+  return std::ranges::any_of(graph.nodes, gives);
+}
+
 bool can_be_one_variable(const Type& a, const Type& b) {
   const auto agree = [](const Size& x, const Size& y) {
     return x == y || !x.is_constant() || !y.is_constant();
@@ -86,7 +91,12 @@ void Sources::share_variables(const Options& options) {
     std::set<onnx::Text> unassigned = variables;
     for (const auto& [next, input] : file.proto().graph.variables) unassigned.erase(input);
     for (const onnx::ValueInfoProto& input : file.proto().graph.inputs) {
-      if (unassigned.contains(input.name)) file.add_variable(input.name, input.name);
+      if (!unassigned.contains(input.name)) continue;
+      if (computes(file.proto().graph, input.name)) {
+        fail("graph {} has an input and a result with the name of the variable {}", quote(name),
+             quote(input.name));
+      }
+      file.add_variable(input.name, input.name);
     }
   }
 }

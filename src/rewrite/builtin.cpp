@@ -13,6 +13,7 @@ RuleSet builtin_rules() {
            add_rotary_embedding_rules,
            add_attention_rules,
            add_layout_rules,
+           add_lookup_rules,
            add_batch_norm_rules,
        }) {
     add(rules);

@@ -15,6 +15,7 @@ void add_normalisation_rules(RuleSet& rules);
 void add_attention_rules(RuleSet& rules);
 void add_rotary_embedding_rules(RuleSet& rules);
 void add_layout_rules(RuleSet& rules);
+void add_lookup_rules(RuleSet& rules);
 void add_batch_norm_rules(RuleSet& rules);
 
 }  // namespace tenon

@@ -129,6 +129,15 @@ def test_graphs_that_cannot_share_a_file(graphs, options, message):
         tenon.compile(graphs, **options)
 
 
+def test_a_result_is_not_taken_for_a_variable_of_its_name():
+    graph = tenon.Graph()
+    graph.output("total", -graph.input("total", np.float32, [2]))
+    with pytest.raises(
+        tenon.Error, match='an input and a result with the name of the variable "total"'
+    ):
+        tenon.compile({"add": counter(), "negate": graph}, state={"next": "total"})
+
+
 def test_an_unknown_graph_and_a_value_that_fits_only_one():
     session = pair().session()
     with pytest.raises(tenon.Error, match='no graph "x"; the model has "encode", "decode"'):
