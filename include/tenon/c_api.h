@@ -68,6 +68,11 @@ void tenon_model_free(tenon_model* model);
 /* A handle of its own to the same model, which describes and runs the graph of that name. */
 tenon_error* tenon_model_graph(const tenon_model* model, const char* name, tenon_model** graph);
 
+/* A new model with copies of these weights, which the option "replaceable" must have named. It
+ * shares its code and its other weights with `model`, and either may be freed first. */
+tenon_error* tenon_model_with_weights(const tenon_model* model, tenon_tensors weights,
+                                      tenon_model** changed);
+
 /* These live as long as the model. The report is JSON. */
 tenon_tensors tenon_model_inputs(const tenon_model* model);
 tenon_tensors tenon_model_outputs(const tenon_model* model);

@@ -56,6 +56,8 @@ struct Options {
   std::map<std::string, std::string> alias;
   /// From an output to the input that a session feeds it to in the next run.
   std::map<std::string, std::string> state;
+  /// Names or patterns of the initializers that `Model::with_weights` may replace.
+  std::vector<std::string> replaceable;
   /// The number of MPI ranks that the weights are split over. A model with collectives of its own
   /// is not split further.
   int shards = 1;

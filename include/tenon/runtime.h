@@ -160,6 +160,11 @@ class Model {
   /// Over MPI, the run that the other ranks are making fails too, so they stay in step.
   [[noreturn]] void refuse_run(const std::string& reason) const;
   Session session() const;
+  /// Those that the option `replaceable` named.
+  std::vector<TensorInfo> replaceable_weights() const;
+  /// A model with copies of these in their place. It shares its code and its other weights with
+  /// this one, which stays as it is.
+  Model with_weights(const Views& weights) const;
   /// The .tenon file, with the variants added so far. It lives as long as the model.
   std::span<const std::byte> bytes() const;
   /// A failure leaves any file at `path` as it was.

@@ -215,6 +215,7 @@ void bind_options(nb::module_& module) {
       .def_rw("donate", &Options::donate)
       .def_rw("alias", &Options::alias)
       .def_rw("state", &Options::state)
+      .def_rw("replaceable", &Options::replaceable)
       .def_rw("shards", &Options::shards)
       .def_rw("refresh_addresses", &Options::refresh_addresses)
       .def_rw("opt_level", &Options::opt_level)
@@ -242,6 +243,14 @@ void bind_runtime(nb::module_& module) {
       .def("refuse_run", refuse_run<Model>)
       .def("run_on_openmp", run_on_openmp)
       .def("session", &Model::session)
+      .def("replaceable_weights",
+           [](const Model& model) { return describe(model.replaceable_weights()); })
+      .def("with_weights",
+           [](const Model& model, const nb::dict& arrays) {
+             Borrowed borrowed;
+             const Views weights = borrowed.views(arrays);
+             return without_gil([&] { return model.with_weights(weights); });
+           })
       .def("save", [](const Model& model, const nb::bytes& path) {
         without_gil([&, file = text_in(path)] { model.save(file); });
       });

@@ -285,6 +285,14 @@ class Model:
             _refuse_run(self._model, error)
         return self.run(inputs)
 
+    @property
+    def replaceable_weights(self) -> list[TensorInfo]:
+        return _described(self._model.replaceable_weights())
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "Model":
+        """A model with copies of these in their place. It shares the rest with this one."""
+        return Model(self._model.with_weights(_as_dict(weights)))
+
     def session(self) -> Session:
         return Session(self)
 

@@ -108,6 +108,8 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
           ->type_name("INPUT"),
       add_list(app, "--keep-dtype", "Round this operator type or node even when it is fused",
                options.keep_dtype),
+      add_list(app, "--replaceable", "Let with_weights replace the initializers that this matches",
+               options.replaceable),
       app.add_flag("--relax-casts", options.relax_casts,
                    "Allow dropping the rounding of the model's float casts"),
       app.add_option("--target", options.target,

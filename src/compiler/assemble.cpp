@@ -4,6 +4,7 @@
 
 #include "compiler/definitions.h"
 #include "compiler/ranks.h"
+#include "compiler/replaceable_weights.h"
 #include "compiler/report.h"
 #include "compiler/signature.h"
 #include "compiler/sources.h"
@@ -34,12 +35,14 @@ bool fixes_a_rank(const Variant& variant) {
 }
 
 Draft draft(std::span<const Variant> variants, Generator& generator, WeightPool& weights,
-            Company company) {
+            Company company, const ReplaceableWeights* replaceable = nullptr) {
   Draft result;
   std::vector<const IrGraph*> graphs;
   for (const Variant& variant : variants) graphs.push_back(&variant.compilation.graph);
-  describe_signature(graphs, company, *result.program, weights);
+  describe_signature(graphs, company, *result.program, weights, replaceable);
   result.program->lacks_variants = std::ranges::any_of(variants, fixes_a_rank);
+  result.program->assuming_variants =
+      static_cast<int>(std::ranges::count(variants, true, &Variant::assumes_literals));
   for (const auto& input : result.program->inputs)
     input->is_replicated = variants.front().compilation.replicated_states.contains(input->name);
   for (const Variant& variant : variants) {
@@ -89,8 +92,8 @@ std::vector<Draft> draft_graph(const PlannedGraph& graph, Company company, const
   std::vector<Draft> drafts;
   Ints weight_bytes;
   for (int rank = 0; rank < usual.ranks; ++rank) {
-    drafts.push_back(
-        draft(variants.subspan(rank * per_rank, per_rank), generator, weights[rank], company));
+    drafts.push_back(draft(variants.subspan(rank * per_rank, per_rank), generator, weights[rank],
+                           company, pipeline.replaceable()));
     drafts.back().program->limitation = graph.limitation;
     weight_bytes.push_back(weights[rank].take_bytes_used());
   }
@@ -99,11 +102,23 @@ std::vector<Draft> draft_graph(const PlannedGraph& graph, Company company, const
   first.job = job_for(drafts[0], pipeline.options().shards);
   if (first.job && company == Company::OtherGraphs)
     fail("a model of several graphs cannot have collectives");
+  if (first.job && pipeline.replaceable() != nullptr)
+    fail("replaceable: the model cannot have collectives");
   const auto& [expected, of_ranks] = variants[0].assumptions;
   first.report =
       make_report(usual, concatenated(expected, of_ranks), drafts[0].variants.front(),
                   pipeline.backend().requirements().name, precision, first.job.get(), weight_bytes);
   return drafts;
+}
+
+std::unique_ptr<plan::PreparationT> link(Draft draft, const PlannedPreparation& planned,
+                                         const Code& code) {
+  std::vector<Draft> drafts;
+  drafts.push_back(std::move(draft));
+  auto preparation = std::make_unique<plan::PreparationT>();
+  preparation->program = link(std::move(drafts), code);
+  preparation->offsets = planned.offsets;
+  return preparation;
 }
 
 }  // namespace
@@ -117,19 +132,29 @@ void Assembly::add_target(std::vector<PlannedGraph> graphs, const Pipeline& pipe
   const Compilation& usual = graphs[0].variants[0].compilation;
   const Company company = graphs.size() > 1 ? Company::OtherGraphs : Company::None;
   weights_.resize(usual.ranks);
+  ReplaceableWeights* replaceable = pipeline.replaceable();
   std::shared_ptr<plan::ProgramT> program;
   Code& code = code_.emplace_back();
   pipeline.observe("generate_code", usual.graph, [&] {
+    std::vector<PlannedPreparation> preparations;
+    if (replaceable != nullptr) preparations = replaceable->place(graphs, pipeline, weights_[0]);
     const std::unique_ptr<Generator> generator = pipeline.backend().generator();
     std::vector<std::vector<Draft>> drafts;
     drafts.reserve(graphs.size());
     for (const PlannedGraph& graph : graphs)
       drafts.push_back(draft_graph(graph, company, pipeline, precision, *generator, weights_));
+    std::vector<Draft> prepared;
+    prepared.reserve(preparations.size());
+    for (const PlannedPreparation& preparation : preparations)
+      prepared.push_back(draft({&preparation.variant, 1}, *generator, weights_[0], Company::None));
     code = generator->finish();
     program = link(std::move(drafts[0]), code);
     for (auto& other : std::span(drafts).subspan(1))
       program->other_graphs.push_back(link(std::move(other), code));
+    for (std::size_t i = 0; i < prepared.size(); ++i)
+      program->preparations.push_back(link(std::move(prepared[i]), preparations[i], code));
   });
+  if (replaceable != nullptr) program->named_weights = replaceable->describe();
   const Requirements target = pipeline.backend().requirements();
   program->target = target.name;
   program->architecture = target.architecture;
@@ -162,12 +187,14 @@ Model compile_graph(IrGraph graph, const Options& options, const Backend& backen
   return assemble(std::move(variants), pipeline);
 }
 
+Options folding_options(const Options& options) {
+  return {.disable = {"fold_constants", "fold_weights", "fuse_patterns", "fuse_epilogues",
+                      "fuse_loops", "layout", "choose_algorithms"},
+          .plugins = options.plugins};
+}
+
 Evaluator evaluator_for(const Options& options) {
-  // Each node rounds its own result, as it would if it were not folded and not fused.
-  const Options plain{.disable = {"fold_constants", "fold_weights", "fuse_patterns",
-                                  "fuse_epilogues", "fuse_loops", "layout", "choose_algorithms"},
-                      .plugins = options.plugins};
-  return [plain](IrGraph graph, const std::vector<Tensor>& inputs) {
+  return [plain = folding_options(options)](IrGraph graph, const std::vector<Tensor>& inputs) {
     Views views;
     for (std::size_t i = 0; i < inputs.size(); ++i) views[graph.inputs[i].name] = inputs[i].view();
     std::vector<Tensor> results;

@@ -12,6 +12,8 @@ namespace tenon {
 struct Variant {
   Compilation compilation;
   onnx::Assumptions assumptions;
+  /// Whether it holds only while the replaceable literals keep their first values.
+  bool assumes_literals = false;
 };
 
 struct PlannedGraph {

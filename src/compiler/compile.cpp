@@ -9,6 +9,7 @@
 #include "compiler/precision/samples.h"
 #include "compiler/precision/search.h"
 #include "compiler/ranks.h"
+#include "compiler/replaceable_weights.h"
 #include "compiler/variants.h"
 #include "runtime/variant_supply.h"
 #include "support/error.h"
@@ -41,7 +42,9 @@ void drop_general_variants(std::vector<Variant>& variants) {
 PlannedGraph plan_graph(NamedFile& source, const Registry& ops, const Pipeline& pipeline,
                         const PrecisionPlan& precision) {
   onnx::ModelFile& file = source.file;
-  auto [variants, refusal] = import_for_each_rank(file, ops, pipeline);
+  const auto import = [&] { return import_for_each_rank(file, ops, pipeline); };
+  auto [variants, refusal] =
+      pipeline.replaceable() != nullptr ? pipeline.replaceable()->import_with(import) : import();
   std::vector<Compilation*> compilations;
   compilations.reserve(variants.size());
   for (Variant& variant : variants) {
@@ -107,7 +110,7 @@ Options without_foreign_rules(Options options, const Definitions& own,
 
 void compile_target(Sources& sources, const Options& options, const Backend& backend,
                     Definitions& definitions, const std::shared_ptr<WeightMemory>& memory,
-                    Assembly& assembly) {
+                    ReplaceableWeights* replaceable, Assembly& assembly) {
   if (sources.graphs().size() > 1 && backend.target().has_own_memory())
     fail("a model of several graphs runs only on a CPU");
   const PrecisionPlan precision = plan_precision(sources.graphs()[0].file, options, backend);
@@ -115,14 +118,15 @@ void compile_target(Sources& sources, const Options& options, const Backend& bac
   std::vector<PlannedGraph> graphs;
   for (NamedFile& source : sources.graphs()) {
     const Options own = sources.options_for(source, options);
-    const Pipeline pipeline(own, backend, definitions.ops, definitions.rules, memory);
+    const Pipeline pipeline(own, backend, definitions.ops, definitions.rules, memory, replaceable);
     graphs.push_back(in_context(Sources::context_of(source), [&] {
       return plan_graph(source, definitions.ops, pipeline, precision);
     }));
   }
-  assembly.add_target(std::move(graphs),
-                      Pipeline(options, backend, definitions.ops, definitions.rules, memory),
-                      precision);
+  assembly.add_target(
+      std::move(graphs),
+      Pipeline(options, backend, definitions.ops, definitions.rules, memory, replaceable),
+      precision);
 }
 
 Model compile_once(Sources& sources, const Options& options) {
@@ -131,15 +135,21 @@ Model compile_once(Sources& sources, const Options& options) {
   std::vector<Definitions> definitions;
   definitions.reserve(backends.size());
   for (const auto& backend : backends) definitions.push_back(definitions_with(options, *backend));
+  if (!options.replaceable.empty()) check_replaceable(options, backends);
   check_samples(options);
-  const auto compile_all = [&] {
+  const auto compile_targets = [&](ReplaceableWeights* replaceable) {
     const auto memory = std::make_shared<WeightMemory>();
     Assembly assembly;
     for (std::size_t i = 0; i < backends.size(); ++i) {
       compile_target(sources, without_foreign_rules(options, definitions[i], definitions),
-                     *backends[i], definitions[i], memory, assembly);
+                     *backends[i], definitions[i], memory, replaceable, assembly);
     }
     return std::move(assembly).finish(options, *memory);
+  };
+  const auto compile_all = [&] {
+    if (options.replaceable.empty()) return compile_targets(nullptr);
+    ReplaceableWeights replaceable(sources.graphs(), options, definitions[0].ops);
+    return replaceable.settle([&] { return compile_targets(&replaceable); });
   };
   // What a file that changed meanwhile has led to, a model or an error, must not be taken as true.
   const auto require_unchanged = [&] {

@@ -6,6 +6,7 @@
 #include "compiler/emit_collective.h"
 #include "compiler/size_program.h"
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "ops/control_flow.h"
 #include "tenon/ir/builder.h"
 
@@ -122,7 +123,11 @@ class VariantEmitter {
       case From::Heap: variant_.buffers.emplace_back(variant_.heap_count++, To::Heap); break;
       case From::Host: variant_.buffers.emplace_back(variant_.heap_count++, To::Host); break;
       case From::Constant:
-        variant_.buffers.emplace_back(weights_.add(*constant_in(buffer.owner)), To::Weight);
+        variant_.buffers.emplace_back(
+            is_replaceable(buffer.owner)
+                ? weights_.use_replaceable(number_of_replaceable(buffer.owner))
+                : weights_.add(*constant_in(buffer.owner)),
+            To::Weight);
         break;
       case From::Input: variant_.buffers.emplace_back(program_input(buffer.port), To::Input); break;
       case From::Output: variant_.buffers.emplace_back(buffer.port, To::Output); break;

@@ -16,8 +16,9 @@ using Json = nlohmann::json;
 template <class AnyOptions, class Visit>
 void for_each_plain_option(AnyOptions& options, Visit visit) {
   auto& [threads, cache, dims, shapes, variants, constants, outputs, last, target, precision,
-         samples, max_error, skip_padding, keep_dtype, relax_casts, donate, alias, state, shards,
-         refresh_addresses, opt_level, disable, plugins, on_stage, on_progress] = options;
+         samples, max_error, skip_padding, keep_dtype, relax_casts, donate, alias, state,
+         replaceable, shards, refresh_addresses, opt_level, disable, plugins, on_stage,
+         on_progress] = options;
   visit("threads", threads);
   visit("cache", cache);
   visit("dims", dims);
@@ -34,6 +35,7 @@ void for_each_plain_option(AnyOptions& options, Visit visit) {
   visit("donate", donate);
   visit("alias", alias);
   visit("state", state);
+  visit("replaceable", replaceable);
   visit("shards", shards);
   visit("refresh_addresses", refresh_addresses);
   visit("opt_level", opt_level);

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "compiler/precision/fixed_scales.h"
+#include "compiler/replaceable_weights.h"
 #include "format/file.h"
 #include "ir/text_form.h"
 #include "ir/verifier.h"
@@ -64,7 +65,8 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
     p.rewriter_.run(c.graph, phase, c.rewrites);
   };
   static constexpr auto fold = [](P p, C c, LargeViews views) {
-    fold_constants(c.graph, p.weights().sharing(evaluator_for(p.options_)), views);
+    fold_constants(c.graph, p.weights().sharing(evaluator_for(p.options_)), views,
+                   p.replaceable_ != nullptr ? &p.replaceable_->recipes() : nullptr);
   };
   static constexpr auto memories = [](P p) {
     return p.backend_.target().has_own_memory() ? Memories::HostAndDevice : Memories::One;
@@ -133,11 +135,13 @@ std::span<const Pipeline::Stage> Pipeline::stages() {
 }
 
 Pipeline::Pipeline(const Options& options, const Backend& backend, const Registry& ops,
-                   const RuleSet& rules, std::shared_ptr<WeightMemory> weights)
+                   const RuleSet& rules, std::shared_ptr<WeightMemory> weights,
+                   ReplaceableWeights* replaceable)
     : options_(options),
       backend_(backend),
       rewriter_(rules, ops, backend.target(), {options.disable.begin(), options.disable.end()}),
-      weights_(std::move(weights)) {
+      weights_(std::move(weights)),
+      replaceable_(replaceable) {
   if (options.opt_level < 0) fail("opt_level must not be negative");
   if (options.shards < 1 || options.shards > max_shards)
     fail("shards must be from 1 to {}", max_shards);

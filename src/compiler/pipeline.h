@@ -10,6 +10,8 @@
 
 namespace tenon {
 
+class ReplaceableWeights;
+
 /// Changes a graph just before its products get their formats, to measure something.
 using Probe = std::function<void(IrGraph&)>;
 
@@ -36,11 +38,14 @@ class Pipeline {
   /// Refuses a name in `options.disable` that is not an optional stage or rule.
   Pipeline(const Options& options, const Backend& backend, const Registry& ops,
            const RuleSet& rules,
-           std::shared_ptr<WeightMemory> weights = std::make_shared<WeightMemory>());
+           std::shared_ptr<WeightMemory> weights = std::make_shared<WeightMemory>(),
+           ReplaceableWeights* replaceable = nullptr);
 
   const Options& options() const { return options_; }
   const Backend& backend() const { return backend_; }
   WeightMemory& weights() const { return *weights_; }
+  /// Null if no weight is replaceable.
+  ReplaceableWeights* replaceable() const { return replaceable_; }
   bool is_enabled(std::string_view stage) const;
 
   /// The stages that give an imported graph the inputs, outputs and roundings that the options ask
@@ -69,8 +74,11 @@ class Pipeline {
   const Backend& backend_;
   Rewriter rewriter_;
   std::shared_ptr<WeightMemory> weights_;
+  ReplaceableWeights* replaceable_;
 };
 
+/// Under these, each node rounds its own result, as it would if it were not folded and not fused.
+Options folding_options(const Options& options);
 /// Compiles a graph for this machine, with only the stages that it cannot do without, and runs it.
 /// Of `options`, only the plugins count.
 Evaluator evaluator_for(const Options& options);

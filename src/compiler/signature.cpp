@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/replaceable_weights.h"
 #include "ir/editing.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
@@ -79,8 +80,9 @@ std::optional<plan::Pair> find_source(const IrGraph& graph, const Size& size,
   return std::nullopt;
 }
 
-void set_default(plan::InputT& input, const Tensor& value, WeightPool& weights) {
-  input.default_offset = weights.add(value);
+void set_default(plan::InputT& input, const Tensor& value, WeightPool& weights,
+                 std::optional<int64_t> replaceable = std::nullopt) {
+  input.default_offset = replaceable ? weights.use_replaceable(*replaceable) : weights.add(value);
   input.default_shape = value.shape();
 }
 
@@ -131,7 +133,8 @@ void describe_state(const IrGraph& graph, std::size_t output, Company company,
   if (initial) describe_initial_value(*initial, type, state, weights);
 }
 
-void describe_inputs(const IrGraph& general, plan::ProgramT& program, WeightPool& weights) {
+void describe_inputs(const IrGraph& general, plan::ProgramT& program, WeightPool& weights,
+                     const ReplaceableWeights* replaceable) {
   const std::vector<Value*> parameters = general.body().parameters();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const GraphInput& given = general.inputs[i];
@@ -141,8 +144,9 @@ void describe_inputs(const IrGraph& general, plan::ProgramT& program, WeightPool
     input.has_rank = given.has_rank;
     if (given.has_rank) input.shape = describe(parameters[i]->shape(), given.labels);
     input.is_overwritten = given.donated;
-    if (given.fallback && !is_state(general, static_cast<int>(i)))
-      set_default(input, *given.fallback, weights);
+    if (!given.fallback || is_state(general, static_cast<int>(i))) continue;
+    set_default(input, *given.fallback, weights,
+                replaceable != nullptr ? replaceable->number_of(given.name) : std::nullopt);
   }
 }
 
@@ -183,7 +187,8 @@ void describe_outputs(std::span<const IrGraph* const> variants, Company company,
 }  // namespace
 
 void describe_signature(std::span<const IrGraph* const> variants, Company company,
-                        plan::ProgramT& program, WeightPool& weights) {
+                        plan::ProgramT& program, WeightPool& weights,
+                        const ReplaceableWeights* replaceable) {
   const IrGraph& usual = *variants.front();
   const IrGraph& general = *variants.back();
   for (const IrGraph* other : variants) {
@@ -194,7 +199,7 @@ void describe_signature(std::span<const IrGraph* const> variants, Company compan
     // They share one pool, which grew as they were imported.
     if (other->strings.size() > program.strings.size()) program.strings = other->strings;
   }
-  describe_inputs(general, program, weights);
+  describe_inputs(general, program, weights, replaceable);
   describe_outputs(variants, company, program, weights);
   program.compound_inputs = describe(general.compound_inputs);
   program.compound_outputs = describe(general.compound_outputs);

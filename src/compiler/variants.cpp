@@ -5,6 +5,7 @@
 
 #include "compiler/interface.h"
 #include "compiler/ranks.h"
+#include "compiler/replaceable_weights.h"
 #include "frontends/onnx/ports.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -34,8 +35,9 @@ Import import_case(onnx::ModelFile& file, const Registry& ops, const Pipeline& p
   const Options& options = pipeline.options();
   Interface interface = interface_of(file.proto().graph, options);
   onnx::Imported imported{IrGraph(ops)};
-  pipeline.observe("import", imported.graph,
-                   [&] { imported = import_with(file, ops, options, interface, served); });
+  pipeline.observe("import", imported.graph, [&] {
+    imported = import_with(file, ops, options, interface, served, pipeline.replaceable());
+  });
   Compilation compilation(std::move(imported.graph));
   compilation.interface = std::move(interface);
   pipeline.apply_options(compilation);
@@ -270,13 +272,26 @@ Variant import_variant(onnx::ModelFile& file, const Registry& ops, const Pipelin
 }
 
 onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
-                           const Interface& interface, const onnx::Case& served) {
+                           const Interface& interface, const onnx::Case& served,
+                           ReplaceableWeights* replaceable) {
   const auto evaluate = [&](Value* value) {
+    if (replaceable != nullptr) {
+      if (std::optional<Tensor> weight = replaceable->fix_behind(value)) return weight;
+    }
     std::optional<Tensor> result = try_evaluate(value, ops, evaluator_for(options));
     // It may have read a whole weight.
     if (result) std::ranges::for_each(file.mapped_files(), drop_pages);
     return result;
   };
+  const auto stand_in = [&](Builder& builder, onnx::Text name) {
+    return replaceable != nullptr ? replaceable->stand_in(builder, name) : nullptr;
+  };
+  if (replaceable != nullptr) {
+    for (const std::string& name : interface.written_inputs())
+      replaceable->fix(name, "it is a variable, or another input that runs write");
+    for (const auto& [name, value] : options.constants)
+      replaceable->fix(name, "the option `constants` gives it");
+  }
   std::set<std::string> plain_outputs;
   std::set<std::string> states;
   for (const auto& [name, axis] : options.last) plain_outputs.insert(name);
@@ -294,7 +309,8 @@ onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Opt
                              .states = states,
                              .ranks = options.shards > 1 ? options.shards : 0,
                              .served = served,
-                             .evaluate = evaluate});
+                             .evaluate = evaluate,
+                             .stand_in = stand_in});
 }
 
 }  // namespace tenon

@@ -30,6 +30,7 @@ Variant import_variant(onnx::ModelFile& file, const Registry& ops, const Pipelin
 
 /// The `import` stage alone.
 onnx::Imported import_with(onnx::ModelFile& file, const Registry& ops, const Options& options,
-                           const Interface& interface, const onnx::Case& served);
+                           const Interface& interface, const onnx::Case& served,
+                           ReplaceableWeights* replaceable = nullptr);
 
 }  // namespace tenon

@@ -41,7 +41,7 @@ static_assert(sizeof(Header) <= page_bytes);
 std::uint32_t version_needed(const plan::ProgramT& program) {
   const auto is_map = [](const auto& input) { return !input->keys.empty(); };
   const auto varies_in_rank = [](const auto& output) { return !output->has_rank; };
-  if (program.lacks_variants || !program.other_graphs.empty() ||
+  if (program.lacks_variants || !program.named_weights.empty() || !program.other_graphs.empty() ||
       std::ranges::any_of(program.compound_inputs, is_map) ||
       std::ranges::any_of(program.outputs, varies_in_rank)) {
     return 3;
@@ -87,6 +87,12 @@ std::uint64_t checksum_of(const Section& section, const Mapping& file, int threa
   });
   let_go();
   return hash_bytes(std::as_bytes(std::span(hashes)));
+}
+
+void write_header(Header header, const Mapping& file) {
+  std::memcpy(file.data(), &header, sizeof header);
+  header.checksum = header_checksum(file.bytes());
+  std::memcpy(file.data(), &header, sizeof header);
 }
 
 Header read_header(std::span<const std::byte> file) {
@@ -182,6 +188,23 @@ std::int64_t WeightPool::add(const Tensor& tensor) {
   return entries_.back().offset;
 }
 
+std::int64_t WeightPool::add_replaceable(std::int64_t number, const Tensor& tensor) {
+  const auto [entry, is_new] = by_number_.emplace(number, entries_.size());
+  if (is_new) {
+    entries_.push_back({bytes_, tensor});
+    // Not even an empty one has the offset of the next.
+    bytes_ += round_up(std::max<std::int64_t>(tensor.bytes(), 1), buffer_alignment);
+  }
+  return entries_[entry->second].offset;
+}
+
+std::int64_t WeightPool::use_replaceable(std::int64_t number) {
+  const auto found = by_number_.find(number);
+  if (found == by_number_.end()) fail("the replaceable weight number {} has no value", number);
+  used_.insert(found->second);
+  return entries_[found->second].offset;
+}
+
 std::int64_t WeightPool::take_bytes_used() {
   std::int64_t bytes = 0;
   for (const std::size_t entry : std::exchange(used_, {}))
@@ -217,10 +240,19 @@ Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSection
   for (Section& section : std::span(header.sections).first(header.section_count)) {
     section.checksum = checksum_of(section, file, /*threads=*/0);
   }
-  std::memcpy(file.data(), &header, sizeof header);
-  header.checksum = header_checksum(file.bytes());
-  std::memcpy(file.data(), &header, sizeof header);
+  write_header(header, file);
   return file;
+}
+
+Mapping copy_file(const Mapping& file, const ReplacedWeights& weights) {
+  Mapping copy = Mapping::copy_of(file.bytes());
+  Header header = read_header(copy.bytes());
+  Section& section = header.sections[0];
+  for (const auto& [offset, weight] : weights)
+    copy_weight(weight, copy.data() + section.offset + offset, {});
+  section.checksum = checksum_of(section, copy, /*threads=*/0);
+  write_header(header, copy);
+  return copy;
 }
 
 FileContents read_file(const Mapping& file, Checksums checksums, int threads) {

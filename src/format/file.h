@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <unordered_map>
@@ -31,6 +32,10 @@ class WeightPool {
 
   /// The tensor's offset in the section.
   std::int64_t add(const Tensor& tensor);
+  /// The same for a weight that may be replaced, which shares its place with no other.
+  std::int64_t add_replaceable(std::int64_t number, const Tensor& tensor);
+  /// The offset of such a weight. It counts as used.
+  std::int64_t use_replaceable(std::int64_t number);
   std::int64_t bytes() const { return bytes_; }
   /// Of the tensors that were added, as new ones or again, since this was last asked.
   std::int64_t take_bytes_used();
@@ -39,6 +44,7 @@ class WeightPool {
  private:
   std::vector<Entry> entries_;
   std::unordered_multimap<std::uint64_t, std::size_t> by_hash_;
+  std::unordered_map<std::int64_t, std::size_t> by_number_;
   std::unordered_set<std::size_t> used_;
   std::int64_t bytes_ = 0;
 };
@@ -56,6 +62,12 @@ inline constexpr int max_shards = 128;
 /// Lets go of each weight as soon as it is copied.
 Mapping write_file(std::vector<WeightPool> shards, std::span<const TargetSections> targets,
                    const OnCopied& on_copied);
+
+/// By their offsets in the section of weights.
+using ReplacedWeights = std::map<std::int64_t, Tensor>;
+
+/// A copy of a file of one shard, with other weights.
+Mapping copy_file(const Mapping& file, const ReplacedWeights& weights);
 
 struct FileContents {
   /// The same for two files only if they are equal.

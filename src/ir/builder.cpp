@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/stored.h"
 #include "support/error.h"
 #include "support/tensor_data.h"
 
@@ -152,9 +153,8 @@ void Builder::require(const Check& check) {
 }
 
 const Tensor* constant_in(const Value* value) {
-  const Node* producer = value->producer();
-  if (producer == nullptr || producer->op().form != Form::Constant) return nullptr;
-  return &producer->attributes.tensor("value");
+  if (!is_stored(value) || is_replaceable(value)) return nullptr;
+  return &value->producer()->attributes.tensor("value");
 }
 
 std::optional<double> scalar_in(const Value* value) {

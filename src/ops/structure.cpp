@@ -53,6 +53,15 @@ void define_structure(Registry& ops) {
     in.results.push_back(type_of(in.attributes.tensor("value")));
   });
 
+  ops.op("Replaceable")
+      .attribute("number", Kind::Int)
+      .attribute("dtype", Kind::DType)
+      .attribute("shape", Kind::Ints)
+      .form(Form::Constant)
+      .infer([](Inference& in) {
+        in.result(in.attributes.dtype("dtype"), shape_of(in.attributes.integers("shape")));
+      });
+
   ops.op("Sizes")
       .attribute("dtype", Kind::DType)
       .attribute("shape", Kind::Ints)

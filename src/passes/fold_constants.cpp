@@ -2,9 +2,12 @@
 // own, whose inputs are the constants, and that graph is compiled and run.
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "passes/passes.h"
+#include "passes/recipes.h"
 #include "support/error.h"
 #include "tenon/ir/builder.h"
 
@@ -86,7 +89,7 @@ class Extraction {
         pending.pop_back();
         continue;
       }
-      if (node == nullptr || !can_fold(*node)) return false;
+      if (node == nullptr || !can_fold(*node) || is_replaceable(value)) return false;
       const std::size_t before = pending.size();
       std::ranges::copy_if(node->inputs(), std::back_inserter(pending),
                            [&](Value* input) { return !copies_.contains(input); });
@@ -177,7 +180,7 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
 bool is_large_view(Value* value) {
   const Node& source = *viewed_source(value)->producer();
   if (source.op().role == Role::Cast)
-    return bytes_in(value) > weight_bytes && constant_in(source.input()) != nullptr;
+    return bytes_in(value) > weight_bytes && is_stored(source.input());
   return bytes_in(value) > small_bytes &&
          (source.op().form == Form::Constant || source.op().is_packing);
 }
@@ -219,9 +222,23 @@ std::span<Value* const> fold_batch(IrGraph& graph, std::span<Value* const> value
   return values.subspan(count);
 }
 
+/// Takes those that depend on a Replaceable out of `values`.
+void hoist(IrGraph& graph, std::vector<Value*>& values, Recipes& recipes) {
+  std::unordered_set<const Node*> dependent;
+  const auto depends = [&](const Value* value) {
+    return is_replaceable(value) || dependent.contains(value->producer());
+  };
+  for (const Node* node : all_nodes(graph.body())) {
+    if (std::ranges::any_of(node->inputs(), depends)) dependent.insert(node);
+  }
+  const auto hoisted = std::ranges::stable_partition(values, std::not_fn(depends));
+  for (Value* value : hoisted) recipes.hoist(graph, value);
+  values.erase(hoisted.begin(), hoisted.end());
+}
+
 }  // namespace
 
-void fold_constants(IrGraph& graph, const Evaluator& evaluate, LargeViews views) {
+void fold_constants(IrGraph& graph, const Evaluator& evaluate, LargeViews views, Recipes* recipes) {
   const std::vector<Node*> nodes = all_nodes(graph.body());
   const double all_constants = constant_bytes(nodes);
   // The first fold leaves even small quantised weights as they are, for the rules to find.
@@ -245,6 +262,7 @@ void fold_constants(IrGraph& graph, const Evaluator& evaluate, LargeViews views)
       room -= bytes_in(output);
     }
   }
+  if (recipes != nullptr) hoist(graph, frontier, *recipes);
   // In batches, so that a large model's weights are let go of as their packed forms arrive. The
   // largest go first, while there is room for both of their forms.
   std::ranges::stable_sort(frontier, std::greater(), [](Value* value) { return bytes_in(value); });

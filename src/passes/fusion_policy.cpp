@@ -1,6 +1,7 @@
 #include "passes/fusion_policy.h"
 
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon {
@@ -13,7 +14,7 @@ Node* sole_producer(const Value* value, const Node& anchor) {
 }
 
 bool is_decoded_weight(Value* value) {
-  return is_constant_expression(value) && constant_in(viewed_source(value)) == nullptr;
+  return is_constant_expression(value) && !is_stored(viewed_source(value));
 }
 
 std::vector<Node*> decoding_nodes(Node& last, const Node& anchor) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "passes/passes.h"
 #include "tenon/ir/op.h"
 #include "tenon/ops/term.h"
@@ -26,8 +27,8 @@ struct Projection {
   }
 };
 
-bool is_stored(const Value* value, int64_t rank) {
-  return value->rank() == rank && constant_in(viewed_source(value)) != nullptr;
+bool is_weight(const Value* value, int64_t rank) {
+  return value->rank() == rank && is_stored(viewed_source(value));
 }
 
 /// Nothing else could have joined its epilogue, and its readers take any strides between rows.
@@ -46,7 +47,7 @@ bool is_only_split_into_heads(const Value& value) {
 }
 
 std::optional<Projection> as_projection(Node& node) {
-  if (node.op().role != Role::MatrixProduct || !is_stored(node.input(1), 2) ||
+  if (node.op().role != Role::MatrixProduct || !is_weight(node.input(1), 2) ||
       node.output()->uses().size() != 1) {
     return std::nullopt;
   }
@@ -57,7 +58,7 @@ std::optional<Projection> as_projection(Node& node) {
     projection.bias = use.user;
     projection.bias_operand = 1 - static_cast<int>(use.operand);
     const Value* bias = use.user->input(projection.bias_operand);
-    if (!is_stored(bias, 1) || bias->shape()[0] != projection.columns()) return std::nullopt;
+    if (!is_weight(bias, 1) || bias->shape()[0] != projection.columns()) return std::nullopt;
   }
   return is_only_split_into_heads(*projection.result()) ? std::optional(projection) : std::nullopt;
 }
@@ -65,7 +66,8 @@ std::optional<Projection> as_projection(Node& node) {
 /// The weights of a later projection may be made only after the first one.
 Term made_again(Builder& builder, const Value* stored) {
   const Node& node = *stored->producer();
-  if (const Tensor* tensor = constant_in(stored)) return {builder, builder.constant(*tensor)};
+  if (is_stored(stored))
+    return {builder, builder.node(node.op().name, {}, node.attributes).output()};
   return call(node.op().name, {made_again(builder, node.input())}, node.attributes);
 }
 

@@ -9,6 +9,8 @@
 
 namespace tenon {
 
+class Recipes;
+
 /// Slices each named output down to the last position on its axis, which stays at size 1.
 void keep_last_positions(IrGraph& graph, const std::map<std::string, int64_t>& axes);
 /// Rounds the values on each side of the nodes that have one of `names` as their name or operator
@@ -48,7 +50,9 @@ enum class LargeViews : std::uint8_t {
   Fold,
 };
 /// Computes all that depends only on constants, except results far larger than their sources.
-void fold_constants(IrGraph& graph, const Evaluator& evaluate, LargeViews views);
+/// What depends on a Replaceable too goes to `recipes`.
+void fold_constants(IrGraph& graph, const Evaluator& evaluate, LargeViews views,
+                    Recipes* recipes = nullptr);
 /// Computes one value, if it depends only on constants.
 std::optional<Tensor> try_evaluate(Value* value, const Registry& ops, const Evaluator& evaluate);
 

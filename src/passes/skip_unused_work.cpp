@@ -5,6 +5,7 @@
 
 #include "ir/axis_flow.h"
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "passes/passes.h"
 #include "tenon/ops/term.h"
 
@@ -43,7 +44,7 @@ bool suits_kernel(const Node& node, const Cut& cut) {
   const int64_t from_back = cut.axis - node.output()->rank();
   if (from_back == -2) return true;
   return from_back == -1 && node.op().role == Role::MatrixProduct && cut.is_constant() &&
-         constant_in(viewed_source(node.input(1))) != nullptr;
+         is_stored(viewed_source(node.input(1)));
 }
 
 /// Whether the cut should move above the node, if its axis passes.

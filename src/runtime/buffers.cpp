@@ -91,7 +91,7 @@ Storage& Buffers::heap_of(int buffer) {
 std::byte* Buffers::host_address(const plan::Operand& operand) const {
   const plan::Buffer& entry = variant_->buffers[operand.buffer()];
   if (entry.kind() == plan::BufferKind::Weight)
-    return const_cast<std::byte*>(shard_.weights.data()) + entry.where() + sizes_[operand.offset()];
+    return shard_.weight_at(entry.where()) + sizes_[operand.offset()];
   ensure(device_.location.is_host() || entry.kind() == plan::BufferKind::Host,
          "a step on the host has an operand in the GPU's memory");
   return address(operand);

@@ -176,6 +176,13 @@ tenon_error* tenon_model_graph(const tenon_model* model, const char* name, tenon
   });
 }
 
+tenon_error* tenon_model_with_weights(const tenon_model* model, tenon_tensors weights,
+                                      tenon_model** changed) {
+  return make_handle(changed, [&] {
+    return required(model, "the model").model.with_weights(views_of(weights, {}));
+  });
+}
+
 void tenon_model_free(tenon_model* model) { delete model; }
 tenon_tensors tenon_model_inputs(const tenon_model* model) { return listed(model->inputs); }
 tenon_tensors tenon_model_outputs(const tenon_model* model) { return listed(model->outputs); }

@@ -14,7 +14,7 @@ namespace {
 /// A model that cannot run here gets the CPU, which can at least hold its state.
 std::unique_ptr<Device> device_for(const LoadedModel& model, const Shard& shard) {
   if (model.location.is_host() || !model.incompatibility.empty())
-    return std::make_unique<CpuDevice>(model.file->code.data(), shard.weights, own_threads(model));
+    return std::make_unique<CpuDevice>(model.file->code.data(), shard, own_threads(model));
   return std::make_unique<cuda::CudaDevice>(cuda::Program::of(model, shard));
 }
 

@@ -7,6 +7,7 @@
 #include "runtime/executor.h"
 #include "runtime/plugins.h"
 #include "runtime/ports.h"
+#include "runtime/replacement.h"
 #include "support/error.h"
 #include "support/text.h"
 
@@ -63,22 +64,31 @@ void add_state(std::vector<TensorInfo>& states, const TensorInfo& state) {
 
 }  // namespace
 
+std::byte* Shard::weight_at(std::int64_t offset) const {
+  if (replaced && replaced->contains(offset)) return replaced->at(offset).data();
+  return const_cast<std::byte*>(weights.data()) + offset;
+}
+
 LoadedModel::LoadedModel(ModelImage image, Checksums checksums, int threads,
                          const std::vector<std::string>& plugins)
     : LoadedModel(
           std::make_shared<const LoadedFile>(std::move(image), checksums, threads, plugins)) {}
 
 LoadedModel::LoadedModel(std::shared_ptr<const LoadedFile> shared,
-                         const plan::ProgramT* own_program)
+                         const plan::ProgramT* own_program,
+                         const std::shared_ptr<const ReplacedWeights>& replaced)
     : file(std::move(shared)),
       image(file->image),
       program(own_program != nullptr ? own_program : file->choice.target->program.get()),
       incompatibility(file->choice.incompatibility),
       location(file->choice.location) {
+  remaining_program = without_broken_variants(*program, *file, replaced);
+  if (remaining_program) program = remaining_program.get();
   for (const std::span<const std::byte> weights : file->contents.weights) {
     const std::size_t number = shards.size();
     const plan::ProgramT& own = program_of_shard(*program, number);
     shards.push_back({&own, weights, find_host_kernels(own.host_kernels, file->plugins)});
+    shards.back().replaced = replaced;
     if (!location.is_host()) shards.back().own_weights = weights_of(own, file->contents, number);
   }
   has_unverified_weights = file->checksums == Checksums::VerifyForOneRank && is_split();
@@ -100,7 +110,7 @@ LoadedModel::LoadedModel(std::shared_ptr<const LoadedFile> shared,
   graph_names = {program->name};
   all_states = states;
   for (const auto& other : program->other_graphs) {
-    other_graphs.push_back(std::make_unique<const LoadedModel>(file, other.get()));
+    other_graphs.push_back(std::make_unique<const LoadedModel>(file, other.get(), replaced));
     graph_names.push_back(other->name);
     for (const TensorInfo& state : other_graphs.back()->states) add_state(all_states, state);
   }
@@ -129,6 +139,19 @@ void LoadedModel::verify_weights_of(const Shard& shard) const {
   if (!has_unverified_weights) return;
   verify_shard(image.mapping(), &shard - shards.data(), file->threads);
   has_unverified_weights = false;
+}
+
+std::shared_ptr<const ModelImage> LoadedModel::current_image() const {
+  if (!shards[0].replaced) return {file, &image};
+  const FileVersion version = image.begin_reading();
+  auto copy = std::make_shared<const ModelImage>(copy_file(image.mapping(), *shards[0].replaced));
+  image.end_reading(version);
+  return copy;
+}
+
+const ModelImage& LoadedModel::keep_current_image() const {
+  std::call_once(keeps_image, [&] { kept_image = current_image(); });
+  return *kept_image;
 }
 
 LoadedModel::~LoadedModel() {

@@ -26,6 +26,11 @@ struct Shard {
   std::vector<HostKernel> host_kernels;
   /// For a GPU: the parts of `weights` that are not for other targets alone, in order.
   std::vector<std::span<const std::byte>> own_weights;
+  /// These stand in for parts of `weights`.
+  std::shared_ptr<const ReplacedWeights> replaced;
+
+  /// The weight that starts at this offset, in the host's memory.
+  std::byte* weight_at(std::int64_t offset) const;
 };
 
 struct LoadedModel {
@@ -33,7 +38,8 @@ struct LoadedModel {
               const std::vector<std::string>& plugins = {});
   /// `program` is one of the chosen target's. Null stands for the first.
   explicit LoadedModel(std::shared_ptr<const LoadedFile> file,
-                       const plan::ProgramT* program = nullptr);
+                       const plan::ProgramT* program = nullptr,
+                       const std::shared_ptr<const ReplacedWeights>& replaced = nullptr);
   LoadedModel(const LoadedModel&) = delete;
   LoadedModel& operator=(const LoadedModel&) = delete;
   ~LoadedModel();
@@ -47,11 +53,17 @@ struct LoadedModel {
   std::optional<TensorInfo> find_input(std::string_view name) const;
   /// Checks the weights of this process's shard, if loading had to leave that until it had a rank.
   void verify_weights_of(const Shard& shard) const;
+  /// `image`, or a copy of it that holds the replaced weights.
+  std::shared_ptr<const ModelImage> current_image() const;
+  /// The same, which then lives as long as the model.
+  const ModelImage& keep_current_image() const;
   /// Whether each rank runs a part of one model, and not a model with collectives of its own.
   bool is_split() const { return shards.size() > 1; }
 
   std::shared_ptr<const LoadedFile> file;
   const ModelImage& image;
+  /// Null unless a replaced weight rules out some of the file's variants.
+  std::unique_ptr<const plan::ProgramT> remaining_program;
   /// The first shard's, which describes the model.
   const plan::ProgramT* program;
   std::vector<Shard> shards;
@@ -60,6 +72,8 @@ struct LoadedModel {
   /// taking any of its memory.
   mutable std::shared_ptr<const cuda::Program> on_gpu;
   mutable std::mutex on_gpu_mutex;
+  mutable std::shared_ptr<const ModelImage> kept_image;
+  mutable std::once_flag keeps_image;
   /// Those in constants.
   StringPool strings;
   /// Why this machine cannot run the code, if it cannot. Such a model can still be saved and

@@ -110,14 +110,15 @@ Session Model::session() const { return {loaded_, graph_, supply_}; }
 void Model::refuse_run(const std::string& reason) const { refuse_run_of(*loaded_, reason); }
 
 std::span<const std::byte> Model::bytes() const {
-  const ModelImage& image = (supply_ ? supply_->keep_newest() : *loaded_).image;
+  const ModelImage& image = (supply_ ? supply_->keep_newest() : *loaded_).keep_current_image();
   image.begin_reading();
   return image.mapping().bytes();
 }
 
 void Model::save(const std::string& path) const {
   const VariantSupply::File newest = supply_ ? supply_->newest() : loaded_;
-  const ModelImage& image = newest->image;
+  const std::shared_ptr<const ModelImage> current = newest->current_image();
+  const ModelImage& image = *current;
   const FileVersion version = image.begin_reading();
   const std::span<const std::byte> file = image.mapping().bytes();
   in_context(path, [&] { replace_file(path, {&file, 1}, [&] { image.end_reading(version); }); });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/replacement.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -10,6 +11,19 @@ namespace {
 constexpr std::size_t max_added_variants = 64;
 
 }  // namespace
+
+VariantSupply::VariantSupply(VariantSupply& original, const Views& weights) {
+  {
+    const std::scoped_lock turn(original.compiling_);
+    compile_ = original.compile_;
+    added_ = original.added_;
+    weights_ = original.weights_;
+    newest_ = original.newest();
+  }
+  newest_ = with_weights(*newest_, weights);
+  for (const auto& [name, value] : weights)
+    weights_[name] = Tensor::copy_of(std::get<TensorView>(value));
+}
 
 bool VariantSupply::is_of_use_to(const Model& model) {
   const plan::ProgramT& program = *model.loaded_->program;
@@ -43,6 +57,9 @@ VariantSupply::File VariantSupply::after(const LoadedModel& tried, const Missing
   std::vector<InputShapes> runs = added_;
   runs.push_back(missing.shapes());
   File file = compile_(runs).loaded_;
+  Views weights;
+  for (const auto& [name, tensor] : weights_) weights[name] = tensor.view();
+  if (!weights.empty()) file = with_weights(*file, weights);
   // Another GPU may be this thread's current one.
   if (file->location != tried.location) throw MissingVariant(missing);
   added_ = std::move(runs);

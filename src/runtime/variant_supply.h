@@ -18,6 +18,8 @@ class VariantSupply {
 
   VariantSupply(File first, Compile compile)
       : compile_(std::move(compile)), newest_(std::move(first)) {}
+  /// For `original`'s model with other weights, which each later file gets too.
+  VariantSupply(VariantSupply& original, const Views& weights);
 
   /// Whether a run may need a variant that can be added.
   static bool is_of_use_to(const Model& model);
@@ -33,6 +35,7 @@ class VariantSupply {
   std::mutex compiling_;
   Compile compile_;
   std::vector<InputShapes> added_;
+  std::map<std::string, Tensor> weights_;  // that replace those of the source
 
   mutable std::mutex files_;
   File newest_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "ops/window.h"
 #include "tenon/ir/builder.h"
 
@@ -123,7 +124,7 @@ std::vector<Nodes> CpuFusion::sources(const Node& anchor) const {
   if (Node* pack = sole_producer(anchor.input(1), anchor); pack != nullptr && pack->is("Pack"))
     sources = {decoding(*pack, anchor), packing(*pack, anchor)};
   // Each band reads all of the weights, so they must stay in cache.
-  if (anchor.is("PackedConv") && is_pointwise(anchor) && constant_in(anchor.input(1)) != nullptr &&
+  if (anchor.is("PackedConv") && is_pointwise(anchor) && is_stored(anchor.input(1)) &&
       known_at_most(anchor.input(1)->type.bytes(), cpu_.l2_bytes / 4) &&
       lines_in_a_band(anchor.input()->type, cpu_)) {
     sources.push_back(work_before(anchor));

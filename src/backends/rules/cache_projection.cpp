@@ -5,6 +5,7 @@
 
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "rewrite/rules/operands.h"
 
 namespace tenon {
@@ -61,8 +62,7 @@ std::vector<const Node*> projection_behind(const Value* flat) {
     }
     const Node& node = *chain.emplace_back(value->producer());
     if (!node.is("MatMul")) continue;
-    if (node.input(1)->rank() == 2 && constant_in(viewed_source(node.input(1))) != nullptr)
-      return chain;
+    if (node.input(1)->rank() == 2 && is_stored(viewed_source(node.input(1)))) return chain;
     break;
   }
   return {};

@@ -50,6 +50,8 @@ struct ImportOptions {
   Case served;
   /// Computes a value that depends on constants alone, and gives nothing for any other.
   std::function<std::optional<Tensor>(Value*)> evaluate;
+  /// Gives a value to stand for an initializer, or null to have it as a constant.
+  std::function<Value*(Builder&, Text name)> stand_in;
 };
 
 struct Imported {

@@ -118,7 +118,8 @@ Value* Scope::lookup(Text name) {
   if (const auto found = values_.find(name); found != values_.end()) return found->second;
   if (const auto found = initializers_.find(name); found != initializers_.end()) {
     Builder builder(import_.result.graph, region_.yield());
-    define(name, import_.file.constant(builder, *found->second));
+    Value* own = import_.options.stand_in ? import_.options.stand_in(builder, name) : nullptr;
+    define(name, own != nullptr ? own : import_.file.constant(builder, *found->second));
     return values_[name];
   }
   if (outer_ == nullptr) fail("nothing defines the value {}", quote(name));

@@ -53,11 +53,8 @@ struct SharedWork {
 
 }  // namespace
 
-CpuDevice::CpuDevice(std::byte* code, std::span<const std::byte> weights, int threads)
-    : Device({.alignment = 1, .reads_file = true}),
-      code_(code),
-      weights_(const_cast<std::byte*>(weights.data())),
-      threads_(threads) {}
+CpuDevice::CpuDevice(std::byte* code, const Shard& shard, int threads)
+    : Device({.alignment = 1, .reads_file = true}), code_(code), shard_(shard), threads_(threads) {}
 
 /// One plain allocation holds the count of owners too. It is much quicker than an aligned one.
 std::shared_ptr<std::byte> CpuDevice::allocate_result(int64_t bytes, std::string_view name) try {

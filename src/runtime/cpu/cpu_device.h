@@ -8,6 +8,7 @@
 #include "runtime/cpu/result_shelf.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/device.h"
+#include "runtime/loaded_model.h"
 #include "runtime/storage.h"
 
 namespace tenon {
@@ -15,12 +16,12 @@ namespace tenon {
 class CpuDevice final : public Device {
  public:
   /// `code` is executable, and holds the steps' entry points.
-  CpuDevice(std::byte* code, std::span<const std::byte> weights, int threads);
+  CpuDevice(std::byte* code, const Shard& shard, int threads);
 
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override;
   void copy(std::span<const std::byte> from, std::byte* to) override;
   void copy(const TensorView& from, const TensorView& to) override;
-  std::byte* weight_at(std::int64_t offset) const override { return weights_ + offset; }
+  std::byte* weight_at(std::int64_t offset) const override { return shard_.weight_at(offset); }
   Memory& host_memory() override { return *this; }
   std::shared_ptr<std::byte> allocate_result(std::int64_t bytes, std::string_view name) override;
 
@@ -39,7 +40,7 @@ class CpuDevice final : public Device {
   void share(TileJob::Task task, void* context, std::int64_t tiles, std::int64_t work);
 
   std::byte* code_;
-  std::byte* weights_;
+  const Shard& shard_;
   int threads_;
   const MathCall* math_functions_ = math_table();
   /// Only during a run.

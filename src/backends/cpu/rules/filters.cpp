@@ -1,28 +1,16 @@
 #include "backends/cpu/rules/filters.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "tenon/ir/builder.h"
 
 namespace tenon {
 namespace {
-
-/// A tap is weak if more than `share` of its weights are below `size` times what is usual for their
-/// filter and channel. In trained networks the median of a tap is a tenth of that, or more.
-struct Weakness {
-  double size;
-  double share;
-};
-constexpr std::array<Weakness, 2> weaknesses{{{0x1p-14, 0.25}, {1.0 / 16, 0.5}}};
-/// Of all the weights of a filter, each measured against its channel.
-constexpr double dominant_share = 0.25;
-/// A filter counts if this many bits hold all of its weights.
-constexpr int counting_bits = 10;
 
 /// Follows `at`, an index in `value`, through views, roundings and factors that vary only with
 /// `filter`. Returns where that ends.
@@ -46,7 +34,8 @@ const Value* unscaled_source(const Value* value, Index& at, const Size& filter) 
 }  // namespace
 
 std::optional<Filters> Filters::of(const Value* weights) {
-  if (!is_constant_expression(weights)) return std::nullopt;
+  if (!is_constant_expression(weights) || !replaceables_behind(weights).empty())
+    return std::nullopt;
   const Index index = index_over(weights->shape());
   Index at = index;
   const Value* source = unscaled_source(weights, at, index.back());

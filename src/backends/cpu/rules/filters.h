@@ -1,6 +1,7 @@
 // What the values of a convolution's constant weights say about the methods that may compute it.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "tenon/ir/graph.h"
@@ -9,6 +10,18 @@ namespace tenon {
 
 class Filters {
  public:
+  /// A tap is weak if more than `share` of its weights are below `size` times what is usual for
+  /// their filter and channel. In trained networks the median of a tap is a tenth of that, or more.
+  struct Weakness {
+    double size;
+    double share;
+  };
+  static constexpr std::array<Weakness, 2> weaknesses{{{0x1p-14, 0.25}, {1.0 / 16, 0.5}}};
+  /// Of all the weights of a filter, each measured against its channel.
+  static constexpr double dominant_share = 0.25;
+  /// A filter counts if this many bits hold all of its weights.
+  static constexpr int counting_bits = 10;
+
   /// `weights` are [kernel..., channels, filters]. Nothing unless they are finite f32 numbers that
   /// can be read now. A factor for each filter is looked through, since no answer depends on it.
   static std::optional<Filters> of(const Value* weights);

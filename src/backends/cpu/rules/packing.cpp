@@ -1,11 +1,15 @@
 // Chooses the kernel for each MatMul and Conv, and packs its right operand. Folding then does the
 // packing of a constant once, at compile time.
+#include <cmath>
+
 #include "backends/cpu/rules/filters.h"
 #include "backends/cpu/rules/quantised_panels.h"
 #include "backends/cpu/rules/rules.h"
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
+#include "ir/stored.h"
 #include "ops/codes.h"
+#include "ops/formulas.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
@@ -56,6 +60,19 @@ Rule pack_matmul() {
   });
 }
 
+/// With fewer channels, `with_nans_of_the_padding` would cost much of what skipping saves.
+constexpr int64_t least_channels_to_mend = 32;
+
+/// For a convolution that skips its padding, and whose weights may yet become infinite or NaN. It
+/// gives a NaN wherever the padding's zeros would have met such a weight.
+Term with_nans_of_the_padding(const Term& y, const Term& x, const Term& w, const Window& window) {
+  const Term bad_taps = cast(call("IsNaN", total(w * w.scalar(0), {-2})), w.dtype());
+  const Term ones =
+      expand(w.scalar(1), concatenated(concatenated({Size(1)}, part(x.shape(), 1, -1)), {Size(1)}));
+  const Term inside = call("Conv", {ones, bad_taps}, window.attributes());
+  return where(less(inside, flat(total(bad_taps, iota(0, w.rank() - 1)))), y.scalar(NAN), y);
+}
+
 Rule pack_conv() {
   const Pattern x = any();
   const Pattern w = any();
@@ -74,9 +91,15 @@ Rule pack_conv() {
     const Shape depth = is_one_matrix ? Shape{taps * channels} : Shape{taps, channels};
     const Term matrices = reshape(right, concatenated(depth, {groups, columns}));
     Attributes attributes = window.attributes();
-    if (product(window.dilations) != 1 && (!is_float(m.root().dtype()) || Filters::of(m[w])))
+    const bool is_dilated = product(window.dilations) != 1;
+    const bool mends = is_dilated && groups == 1 && m.root().dtype() == DType::F32 &&
+                       known_at_most(least_channels_to_mend, channels) &&
+                       is_constant_expression(m[w]) && !replaceables_behind(m[w]).empty();
+    if (mends || (is_dilated && (!is_float(m.root().dtype()) || Filters::of(m[w]))))
       attributes.set("skips_padding", Size(1));
-    return packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
+    const Term y =
+        packed_product(m, "PackedConv", left, move_axis(matrices, -2, 0), group, attributes);
+    return mends ? with_nans_of_the_padding(y, m[x], m[w], window) : y;
   });
 }
 

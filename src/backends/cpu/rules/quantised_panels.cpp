@@ -7,6 +7,7 @@
 
 #include "ir/axis_flow.h"
 #include "ir/editing.h"
+#include "ir/stored.h"
 
 namespace tenon {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 constexpr int64_t max_folded_codes = 4096;
 
 /// Whether the value will be a constant of the same size as what it is stored as.
-bool is_stored(Value* value) {
+bool is_read_as_stored(Value* value) {
   const Value* source = viewed_source(value);
-  return (constant_in(source) != nullptr || source->producer()->is("PackPlanes")) &&
+  return (is_stored(source) || source->producer()->is("PackPlanes")) &&
          known_at_most(value->type.count(), source->type.count());
 }
 
@@ -33,7 +34,7 @@ void for_each_source(const Value* value, int64_t axis,
 }
 
 bool comes_from_bytes(Value* value, int64_t axis) {
-  if (is_stored(value)) {
+  if (is_read_as_stored(value)) {
     return bytes_of(value->dtype()) == 1 && !known_at_most(value->type.count(), max_folded_codes);
   }
   bool found = false;
@@ -54,7 +55,7 @@ Term panels_of(const Term& matrix, const Size& width) {
 }
 
 Term through_panels(const Term& x, int64_t axis, const Size& width) {
-  if (is_stored(x)) {
+  if (is_read_as_stored(x)) {
     if (x.type().count() == x.size(axis)) return x;
     const Term moved = move_axis(x, axis, -1);
     const Term matrix = reshape(moved, {product(part(moved.shape(), 0, -1)), moved.size(-1)});

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/rules/filter_terms.h"
 #include "backends/cpu/rules/filters.h"
 #include "backends/cpu/rules/rules.h"
+#include "ir/stored.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
 
@@ -124,22 +126,36 @@ Rule suitable_conv() {
   });
 }
 
+bool has_replaceable_filters(const Match& m) {
+  return !replaceables_behind(m.operands()[1]).empty();
+}
+
+/// The filters to transform, and the importance of each channel. Replaceable ones are judged as
+/// they are prepared: an odd one becomes NaN there, which makes the kernel compute its panel
+/// directly.
+std::pair<Term, Term> judged_filters(const Match& m, const Patch& patch) {
+  const Term w = m.operands()[1];
+  const Term filters = reshape(w, {patch.taps(), w.size(-2), w.size(-1)});
+  if (!has_replaceable_filters(m))
+    return {filters, w.term(w.builder().constant(Filters::of(w).value().channel_importance()))};
+  const auto [are_odd, importance] = FilterTerms::of(filters);
+  return {where(are_odd, w.scalar(NAN), filters), importance};
+}
+
 Term winograd_conv(const Match& m, const Method& method) {
   const Term w = m.operands()[1];
   const Size& channels = w.size(-2);
   const Size& filters = w.size(-1);
   const Patch patch = patch_for(m, method).value();
   const Term matrix = w.term(w.builder().constant(patch.filter_matrix()));
-  const Term filter =
-      cast(call("TransformWeights", {reshape(w, {patch.taps(), channels, filters}), matrix}),
-           method.transformed);
+  const auto [judged, importance] = judged_filters(m, patch);
+  const Term filter = cast(call("TransformWeights", {judged, matrix}), method.transformed);
   const Size width = panel_width_for(m, patch);
   const Term transformed = call(
       "Pack", {reshape(filter, {filter.size(0) * channels, filters})},
       {{"width", width}, {"group", Size(cpu_of(m).depth_group(filter.dtype(), filter.dtype()))}});
   const Term plain = call("Pack", {reshape(before_widening(w), {channels * patch.taps(), filters})},
                           {{"width", width}});
-  const Term importance = w.term(w.builder().constant(Filters::of(w).value().channel_importance()));
   Attributes attributes = Window::of(m.root_node()).attributes();
   attributes.set("columns", filters);
   attributes.set("tile", Size(method.outputs));
@@ -149,6 +165,7 @@ Term winograd_conv(const Match& m, const Method& method) {
 
 /// The kernel compares whole windows, which says little about a filter that skips much of its own.
 bool has_ordinary_filters(const Match& m) {
+  if (has_replaceable_filters(m)) return true;
   const std::optional<Filters> filters = Filters::of(m.operands()[1]);
   return filters && !filters->has_one_that_counts() && !filters->has_one_with_a_weak_tap() &&
          !filters->has_one_with_a_dominant_weight();
