@@ -68,6 +68,8 @@ ifndef MODELS
 	$(call in_build,release,:bench/models) $(PYTHON) bench/distributed.py
 	$(call in_build,release) $(PYTHON) bench/memory.py
 	$(call in_build,release) $(PYTHON) bench/compile_memory.py
+	$(call in_build,release) $(PYTHON) bench/replacement.py
+	$(call in_build,release) $(PYTHON) bench/graphs_in_code.py nodes
 	$(call in_build,release) $(PYTHON) bench/rules.py
 	$(call in_build,release) $(TORCH_ENV)/bin/python bench/pytorch.py
 endif

@@ -23,6 +23,11 @@ if(TENON_BUILD_PYTHON)  # Most tests that use it are in Python.
   gtest_discover_tests(tenon_gpu_tests DISCOVERY_MODE PRE_TEST)
 endif()
 
+if(TENON_BUILD_PYTHON)  # A Python test runs it. It replaces malloc, as a sanitizer would.
+  add_executable(tenon_counted_runs runtime/counted_runs.c)
+  target_link_libraries(tenon_counted_runs PRIVATE tenon_runtime)
+endif()
+
 find_library(RAPIDCHECK rapidcheck REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 list(REMOVE_ITEM sources ${runtime_sources} ${gpu_sources})

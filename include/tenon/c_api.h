@@ -52,6 +52,15 @@ typedef struct tenon_tensors {
   const tenon_tensor* items;
   size_t count;
 } tenon_tensors;
+
+/* As `MemoryNeeded` in runtime.h. */
+typedef struct tenon_memory {
+  int64_t arena_bytes;
+  int64_t output_bytes;
+  int64_t state_bytes;
+  int64_t pinned_bytes;
+  int depends_on_data;
+} tenon_memory;
 /* NOLINTEND(readability-identifier-naming) */
 
 const char* tenon_error_message(const tenon_error* error);
@@ -80,6 +89,10 @@ const char* tenon_model_report(const tenon_model* model);
 /* CUDA's number for the GPU on which the model runs, or -1 if it runs on the CPU. */
 int tenon_model_gpu(const tenon_model* model);
 
+/* For a run with inputs, and state, of the shapes that these have. Their data is not read. */
+tenon_error* tenon_memory_needed(const tenon_model* model, tenon_tensors shapes,
+                                 tenon_memory* memory);
+
 /* An output that `out` names is written there. */
 tenon_error* tenon_run(const tenon_model* model, tenon_tensors inputs, tenon_tensors out,
                        tenon_results** results);
@@ -88,12 +101,21 @@ tenon_tensors tenon_results_tensors(const tenon_results* results);
 void tenon_results_free(tenon_results* results);
 
 tenon_error* tenon_session_new(const tenon_model* model, tenon_session** session);
+/* It refuses a run whose arena, outputs and state would together pass `memory_limit` bytes. */
+tenon_error* tenon_session_new_limited(const tenon_model* model, int64_t memory_limit,
+                                       tenon_session** session);
 tenon_error* tenon_session_run(tenon_session* session, tenon_tensors inputs, tenon_tensors out,
                                tenon_results** results);
 /* The same for any of the file's graphs, which share the session's state. */
 tenon_error* tenon_session_run_graph(tenon_session* session, const char* graph,
                                      tenon_tensors inputs, tenon_tensors out,
                                      tenon_results** results);
+/* Runs in the caller's arena, which may lie anywhere and hold anything, with every output in `out`
+ * or an alias. `graph` is NULL for the session's own. If the model was loaded from bytes with one
+ * thread, this makes no allocation, lock or system call: see docs/embedding.md. */
+tenon_error* tenon_session_run_in_arena(tenon_session* session, const char* graph,
+                                        tenon_tensors inputs, tenon_tensors out, void* arena,
+                                        size_t arena_bytes);
 /* As `tenon_session_run`, for tensors that all lie in the memory of the model's GPU, as the results
  * do. The run is ordered on `stream`, a CUstream or cudaStream_t, and may return before its work is
  * done. If it is given no tensor at all, it fails. */

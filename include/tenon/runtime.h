@@ -1,6 +1,7 @@
 // Loading and running compiled models. This part of Tenon does not need LLVM.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -76,6 +77,54 @@ struct StepTime {
   std::int64_t bytes;  ///< of its operands and its result
 };
 
+/// A result of one execution of one step.
+struct StepValue {
+  /// The step's place in the report.
+  int step;
+  std::string kind;
+  std::vector<std::string> nodes;
+  /// Empty for an intermediate result that the model has no value for.
+  std::string name;
+  /// Of the loops around the step, from the outermost.
+  std::vector<std::int64_t> iterations;
+  /// A copy on the host, with the axes in the model's order.
+  Tensor value;
+};
+
+/// Whatever it throws fails the run.
+using ValueObserver = std::function<void(const StepValue&)>;
+
+struct RunOptions {
+  /// Another of the file's graphs.
+  std::optional<std::string_view> graph;
+  /// The memory for the run's intermediate values and scratch: `MemoryNeeded::arena_bytes` or more,
+  /// at any address, with any contents. Nothing in it matters once the run has ended.
+  std::optional<std::span<std::byte>> arena;
+  /// Is called after each step, on the caller's thread.
+  ValueObserver observer;
+};
+
+/// The memory of one run, apart from its inputs and the weights.
+struct MemoryNeeded {
+  std::int64_t arena_bytes = 0;
+  std::int64_t output_bytes = 0;
+  /// With the spare room of a growing axis, and the second buffer of a state that swaps.
+  std::int64_t state_bytes = 0;
+  /// What persistent collectives are bound to. It cannot move, so it is not in a caller's arena.
+  std::int64_t pinned_bytes = 0;
+  /// If so, the figures leave out each buffer whose size the shapes do not decide.
+  bool depends_on_data = false;
+
+  std::int64_t total_bytes() const {
+    return arena_bytes + output_bytes + state_bytes + pinned_bytes;
+  }
+};
+
+struct SessionOptions {
+  /// A run whose `MemoryNeeded::total_bytes` would pass it is refused.
+  std::optional<std::int64_t> memory_limit;
+};
+
 struct LoadedModel;
 class VariantSupply;
 
@@ -91,7 +140,11 @@ class Session {
   /// As `Model::find_input`.
   std::optional<TensorInfo> find_input(std::string_view name) const;
   Outputs run(const Views& inputs, const Views& out = {});
-  /// The same for any of the file's graphs.
+  Outputs run(const Views& inputs, const Views& out, const RunOptions& options);
+  /// The same, with every output in `out` or an alias. With an arena and one thread, it makes no
+  /// allocation, lock or system call of its own: see docs/embedding.md.
+  void run_into(const Views& inputs, const Views& out, const RunOptions& options = {});
+  /// `run` for any of the file's graphs.
   Outputs run_graph(std::string_view graph, const Views& inputs, const Views& out = {});
   /// The `CUstream` or `cudaStream_t` on which a run with tensors in a GPU's memory is ordered.
   /// Such a run may return before its work is done. At first it is 0, the legacy default stream.
@@ -120,7 +173,7 @@ class Session {
   friend class Model;
   class Worker;
   Session(std::shared_ptr<const LoadedModel> model, std::size_t graph,
-          std::shared_ptr<VariantSupply> supply);
+          std::shared_ptr<VariantSupply> supply, const SessionOptions& options);
 
   std::shared_ptr<const LoadedModel> model_;
   std::size_t graph_;
@@ -156,15 +209,20 @@ class Model {
   /// given does, and else in the host's. A model with state runs only through a session.
   /// `stream` is as for `Session::set_stream`.
   Outputs run(const Views& inputs, const Views& out = {}, std::uintptr_t stream = 0) const;
+  Outputs run(const Views& inputs, const Views& out, const RunOptions& options,
+              std::uintptr_t stream = 0) const;
+  /// For a run with inputs and state of these shapes. It runs nothing. An input of fixed shape may
+  /// be left out, and state that is left out is at its initial value.
+  MemoryNeeded memory_needed(const InputShapes& shapes = {}) const;
   /// Takes the place of a run for which the caller has no valid inputs, and fails with `reason`.
   /// Over MPI, the run that the other ranks are making fails too, so they stay in step.
   [[noreturn]] void refuse_run(const std::string& reason) const;
-  Session session() const;
   /// Those that the option `replaceable` named.
   std::vector<TensorInfo> replaceable_weights() const;
   /// A model with copies of these in their place. It shares its code and its other weights with
   /// this one, which stays as it is.
   Model with_weights(const Views& weights) const;
+  Session session(const SessionOptions& options = {}) const;
   /// The .tenon file, with the variants added so far. It lives as long as the model.
   std::span<const std::byte> bytes() const;
   /// A failure leaves any file at `path` as it was.

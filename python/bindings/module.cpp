@@ -80,8 +80,44 @@ struct Request {
   Views out_views;
   /// For a session, unless it is to run its own.
   std::optional<std::string> graph;
+  /// A dense array of bytes.
+  std::optional<std::span<std::byte>> arena;
+  ValueObserver observer;
   bool has_run = false;
+
+  RunOptions options() const { return {graph, arena, observer}; }
 };
+
+void set_arena(Request& request, nb::handle bytes) {
+  const TensorView view = request.borrowed.view("arena", bytes);
+  request.arena = std::span(static_cast<std::byte*>(view.data), view.shape.at(0));
+}
+
+nb::list names_of(const std::vector<std::string>& nodes) {
+  nb::list names;
+  for (const std::string& node : nodes) names.append(to_str(node));
+  return names;
+}
+
+void set_observer(Request& request, const nb::callable& observer) {
+  request.observer = [held = shared_with_gil<nb::callable>(observer)](const StepValue& result) {
+    const nb::gil_scoped_acquire locked;
+    (*held)(result.step, result.kind, names_of(result.nodes), to_str(result.name),
+            nb::tuple(nb::cast(result.iterations)), to_numpy(result.value));
+  };
+}
+
+nb::dict memory_needed(const Model& model, const InputShapes& shapes) {
+  const MemoryNeeded needed = without_gil([&] { return model.memory_needed(shapes); });
+  nb::dict figures;
+  figures["arena_bytes"] = needed.arena_bytes;
+  figures["output_bytes"] = needed.output_bytes;
+  figures["state_bytes"] = needed.state_bytes;
+  figures["pinned_bytes"] = needed.pinned_bytes;
+  figures["total_bytes"] = needed.total_bytes();
+  figures["depends_on_data"] = needed.depends_on_data;
+  return figures;
+}
 
 template <class Runner>
 void make_request(Request* place, const Runner& runner, const nb::dict& inputs, const nb::dict& out,
@@ -96,14 +132,13 @@ void refuse_run(const Runner& runner, const nb::bytes& reason) {
 }
 
 Outputs outputs_of(const Model& model, const Request& request) {
-  return model.run(request.input_views, request.out_views, request.borrowed.stream());
+  return model.run(request.input_views, request.out_views, request.options(),
+                   request.borrowed.stream());
 }
 
 Outputs outputs_of(Session& session, const Request& request) {
   session.set_stream(request.borrowed.stream());
-  if (request.graph)
-    return session.run_graph(*request.graph, request.input_views, request.out_views);
-  return session.run(request.input_views, request.out_views);
+  return session.run(request.input_views, request.out_views, request.options());
 }
 
 /// A result that was left in the caller's memory comes back as the caller's own array.
@@ -132,9 +167,8 @@ nb::list profile(Session& session, Request& request, int imagined_threads) {
   request.has_run = true;
   nb::list steps;
   for (const StepTime& step : times) {
-    nb::list nodes;
-    for (const std::string& node : step.nodes) nodes.append(to_str(node));
-    steps.append(nb::make_tuple(step.kind, nodes, step.seconds, step.flops, step.bytes));
+    steps.append(
+        nb::make_tuple(step.kind, names_of(step.nodes), step.seconds, step.flops, step.bytes));
   }
   return steps;
 }
@@ -242,7 +276,6 @@ void bind_runtime(nb::module_& module) {
       .def("run", run<const Model>)
       .def("refuse_run", refuse_run<Model>)
       .def("run_on_openmp", run_on_openmp)
-      .def("session", &Model::session)
       .def("replaceable_weights",
            [](const Model& model) { return describe(model.replaceable_weights()); })
       .def("with_weights",
@@ -251,6 +284,13 @@ void bind_runtime(nb::module_& module) {
              const Views weights = borrowed.views(arrays);
              return without_gil([&] { return model.with_weights(weights); });
            })
+      .def("memory_needed", memory_needed)
+      .def(
+          "session",
+          [](const Model& model, std::optional<std::int64_t> limit) {
+            return model.session({.memory_limit = limit});
+          },
+          nb::arg().none())
       .def("save", [](const Model& model, const nb::bytes& path) {
         without_gil([&, file = text_in(path)] { model.save(file); });
       });
@@ -277,6 +317,8 @@ void bind_runtime(nb::module_& module) {
       .def("__init__", make_request<Model>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("__init__", make_request<Session>, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_rw("graph", &Request::graph)
+      .def("set_arena", set_arena)
+      .def("set_observer", set_observer)
       .def_ro("has_run", &Request::has_run);
 }
 

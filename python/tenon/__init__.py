@@ -7,7 +7,7 @@ outputs = model.run({"x": x})
 from tenon._compile import compile, load
 from tenon._core import DeviceArray, Error, __version__, using_gpu
 from tenon._graph import Graph, Subgraph, TensorType, Value
-from tenon._model import Model, Session, StepTime, TensorInfo
+from tenon._model import Model, Session, StepTime, StepValue, TensorInfo
 
 __all__ = [
     "DeviceArray",
@@ -16,6 +16,7 @@ __all__ = [
     "Model",
     "Session",
     "StepTime",
+    "StepValue",
     "Subgraph",
     "TensorInfo",
     "TensorType",

@@ -3,7 +3,7 @@
 import json
 import operator
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
@@ -65,6 +65,24 @@ class StepTime(NamedTuple):
     bytes: int
 
 
+class StepValue(NamedTuple):
+    """A result of one execution of one step, with the axes in the model's order.
+
+    `name` is empty for an intermediate result that the model has no value for. `iterations` are
+    those of the loops around the step, from the outermost.
+    """
+
+    step: int
+    kind: str
+    nodes: list[str]
+    name: str
+    iterations: tuple[int, ...]
+    value: np.ndarray[Any, Any]
+
+
+Observer = Callable[[StepValue], object]
+
+
 def as_path(value: object) -> bytes:
     if not isinstance(value, str | os.PathLike):
         raise Error(f"expected a path, not {type(value).__name__}")
@@ -88,6 +106,34 @@ def _as_handle(stream: Any) -> int:
     return 0 if handle == _LEGACY_STREAM else handle
 
 
+def _as_count(value: Any, what: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 0 <= value < 2**63:
+        raise Error(f"{what} must be a count, not {value!r}")
+    return operator.index(value)
+
+
+def _as_shape(name: object, shape: Any) -> list[int]:
+    if not isinstance(name, str) or not isinstance(shape, tuple | list):
+        raise Error(f"expected a name and a shape, not {name!r} and {type(shape).__name__}")
+    return [_as_count(size, f'each size of "{name}"') for size in shape]
+
+
+def _as_arena(arena: Any) -> np.ndarray[Any, Any]:
+    try:
+        view = np.frombuffer(arena, np.uint8)
+    except (TypeError, ValueError, BufferError) as error:
+        raise Error(f"the arena must be contiguous bytes: {error}") from None
+    if not view.flags.writeable:
+        raise Error("the arena is read-only")
+    return view
+
+
+def _taking_fields(observer: Observer) -> Callable[..., object]:
+    if not callable(observer):
+        raise Error(f"the observer must be a function, not {type(observer).__name__}")
+    return lambda *fields: observer(StepValue(*fields))
+
+
 def _refuse_run(runner: _core.Model | _core.Session, error: BaseException) -> NoReturn:
     """Raises what kept a run from starting. Over MPI, the other ranks' run fails with it."""
     is_ours = isinstance(error, Error)
@@ -105,12 +151,19 @@ def _request(
     inputs: Mapping[str, Any],
     out: Mapping[str, Any] | None,
     stream: Stream | None,
+    arena: Any = None,
+    observer: Observer | None = None,
 ) -> _core.Request:
     try:
         handle = None if stream is None else _as_handle(stream)
         # A call of a Python function is a few percent of a small model's run.
         inputs = inputs if type(inputs) is dict else _as_dict(inputs)
-        return _core.Request(runner, inputs, {} if out is None else _as_dict(out), handle)
+        request = _core.Request(runner, inputs, {} if out is None else _as_dict(out), handle)
+        if arena is not None:
+            request.set_arena(_as_arena(arena))
+        if observer is not None:
+            request.set_observer(_taking_fields(observer))
+        return request
     except BaseException as error:
         _refuse_run(runner, error)
 
@@ -145,9 +198,10 @@ class State(Mapping[str, np.ndarray[Any, Any]]):
 class Session:
     """Owns an arena and the model's state. It serves one thread at a time."""
 
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: "Model", memory_limit: int | None = None) -> None:
         self._model = model
-        self._session = model._model.session()
+        limit = None if memory_limit is None else _as_count(memory_limit, "the memory limit")
+        self._session = model._model.session(limit)
         self._state = State(self._session, [state.name for state in model.states])
 
     @property
@@ -161,12 +215,16 @@ class Session:
         stream: Stream | None = None,
         *,
         graph: str | None = None,
+        arena: Any = None,
+        observer: Observer | None = None,
     ) -> Arrays:
         """As `Model.run`, and then keeps the new state, which all the model's graphs share."""
         if graph is None:
-            return self._advance(self._session.run, _request(self._session, inputs, out, stream))
-        request = _request(self._model.graph(graph)._model, inputs, out, stream)
-        request.graph = graph
+            request = _request(self._session, inputs, out, stream, arena, observer)
+        else:
+            runner = self._model.graph(graph)._model
+            request = _request(runner, inputs, out, stream, arena, observer)
+            request.graph = graph
         return self._advance(self._session.run, request)
 
     def profile(
@@ -268,14 +326,30 @@ class Model:
         stream: Stream | None = None,
         *,
         graph: str | None = None,
+        arena: Any = None,
+        observer: Observer | None = None,
     ) -> Arrays:
         """Returns the outputs by name, in the graph's order. Those in `out` are written there.
 
         If any array given lies on the GPU, the run is ordered on `stream`, and the other outputs
-        are `DeviceArray`s.
+        are `DeviceArray`s. `arena` is writable bytes for the intermediate values, as many as
+        `memory_needed` says. `observer` is called with each result of each step.
         """
         model = self._model if graph is None else self.graph(graph)._model
-        return model.run(_request(model, inputs, out, stream))
+        return model.run(_request(model, inputs, out, stream, arena, observer))
+
+    def memory_needed(
+        self, shapes: Mapping[str, Sequence[int]] | None = None, *, graph: str | None = None
+    ) -> dict[str, int]:
+        """The bytes of a run with inputs and state of these shapes. It runs nothing.
+
+        The keys are "arena_bytes", "output_bytes", "state_bytes", "pinned_bytes" and "total_bytes".
+        If "depends_on_data" is true, they leave out each buffer whose size only the run can tell.
+        """
+        model = self._model if graph is None else self.graph(graph)._model
+        return model.memory_needed(
+            {name: _as_shape(name, shape) for name, shape in _as_dict(shapes).items()}
+        )
 
     def _run_on(self, make_inputs: Callable[[], Mapping[str, Any]]) -> Arrays:
         """For a layer that converts the inputs, whose failure the other ranks must hear of."""
@@ -293,8 +367,9 @@ class Model:
         """A model with copies of these in their place. It shares the rest with this one."""
         return Model(self._model.with_weights(_as_dict(weights)))
 
-    def session(self) -> Session:
-        return Session(self)
+    def session(self, *, memory_limit: int | None = None) -> Session:
+        """It refuses a run whose "total_bytes" in `memory_needed` would pass `memory_limit`."""
+        return Session(self, memory_limit)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a .tenon file. A failure leaves any file at `path` as it was."""

@@ -34,22 +34,68 @@ IrGraph read_graph(const std::string& path, const Registry& ops, const Pipeline&
   return import_first_variant(model, ops, pipeline);
 }
 
-void refuse_to_replace_model(const Arguments& arguments, const std::string& path) {
+void refuse_to_replace(const std::string& model, const std::string& path) {
   std::error_code absent;
-  if (fs::equivalent(arguments.model, path, absent))
+  if (fs::equivalent(model, path, absent))
     throw UsageError("the output would replace the model itself");
 }
 
 enum class Cache : std::uint8_t { Use, Skip };
 
-Model compile_with_progress(const Arguments& arguments, Cache cache) {
+Model compile_with_progress(const Arguments& arguments, Cache cache,
+                            const std::function<Model(const Options&)>& compile_with) {
   Options options = options_from(arguments);
-  if (arguments.times_stages || !arguments.dump_after.empty())
-    return compile(arguments.model, options);
+  if (arguments.times_stages || !arguments.dump_after.empty()) return compile_with(options);
   Progress progress;
   options.on_stage = [&](const StageEvent& stage) { progress.finished(stage.name); };
   options.cache = cache == Cache::Use;
-  return compile(arguments.model, options);
+  return compile_with(options);
+}
+
+Model compile_one(const Arguments& arguments, Cache cache) {
+  return compile_with_progress(
+      arguments, cache, [&](const Options& options) { return compile(arguments.model, options); });
+}
+
+/// A file that exists is never taken for NAME=FILE.
+bool has_named_graphs(const Arguments& arguments) {
+  std::error_code absent;
+  return !arguments.more_models.empty() ||
+         (arguments.model.find('=') != std::string::npos && !fs::exists(arguments.model, absent));
+}
+
+Model compile_named_graphs(const Arguments& arguments) {
+  if (arguments.destination.empty()) throw UsageError("a file of named graphs needs -o");
+  std::vector<NamedFile> graphs;
+  for (const std::string& argument : concatenated({arguments.model}, arguments.more_models)) {
+    const std::size_t equals = argument.find('=');
+    if (equals == 0 || equals == std::string::npos)
+      throw UsageError("each of several graphs is given as NAME=FILE, not " + quote(argument));
+    const std::string path = argument.substr(equals + 1);
+    require_onnx(path);
+    refuse_to_replace(path, arguments.destination);
+    graphs.push_back({argument.substr(0, equals),
+                      in_context(path, [&] { return onnx::ModelFile::open(path); })});
+  }
+  return compile_with_progress(arguments, Cache::Skip, [&](const Options& options) {
+    return compile(std::move(graphs), options);
+  });
+}
+
+Model open_file(const Arguments& arguments, Purpose purpose) {
+  if (!is_compiled(arguments.model) && !arguments.model.ends_with(".tenon")) {
+    return compile_one(arguments, arguments.skips_cache ? Cache::Skip : Cache::Use);
+  }
+  if (arguments.has_compile_options) {
+    throw UsageError(arguments.model +
+                     " is already compiled; give compile options to `tenon compile`");
+  }
+  const Options& options = arguments.options;
+  if (purpose == Purpose::Run) return load(arguments.model, options.threads, options.plugins);
+  return in_context(arguments.model, [&] {
+    return Model(std::make_shared<const LoadedModel>(
+        ModelImage::of_file(arguments.model), Checksums::Verify, options.threads, options.plugins));
+  });
 }
 
 }  // namespace
@@ -80,34 +126,26 @@ void require_onnx(const std::string& path) {
 }
 
 void write_text(const Arguments& arguments, const std::string& path, std::string_view text) {
-  refuse_to_replace_model(arguments, path);
+  refuse_to_replace(arguments.model, path);
   const auto bytes = std::as_bytes(std::span(text));
   in_context(path, [&] { replace_file(path, {&bytes, 1}); });
 }
 
 Model open_model(const Arguments& arguments, Purpose purpose) {
-  if (!is_compiled(arguments.model) && !arguments.model.ends_with(".tenon")) {
-    return compile_with_progress(arguments, arguments.skips_cache ? Cache::Skip : Cache::Use);
-  }
-  if (arguments.has_compile_options) {
-    throw UsageError(arguments.model +
-                     " is already compiled; give compile options to `tenon compile`");
-  }
-  const Options& options = arguments.options;
-  if (purpose == Purpose::Run) return load(arguments.model, options.threads, options.plugins);
-  return in_context(arguments.model, [&] {
-    return Model(std::make_shared<const LoadedModel>(
-        ModelImage::of_file(arguments.model), Checksums::Verify, options.threads, options.plugins));
-  });
+  const Model model = open_file(arguments, purpose);
+  if (!arguments.graph) return model;
+  return in_context(arguments.model, [&] { return model.graph(*arguments.graph); });
 }
 
 void compile_command(const Arguments& arguments) {
+  if (has_named_graphs(arguments))
+    return compile_named_graphs(arguments).save(arguments.destination);
   require_onnx(arguments.model);
   const std::string destination =
       arguments.destination.empty() ? fs::path(arguments.model).replace_extension(".tenon").string()
                                     : arguments.destination;
-  refuse_to_replace_model(arguments, destination);
-  compile_with_progress(arguments, Cache::Skip).save(destination);
+  refuse_to_replace(arguments.model, destination);
+  compile_one(arguments, Cache::Skip).save(destination);
 }
 
 void opt_command(const Arguments& arguments) {

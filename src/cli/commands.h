@@ -15,7 +15,12 @@ class UsageError : public Error {
 
 struct Arguments {
   std::string model;
+  /// For `compile`: more graphs. Each is then NAME=FILE, as `model` is.
+  std::vector<std::string> more_models;
+  std::optional<std::string> graph;
   std::string destination;
+  std::string value_folder;
+  bool finds_nan = false;
   Options options;
   /// Whether any option that only a compile can honour was given.
   bool has_compile_options = false;
@@ -56,7 +61,8 @@ void write_text(const Arguments& arguments, const std::string& path, std::string
 /// A file for another machine can be described, but not run.
 enum class Purpose : std::uint8_t { Run, Describe };
 
-/// Loads a file that starts, or is named, as a .tenon file does, and compiles any other as ONNX.
+/// Loads a file that starts, or is named, as a .tenon file does, and compiles any other as ONNX. It
+/// gives the graph that `--graph` names.
 Model open_model(const Arguments& arguments, Purpose purpose = Purpose::Run);
 
 }  // namespace tenon

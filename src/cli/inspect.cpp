@@ -44,9 +44,13 @@ void print_precision(const Json& precision) {
   if (precision.contains("outcome")) fmt::print("Precision: {}\n", text_of(precision["outcome"]));
 }
 
-void print_report(const Model& model) {
+void print_report(const Model& model, const std::optional<std::string>& graph) {
   const Json report = report_of(model);
   fmt::print("Target {}\n", text_of(report["target"]));
+  if (!model.graphs()[0].empty()) {
+    fmt::print("Graphs {}\n", join(model.graphs(), ", ", quote));
+    fmt::print("Graph {}\n", quote(graph.value_or(model.graphs()[0])));
+  }
   if (report.contains("ranks")) fmt::print("Ranks {}\n", text_of(report["ranks"]));
   if (report.contains("placement"))
     fmt::print("Placement: {}\n", summary_of_placement(report["placement"]));
@@ -101,9 +105,11 @@ void inspect_command(const Arguments& arguments) {
     write_text(arguments, arguments.ptx,
                in_context(arguments.model, [&] { return ptx_of(model); }));
   } else if (arguments.as_json) {
-    fmt::print("{}\n", report_of(model).dump(2));
+    Json report = report_of(model);
+    if (!model.graphs()[0].empty()) report["graphs"] = model.graphs();
+    fmt::print("{}\n", report.dump(2));
   } else {
-    print_report(model);
+    print_report(model, arguments.graph);
   }
 }
 

@@ -177,11 +177,18 @@ void add_inputs(CLI::App& app, Arguments& arguments) {
       ->type_name("[NAME=]FILE");
 }
 
+void add_graph(CLI::App& app, Arguments& arguments) {
+  app.add_option("--graph", arguments.graph, "One of the file's graphs. Default: the first")
+      ->type_name("NAME");
+}
+
 void define_compile_and_run(CLI::App& app, Arguments& arguments) {
   CLI::App& compile =
       add_command(app, arguments,
                   {"compile", "Compile an ONNX model to a .tenon file",
                    "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_command});
+  compile.add_option("GRAPHS", arguments.more_models,
+                     "For a file of several graphs, give each model as NAME=FILE");
   compile.add_option("-o", arguments.destination,
                      "The file to write. Default: MODEL, ending in .tenon");
 
@@ -190,8 +197,13 @@ void define_compile_and_run(CLI::App& app, Arguments& arguments) {
                   {"run", "Run a model on .npy, .npz or .pb files",
                    "tenon run bert.tenon --input input_ids=ids.npy -o results", run_command});
   add_inputs(run, arguments);
-  run.add_option("-o", arguments.destination, "The folder that gets NAME.npy for each output")
-      ->required();
+  run.add_option("-o", arguments.destination, "The folder that gets NAME.npy for each output");
+  add_graph(run, arguments);
+  run.add_option("--dump-values", arguments.value_folder,
+                 "The folder that gets NAME.npy for each step's results")
+      ->type_name("DIR");
+  run.add_flag("--find-nan", arguments.finds_nan,
+               "Name the first step that makes a NaN or an infinity");
 }
 
 void define_measurements(CLI::App& app, Arguments& arguments) {
@@ -200,6 +212,7 @@ void define_measurements(CLI::App& app, Arguments& arguments) {
                   {"bench", "Time a model", "tenon bench bert.tenon --dim length=128 --threads 1",
                    bench_command});
   add_inputs(bench, arguments);
+  add_graph(bench, arguments);
   bench.add_option("--seconds", arguments.seconds, "How long to keep running")
       ->check(CLI::NonNegativeNumber);
   bench.add_flag("--profile", arguments.profiles, "Time each step");
@@ -215,6 +228,7 @@ void define_diagnostics(CLI::App& app, Arguments& arguments) {
   CLI::App& inspect = add_command(app, arguments,
                                   {"inspect", "Show a model's steps, fusions, copies and memory",
                                    "tenon inspect bert.tenon --html bert.html", inspect_command});
+  add_graph(inspect, arguments);
   CLI::Option* json = inspect.add_flag("--json", arguments.as_json, "Print the report as JSON");
   CLI::Option* html = inspect.add_option("--html", arguments.page, "Write the report as one page")
                           ->type_name("FILE")

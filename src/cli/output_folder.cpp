@@ -2,44 +2,17 @@
 
 #include <algorithm>
 
+#include "cli/file_names.h"
 #include "cli/npy.h"
 #include "cli/progress.h"
 #include "support/descriptor.h"
 #include "support/error.h"
-#include "support/tensor_data.h"
 #include "support/text.h"
-#include "support/utf8.h"
 
 namespace tenon {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// File systems allow names of 255 bytes.
-constexpr std::size_t max_name_bytes = 255;
-/// Leaves room for a hash and an item's number.
-constexpr std::size_t max_hashed_bytes = 200;
-
-/// Keeps a name from the model inside the folder. With % escaped too, no two names meet.
-std::string escaped(std::string_view name, std::size_t max_bytes = SIZE_MAX) {
-  std::string text;
-  while (!name.empty()) {
-    const std::string_view rest = name;
-    const std::int32_t code = take_code_point(name);
-    const std::string letter = code < ' ' || code == '/' || code == '%'
-                                   ? fmt::format("%{:02X}", static_cast<unsigned char>(rest[0]))
-                                   : std::string(rest.substr(0, rest.size() - name.size()));
-    if (text.size() + letter.size() > max_bytes) break;
-    text += letter;
-  }
-  return text;
-}
-
-/// For a name that is too long, or whose file is taken. No escaped name has "%~" in it.
-std::string hashed(std::string_view name) {
-  return fmt::format("{}%~{:016x}", escaped(name, max_hashed_bytes),
-                     hash_bytes(std::as_bytes(std::span(name))));
-}
 
 bool is_part_suffix(std::string_view suffix) {
   const bool is_number =
@@ -72,9 +45,7 @@ OutputFolder::OutputFolder(fs::path path, const std::vector<std::string>& output
 void OutputFolder::clear() const { remove_all_but(inputs_); }
 
 void OutputFolder::write(const Outputs& outputs) const {
-  std::error_code error;
-  fs::create_directories(path_, error);
-  if (error) fail("{}: cannot make the folder: {}", path_.native(), error.message());
+  make_folder(path_);
 
   // A tensor "y.0" has a better claim to its file than the first item of "y".
   std::vector<Output> ordered = outputs;

@@ -5,6 +5,7 @@
 
 #include "compiler/emit_collective.h"
 #include "compiler/size_program.h"
+#include "compiler/step_results.h"
 #include "ir/editing.h"
 #include "ir/stored.h"
 #include "ops/control_flow.h"
@@ -71,6 +72,7 @@ class VariantEmitter {
         variant_.results[i]->shape = sizes_.slots(graph_.body().results()[i]->shape());
       }
     });
+    results_.emit(variant_, sizes_, [&](const Value* value) { return operand(value); });
     return std::move(emitted_);
   }
 
@@ -260,6 +262,8 @@ class VariantEmitter {
     step.flops = sizes_.slot(call.flops);
     step.bytes_moved = sizes_.slot(bytes_moved);
     for (std::size_t i = 0; i < node.output_count(); ++i) note_write(node, i, step);
+    step.number = static_cast<int>(emitted_.steps.size());
+    results_.add(node, [&](const Size& size) { return is_known(size); });
     emitted_.steps.emplace_back(&node, &step);
   }
 
@@ -420,6 +424,7 @@ class VariantEmitter {
   EmittedVariant emitted_{std::make_unique<plan::VariantT>(), {}, {}};
   plan::VariantT& variant_ = *emitted_.variant;
   SizeProgram sizes_{variant_.slots};
+  StepResults results_{memory_};
   std::set<std::string> known_;  // the symbols that are bound by now
   std::set<std::string> known_at_entry_;
   std::multimap<const Node*, const plan::KernelStepT*> awaited_;  // by the node that waits

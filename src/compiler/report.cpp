@@ -216,6 +216,7 @@ Json describe_collectives(const EmittedVariant& emitted, const MemoryPlan& memor
          {"wait_before_step", emitted.waits.at(step->collective->request)},
          {"in_place", memory.place(node->input()) == memory.place(node->output())},
          {"binding", binding_names.at(static_cast<int>(step->collective->binding))},
+         {"uses_callers_arena", step->collective->binding != plan::AddressBinding::Persistent},
          {"reason", explain_binding(*node)}});
     const Size bytes = max(node->input()->type.count(), node->output()->type.count()) *
                        bytes_of(node->input()->dtype());

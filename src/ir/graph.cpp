@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "ir/value_names.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/ir/op.h"
@@ -33,7 +34,7 @@ Region* Value::region() const { return producer_ != nullptr ? producer_->parent(
 
 void Value::replace_uses_with(Value* other) {
   if (other == this) return;
-  if (other->name.empty()) other->name = name;
+  if (other->name.empty() || (!name.empty() && has_transposed_name(*other))) other->name = name;
   while (!uses_.empty()) uses_.back().user->set_input(uses_.back().operand, other);
 }
 

@@ -1,5 +1,6 @@
 #include <unordered_set>
 
+#include "ir/value_names.h"
 #include "memory/layouts.h"
 #include "memory/placement.h"
 #include "tenon/ir/builder.h"
@@ -68,7 +69,7 @@ class Inserter {
 
   Value* copy(Value* value, Node& user) {
     Value* moved = Builder(graph_, user, user.origins).node("TensorMove", {value}).output();
-    moved->name = value->name.empty() ? source_name(value) : value->name;
+    moved->name = value->name.empty() ? source_name(value) : model_value_in(*value).name;
     return moved;
   }
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/editing.h"
+#include "ir/value_names.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -26,6 +27,7 @@ class Rewriter::Sweep {
       Node* node = stack_.back();
       stack_.pop_back();
       if (pending_.erase(node) == 0) continue;
+      name_transposed_operand(*node);
       const Built* fired = rewrite(*node);
       if (fired == nullptr) continue;
       if (--budget < 0) fail("the rule {} never stops firing", fired->name);

@@ -2,7 +2,9 @@
 
 #include <deque>
 
+#include "runtime/c_views.h"
 #include "runtime/ports.h"
+#include "runtime/turn.h"
 #include "support/error.h"
 #include "support/text.h"
 #include "tenon/support/dtype.h"
@@ -22,6 +24,9 @@ struct tenon_model {
 struct tenon_session {
   tenon::Session session;
   int gpu;
+  tenon::CViews inputs = {};
+  tenon::CViews out = {};
+  std::atomic<bool> is_busy = false;  // for those two
 };
 
 struct tenon_results {
@@ -57,17 +62,6 @@ tenon_error* guarded(Work work) {
   }
 }
 
-template <class T>
-T& required(T* pointer, std::string_view what) {
-  if (pointer == nullptr) fail("{} is NULL", what);
-  return *pointer;
-}
-
-template <class T>
-std::span<const T> required_array(const T* items, std::size_t count, std::string_view what) {
-  return {count == 0 ? items : &required(items, what), count};
-}
-
 std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_model& owner) {
   std::vector<tenon_tensor> tensors;
   for (const TensorInfo& port : ports) {
@@ -79,21 +73,6 @@ std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_m
   return tensors;
 }
 
-Views views_of(tenon_tensors tensors, Location location) {
-  Views views;
-  for (const tenon_tensor& tensor :
-       required_array(tensors.items, tensors.count, "a list of tensors")) {
-    const std::string name = required_text(tensor.name, "a tensor's name");
-    const std::optional<DType> dtype = dtype_numbered(tensor.dtype);
-    if (!dtype || dtype == DType::String || dtype == DType::StringId)
-      fail("{}: {} is not the number of a numeric element type", quote(name), tensor.dtype);
-    const auto shape = required_array(tensor.shape, tensor.rank, "a tensor's shape");
-    const TensorView view{*dtype, {shape.begin(), shape.end()}, tensor.data, {}, true, location};
-    if (!views.emplace(name, view).second) fail("{} is given twice", quote(name));
-  }
-  return views;
-}
-
 template <class Runner>
 void run(Runner& runner, tenon_tensors inputs, tenon_tensors out, tenon_results** handle,
          Location location = {}) {
@@ -101,8 +80,8 @@ void run(Runner& runner, tenon_tensors inputs, tenon_tensors out, tenon_results*
   Views out_views;
   try {
     required(handle, "the place for the results") = nullptr;
-    input_views = views_of(inputs, location);
-    out_views = views_of(out, location);
+    input_views = CViews().of(inputs, location);
+    out_views = CViews().of(out, location);
     if (!location.is_host() && input_views.empty() && out_views.empty())
       fail("a run on the GPU's memory needs an input, or a tensor in `out`");
   } catch (const std::exception& error) {
@@ -127,6 +106,42 @@ struct GraphInSession {
   }
   [[noreturn]] void refuse_run(const std::string& reason) const { session.refuse_run(reason); }
 };
+
+/// For an input or output of any rank.
+constexpr std::size_t usual_rank = 8;
+
+void make_session(const tenon_model* handle, const SessionOptions& options, tenon_session** place) {
+  required(place, "the place for the session") = nullptr;
+  const Model& model = required(handle, "the model").model;
+  auto made = std::make_unique<tenon_session>(model.session(options), tenon_model_gpu(handle));
+  const auto expect = [](CViews& views, const std::vector<TensorInfo>& ports) {
+    for (const TensorInfo& port : ports)
+      views.expect(port.name, port.has_rank ? port.shape.size() : usual_rank);
+  };
+  for (const std::string& name : model.graphs()) {
+    const Model graph = model.graph(name);
+    expect(made->inputs, graph.inputs());
+    expect(made->out, graph.outputs());
+  }
+  *place = made.release();
+}
+
+void run_in_arena(tenon_session& handle, const char* graph, tenon_tensors inputs, tenon_tensors out,
+                  std::byte* arena, std::size_t arena_bytes) {
+  const Turn turn(handle.is_busy, "a session serves one thread at a time");
+  RunOptions options;
+  if (graph != nullptr) options.graph = graph;
+  const Views* input_views = nullptr;
+  const Views* out_views = nullptr;
+  try {
+    options.arena = {arena, required_array(arena, arena_bytes, "the arena").size()};
+    input_views = &handle.inputs.of(inputs);
+    out_views = &handle.out.of(out);
+  } catch (const std::exception& error) {
+    handle.session.refuse_run(error.what());
+  }
+  handle.session.run_into(*input_views, *out_views, options);
+}
 
 tenon_tensors listed(const std::vector<tenon_tensor>& tensors) {
   return {tensors.data(), tensors.size()};
@@ -179,7 +194,7 @@ tenon_error* tenon_model_graph(const tenon_model* model, const char* name, tenon
 tenon_error* tenon_model_with_weights(const tenon_model* model, tenon_tensors weights,
                                       tenon_model** changed) {
   return make_handle(changed, [&] {
-    return required(model, "the model").model.with_weights(views_of(weights, {}));
+    return required(model, "the model").model.with_weights(CViews().of(weights));
   });
 }
 
@@ -191,6 +206,20 @@ const char* tenon_model_report(const tenon_model* model) { return model->model.r
 int tenon_model_gpu(const tenon_model* model) {
   const Location location = model->model.location();
   return location.is_host() ? -1 : location.ordinal;
+}
+
+tenon_error* tenon_memory_needed(const tenon_model* model, tenon_tensors shapes,
+                                 tenon_memory* memory) {
+  return guarded([&] {
+    InputShapes by_name;
+    CViews views;
+    for (const auto& [name, view] : views.of(shapes))
+      by_name[name] = std::get<TensorView>(view).shape;
+    const MemoryNeeded needed = required(model, "the model").model.memory_needed(by_name);
+    required(memory, "the place for the figures") = {needed.arena_bytes, needed.output_bytes,
+                                                     needed.state_bytes, needed.pinned_bytes,
+                                                     needed.depends_on_data ? 1 : 0};
+  });
 }
 
 tenon_error* tenon_run(const tenon_model* model, tenon_tensors inputs, tenon_tensors out,
@@ -205,10 +234,20 @@ tenon_tensors tenon_results_tensors(const tenon_results* results) {
 void tenon_results_free(tenon_results* results) { delete results; }
 
 tenon_error* tenon_session_new(const tenon_model* model, tenon_session** session) {
+  return guarded([&] { make_session(model, {}, session); });
+}
+
+tenon_error* tenon_session_new_limited(const tenon_model* model, int64_t memory_limit,
+                                       tenon_session** session) {
+  return guarded([&] { make_session(model, {.memory_limit = memory_limit}, session); });
+}
+
+tenon_error* tenon_session_run_in_arena(tenon_session* session, const char* graph,
+                                        tenon_tensors inputs, tenon_tensors out, void* arena,
+                                        size_t arena_bytes) {
   return guarded([&] {
-    required(session, "the place for the session") = nullptr;
-    *session =
-        new tenon_session{required(model, "the model").model.session(), tenon_model_gpu(model)};
+    run_in_arena(required(session, "the session"), graph, inputs, out,
+                 static_cast<std::byte*>(arena), arena_bytes);
   });
 }
 

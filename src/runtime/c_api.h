@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "support/error.h"
 #include "tenon/c_api.h"
 #include "tenon/runtime.h"
 
@@ -10,6 +11,17 @@ namespace tenon {
 
 /// Sets `*handle` to what `make` gives, or else to null. No exception leaves it.
 tenon_error* make_handle(tenon_model** handle, const std::function<Model()>& make);
+
+template <class T>
+T& required(T* pointer, std::string_view what) {
+  if (pointer == nullptr) fail("{} is NULL", what);
+  return *pointer;
+}
+
+template <class T>
+std::span<const T> required_array(const T* items, std::size_t count, std::string_view what) {
+  return {count == 0 ? items : &required(items, what), count};
+}
 
 /// Refuses null.
 const char* required_text(const char* text, std::string_view what);

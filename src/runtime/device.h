@@ -15,6 +15,8 @@
 
 namespace tenon {
 
+class Storage;
+
 /// A kernel step, with the addresses and sizes that it has in this run. The lists last only until
 /// `Device::launch` returns.
 struct Launch {
@@ -42,11 +44,13 @@ class Memory {
   Memory& operator=(const Memory&) = delete;
   virtual ~Memory() = default;
 
-  /// Zeroed, and aligned for any kernel. It may be dropped as soon as the launches that use it have
-  /// been submitted, which any copy does.
+  /// Aligned for any kernel, and zeroed unless it is the caller's. It may be dropped as soon as the
+  /// launches that use it have been submitted, which any copy does.
   virtual std::shared_ptr<std::byte> allocate(std::int64_t bytes) = 0;
   /// The two ranges do not overlap.
   virtual void copy(std::span<const std::byte> from, std::byte* to) = 0;
+  /// It is best allocated in multiples of this.
+  virtual std::int64_t granule() const { return 4096; }
 };
 
 struct DeviceFacts {
@@ -80,6 +84,11 @@ class Device : public Memory, public DeviceFacts {
   /// caller's stream. After a failure, `leave` drops the work that has not been submitted.
   virtual void enter(bool /*has_callers_memory*/) {}
   virtual void leave() noexcept {}
+
+  /// The scratch of all its threads together.
+  virtual std::int64_t scratch_for(std::int64_t /*bytes_for_a_thread*/) const { return 0; }
+  /// Until `end_run`, kernels have their scratch there.
+  virtual void use_scratch(Storage& /*scratch*/) {}
 
   /// Takes what launches need, such as threads, until `end_run`.
   virtual void begin_run() = 0;

@@ -96,6 +96,7 @@ Door::Door(const LoadedModel& model, const Shard& shard, Device& device)
       given_inputs_(program_.inputs.size()),
       given_outputs_(program_.outputs.size()),
       input_copies_(storages_in(device, program_.inputs.size())),
+      is_copied_in_(program_.inputs.size()),
       output_copies_(storages_in(device, program_.outputs.size())),
       results_(program_.outputs.size()) {
   for (std::size_t i = 0; i < program_.inputs.size(); ++i) {
@@ -184,6 +185,34 @@ void Door::refuse_overlaps() const {
   }
 }
 
+void Door::admit_arena(std::span<std::byte> arena) const {
+  const auto refuse_overlap = [&](const TensorView* view, std::string_view role,
+                                  std::string_view name) {
+    if (view == nullptr || !view->location.is_host()) return;
+    const auto [begin, end] = extent_of(*view);
+    const std::byte* start = arena.data();
+    if (std::max(begin, start) < std::min(end, start + arena.size()))
+      fail("the arena overlaps {} {}", role, quote(name));
+  };
+  for (std::size_t i = 0; i < given_inputs_.size(); ++i)
+    refuse_overlap(given_inputs_[i], "input", program_.inputs[i]->name);
+  for (std::size_t i = 0; i < given_outputs_.size(); ++i)
+    refuse_overlap(given_outputs_[i], "out", program_.outputs[i]->name);
+}
+
+const TensorView* Door::home_of(std::size_t output) const {
+  const plan::OutputT& port = *program_.outputs[output];
+  return port.kind == plan::OutputKind::Alias ? given_inputs_[port.input] : given_outputs_[output];
+}
+
+void Door::require_homes() const {
+  for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
+    if (program_.outputs[i]->kind == plan::OutputKind::State || home_of(i) != nullptr) continue;
+    fail("this run returns nothing, so output {} needs a buffer in `out`",
+         quote(program_.outputs[i]->name));
+  }
+}
+
 bool Door::suits_kernels(const TensorView& view) const {
   return view.location == device_.location &&
          (reinterpret_cast<int64_t>(view.data) & (device_.alignment - 1)) == 0 && view.is_dense();
@@ -244,7 +273,7 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
   const auto dtype = static_cast<DType>(output.dtype);
   check_output(number, shape);
   const bool is_alias = output.kind == plan::OutputKind::Alias;
-  const TensorView* home = is_alias ? given_inputs_[output.input] : given_outputs_[number];
+  const TensorView* home = home_of(number);
   if (home != nullptr) shape = home->shape;
   const auto tensor_at = [&](const void* data, std::shared_ptr<const void> owner, Location where) {
     return Tensor(dtype, {shape.begin(), shape.end()}, data, std::move(owner), where);
@@ -261,6 +290,11 @@ Tensor Door::take_output(std::size_t number, std::span<const int64_t> shape) {
   }
   if (is_alias || !hands_over(number)) return copy_for_caller(result.view(), number);
   return result;
+}
+
+void Door::leave_output(std::size_t output, std::span<const int64_t> shape) {
+  check_output(output, shape);
+  if (!suits_kernels(*home_of(output))) take_output(output, shape);
 }
 
 Tensor Door::copy_for_caller(const TensorView& view, std::size_t output) {

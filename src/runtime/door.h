@@ -16,6 +16,10 @@ class Door {
   /// Checks names, types, fixed sizes and overlaps. The views must last until `close`. New outputs
   /// will lie at `destination`.
   void open(const Views& inputs, const Views& out, Location destination);
+  /// Refuses one that overlaps an input or an `out` buffer.
+  void admit_arena(std::span<std::byte> arena) const;
+  /// Refuses a run in which an output would need new memory.
+  void require_homes() const;
   /// By number, and null where the caller gave none.
   std::span<const TensorView* const> inputs() const { return given_inputs_; }
 
@@ -27,12 +31,16 @@ class Door {
   std::byte* reserve_output(std::size_t output, std::int64_t bytes);
   /// Its elements are there once the device has finished.
   Tensor take_output(std::size_t output, std::span<const std::int64_t> shape);
+  /// The same for one that has a home in the caller's memory, and that nobody takes.
+  void leave_output(std::size_t output, std::span<const std::int64_t> shape);
   void close();
 
  private:
   void admit_input(const std::string& name, const ValueView& value);
   void admit_out(const std::string& name, const ValueView& value);
   void refuse_overlaps() const;
+  /// Null if the caller has given it no memory.
+  const TensorView* home_of(std::size_t output) const;
   bool suits_kernels(const TensorView& view) const;
   /// Whether the memory in which the kernels leave an output is to be the caller's to keep.
   bool hands_over(std::size_t output) const;

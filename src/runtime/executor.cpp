@@ -6,6 +6,7 @@
 #include "runtime/float_mode.h"
 #include "runtime/locations.h"
 #include "runtime/profiler.h"
+#include "runtime/value_watch.h"
 #include "runtime/variant_choice.h"
 
 namespace tenon {
@@ -24,23 +25,27 @@ Executor::Executor(const LoadedModel& model, std::shared_ptr<Variables> variable
     : model_(model),
       shard_(own_shard(model)),
       program_(*shard_.program),
+      extents_(program_),
       device_(device_for(model, shard_)),
       door_(model, shard_, *device_),
       variables_(std::move(variables)),
       states_(model.image, shard_, *device_, *variables_),
       history_(states_, program_),
-      buffers_(shard_, *device_, sizes_, door_, states_),
+      sizes_(extents_),
+      forecast_(program_, extents_, *device_),
+      buffers_(shard_, extents_, *device_, sizes_, door_, states_),
       host_(shard_, sizes_, *device_),
       rank_(model.program->job ? std::make_unique<Rank>(model, shard_, sizes_) : nullptr),
-      interpreter_(*device_, sizes_, buffers_, states_, host_, rank_.get()) {}
+      interpreter_(extents_, *device_, sizes_, buffers_, states_, host_, rank_.get()) {
+  shape_.reserve(extents_.result_rank);
+}
 
-Outputs Executor::run(const Views& inputs, const Views& out, Profile* profile) {
+Outputs Executor::run(const RunRequest& request) {
   history_.note_edit();
-  const Request request{inputs, out, profile};
   return rank_ ? rank_->take_part([&] { return run_model(request); }) : run_model(request);
 }
 
-Outputs Executor::run_model(const Request& request) {
+Outputs Executor::run_model(const RunRequest& request) {
   if (!model_.incompatibility.empty()) throw Error(model_.incompatibility);
   const bool has_device_inputs = has_device_tensor(request.inputs, "input", device_->location);
   const bool is_on_device =
@@ -55,18 +60,21 @@ Outputs Executor::run_model(const Request& request) {
   }
   Compounds compounds(model_, *device_);
   host_.use_strings(&compounds.strings());
-  return compounds.put_together(
-      run_plan(request, compounds.take_apart(request.inputs, request.out), destination));
+  const Outputs parts =
+      run_plan(request, compounds.take_apart(request.inputs, request.out), destination);
+  return request.returns_outputs ? compounds.put_together(parts) : parts;
 }
 
-Outputs Executor::run_plan(const Request& request, const Views& plain_inputs,
+Outputs Executor::run_plan(const RunRequest& request, const Views& plain_inputs,
                            Location destination) {
   const auto finally = [](Executor* executor) { executor->end_run(); };
   const std::unique_ptr<Executor, decltype(finally)> ending(this);
   door_.open(plain_inputs, request.out, destination);
+  if (!request.returns_outputs) door_.require_homes();
   states_.start(door_.inputs());
   const std::size_t variant = choose_variant(program_, door_.inputs(), states_, sizes_);
   variant_ = program_.variants[variant].get();
+  if (request.options.arena || request.memory_limit) plan_memory(request, variant);
   buffers_.bind(variant);
 
   // All that the sizes alone can get wrong is found before anything is written.
@@ -82,18 +90,26 @@ Outputs Executor::run_plan(const Request& request, const Views& plain_inputs,
     inputs_digest = meet_ranks(variant, request.inputs);
     rank_->run_steps(
         [&] {
-          run_steps(request.profile);
+          run_steps(request);
           device_->finish();
         },
         file_version_);
   } else {
-    run_steps(request.profile);
+    run_steps(request);
     end_reading();
   }
-  Outputs outputs = take_outputs();
+  Outputs outputs = take_outputs(request.returns_outputs);
   device_->finish();
   advance_states(inputs_digest);  // last, since nothing can fail from here on
   return outputs;
+}
+
+void Executor::plan_memory(const RunRequest& request, std::size_t variant) {
+  Footprint& footprint = forecast_.of_run(variant, sizes_, states_);
+  if (request.memory_limit) buffers_.enforce(footprint, *request.memory_limit);
+  if (!request.options.arena) return;
+  door_.admit_arena(*request.options.arena);
+  buffers_.use_arena(*request.options.arena, footprint);
 }
 
 std::uint64_t Executor::meet_ranks(std::size_t variant, const Views& inputs) {
@@ -106,11 +122,16 @@ void Executor::end_reading() const {
   if (device_->reads_file) model_.image.end_reading(file_version_);
 }
 
-void Executor::run_steps(Profile* profile) try {
-  if (profile == nullptr) return interpreter_.run(*variant_->body, nullptr);
+void Executor::run_steps(const RunRequest& request) try {
+  if (const ValueObserver& observer = request.options.observer) {
+    ValueWatch watch(*variant_, observer, *device_, sizes_, buffers_, host_.strings());
+    return interpreter_.run(*variant_->body, nullptr, &watch);
+  }
+  Profile* profile = request.profile;
+  if (profile == nullptr) return interpreter_.run(*variant_->body, nullptr, nullptr);
   if (profile->imagined_threads > 0) device_->rehearse(profile->imagined_threads);
   Profiler profiler(*device_);
-  interpreter_.run(*variant_->body, &profiler);
+  interpreter_.run(*variant_->body, &profiler, nullptr);
   profile->steps = std::move(profiler).finish();
 } catch (const Error&) {
   end_reading();  // weights that changed may be the real cause
@@ -122,12 +143,16 @@ std::span<const int64_t> Executor::shape_of(const plan::ResultT& result) {
   return shape_;
 }
 
-Outputs Executor::take_outputs() {
+Outputs Executor::take_outputs(bool returns_them) {
   Outputs outputs;
-  outputs.reserve(model_.outputs.size());
+  if (returns_them) outputs.reserve(model_.outputs.size());
   for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
     const plan::OutputT& output = *program_.outputs[i];
     if (output.kind == plan::OutputKind::State) continue;
+    if (!returns_them) {
+      door_.leave_output(i, shape_of(*variant_->results[i]));
+      continue;
+    }
     const bool is_alias = output.kind == plan::OutputKind::Alias;
     outputs.push_back({output.name, door_.take_output(i, shape_of(*variant_->results[i])),
                        is_alias ? program_.inputs[output.input]->name : std::string()});
@@ -178,6 +203,10 @@ void Executor::clear_state() {
 void Executor::initialise_state() {
   const DeviceUse use(*device_);
   states_.initialise();
+}
+
+void Executor::prepare_state() {
+  if (device_->location.is_host()) states_.prepare();
 }
 
 }  // namespace tenon

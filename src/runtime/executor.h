@@ -3,6 +3,7 @@
 // outputs.
 #pragma once
 
+#include "runtime/forecast.h"
 #include "runtime/interpreter.h"
 #include "runtime/mpi/rank.h"
 #include "runtime/state_history.h"
@@ -16,12 +17,23 @@ struct Profile {
   std::vector<StepTime> steps;
 };
 
+/// The arguments of one run.
+struct RunRequest {
+  const Views& inputs;
+  const Views& out;
+  const RunOptions& options;
+  Profile* profile = nullptr;
+  /// If not, each output is left in `out` or an alias.
+  bool returns_outputs = true;
+  std::optional<std::int64_t> memory_limit = std::nullopt;
+};
+
 class Executor {
  public:
   explicit Executor(const LoadedModel& model,
                     std::shared_ptr<Variables> variables = std::make_shared<Variables>());
 
-  Outputs run(const Views& inputs, const Views& out, Profile* profile = nullptr);
+  Outputs run(const RunRequest& request);
   void set_stream(std::uintptr_t stream) { device_->set_stream(stream); }
 
   // As in `Session`.
@@ -29,27 +41,23 @@ class Executor {
   void set_state(std::string_view name, const TensorView& value);
   void check_length(std::int64_t length) const { states_.check_length(length); }
   void truncate(std::int64_t length);
-  /// Together, these are `reset`.
+  /// In this order, these are `reset`.
   void clear_state();
   void initialise_state();
+  void prepare_state();
   void undo_run() { history_.undo(); }
 
  private:
-  /// The arguments of `run`.
-  struct Request {
-    const Views& inputs;
-    const Views& out;
-    Profile* profile;
-  };
-
-  Outputs run_model(const Request& request);
+  Outputs run_model(const RunRequest& request);
   /// `plain_inputs` are the request's, with strings, sequences and optionals as plain tensors.
   /// New outputs will lie at `destination`.
-  Outputs run_plan(const Request& request, const Views& plain_inputs, Location destination);
+  Outputs run_plan(const RunRequest& request, const Views& plain_inputs, Location destination);
   std::uint64_t meet_ranks(std::size_t variant, const Views& inputs);
-  void run_steps(Profile* profile);
+  /// Applies the arena and the limit, if there are any.
+  void plan_memory(const RunRequest& request, std::size_t variant);
+  void run_steps(const RunRequest& request);
   std::span<const std::int64_t> shape_of(const plan::ResultT& result);
-  Outputs take_outputs();
+  Outputs take_outputs(bool returns_them);
   void advance_states(std::uint64_t inputs_digest);
   void end_reading() const;
   void end_run();
@@ -57,12 +65,14 @@ class Executor {
   const LoadedModel& model_;
   const Shard& shard_;
   const plan::ProgramT& program_;
+  Extents extents_;
   std::unique_ptr<Device> device_;
   Door door_;
   std::shared_ptr<Variables> variables_;
   States states_;
   StateHistory history_;
   Sizes sizes_;
+  Forecast forecast_;
   Buffers buffers_;
   HostCaller host_;
   /// Null unless the model runs over MPI. Its requests are freed before the buffers that they name.

@@ -24,9 +24,9 @@ Executors::Executors(std::shared_ptr<const LoadedModel> model) : model_(std::mov
   reset();
 }
 
-Outputs Executors::run(std::size_t graph, const Views& inputs, const Views& out, Profile* profile) {
+Outputs Executors::run(std::size_t graph, const RunRequest& request) {
   last_run_ = executors_[graph].get();
-  return last_run_->run(inputs, out, profile);
+  return last_run_->run(request);
 }
 
 StateValues Executors::values() {
@@ -76,10 +76,15 @@ void Executors::truncate(std::int64_t length) {
   last_run_ = nullptr;
 }
 
+void Executors::prepare() {
+  for (const auto& executor : executors_) executor->prepare_state();
+}
+
 void Executors::reset() {
   last_run_ = nullptr;
   for (const auto& executor : executors_) executor->clear_state();
   for (const auto& executor : executors_) executor->initialise_state();
+  prepare();
 }
 
 }  // namespace tenon

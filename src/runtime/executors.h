@@ -12,7 +12,9 @@ class Executors {
   /// The state starts at its initial value.
   explicit Executors(std::shared_ptr<const LoadedModel> model);
 
-  Outputs run(std::size_t graph, const Views& inputs, const Views& out, Profile* profile);
+  Outputs run(std::size_t graph, const RunRequest& request);
+  /// Takes the memory that the state's next run would.
+  void prepare();
   /// Copies of all the state that has a value yet.
   StateValues values();
 

@@ -2,18 +2,10 @@
 
 #include "runtime/mpi/rank.h"
 #include "runtime/profiler.h"
+#include "runtime/value_watch.h"
 #include "tenon/interrupt.h"
 
 namespace tenon {
-namespace {
-
-template <class T>
-std::span<T> first_of(std::vector<T>& space, std::size_t count) {
-  if (space.size() < count) space.resize(count);
-  return {space.data(), count};
-}
-
-}  // namespace
 
 void Interpreter::enter(const plan::BlockT& block) {
   sizes_.compute(block.instructions);
@@ -21,7 +13,8 @@ void Interpreter::enter(const plan::BlockT& block) {
   buffers_.lay_out(block);
 }
 
-void Interpreter::run(const plan::RegionT& body, Profiler* profiler) {
+void Interpreter::run(const plan::RegionT& body, Profiler* profiler, ValueWatch* watch) {
+  watch_ = watch;
   profiler_ = profiler;
   run_steps(*body.blocks[0]);
   run_blocks(std::span(body.blocks).subspan(1));
@@ -41,6 +34,7 @@ void Interpreter::run_steps(const plan::BlockT& block) {
     if (step.kernel) {
       profiler_ != nullptr ? time_kernel(*step.kernel, position)
                            : run_kernel(*step.kernel, position);
+      if (watch_ != nullptr) watch_->after_kernel(*step.kernel);
       if (rank_ != nullptr) rank_->collectives().make_progress();
       continue;
     }
@@ -67,8 +61,10 @@ void Interpreter::run_branch(const plan::IfStepT& step) {
 void Interpreter::run_loop(const plan::LoopStepT& step) {
   sizes_.assign(step.entry);
   int64_t& counter = sizes_[step.counter];
+  if (watch_ != nullptr) watch_->enter_loop();
   for (counter = 0; counter < sizes_[step.trips];) {
     InterruptCheck::poll();
+    if (watch_ != nullptr) watch_->begin_iteration();
     sizes_.compute(step.instructions);
     for (const auto& growing : step.growing) buffers_.make_room(*growing);
     run_blocks(step.body->blocks);
@@ -76,8 +72,9 @@ void Interpreter::run_loop(const plan::LoopStepT& step) {
     sizes_.assign(step.body->exit);
     for (const plan::Pair& pair : step.swaps) buffers_.swap(pair.first(), pair.second());
     ++counter;
-    if (!proceeds) return;
+    if (!proceeds) break;
   }
+  if (watch_ != nullptr) watch_->leave_loop();
 }
 
 void Interpreter::run_kernel(const plan::KernelStepT& step, int position) {
@@ -85,16 +82,17 @@ void Interpreter::run_kernel(const plan::KernelStepT& step, int position) {
   if (tiles <= 0) return step.grid ? device_.launch({step, position}) : device_.submit();
   const bool is_for_host = step.host || step.collective;
   if (is_for_host) device_.wait();
+  buffers_.note_scratch(sizes_[step.scratch_bytes]);
   if (step.overwrites_state) states_.begin_changes();
   if (step.reserve >= 0) buffers_.reserve(step.operands.back().buffer(), sizes_[step.reserve]);
   for (const plan::Pair& reserve : step.more_reserves)
     buffers_.reserve(step.operands[reserve.first()].buffer(), sizes_[reserve.second()]);
-  const std::span operands = first_of(operands_, step.operands.size());
+  const std::span operands(operands_.data(), step.operands.size());
   if (is_for_host) return run_on_host(step, operands);
 
   void** next = operands.data();
   for (const plan::Operand& operand : step.operands) *next++ = buffers_.address(operand);
-  const std::span sizes = first_of(kernel_sizes_, step.sizes.size());
+  const std::span sizes(kernel_sizes_.data(), step.sizes.size());
   sizes_.read(step.sizes, sizes.data());
   device_.launch(
       {step, position, tiles, operands, sizes, sizes_[step.work], sizes_[step.scratch_bytes]});
@@ -120,6 +118,7 @@ void Interpreter::wait_for(const plan::WaitStepT& step) {
   if (profiler_ != nullptr) profiler_->begin_step({.kind = "wait", .nodes = step.nodes});
   rank_->collectives().wait(step.request);
   if (profiler_ != nullptr) profiler_->end_step();
+  if (watch_ != nullptr) watch_->after_wait(step.request);
 }
 
 void Interpreter::read_sizes(const plan::ReadSizesStepT& step) {

@@ -10,24 +10,27 @@ namespace tenon {
 
 class Profiler;
 class Rank;
+class ValueWatch;
 
 class Interpreter {
  public:
   /// `rank` is null unless the model runs over MPI.
-  Interpreter(Device& device, Sizes& sizes, Buffers& buffers, States& states, HostCaller& host,
-              Rank* rank)
+  Interpreter(const Extents& extents, Device& device, Sizes& sizes, Buffers& buffers,
+              States& states, HostCaller& host, Rank* rank)
       : device_(device),
         sizes_(sizes),
         buffers_(buffers),
         states_(states),
         host_(host),
-        rank_(rank) {}
+        rank_(rank),
+        operands_(extents.operands),
+        kernel_sizes_(extents.kernel_sizes) {}
 
   /// Computes the block's sizes, checks them and lays out its buffers. It runs no step.
   void enter(const plan::BlockT& block);
-  /// Runs a variant's body, whose first block has been entered. `profiler` may be null. The device
-  /// may still be at work afterwards.
-  void run(const plan::RegionT& body, Profiler* profiler);
+  /// Runs a variant's body, whose first block has been entered. `profiler` and `watch` may be null.
+  /// The device may still be at work afterwards.
+  void run(const plan::RegionT& body, Profiler* profiler, ValueWatch* watch);
 
  private:
   void run_blocks(std::span<const std::unique_ptr<plan::BlockT>> blocks);
@@ -47,6 +50,7 @@ class Interpreter {
   HostCaller& host_;
   Rank* rank_;
   Profiler* profiler_ = nullptr;
+  ValueWatch* watch_ = nullptr;
   // Working space, kept so that it is not allocated again.
   std::vector<void*> operands_;
   std::vector<std::int64_t> kernel_sizes_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "runtime/executor.h"
+#include "runtime/memory_needed.h"
 #include "runtime/variant_supply.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -37,11 +38,17 @@ class Loan {
   std::unique_ptr<Executor> executor_;
 };
 
-Outputs run_once(const LoadedModel& file, const Views& inputs, const Views& out,
-                 std::uintptr_t stream) {
-  const Loan executor(file);
-  executor->set_stream(stream);
-  return executor->run(inputs, out);
+/// Calls `work` on the newest file, and again on a newer one whenever it lacks a variant.
+template <class Work>
+auto with_variants(const LoadedModel& first, VariantSupply* supply, const Work& work) {
+  if (supply == nullptr) return work(first);
+  for (VariantSupply::File file = supply->newest();;) {
+    try {
+      return work(*file);
+    } catch (const MissingVariant& missing) {
+      file = supply->after(*file, missing);
+    }
+  }
 }
 
 Model runnable(ModelImage image, Checksums checksums, int threads,
@@ -93,19 +100,31 @@ std::optional<TensorInfo> Model::find_input(std::string_view name) const {
 }
 
 Outputs Model::run(const Views& inputs, const Views& out, std::uintptr_t stream) const {
-  if (!loaded_->graph(graph_).states.empty())
-    refuse_run("a model with state runs only through a session");
-  if (!supply_) return run_once(loaded_->graph(graph_), inputs, out, stream);
-  for (VariantSupply::File file = supply_->newest();;) {
-    try {
-      return run_once(file->graph(graph_), inputs, out, stream);
-    } catch (const MissingVariant& missing) {
-      file = supply_->after(*file, missing);
-    }
-  }
+  return run(inputs, out, RunOptions(), stream);
 }
 
-Session Model::session() const { return {loaded_, graph_, supply_}; }
+Outputs Model::run(const Views& inputs, const Views& out, const RunOptions& options,
+                   std::uintptr_t stream) const {
+  const std::size_t graph = options.graph ? loaded_->graph_named(*options.graph) : graph_;
+  if (!loaded_->graph(graph).states.empty())
+    refuse_run("a model with state runs only through a session");
+  return with_variants(*loaded_, supply_.get(), [&](const LoadedModel& file) {
+    const Loan executor(file.graph(graph));
+    executor->set_stream(stream);
+    return executor->run({inputs, out, options});
+  });
+}
+
+MemoryNeeded Model::memory_needed(const InputShapes& shapes) const {
+  return with_variants(*loaded_, supply_.get(), [&](const LoadedModel& file) {
+    return memory_needed_by(file, graph_, shapes);
+  });
+}
+
+Session Model::session(const SessionOptions& options) const {
+  if (options.memory_limit.value_or(0) < 0) fail("the memory limit cannot be negative");
+  return {loaded_, graph_, supply_, options};
+}
 
 void Model::refuse_run(const std::string& reason) const { refuse_run_of(*loaded_, reason); }
 

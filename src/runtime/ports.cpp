@@ -49,7 +49,7 @@ void check_view(const TensorView& view, std::string_view role, std::string_view 
     fail("{} {}: its data is null", role, quote(name));
 }
 
-void check_declared(const plan::InputT& input, const TensorView& value) {
+void check_declared_type(const plan::InputT& input, const TensorView& value) {
   const std::string_view role = input.is_state ? "state" : "input";
   const auto fits = [](const auto& declared, int64_t size) {
     return declared->size < 0 || declared->size == size;
@@ -62,7 +62,11 @@ void check_declared(const plan::InputT& input, const TensorView& value) {
   }
   if (std::ranges::any_of(value.shape, [](int64_t size) { return size > max_dimension; }))
     fail("{} {}: a size is above the limit of {}", role, quote(input.name), max_dimension);
-  check_view(value, role, input.name);
+}
+
+void check_declared(const plan::InputT& input, const TensorView& value) {
+  check_declared_type(input, value);
+  check_view(value, input.is_state ? "state" : "input", input.name);
 }
 
 }  // namespace tenon

@@ -22,7 +22,9 @@ std::string type_text(const TensorInfo& port);
 
 /// Refuses a view through which no element could be found. `role` and `name` start the message.
 void check_view(const TensorView& view, std::string_view role, std::string_view name);
-/// The same, and refuses a type, rank or fixed size that is not the input's.
+/// Refuses a type, rank or fixed size that is not the input's.
+void check_declared_type(const plan::InputT& input, const TensorView& value);
+/// Both of those.
 void check_declared(const plan::InputT& input, const TensorView& value);
 
 }  // namespace tenon

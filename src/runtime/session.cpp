@@ -12,8 +12,10 @@ namespace tenon {
 /// The session's executors, which give way to others when the model gains a variant.
 class Session::Worker {
  public:
-  Worker(VariantSupply::File file, std::shared_ptr<VariantSupply> supply)
-      : supply_(std::move(supply)),
+  Worker(VariantSupply::File file, std::shared_ptr<VariantSupply> supply,
+         const SessionOptions& options)
+      : options_(options),
+        supply_(std::move(supply)),
         file_(supply_ ? supply_->newest() : std::move(file)),
         executors_(std::make_unique<Executors>(file_)) {}
 
@@ -25,10 +27,12 @@ class Session::Worker {
     stream_ = stream;
   }
 
-  Outputs run(std::size_t graph, const Views& inputs, const Views& out, Profile* profile) {
+  Outputs run(std::size_t graph, RunRequest request) {
+    request.memory_limit = options_.memory_limit;
+    if (request.options.graph) graph = file_->graph_named(*request.options.graph);
     while (true) {
       try {
-        return executors_->run(graph, inputs, out, profile);
+        return executors_->run(graph, request);
       } catch (const MissingVariant& missing) {
         if (!supply_) throw;
         start_again(supply_->after(*file_, missing), executors_->values());
@@ -44,10 +48,12 @@ class Session::Worker {
     auto executors = std::make_unique<Executors>(file);
     executors->set_stream(stream_);
     for (const auto& [name, value] : values) executors->set_state(name, value.view());
+    executors->prepare();
     executors_ = std::move(executors);
     file_ = std::move(file);
   }
 
+  SessionOptions options_;
   std::shared_ptr<VariantSupply> supply_;
   VariantSupply::File file_;
   std::unique_ptr<Executors> executors_;
@@ -56,10 +62,10 @@ class Session::Worker {
 };
 
 Session::Session(std::shared_ptr<const LoadedModel> model, std::size_t graph,
-                 std::shared_ptr<VariantSupply> supply)
+                 std::shared_ptr<VariantSupply> supply, const SessionOptions& options)
     : model_(std::move(model)),
       graph_(graph),
-      worker_(std::make_unique<Worker>(model_, std::move(supply))) {}
+      worker_(std::make_unique<Worker>(model_, std::move(supply), options)) {}
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -72,14 +78,20 @@ std::optional<TensorInfo> Session::find_input(std::string_view name) const {
   return state != model_->all_states.end() ? std::optional(*state) : std::nullopt;
 }
 
-Outputs Session::run(const Views& inputs, const Views& out) {
+Outputs Session::run(const Views& inputs, const Views& out) { return run(inputs, out, {}); }
+
+Outputs Session::run(const Views& inputs, const Views& out, const RunOptions& options) {
   const Turn turn = worker_->take_turn();
-  return worker_->run(graph_, inputs, out, nullptr);
+  return worker_->run(graph_, {inputs, out, options});
+}
+
+void Session::run_into(const Views& inputs, const Views& out, const RunOptions& options) {
+  const Turn turn = worker_->take_turn();
+  worker_->run(graph_, {inputs, out, options, nullptr, /*returns_outputs=*/false});
 }
 
 Outputs Session::run_graph(std::string_view graph, const Views& inputs, const Views& out) {
-  const Turn turn = worker_->take_turn();
-  return worker_->run(model_->graph_named(graph), inputs, out, nullptr);
+  return run(inputs, out, {.graph = graph});
 }
 
 void Session::set_stream(std::uintptr_t stream) {
@@ -101,7 +113,7 @@ std::vector<StepTime> Session::profile(const Views& inputs, int imagined_threads
     fail("imagined_threads is for a model that runs on the CPU");
   const Turn turn = worker_->take_turn();
   Profile profile{imagined_threads};
-  worker_->run(graph_, inputs, {}, &profile);
+  worker_->run(graph_, {inputs, {}, {}, &profile});
   return std::move(profile.steps);
 }
 

@@ -7,7 +7,7 @@
 
 namespace tenon {
 
-void Sizes::compute(const std::vector<plan::Instruction>& instructions) {
+void Sizes::compute(std::span<const plan::Instruction> instructions) {
   for (const plan::Instruction& instruction : instructions) {
     const int64_t a = slots_[instruction.a()];
     const int64_t b = slots_[instruction.b()];

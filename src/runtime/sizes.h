@@ -2,16 +2,28 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "format/plan_generated.h"
+#include "runtime/plan_walk.h"
 
 namespace tenon {
 
 class Sizes {
  public:
+  explicit Sizes(const Extents& extents) {
+    slots_.reserve(extents.slots);
+    assigned_.reserve(extents.assignments);
+  }
+
   /// Gives the slots the variant's constants. Inputs and steps bind its symbols later.
   void start(const plan::VariantT& variant) { slots_ = variant.slots; }
+  /// Adds slots after the variant's.
+  void append(std::span<const std::int64_t> values) {
+    slots_.insert(slots_.end(), values.begin(), values.end());
+  }
+  void copy(const Sizes& other) { slots_ = other.slots_; }
+  bool equals(const Sizes& other) const { return slots_ == other.slots_; }
 
   std::int64_t& operator[](int slot) { return slots_[slot]; }
   std::int64_t operator[](int slot) const { return slots_[slot]; }
@@ -24,7 +36,7 @@ class Sizes {
     for (const int slot : slots) *values++ = slots_[slot];
   }
 
-  void compute(const std::vector<plan::Instruction>& instructions);
+  void compute(std::span<const plan::Instruction> instructions);
   /// Gives the first slot of each pair the value of the second, all at once.
   void assign(const std::vector<plan::Pair>& assignments);
   /// Binds the step's symbols to the integers at `data`, which must be within their ranges.

@@ -9,7 +9,11 @@ namespace tenon {
 class StateHistory {
  public:
   StateHistory(States& states, const plan::ProgramT& program)
-      : states_(states), program_(program), earlier_(program.inputs.size()) {}
+      : states_(states), program_(program), earlier_(program.inputs.size()) {
+    for (std::size_t i = 0; i < earlier_.size(); ++i) {
+      if (program.inputs[i]->is_state) earlier_[i].shape.reserve(program.inputs[i]->shape.size());
+    }
+  }
 
   /// The run has left the next value of this input in its buffer, or with `swaps` in the second.
   void advance(std::size_t input, std::span<const std::int64_t> shape, bool swaps);

@@ -30,6 +30,13 @@ bool has_initial_value(const plan::InputT& input) {
   return input.is_state && input.default_offset >= 0;
 }
 
+int64_t bytes_in_room(DType dtype, std::span<const int64_t> shape, int axis, int64_t capacity) {
+  int64_t bytes = bytes_of(dtype);
+  for (int i = 0; i < std::ssize(shape); ++i)
+    bytes = checked_mul(bytes, i == axis ? capacity : shape[i]);
+  return bytes;
+}
+
 }  // namespace
 
 TensorView State::view(DType dtype, Location location) const {
@@ -53,7 +60,10 @@ States::States(const ModelImage& image, const Shard& shard, Device& device, Vari
     states_.push_back(input->is_state
                           ? &variables.by_name.try_emplace(input->name, device).first->second
                           : &nothing_);
+    if (input->is_state) variables.dtypes[input->name] = dtype_of(*input);
   }
+  sorted_states_.assign(states_.begin(), states_.end());
+  std::ranges::sort(sorted_states_);
 }
 
 State States::state_holding(const TensorView& value) const {
@@ -77,28 +87,51 @@ void States::start(std::span<const TensorView* const> inputs) {
     const plan::InputT& input = *program_.inputs[i];
     if (!input.is_state || state.has_value) continue;
     set_first_shape(state.shape, input, inputs);
-    state.current.release();  // new memory holds zeros
-    state.current.reserve(byte_count(dtype_of(input), state.shape));
     state.axis = -1;
   }
 }
 
+int64_t States::capacity_for(std::size_t input, int axis, int64_t needed) const {
+  constexpr int64_t least_capacity = 16;
+  const State& state = *states_[input];
+  if (axis == state.axis && needed <= state.capacity) return state.capacity;
+  return std::max(checked_mul(needed, 2), least_capacity);
+}
+
+int64_t States::bytes_with(std::size_t input, int axis, int64_t capacity) const {
+  return bytes_in_room(dtype_of(*program_.inputs[input]), states_[input]->shape, axis, capacity);
+}
+
+int64_t States::bytes_of_other_graphs() const {
+  int64_t bytes = 0;
+  for (const auto& [name, state] : variables_.by_name) {
+    if (!state.has_value || std::ranges::binary_search(sorted_states_, &state)) continue;
+    bytes = checked_add(
+        bytes, bytes_in_room(variables_.dtypes.at(name), state.shape, state.axis, state.capacity));
+  }
+  return bytes;
+}
+
 void States::make_room(std::size_t input, int axis, int64_t needed) {
   State& state = *states_[input];
+  if (!state.has_value) {
+    if (!std::exchange(state.is_blank, false)) state.current.release();  // new memory holds zeros
+    if (axis >= 0) state.capacity = capacity_for(input, axis, needed);
+    state.axis = axis;
+    state.current.reserve(bytes_with(input, axis, state.capacity));
+    return;
+  }
   const bool is_dense = state.axis < 0 || state.capacity == state.shape[state.axis];
   if (axis == state.axis ? axis < 0 || needed <= state.capacity : is_dense && axis < 0) {
     state.axis = axis;
     return;
   }
-  constexpr int64_t least_capacity = 16;
   const DType dtype = dtype_of(*program_.inputs[input]);
   State roomy(device_);
   roomy.shape = state.shape;
   roomy.axis = axis;
-  roomy.capacity = std::max(checked_mul(needed, 2), least_capacity);
-  std::vector<int64_t> room = state.shape;
-  if (axis >= 0) room[axis] = roomy.capacity;
-  roomy.current.reserve(byte_count(dtype, room));
+  roomy.capacity = capacity_for(input, axis, needed);
+  roomy.current.reserve(bytes_with(input, axis, roomy.capacity));
   device_.copy(state.view(dtype, device_.location), roomy.view(dtype, device_.location));
   state.current = std::move(roomy.current);
   state.axis = roomy.axis;
@@ -175,6 +208,23 @@ void States::initialise() {
   }
   if (reads_weights) image_.end_reading(version);
   variables_.is_damaged = false;
+}
+
+void States::prepare() {
+  for (std::size_t output = 0; output < program_.outputs.size(); ++output) {
+    if (program_.outputs[output]->kind != plan::OutputKind::State) continue;
+    const std::size_t i = program_.outputs[output]->input;
+    const plan::InputT& input = *program_.inputs[i];
+    State& state = *states_[i];
+    if (!state.has_value) state.shape = sizes_of(info_of(input), 1);
+    const int64_t bytes = bytes_with(i, input.growing_axis, capacity_for(i, 0, 1));
+    if (!state.has_value) {
+      state.current.reserve(bytes);
+      state.is_blank = true;
+    }
+    const auto swaps = [&](const auto& variant) { return variant->results[output]->swaps; };
+    if (std::ranges::any_of(program_.variants, swaps)) state.next.reserve(bytes);
+  }
 }
 
 }  // namespace tenon

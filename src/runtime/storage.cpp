@@ -6,14 +6,13 @@
 namespace tenon {
 namespace {
 
-constexpr int64_t page_bytes = 4096;
 constexpr int roomy_runs_to_release = 3;
 
 }  // namespace
 
 void Storage::replace(int64_t bytes) {
   release();  // first, so that the two blocks never add up
-  const int64_t capacity = round_up(bytes, page_bytes);
+  const int64_t capacity = round_up(bytes, memory_->granule());
   block_ = memory_->allocate(capacity);
   capacity_ = capacity;
 }
@@ -21,7 +20,7 @@ void Storage::replace(int64_t bytes) {
 std::byte* Storage::extend(int64_t bytes) {
   needed_ = std::max(needed_, bytes);
   if (bytes > capacity_) {
-    const int64_t capacity = round_up(std::max(bytes, 2 * capacity_), page_bytes);
+    const int64_t capacity = round_up(std::max(bytes, 2 * capacity_), memory_->granule());
     std::shared_ptr<std::byte> larger = memory_->allocate(capacity);
     if (capacity_ > 0) memory_->copy(std::span(data(), capacity_), larger.get());
     block_ = std::move(larger);

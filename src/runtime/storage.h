@@ -18,7 +18,7 @@ class Storage {
 
   std::byte* data() const { return block_.get(); }
 
-  /// Makes room for `bytes`. If it has to grow, what it held gives way to zeros.
+  /// Makes room for `bytes`. If it has to grow, what it held gives way to new memory.
   std::byte* reserve(std::int64_t bytes) {
     needed_ = std::max(needed_, bytes);
     if (bytes > capacity_) replace(bytes);

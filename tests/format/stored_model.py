@@ -14,6 +14,7 @@ TARGETS = {1: ["x86-64-v3", "aarch64"], 2: ["sm_80", "x86-64-v3", "aarch64"]}
 STORED = {version: Path(__file__).with_name(f"version_{version}.model") for version in TARGETS}
 RANKS = Path(__file__).with_name("version_3.model")
 GRAPHS = Path(__file__).with_name("version_3_graphs.model")
+WEIGHTS = Path(__file__).with_name("version_3_weights.model")
 SAVED_STATE = Path(__file__).with_name("version_3_graphs.state")
 STATE = {"present": "past"}
 
@@ -62,6 +63,11 @@ def write_graphs():
 
 
 if __name__ == "__main__":
+    if not WEIGHTS.exists():
+        product = model_from(
+            "g (float[n, 3] x) => (y) { y = MatMul(x, w) }", w=np.ones((3, 4), np.float32)
+        )
+        tenon.compile(product, replaceable=["w"], target="x86-64-v3").save(WEIGHTS)
     if not GRAPHS.exists():
         write_graphs()
     if not RANKS.exists():

@@ -62,6 +62,13 @@ def test_a_stored_file_has_several_graphs_and_takes_stored_state():
     assert session.run({}, graph="read")["y"].tolist() == [-22, -303]
 
 
+def test_a_stored_file_takes_other_weights():
+    assert STORED_MODEL["WEIGHTS"].read_bytes()[16] == 3
+    x, w = random(2, 3), random(3, 4)
+    model = tenon.load(STORED_MODEL["WEIGHTS"]).with_weights({"w": w})
+    assert_close(model.run({"x": x})["y"], x @ w)
+
+
 def test_a_stored_file_matches_its_pattern():
     """Release 0.1.0 wrote it, from one RegexFullMatch of the pattern below."""
     model = tenon.load(Path(__file__).with_name("version_1_pattern.model"))

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "support/error.h"
 #include "support/mapping.h"
@@ -18,6 +19,9 @@ using Clock = Rehearsal::Clock;
 
 /// A microsecond or two of arithmetic, which is what it costs to call a member and move its data.
 constexpr int64_t least_work_for_a_member = 50'000;
+
+/// Two lines apart, so that neighbouring threads' scratch is never fetched as a pair.
+int64_t scratch_share(int64_t bytes) { return round_up(bytes, 2 * buffer_alignment); }
 
 /// What the members of a team share as they call one kernel.
 struct KernelCall {
@@ -79,19 +83,23 @@ void CpuDevice::copy(std::span<const std::byte> from, std::byte* to) {
 
 void CpuDevice::copy(const TensorView& from, const TensorView& to) { copy_elements(from, to); }
 
+int64_t CpuDevice::scratch_for(int64_t bytes_for_a_thread) const {
+  return checked_mul(scratch_share(bytes_for_a_thread), std::clamp(threads_, 1, max_team_size));
+}
+
 void CpuDevice::end_run() noexcept {
   team_.reset();
   rehearsal_.reset();
-  scratch_.end_run();
+  // A run in the caller's arena gives nothing back, since that takes a system call.
+  if (std::exchange(scratch_, &own_scratch_) == &own_scratch_) own_scratch_.end_run();
   shelf_->end_run();
 }
 
 void CpuDevice::launch(const Launch& launch) {
-  // Two lines apart, so that neighbouring threads' scratch is never fetched as a pair.
-  const int64_t scratch_bytes = round_up(launch.scratch_bytes, 2 * buffer_alignment);
+  const int64_t scratch_bytes = scratch_share(launch.scratch_bytes);
   KernelCall call{reinterpret_cast<KernelFunction>(code_ + launch.step.entry_point),
                   {launch.operands.data(), launch.sizes.data(), math_functions_},
-                  scratch_.reserve(checked_mul(scratch_bytes, team_->size())),
+                  scratch_->reserve(checked_mul(scratch_bytes, team_->size())),
                   scratch_bytes};
   share(KernelCall::run, &call, launch.tiles, launch.work);
   if (call.status != 0) throw Error(launch.step.errors[call.status - 1]);

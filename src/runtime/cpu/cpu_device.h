@@ -25,6 +25,9 @@ class CpuDevice final : public Device {
   Memory& host_memory() override { return *this; }
   std::shared_ptr<std::byte> allocate_result(std::int64_t bytes, std::string_view name) override;
 
+  std::int64_t scratch_for(std::int64_t bytes_for_a_thread) const override;
+  void use_scratch(Storage& scratch) override { scratch_ = &scratch; }
+
   void begin_run() override { team_.emplace(threads_); }
   void end_run() noexcept override;
   void launch(const Launch& launch) override;
@@ -47,7 +50,8 @@ class CpuDevice final : public Device {
   std::optional<Team> team_;
   std::optional<Rehearsal> rehearsal_;
   /// A share for each member of the team.
-  Storage scratch_{*this};
+  Storage own_scratch_{*this};
+  Storage* scratch_ = &own_scratch_;
   std::shared_ptr<ResultShelf> shelf_ = std::make_shared<ResultShelf>();
 };
 

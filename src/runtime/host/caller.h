@@ -16,6 +16,7 @@ class HostCaller {
 
   /// The pool of the run that starts, or null once it has ended.
   void use_strings(StringPool* strings) { call_.strings = strings; }
+  const StringPool* strings() const { return call_.strings; }
   /// `operands` are the addresses of the inputs, and then of the result.
   void call(const plan::HostKernelCallT& step, std::span<void* const> operands);
 
