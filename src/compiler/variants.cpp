@@ -127,8 +127,7 @@ class VariantImporter {
   void add_likely(Cases cases, int wanted) {
     const std::vector<std::string> unranked = unranked_inputs();
     if (unranked.empty()) {
-      add_likely_sizes({}, cases, wanted > 1);
-      if (guess_count_ > 0) search_guesses({}, cases);
+      if (add_likely_sizes({}, cases, wanted > 1)) search_guesses({}, cases);
       return;
     }
     int found = 0;
@@ -171,15 +170,17 @@ class VariantImporter {
     } while (!choices.empty());
   }
 
-  /// Where sizes decide a rank, a batch of one and a list of two are likely too.
-  void add_likely_sizes(const InputShapes& shapes, Cases cases, bool wants_several) {
+  /// Where sizes decide a rank, a batch of one and a list of two are likely too. Returns whether
+  /// any do.
+  bool add_likely_sizes(const InputShapes& shapes, Cases cases, bool wants_several) {
     bool has_one = add({.shapes = shapes}, cases);
-    if (guess_count_ == 0) return;
+    if (guess_count_ == 0) return false;
     for (const int64_t leading : {1, 2}) {
-      if (has_one && !wants_several) return;
+      if (has_one && !wants_several) break;
       has_one = add({.shapes = shapes, .leading_size = leading}, has_one ? Cases::First : cases) ||
                 has_one;
     }
+    return true;
   }
 
   std::vector<std::string> unranked_inputs() const {
