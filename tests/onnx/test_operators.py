@@ -375,3 +375,24 @@ def test_operands_that_make_no_sense(node, message):
     for length in (-1, 2):
         with pytest.raises(tenon.Error, match=message):
             tenon.compile(model).run({"x": random(1, 3, 1), "lengths": np.int64([1, length, 0])})
+
+
+@pytest.mark.parametrize("count", [300, 5000])
+@pytest.mark.parametrize("kind", ["float", "double", "int64", "uint64"])
+def test_unique_sorts_long_lists_with_extremes(kind, count):
+    dtype = np.dtype({"float": "float32"}.get(kind, kind))
+    if dtype.kind == "f":
+        extremes = [np.inf, -np.inf, 0.0, -0.0, np.finfo(dtype).smallest_subnormal, np.nan]
+    else:
+        extremes = [np.iinfo(dtype).min, np.iinfo(dtype).max, 0]
+    x = np.concatenate(
+        [(random(count) * 99).astype(np.int64).astype(dtype), np.array(extremes, dtype)]
+    )
+    model = tenon.compile(
+        model_from(f"g ({kind}[n] x) => (y, a, b, c) {{ y, a, b, c = Unique(x) }}")
+    )
+    for values in (x, x[:count], x[:count] // 7, np.ones_like(x)):
+        for got, wanted in zip(
+            model.run({"x": values}).values(), np.unique(values, True, True, True), strict=True
+        ):
+            np.testing.assert_array_equal(got, wanted)

@@ -79,13 +79,49 @@ void take_few_best(std::span<const T> values, std::span<int64_t> best, Order is_
   }
 }
 
+/// An integer in the order of `precedes`.
+template <class T>
+std::uint64_t sort_key(T value) {
+  constexpr std::uint64_t sign = std::uint64_t{1} << 63;
+  if constexpr (std::is_floating_point_v<T>) {
+    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(value) + 0.0);
+    if (std::isnan(value)) return UINT64_MAX;
+    return bits < sign ? sign + bits : sign - (bits - sign);
+  }
+  return static_cast<std::uint64_t>(value) ^ (std::is_signed_v<T> ? sign : 0);
+}
+
+using SortEntry = std::pair<std::uint64_t, int64_t>;
+
+/// Stable, and only over the bits in which the keys differ.
+void radix_sort(std::vector<SortEntry>& entries) {
+  constexpr int digit_bits = 11;
+  const std::uint64_t least = std::ranges::min(entries).first;
+  std::uint64_t varying = 0;
+  for (SortEntry& entry : entries) varying |= entry.first -= least;
+  std::vector<SortEntry> sorted(entries.size());
+  for (int shift = std::countr_zero(varying); shift < 64 && varying >> shift != 0;
+       shift += digit_bits) {
+    const auto digit = [&](const SortEntry& entry) {
+      return (entry.first >> shift) % (1 << digit_bits);
+    };
+    std::array<std::size_t, 1 << digit_bits> places{};
+    for (const SortEntry& entry : entries) ++places[digit(entry)];
+    std::exclusive_scan(places.begin(), places.end(), places.begin(), std::size_t{0});
+    for (const SortEntry& entry : entries) sorted[places[digit(entry)]++] = entry;
+    entries.swap(sorted);
+  }
+}
+
 /// The values move with their positions, so that no comparison waits for memory.
 template <class T>
 void sort_positions(std::span<const T> values, std::span<int64_t> order) {
-  std::vector<std::pair<T, int64_t>> entries(values.size());
-  for (int64_t i = 0; i < std::ssize(values); ++i) entries[i] = {values[i], i};
-  std::ranges::stable_sort(entries, precedes, &std::pair<T, int64_t>::first);
-  std::ranges::transform(entries, order.begin(), &std::pair<T, int64_t>::second);
+  constexpr std::size_t least_for_radix = 512;
+  std::vector<SortEntry> entries(values.size());
+  for (int64_t i = 0; i < std::ssize(values); ++i) entries[i] = {sort_key(values[i]), i};
+  entries.size() < least_for_radix ? std::sort(entries.begin(), entries.end())
+                                   : radix_sort(entries);
+  std::ranges::transform(entries, order.begin(), &SortEntry::second);
 }
 
 /// It is higher for a better score, with NaN best, and then for an earlier position.
