@@ -27,11 +27,13 @@ typedef struct {
 
 static volatile Counts counts;
 
+/* NOLINTBEGIN(readability-identifier-naming): glibc names these. */
 void* __libc_malloc(size_t bytes);
 void* __libc_calloc(size_t count, size_t bytes);
 void* __libc_realloc(void* block, size_t bytes);
 void* __libc_memalign(size_t multiple, size_t bytes);
 void __libc_free(void* block);
+/* NOLINTEND(readability-identifier-naming) */
 
 static void* counted(void* block) {
   ++counts.allocations;
