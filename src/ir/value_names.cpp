@@ -1,7 +1,6 @@
 #include "ir/value_names.h"
 
 #include <algorithm>
-#include <numeric>
 #include <sstream>
 
 #include "support/text.h"
@@ -10,12 +9,6 @@ namespace tenon {
 namespace {
 
 constexpr std::string_view marker = "^T";
-
-Ints identity(int64_t rank) {
-  Ints axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
 
 }  // namespace
 
@@ -35,7 +28,7 @@ bool has_transposed_name(const Value& value) {
 }
 
 ModelValue model_value_in(const Value& value) {
-  ModelValue plain{value.name, identity(value.rank())};
+  ModelValue plain{value.name, iota(0, value.rank())};
   const std::size_t start = value.name.rfind(marker);
   if (start == std::string::npos) return plain;
   std::istringstream suffix(value.name.substr(start + marker.size()));
