@@ -78,8 +78,8 @@ std::vector<float> labels_of(const std::vector<float>& points) {
 
 double accuracy(tenon::Session& session, const std::vector<float>& points) {
   const std::vector<float> labels = labels_of(points);
-  const tenon::Outputs outputs =
-      session.run_graph("predict", {{"x", TensorView::of(points.data(), {std::ssize(labels), 2})}});
+  const tenon::Views inputs{{"x", TensorView::of(points.data(), {std::ssize(labels), 2})}};
+  const tenon::Outputs outputs = session.run(inputs, {}, {.graph = "predict"});
   const std::span<bool> inside = outputs["inside"].values<bool>();
   double right = 0;
   for (std::size_t i = 0; i < labels.size(); ++i) right += inside[i] == (labels[i] != 0) ? 1 : 0;
@@ -99,8 +99,9 @@ int main(int argc, char** argv) try {
   for (int step = 0; step < steps; ++step) {
     const std::vector<float> points = uniform(2 * batch, random);
     const std::vector<float> labels = labels_of(points);
-    session.run_graph("train", {{"x", TensorView::of(points.data(), {batch, 2})},
-                                {"label", TensorView::of(labels.data(), {batch, 1})}});
+    const tenon::Views inputs{{"x", TensorView::of(points.data(), {batch, 2})},
+                              {"label", TensorView::of(labels.data(), {batch, 1})}};
+    session.run(inputs, {}, {.graph = "train"});
   }
   std::cout << "accuracy after: " << accuracy(session, held_out) << '\n';
   if (argc > 1) session.save_state(argv[1]);

@@ -144,8 +144,6 @@ class Session {
   /// The same, with every output in `out` or an alias. With an arena and one thread, it makes no
   /// allocation, lock or system call of its own: see docs/embedding.md.
   void run_into(const Views& inputs, const Views& out, const RunOptions& options = {});
-  /// `run` for any of the file's graphs.
-  Outputs run_graph(std::string_view graph, const Views& inputs, const Views& out = {});
   /// The `CUstream` or `cudaStream_t` on which a run with tensors in a GPU's memory is ordered.
   /// Such a run may return before its work is done. At first it is 0, the legacy default stream.
   void set_stream(std::uintptr_t stream);

@@ -102,7 +102,7 @@ struct GraphInSession {
   const char* name;
 
   Outputs run(const Views& inputs, const Views& out) const {
-    return session.run_graph(required_text(name, "the graph's name"), inputs, out);
+    return session.run(inputs, out, {.graph = required_text(name, "the graph's name")});
   }
   [[noreturn]] void refuse_run(const std::string& reason) const { session.refuse_run(reason); }
 };

@@ -90,10 +90,6 @@ void Session::run_into(const Views& inputs, const Views& out, const RunOptions& 
   worker_->run(graph_, {inputs, out, options, nullptr, /*returns_outputs=*/false});
 }
 
-Outputs Session::run_graph(std::string_view graph, const Views& inputs, const Views& out) {
-  return run(inputs, out, {.graph = graph});
-}
-
 void Session::set_stream(std::uintptr_t stream) {
   const Turn turn = worker_->take_turn();
   worker_->set_stream(stream);

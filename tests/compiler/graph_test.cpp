@@ -49,8 +49,8 @@ TEST(BuiltGraph, SharesVariablesThatLoopsAndBranchesAssign) {
   for (const int level : {0, 1}) {
     Session session = compile({{"step", step}, {"look", look}}, {.opt_level = level}).session();
     for (const float fibonacci : {5.F, -55.F, -610.F}) {
-      session.run_graph("step", {});
-      EXPECT_EQ(floats_in(session.run_graph("look", {})["y"]), Floats{fibonacci});
+      session.run({}, {}, {.graph = "step"});
+      EXPECT_EQ(floats_in(session.run({}, {}, {.graph = "look"})["y"]), Floats{fibonacci});
     }
   }
 }
