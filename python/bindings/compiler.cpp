@@ -2,7 +2,6 @@
 // Its types and its errors are those that tenon._core registers.
 #include "tenon/compiler.h"
 
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -12,22 +11,10 @@
 #include "compiler/built_graphs.h"
 #include "compiler/compile.h"
 #include "frontends/onnx/lifters.h"
-#include "frontends/onnx/model_file.h"
 #include "summary.h"
-#include "support/error.h"
 
 namespace tenon {
 namespace {
-
-/// The name of each input's element type.
-std::map<std::string, std::string> input_types(const onnx::ModelProto& model) {
-  std::map<std::string, std::string> types;
-  for (const onnx::ValueInfoProto& input : model.graph.inputs) {
-    if (const std::optional<DType> dtype = dtype_numbered(input.elem_type))
-      types.emplace(input.name, name_of(*dtype));
-  }
-  return types;
-}
 
 /// Each is a name, whether the rest is a path, and that path, a model's bytes or a `Graph`.
 Model compile_graphs(const std::vector<std::tuple<std::string, bool, nb::object>>& sources,
@@ -59,16 +46,6 @@ NB_MODULE(_compiler, module) {
     nb::list names;
     for (const auto& [name, lifter] : onnx::all_lifters().table()) names.append(name);
     return names;
-  });
-  module.def("input_types_in_file", [](const nb::bytes& path) {
-    const std::string file = text_in(path);
-    return in_context(file, [&] { return input_types(onnx::ModelFile::open(file).proto()); });
-  });
-  module.def("input_types_in_bytes", [](const nb::bytes& model) {
-    return input_types(onnx::parse_model({model.c_str(), model.size()}));
-  });
-  module.def("input_types_in_graph", [](const Graph& graph) {
-    return input_types(files_of({{"", graph}})[0].file.proto());
   });
   module.def("compile_file", [](const nb::bytes& path, const Options& options) {
     return without_gil([&, file = text_in(path)] { return compile(file, options); });

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "calls.h"
+#include "compiler/built_graphs.h"
 #include "frontends/onnx/model_file.h"
 
 namespace tenon {
@@ -100,6 +101,9 @@ void bind_summary(nb::module_& module) {
   module.def("summarise_bytes", [](const nb::bytes& onnx) {
     return summary_of(
         without_gil([bytes = Text(onnx.c_str(), onnx.size())] { return parse_model(bytes); }));
+  });
+  module.def("summarise_graph", [](const Graph& graph) {
+    return summary_of(files_of({{"", graph}})[0].file.proto());
   });
 }
 

@@ -114,30 +114,23 @@ def compile(source: Source | ExportedProgram | Mapping[str, Source], **options: 
     The options are described in docs/usage.md.
     """
     from tenon import _compiler  # it loads LLVM
-    from tenon._input_values import with_arrays
+    from tenon._input_values import input_types_in, with_arrays
 
     if options.get("samples") is not None:
         options["samples"] = _as_feeds(options["samples"])  # a generator can be read only once
     if isinstance(source, Mapping):
         graphs = [_named_source(*entry) for entry in source.items()]
-        return Model(_compiler.compile_graphs(graphs, make_options(options)))
-    if isinstance(source, Graph):
-        graph = source._native
-        options = with_arrays(options, lambda: _compiler.input_types_in_graph(graph))
-        return Model(_compiler.compile_graphs([("", False, graph)], make_options(options)))
-    if _is_exported_program(source):
+    elif _is_exported_program(source):
         return _compile_pytorch(source, options)
-    if hasattr(source, "state_dict"):
+    elif hasattr(source, "state_dict"):
         raise Error("a PyTorch module must be exported first, with torch.export.export")
-    if hasattr(source, "SerializeToString"):
-        source = source.SerializeToString()
-    if isinstance(source, bytes | bytearray | memoryview):
-        onnx = bytes(source)
-        options = with_arrays(options, lambda: _compiler.input_types_in_bytes(onnx))
-        return Model(_compiler.compile_bytes(onnx, make_options(options)))
-    path = as_path(source)
-    options = with_arrays(options, lambda: _compiler.input_types_in_file(path))
-    return Model(_compiler.compile_file(path, make_options(options)))
+    else:
+        graphs = [_named_source("", source)]
+    settings = make_options(with_arrays(options, lambda: input_types_in(graphs)))
+    if isinstance(source, Mapping | Graph):
+        return Model(_compiler.compile_graphs(graphs, settings))
+    _, is_path, onnx = graphs[0]
+    return Model((_compiler.compile_file if is_path else _compiler.compile_bytes)(onnx, settings))
 
 
 def load(

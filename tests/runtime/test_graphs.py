@@ -212,3 +212,22 @@ def test_a_failed_save_leaves_the_old_file(saved):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
+
+
+def test_lists_in_constants_take_the_types_of_each_graphs_inputs(tmp_path):
+    built = tenon.Graph()
+    built.output("y", built.input("a", np.int8, [2]) * 2)
+    negation = "g ({}[2] {}) => (y) {{ y = Neg({}) }}".format
+    (tmp_path / "c.onnx").write_bytes(model_from(negation("int32", "c", "c")).SerializeToString())
+    graphs = {"a": built, "b": model_from(negation("float", "b", "b")), "c": tmp_path / "c.onnx"}
+    session = tenon.compile(graphs, constants={"a": [1, 2], "b": [3, 4], "c": [5, 6]}).session()
+    assert_close(session.run({}, graph="a")["y"], np.int8([2, 4]))
+    assert_close(session.run({}, graph="b")["y"], np.float32([-3, -4]))
+    assert_close(session.run({}, graph="c")["y"], np.int32([-5, -6]))
+
+    with pytest.raises(tenon.Error, match=r'graph "d".*f32'):
+        tenon.compile(
+            graphs | {"d": model_from(negation("float", "a", "a"))}, constants={"a": [1, 2]}
+        )
+    with pytest.raises(tenon.Error, match=r'graph "d": absent\.onnx: '):
+        tenon.compile(graphs | {"d": "absent.onnx"}, constants={"a": [1, 2]})
