@@ -10,10 +10,6 @@
 #include "tenon/support/dtype.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
-struct tenon_error {
-  std::string message;
-};
-
 struct tenon_model {
   tenon::Model model;
   std::deque<std::vector<int64_t>> shapes;
@@ -37,30 +33,6 @@ struct tenon_results {
 
 namespace tenon {
 namespace {
-
-/// Made in advance, and never freed.
-tenon_error* out_of_memory() {
-  static tenon_error error{"out of memory"};
-  return &error;
-}
-
-template <class Work>
-tenon_error* guarded(Work work) {
-  try {
-    try {
-      work();
-      return nullptr;
-    } catch (const std::runtime_error& error) {
-      return new tenon_error{error.what()};
-    } catch (const std::bad_alloc&) {
-      throw;
-    } catch (const std::exception& error) {
-      return new tenon_error{InternalError(error.what()).what()};
-    }
-  } catch (const std::bad_alloc&) {
-    return out_of_memory();
-  }
-}
 
 std::vector<tenon_tensor> describe(const std::vector<TensorInfo>& ports, tenon_model& owner) {
   std::vector<tenon_tensor> tensors;
@@ -148,6 +120,11 @@ tenon_tensors listed(const std::vector<tenon_tensor>& tensors) {
 }
 
 }  // namespace
+
+tenon_error* out_of_memory() {
+  static tenon_error error{"out of memory"};
+  return &error;
+}
 
 tenon_error* make_handle(tenon_model** handle, const std::function<Model()>& make) {
   return guarded([&] {
