@@ -5,16 +5,15 @@
 namespace tenon {
 namespace {
 
-/// Also for an extent of 1, so that every axis can run across the lanes.
-Size new_axis(Step& step, const Size& extent) {
-  const Size fixed = extent.axes() == 0 ? extent : Size::symbol("any");
-  return Size::axis(step.new_axes({2})[0].as_atom()->id, fixed);
-}
-
 Value* text_starts(const Node& ragged) { return ragged.inputs().end()[-2]; }
 Value* text_lengths(const Node& ragged) { return ragged.inputs().back(); }
 
 }  // namespace
+
+Size new_axis(Step& step, const Size& extent) {
+  const Size fixed = extent.axes() == 0 ? extent : Size::symbol("any");
+  return Size::axis(step.new_axes({2})[0].as_atom()->id, fixed);
+}
 
 AttentionStep::AttentionStep(Step& step)
     : step(step),

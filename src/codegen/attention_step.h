@@ -7,6 +7,9 @@
 
 namespace tenon {
 
+/// Also for an extent of 1, so that every axis can run across the lanes.
+Size new_axis(Step& step, const Size& extent);
+
 class AttentionStep {
  public:
   /// The numbers of the operands. Any masks follow.

@@ -25,6 +25,7 @@ const Registry& builtin_ops() {
              define_quantisation,
              define_attention,
              define_staged_attention,
+             define_paged_attention,
              define_rounding,
              define_gradients,
              define_collectives,

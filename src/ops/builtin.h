@@ -27,6 +27,7 @@ void define_rotary_embedding(Registry& ops);
 void define_quantisation(Registry& ops);
 void define_staged_attention(Registry& ops);
 void define_attention(Registry& ops);
+void define_paged_attention(Registry& ops);
 void define_rounding(Registry& ops);
 void define_gradients(Registry& ops);
 void define_collectives(Registry& ops);

@@ -68,6 +68,8 @@ void add_ml_lifters(Lifters& lifters);
 void add_estimator_lifters(Lifters& lifters);
 void add_string_lifters(Lifters& lifters);
 void add_flex_attention_lifters(Lifters& lifters);
+void add_paged_attention_lifters(Lifters& lifters);
+void add_gguf_lifters(Lifters& lifters);
 void add_sequence_lifters(Lifters& lifters);
 void add_control_flow_lifters(Lifters& lifters);
 void add_map_lifters(Lifters& lifters);

@@ -14,6 +14,7 @@ void check_plan(const IrGraph& graph, const MemoryPlan& plan) {
   check_collectives(graph, plan);
   check_reach(graph, plan);
   check_streams(graph, plan);
+  check_pages(graph);
 }
 
 }  // namespace tenon

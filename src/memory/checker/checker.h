@@ -25,6 +25,9 @@ void check_reach(const IrGraph& graph, const MemoryPlan& plan);
 /// Proves that no launch writes a part of a buffer that one on another stream may be using.
 void check_streams(const IrGraph& graph, const MemoryPlan& plan);
 
+/// Proves that the pools of a paged cache are reached only through page tables that the run checks.
+void check_pages(const IrGraph& graph);
+
 using OnOverlap = std::function<void(const Node& earlier, const Node& later)>;
 /// Visits each pair of launches that no stream and no event orders, in the order of the later one.
 void for_each_overlap(const Block& block, const MemoryPlan& plan, const OnOverlap& on_overlap);

@@ -24,6 +24,7 @@ const HostKernels& builtin_host_kernels() {
       {"random", host::random},
       {"random_stream", host::random_stream},
       {"rank_count", host::rank_count},
+      {"place_rows", host::place_rows},
       {"split_items", host::split_items},
       {"join_items", host::join_items},
       {"join_strings", host::join_strings},

@@ -22,6 +22,7 @@ void murmur_hash(const HostCall& call);
 void fourier(const HostCall& call);
 void random_stream(const HostCall& call);
 void rank_count(const HostCall& call);
+void place_rows(const HostCall& call);
 
 void split_items(const HostCall& call);
 void join_items(const HostCall& call);

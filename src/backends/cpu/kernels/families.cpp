@@ -11,6 +11,7 @@ const auto& families() {
       {"conv", emit_conv},
       {"winograd", emit_winograd},
       {"attention", emit_attention},
+      {"paged_attention", emit_paged_attention},
       {"quantise", emit_row_quantisation},
   };
   return by_name;
