@@ -1,4 +1,4 @@
-// Compiling ONNX models.
+// Compiling models from files.
 #pragma once
 
 #include <functional>
@@ -46,6 +46,8 @@ struct Options {
   /// The name of an input [batch, length]. Positions where it is 0 are not computed, and are 0 in
   /// the outputs.
   std::string skip_padding;
+  /// What a language model keeps its keys and values in: "f16", "int8" or "f32".
+  std::string kv_cache = "f16";
   /// Operator types or node names whose operands and results are rounded even in a fused kernel.
   std::vector<std::string> keep_dtype;
   /// Allows dropping the rounding of the model's own casts between float types.
@@ -74,6 +76,7 @@ struct Options {
   std::function<void(std::string_view)> on_progress;
 };
 
+/// `path` names an ONNX model, a GGUF file or a Hugging Face folder.
 Model compile(const std::string& path, const Options& options = {});
 /// A model given as bytes cannot have external data.
 Model compile(std::span<const std::byte> onnx, const Options& options = {});

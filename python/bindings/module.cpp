@@ -244,6 +244,7 @@ void bind_options(nb::module_& module) {
       .def_rw("precision", &Options::precision)
       .def_rw("max_error", &Options::max_error)
       .def_rw("skip_padding", &Options::skip_padding)
+      .def_rw("kv_cache", &Options::kv_cache)
       .def_rw("keep_dtype", &Options::keep_dtype)
       .def_rw("relax_casts", &Options::relax_casts)
       .def_rw("donate", &Options::donate)

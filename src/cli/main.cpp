@@ -106,6 +106,8 @@ void add_compile_options(CLI::App& app, Arguments& arguments) {
       app.add_option("--skip-padding", options.skip_padding,
                      "Compute only the positions where this input is not 0")
           ->type_name("INPUT"),
+      app.add_option("--kv-cache", options.kv_cache,
+                     "For a language model's keys and values: f16 (the default), int8 or f32"),
       add_list(app, "--keep-dtype", "Round this operator type or node even when it is fused",
                options.keep_dtype),
       add_list(app, "--replaceable", "Let with_weights replace the initializers that this matches",

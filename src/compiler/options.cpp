@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 template <class AnyOptions, class Visit>
 void for_each_plain_option(AnyOptions& options, Visit visit) {
   auto& [threads, cache, dims, shapes, variants, constants, outputs, last, target, precision,
-         samples, max_error, skip_padding, keep_dtype, relax_casts, donate, alias, state,
+         samples, max_error, skip_padding, kv_cache, keep_dtype, relax_casts, donate, alias, state,
          replaceable, shards, refresh_addresses, opt_level, disable, plugins, on_stage,
          on_progress] = options;
   visit("threads", threads);
@@ -30,6 +30,7 @@ void for_each_plain_option(AnyOptions& options, Visit visit) {
   visit("precision", precision);
   visit("max_error", max_error);
   visit("skip_padding", skip_padding);
+  visit("kv_cache", kv_cache);
   visit("keep_dtype", keep_dtype);
   visit("relax_casts", relax_casts);
   visit("donate", donate);
