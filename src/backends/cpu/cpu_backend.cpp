@@ -1,10 +1,13 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include <unordered_map>
+
 #include "backends/cpu/kernels/cpu_builder.h"
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/rules/rules.h"
 #include "backends/rules/rules.h"
 #include "codegen/kernel_set.h"
+#include "codegen/step_key.h"
 #include "tenon/interrupt.h"
 
 namespace tenon {
@@ -16,6 +19,18 @@ class CpuGenerator final : public Generator {
 
   KernelCall add(const Node& node, std::vector<Layout> layouts) override {
     InterruptCheck::poll();
+    std::optional<StepKey> key = StepKey::of(node, layouts);
+    if (const auto known = key ? calls_.find(*key) : calls_.end(); known != calls_.end())
+      return known->second;
+    KernelCall call = emit(node, std::move(layouts));
+    // Messages name the user's nodes, so they serve no other step.
+    if (key && call.errors.empty()) calls_.emplace(*std::move(key), call);
+    return call;
+  }
+  Code finish() override { return kernels_.finish(); }
+
+ private:
+  KernelCall emit(const Node& node, std::vector<Layout> layouts) {
     KernelCall call;
     CpuBuilder builder(cpu_);
     Step step(node, std::move(layouts), builder, call);
@@ -24,11 +39,10 @@ class CpuGenerator final : public Generator {
     call.kernel = kernels_.add(builder.finish(), call.kind);
     return call;
   }
-  Code finish() override { return kernels_.finish(); }
 
- private:
   const CpuTarget& cpu_;
   KernelSet kernels_;
+  std::unordered_map<StepKey, KernelCall, StepKey::Hash> calls_;
 };
 
 /// Without an instruction that is exact for any bytes, one for i16 does half as much.
