@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <tuple>
 
 #include "tenon/ir/graph.h"
 
@@ -29,6 +30,7 @@ class StepKey {
   };
   using Numbers = std::map<const Value*, std::size_t>;
 
+  void add_size(const Size& size);
   std::size_t number_of(const Value* value, Numbers& numbers);
   void add(const Node& node, Numbers& numbers);
 
@@ -36,6 +38,8 @@ class StepKey {
   std::vector<Member> members_;
   std::vector<Type> types_;  // of each value, in the order of first mention
   std::vector<Shape> strides_;
+  /// Sizes compare symbols by name, but two graphs may know different things of one name.
+  std::vector<std::tuple<int64_t, int64_t, double>> ranges_;
 };
 
 }  // namespace tenon
