@@ -102,8 +102,12 @@ Door::Door(const LoadedModel& model, const Shard& shard, Device& device)
   for (std::size_t i = 0; i < program_.inputs.size(); ++i) {
     if (!program_.inputs[i]->is_state) input_numbers_[program_.inputs[i]->name] = i;
   }
-  for (const auto& output : program_.outputs)
-    is_read_by_host_.push_back(is_read_to_put_together(program_, *output));
+  for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
+    const plan::OutputT& output = *program_.outputs[i];
+    if (output.kind != plan::OutputKind::State) output_numbers_.emplace(output.name, i);
+    is_read_by_host_.push_back(is_read_to_put_together(program_, output));
+  }
+  extents_.reserve(given_inputs_.size() + given_outputs_.size());
 }
 
 void Door::open(const Views& inputs, const Views& out, Location destination) {
@@ -116,7 +120,7 @@ void Door::open(const Views& inputs, const Views& out, Location destination) {
     if (!inputs.contains(required.name)) fail("input {} is missing", quote(required.name));
   }
   for (const auto& [name, value] : out) admit_out(name, value);
-  refuse_overlaps();
+  if (may_overlap()) refuse_overlaps();
 }
 
 void Door::admit_input(const std::string& name, const ValueView& value) {
@@ -137,19 +141,46 @@ void Door::admit_input(const std::string& name, const ValueView& value) {
 
 void Door::admit_out(const std::string& name, const ValueView& value) {
   const TensorView& view = tensor_in(value, "out", name);
-  const auto output = std::ranges::find_if(program_.outputs, [&](const auto& candidate) {
-    return candidate->name == name && candidate->kind != plan::OutputKind::State;
-  });
-  if (output == program_.outputs.end()) {
+  const auto number = output_numbers_.find(name);
+  if (number == output_numbers_.end()) {
     fail("there is no output {}; the model gives {}", quote(name), names_in(model_.outputs));
   }
-  const auto dtype = static_cast<DType>((*output)->dtype);
+  const auto dtype = static_cast<DType>(program_.outputs[number->second]->dtype);
   if (view.dtype != dtype)
     fail("out {}: expected {}, got {}", quote(name), name_of(dtype), name_of(view.dtype));
   if (!view.writable) fail("out {} is read-only", quote(name));
   check_view(view, "out", name);
   require_distinct(view, "out", name);
-  given_outputs_[output - program_.outputs.begin()] = &view;
+  given_outputs_[number->second] = &view;
+}
+
+bool Door::may_overlap() {
+  extents_.clear();
+  const auto add = [&](const TensorView* view, bool is_written) {
+    if (view == nullptr) return;
+    const auto [begin, end] = extent_of(*view);
+    extents_.push_back({begin, end, is_written});
+  };
+  for (std::size_t i = 0; i < given_outputs_.size(); ++i) {
+    // An alias must overlap, and in one way only.
+    if (given_outputs_[i] != nullptr && program_.outputs[i]->kind == plan::OutputKind::Alias)
+      return true;
+    add(given_outputs_[i], true);
+  }
+  const auto is_overwritten = [](const auto& input) { return input->is_overwritten; };
+  if (extents_.empty() && std::ranges::none_of(program_.inputs, is_overwritten)) return false;
+  for (std::size_t i = 0; i < given_inputs_.size(); ++i)
+    add(given_inputs_[i], is_overwritten(program_.inputs[i]));
+
+  std::ranges::sort(extents_, {}, &Extent::begin);
+  const std::byte* end_of_any = nullptr;
+  const std::byte* end_of_written = nullptr;
+  for (const auto& [begin, end, is_written] : extents_) {
+    if (begin < (is_written ? end_of_any : end_of_written)) return true;
+    end_of_any = std::max(end_of_any, end);
+    if (is_written) end_of_written = std::max(end_of_written, end);
+  }
+  return false;
 }
 
 void Door::refuse_overlaps() const {

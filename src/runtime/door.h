@@ -38,6 +38,9 @@ class Door {
  private:
   void admit_input(const std::string& name, const ValueView& value);
   void admit_out(const std::string& name, const ValueView& value);
+  /// Whether a buffer that the run writes meets any other. It sorts, where naming the pair
+  /// compares each with each.
+  bool may_overlap();
   void refuse_overlaps() const;
   /// Null if the caller has given it no memory.
   const TensorView* home_of(std::size_t output) const;
@@ -51,8 +54,15 @@ class Door {
   const plan::ProgramT& program_;
   Device& device_;
   std::map<std::string_view, std::size_t> input_numbers_;
+  std::map<std::string_view, std::size_t> output_numbers_;
   std::vector<const TensorView*> given_inputs_;
   std::vector<const TensorView*> given_outputs_;
+  struct Extent {
+    const std::byte* begin;
+    const std::byte* end;
+    bool is_written;
+  };
+  std::vector<Extent> extents_;  // with room for all of those, so that a run allocates nothing
   Location destination_;
   /// By output: whether the host is to make strings, a sequence or the like of it.
   std::vector<bool> is_read_by_host_;
