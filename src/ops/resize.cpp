@@ -1,5 +1,6 @@
 // Resize decomposes one axis at a time. Each is a Repeat, or Gathers by a list and elementwise
-// operators, which transposes pass through, so that a network stays channels last across it.
+// operators, which transposes pass through, so that a network stays channels last across it. A
+// photo that shrinks takes both of its axes in one pass.
 #include "ops/resize.h"
 
 #include <algorithm>
@@ -15,6 +16,7 @@ namespace {
 constexpr double tie_width = 1e-6F;
 /// In the attribute `whole_scales`.
 constexpr int64_t unknown = -1;
+constexpr int64_t most_colours = 4;
 
 bool has_region(const Attributes& attributes) {
   return attributes.text("mapping") == "tf_crop_and_resize";
@@ -49,15 +51,18 @@ std::vector<Stretch> stretches_of(Builder& builder, const Node& node) {
   return stretches;
 }
 
+/// An axis of any size that gets a fixed one tends to.
+bool shrinks(const Stretch& s) {
+  return s.to.typical() < s.from.typical() || (s.to.is_constant() && !s.from.is_constant());
+}
+
 /// A pass over an outer axis reads whole rows, so those take the tensor where it is largest: first
-/// if the axis shrinks, and else last. An axis of any size that gets a fixed one tends to shrink.
+/// if the axis shrinks, and else last.
 Ints order_of_passes(const std::vector<Stretch>& stretches) {
   Ints order = iota(0, std::ssize(stretches));
   std::ranges::sort(order, {}, [&](int64_t i) {
     const Stretch& s = stretches[i];
-    const bool shrinks =
-        s.to.typical() < s.from.typical() || (s.to.is_constant() && !s.from.is_constant());
-    return shrinks ? std::pair(0, s.axis) : std::pair(1, -s.axis);
+    return shrinks(s) ? std::pair(0, s.axis) : std::pair(1, -s.axis);
   });
   return order;
 }
@@ -78,6 +83,52 @@ Expr repeat_element(const Element& e) {
   return e.read(0, source);
 }
 
+void infer_blend(Inference& in) {
+  const int64_t axis = in.type().rank() - 3;
+  const auto has_pairs = [&](std::size_t i) {
+    return in.type(i).rank() == 2 && in.shape(i)[1] == 2 && in.shape(i + 1) == in.shape(i);
+  };
+  if (axis < 0 || !has_pairs(1) || !has_pairs(3))
+    fail("{} and {} are no pairs of lines of {}", in.type(1).str(), in.type(3).str(),
+         in.type().str());
+  Shape shape = in.shape();
+  shape[axis] = in.shape(1)[0];
+  shape[axis + 1] = in.shape(3)[0];
+  in.result(in.dtype(2), shape);
+}
+
+// The tables are loaded, and not read, so that no pixel works them out again.
+Expr blend_element(const Element& e) {
+  std::vector<Expr> source = as_exprs(e.index);
+  const auto blend = [&](std::size_t axis, std::size_t table, const auto& pixel) {
+    const auto term = [&](const Size& tap) {
+      const std::vector<Expr> entry = as_exprs({e.index[axis], tap});
+      source[axis] = e.checked(e.load(table, entry), e.shape()[axis]);
+      return pixel() * e.load(table + 1, entry);
+    };
+    const Expr first = term(0);
+    return first + term(1);
+  };
+  const std::size_t down = source.size() - 3;
+  return blend(down + 1, 3, [&] {
+    return blend(down, 1, [&] { return cast(e.load(0, source), e.result().dtype); });
+  });
+}
+
+/// The bytes that `x` is or was cast from, if any. Every float holds them exactly.
+std::optional<Term> bytes_behind(const Term& x) {
+  const Node* producer = x.value()->producer();
+  const bool is_cast = producer != nullptr && producer->is("Cast") && is_float(x.dtype());
+  const Term source = is_cast ? x.term(producer->input()) : x;
+  return source.dtype() == DType::U8 ? std::optional(source) : std::nullopt;
+}
+
+/// What the filter reads along one axis. Both have a row for each output position.
+struct Taps {
+  Term indices;
+  Term weights;
+};
+
 class Resizer {
  public:
   Resizer(Builder& builder, const Node& node)
@@ -95,11 +146,42 @@ class Resizer {
 
   Term run() const {
     const DType dtype = x_.dtype();
+    Ints order = order_of_passes(stretches_);
+    std::erase_if(order, [&](int64_t i) { return stretches_[i].whole_scale == 1 && !region_; });
+    const std::optional<Term> bytes = bytes_behind(x_);
+    const Term x =
+        bytes && shrinks_a_photo(order) ? in_one_pass(*bytes, order) : axis_by_axis(order);
+    return cast(x.dtype() == dtype || is_float(dtype) ? x : call("Round", x), dtype);
+  }
+
+ private:
+  Term real(const Size& size) const { return tenon::real(x_.builder(), size); }
+
+  /// Then the first of two passes would mostly make pixels that the second does not read.
+  bool shrinks_a_photo(const Ints& order) const {
+    if (mode_ != "linear" || region_ || order.size() != 2) return false;
+    const auto fits = [&](int64_t pass) {
+      const Stretch& s = stretches_[order[pass]];
+      return s.axis == x_.rank() - 3 + pass && s.reach == 1 && shrinks(s);
+    };
+    return fits(0) && fits(1) && known_at_most(x_.size(-1), most_colours);
+  }
+
+  Term in_one_pass(const Term& bytes, const Ints& order) const {
+    const DType dtype = as_float(x_).dtype();
+    Terms operands{bytes};
+    for (const int64_t i : order) {
+      const Taps taps = taps_of(stretches_[i], source_coordinates(stretches_[i], i), dtype);
+      operands.insert(operands.end(), {taps.indices, taps.weights});
+    }
+    return call("BlendPixels", operands);
+  }
+
+  Term axis_by_axis(const Ints& order) const {
     Term x = mode_ == "nearest" ? x_ : as_float(x_);
     Terms insides;
-    for (const int64_t i : order_of_passes(stretches_)) {
+    for (const int64_t i : order) {
       const Stretch& stretch = stretches_[i];
-      if (stretch.whole_scale == 1 && !region_) continue;
       if (repeats_pixels(stretch)) {
         Shape times(x.rank(), 1);
         times[stretch.axis] = stretch.whole_scale.value_or(1);
@@ -108,18 +190,14 @@ class Resizer {
       }
       const Term source = source_coordinates(stretch, i);
       x = mode_ == "nearest" ? gather(x, nearest(stretch, source), stretch.axis)
-                             : interpolate(x, stretch, source);
+                             : weighted_sum(x, stretch, taps_of(stretch, source, x.dtype()));
       if (!region_) continue;
       const Term last = real(stretch.from - 1);
       insides.push_back(
           along(equal(clamp(source, last.scalar(0), last), source), stretch.axis, x.rank()));
     }
-    if (!insides.empty()) x = where(fold("And", insides), x, x.scalar(outside_value_));
-    return cast(x.dtype() == dtype || is_float(dtype) ? x : call("Round", x), dtype);
+    return insides.empty() ? x : where(fold("And", insides), x, x.scalar(outside_value_));
   }
-
- private:
-  Term real(const Size& size) const { return tenon::real(x_.builder(), size); }
 
   bool repeats_pixels(const Stretch& s) const {
     const bool is_centred = mapping_ == "half_pixel" || mapping_ == "pytorch_half_pixel";
@@ -185,7 +263,7 @@ class Resizer {
     return nearest_index(rounded(), stretch.from);
   }
 
-  Term interpolate(const Term& x, const Stretch& stretch, const Term& source) const {
+  Taps taps_of(const Stretch& stretch, const Term& source, DType dtype) const {
     // Antialiasing widens the filter by as much as the axis shrinks.
     const Term narrowing = antialias_ ? min(stretch.scale(), source.scalar(1)) : source.scalar(1);
     const Size& reach = stretch.reach;
@@ -198,12 +276,11 @@ class Resizer {
       const Term sum = total(weights, {1});
       weights = weights / where(is_zero(sum), sum.scalar(1), sum);
     }
-    return weighted_sum(x, stretch, nearest_index(taps, stretch.from), cast(weights, x.dtype()));
+    return {nearest_index(taps, stretch.from), cast(weights, dtype)};
   }
 
-  /// `indices` and `weights` have a row for each output position.
-  static Term weighted_sum(const Term& x, const Stretch& stretch, const Term& indices,
-                           const Term& weights) {
+  static Term weighted_sum(const Term& x, const Stretch& stretch, const Taps& filter) {
+    const auto& [indices, weights] = filter;
     const auto weighted = [&](const Term& index, const Term& weight) {
       const Term factor =
           reshape(weight, concatenated(weight.shape(), Shape(x.rank() - stretch.axis - 1, 1)));
@@ -274,6 +351,18 @@ void define_resize(Registry& ops) {
       .infer(infer_repeat)
       .axes(AxisRule().in_any_order({"times"}))
       .element(repeat_element);
+
+  // Each result is a weighted sum of where two rows of [..., rows, columns, colours] cross two
+  // columns.
+  ops.op("BlendPixels")
+      .input("X", {DType::U8})
+      .input("rows", {DType::I64})
+      .input("row_weights", floats)
+      .input("columns", {DType::I64})
+      .input("column_weights", "row_weights")
+      .checking_indices()
+      .infer(infer_blend)
+      .element(blend_element);
 
   ops.op("Resize")
       .input("X", any_type)

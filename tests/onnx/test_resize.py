@@ -154,3 +154,22 @@ def test_f64_is_interpolated_at_f64_coordinates():
     x = random(100, dtype=np.float64)
     y = tenon.compile(model_from(text, sizes=[70])).run({"x": x})["y"]
     assert_close(y, np.interp((np.arange(70) + 0.5) / 0.7 - 0.5, np.arange(100), x), 1e-12)
+
+
+@pytest.mark.parametrize("mapping", MAPPINGS[:5])
+@pytest.mark.parametrize("colours", [1, 3, 4])
+def test_a_photo_of_any_size_takes_one_pass(mapping, colours):
+    attributes = f'mode="linear", axes=[1,2], coordinate_transformation_mode="{mapping}"'
+    model = model_from(
+        f"""g (uint8[n,h,w,{colours}] x) => (y) {{
+            f = Cast<to=1>(x)
+            y = Resize<{attributes}>(f, , , to) }}""",
+        to=np.array([9, 20]),
+    )
+    rng = np.random.default_rng(0)
+    sizes = [(1, 100, 333), (2, 31, 47), (1, 9, 50), (1, 40, 20), (3, 4, 7), (1, 1, 1)]
+    photos = [{"x": rng.integers(0, 256, (*size, colours), np.uint8)} for size in sizes]
+    photos.append({"x": photos[0]["x"][:, 5:80:2, ::-1]})
+    sweep(model, photos, tolerance=5e-6 * 255)
+    fixed = tenon.compile(model, dims={"n": 1, "h": 900, "w": 2000})
+    assert fixed.report()["memory"]["arena_bytes"] < 9 * 2000

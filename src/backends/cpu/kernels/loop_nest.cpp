@@ -59,6 +59,7 @@ class LoopNest {
     while (shared != 0 && tiled > 0 && (axes_[tiled - 1].axes() & shared) == 0) --tiled;
     const int lanes = b_.machine().lanes();
     const Size across = tiled == axes_.size() ? transposed_axis() : 0;
+    if (tiled == axes_.size() && across == 0 && has_lines_of_pixels()) --tiled;
     const Ptr square =
         step_.scratch(arithmetic_type(store_->value.dtype()), across == 0 ? 0 : lanes * lanes);
     const auto step_along = [&](const Size& axis) { return axis == across ? lanes : 1; };
@@ -133,6 +134,14 @@ class LoopNest {
     if (inner_ == 0 || is_update_) return 0;
     const auto choose = is_plain_ ? axis_to_transpose : axis_across_short_rows;
     return choose(*store_, axes_, inner_, b_.machine().lanes());
+  }
+
+  /// Rows of a few elements go a line to a tile, so that what they share is worked out once.
+  bool has_lines_of_pixels() const {
+    if (!is_plain_ || inner_ == 0 || axes_.size() < 2) return false;
+    const Size& line = extent_of(axes_.back());
+    return known_at_most(extent_of(inner_), most_interleaved) && line.is_constant() &&
+           Range{1, piece_elements}.contains(line.constant());
   }
 
   /// A tile is a line of blocks.
