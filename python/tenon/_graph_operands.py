@@ -24,7 +24,9 @@ def compiler() -> Any:
 def _dtype_name(dtype: Any) -> str:
     try:
         known = np.dtype(dtype)
-        return "string" if known.kind in "OSTU" else _NAMES[known.newbyteorder("=")]
+        if known.kind in "OSTU":
+            return "string"
+        return _NAMES[known if known.isnative else known.newbyteorder("=")]
     except (TypeError, KeyError):
         raise Error(f"the element type {dtype} is not supported") from None
 

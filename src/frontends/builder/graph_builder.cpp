@@ -78,7 +78,11 @@ onnx::GraphProto GraphBuilder::close_subgraph() {
   return graph;
 }
 
-onnx::ModelFile GraphBuilder::model() const { return onnx::ModelFile::from_proto(model_, texts_); }
+onnx::ModelFile GraphBuilder::model() const& { return GraphBuilder(*this).model(); }
+
+onnx::ModelFile GraphBuilder::model() && {
+  return onnx::ModelFile::from_proto(std::move(model_), texts_);
+}
 
 // Integers are recorded as floats too, since code writes `alpha=1` for 1.0.
 onnx::AttributeProto GraphBuilder::record(const std::string& name, const Attribute& value) {

@@ -51,7 +51,8 @@ class GraphBuilder {
                                    const std::vector<Dimension>& shape);
 
   /// What has been built so far. Later calls do not change it.
-  onnx::ModelFile model() const;
+  onnx::ModelFile model() const&;
+  onnx::ModelFile model() &&;
 
  private:
   /// All that `model_` points into. A deque never moves its elements.

@@ -216,7 +216,7 @@ onnx::ModelFile State::model() const {
   GraphBuilder whole = builder;
   for (const auto& [name, value] : contents) whole.add_variable(std::string(name), value);
   for (const auto& [name, value] : outputs) whole.add_output(name, std::string(value));
-  return whole.model();
+  return std::move(whole).model();
 }
 
 }  // namespace tenon
