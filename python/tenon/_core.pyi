@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -105,3 +105,72 @@ def from_dlpack(capsule: Any, /) -> _Placed: ...
 def copy_bytes(source: _Placed, target: _Placed, /) -> None: ...
 def wait_for_stream(gpu: int, stream: int, /) -> None: ...
 def wait_for_gpu(gpu: int, /) -> None: ...
+
+# See tenon/generation.h, which has the defaults.
+class QueueFull(Error): ...  # noqa: N818
+class RequestTooLong(Error): ...  # noqa: N818
+
+class EngineOptions:
+    cache_bytes: int | None
+    context: int | None
+    max_running: int
+    max_waiting: int
+    step_rows: int
+    shared_step_rows: int
+    reuse_prefixes: bool
+    kept_tokens: int
+
+class GenerationOptions:
+    max_tokens: int | None
+    temperature: float
+    top_k: int
+    top_p: float
+    presence_penalty: float
+    frequency_penalty: float
+    repetition_penalty: float
+    logit_bias: dict[int, float]
+    seed: int | None  # any integer, taken modulo 2**64
+    stop: Sequence[str]
+    ignore_eos: bool
+    drop_leading_space: bool
+
+class GenerationEvent:
+    @property
+    def token(self) -> int | None: ...
+    @property
+    def text(self) -> str: ...
+    @property
+    def finish(self) -> Literal["stop", "length", "cancelled", "error"] | None: ...
+    @property
+    def error(self) -> str: ...
+    @property
+    def prompt_tokens(self) -> int: ...
+    @property
+    def reused_tokens(self) -> int: ...
+    @property
+    def generated_tokens(self) -> int: ...
+
+class Generation:
+    def take(self) -> list[GenerationEvent]: ...
+    def wait(self) -> list[GenerationEvent]: ...
+    def wait_for_all(self) -> list[GenerationEvent]: ...
+    def fileno(self) -> int: ...  # for `loop.add_reader`
+    def cancel(self) -> None: ...
+
+class Engine:
+    def __init__(
+        self,
+        model: Model,
+        pieces: Sequence[bytes],
+        end_tokens: Sequence[int],
+        options: EngineOptions,
+        /,
+    ) -> None: ...
+    def submit(self, prompt: Sequence[int], options: GenerationOptions, /) -> Generation: ...
+    def logits(self, tokens: Sequence[int], /) -> _Array: ...
+    def context(self) -> int: ...
+    def vocabulary_size(self) -> int: ...
+    # running, waiting, pages, used_pages, kept_pages, and the counters finished_requests, steps,
+    # prompt_tokens, reused_tokens and generated_tokens
+    def statistics(self) -> dict[str, int]: ...
+    def close(self) -> None: ...
