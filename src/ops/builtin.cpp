@@ -23,6 +23,8 @@ const Registry& builtin_ops() {
              define_recurrent_layers,
              define_rotary_embedding,
              define_quantisation,
+             define_bit_fields,
+             define_gguf_blocks,
              define_attention,
              define_staged_attention,
              define_paged_attention,

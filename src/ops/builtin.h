@@ -25,6 +25,8 @@ void define_resize(Registry& ops);
 void define_recurrent_layers(Registry& ops);
 void define_rotary_embedding(Registry& ops);
 void define_quantisation(Registry& ops);
+void define_bit_fields(Registry& ops);
+void define_gguf_blocks(Registry& ops);
 void define_staged_attention(Registry& ops);
 void define_attention(Registry& ops);
 void define_paged_attention(Registry& ops);

@@ -73,6 +73,7 @@ const Lifters& all_lifters() {
              add_string_lifters,
              add_flex_attention_lifters,
              add_paged_attention_lifters,
+             add_gguf_lifters,
              add_sequence_lifters,
              add_control_flow_lifters,
              add_map_lifters,
