@@ -23,9 +23,11 @@ AttentionStep::AttentionStep(Step& step)
       heads(product(batch) * (is_ragged(node) ? text_starts(node)->shape()[0] : 1)),
       first_row(is_ragged(node) ? new_axis(step, Size::symbol("any")) : 0),
       queries(is_ragged(node) ? new_axis(step, Size::symbol("any")) : matrix(Queries)[0]),
-      keys(is_ragged(node) ? queries : matrix(Keys)[1]),
+      keys(is_ragged(node)     ? queries
+           : has_lengths(node) ? new_axis(step, Size::symbol("any"))
+                               : matrix(Keys)[1]),
       most_queries(is_ragged(node) ? node.attributes.size("longest") : queries),
-      most_keys(is_ragged(node) ? most_queries : keys),
+      most_keys(is_ragged(node) ? most_queries : matrix(Keys)[1]),
       depth(matrix(Queries)[1]),
       features(matrix(Values)[1]),
       head(new_axis(step, product(batch))),
@@ -38,9 +40,16 @@ AttentionStep::AttentionStep(Step& step)
 }
 
 Scope AttentionStep::at_head(const Scope& outer, const Val& number) const {
-  if (!is_ragged(node)) return outer.with(head, number);
+  if (!is_ragged(node) && !has_lengths(node)) return outer.with(head, number);
   KernelBuilder& b = step.builder;
   const Val inside = max(min(number, b.size(heads - 1)), 0);
+  if (has_lengths(node)) {
+    Scope scope = outer.with(head, inside);
+    const std::size_t last = node.inputs().size() - 1;
+    const Val length = scope(step.read(*node.input(last), index_of(last, 0, 0)));
+    scope.bind(keys, min(max(length, 0), b.size(most_keys)));
+    return scope;
+  }
   const Val text = quotient(inside, product(batch));
   const auto of_text = [&](const Value* list) {
     return load(step.pointer(list) + text * b.size(step.layout(list).strides[0]));
@@ -59,7 +68,7 @@ Index AttentionStep::index_of(std::size_t input, const Size& row, const Size& co
 
 Index AttentionStep::in_mask(std::size_t input) const {
   if (is_ragged(node)) return {query, key};
-  return broadcast_index({query, key}, {queries, keys}, matrix(input));
+  return broadcast_index({query, key}, {queries, most_keys}, matrix(input));
 }
 
 Expr AttentionStep::element(std::size_t input) const {

@@ -24,7 +24,7 @@ class AttentionStep {
   /// The leading axes of the result. Each position in them is a head, once for each text.
   const Shape batch;
   const Size heads;
-  /// Those of the head's text. If the attention is ragged, they are axes that `at_head` binds.
+  /// Those of the head's text. Where they differ between heads, they are axes that `at_head` binds.
   const Size first_row, queries, keys;
   const Size most_queries, most_keys, depth, features;
   /// An axis over the heads and over each of those sizes, even where it is 1.

@@ -2,6 +2,7 @@
 // Leading axes broadcast, which is how grouped heads share their keys and values.
 #include "ops/attention.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "ops/builtin.h"
@@ -37,9 +38,20 @@ void check_texts(Inference& in) {
   }
 }
 
+void check_lengths(Inference& in) {
+  const Type& lengths = in.node.inputs().back()->type;
+  const Shape matrices = concatenated(part(in.shape(1), 0, -2), {1, 1});
+  const auto fits = [](const Size& size, const Size& keys) { return size == 1 || size == keys; };
+  if (in.node.inputs().size() <= first_mask || lengths.dtype != DType::I64 ||
+      !std::ranges::equal(lengths.shape, matrices, fits)) {
+    fail("the last operand must have a length for each matrix of {}", in.type(1).str());
+  }
+}
+
 /// The float masks and the result are of `dtype`.
 void infer_attention(Inference& in, DType dtype) {
   if (is_ragged(in.node)) check_texts(in);
+  if (has_lengths(in.node)) check_lengths(in);
   const std::size_t end_of_masks = first_mask + masks_of(in.node).size();
   Shape batch;
   for (std::size_t i = 0; i < end_of_masks; ++i) {
@@ -66,13 +78,13 @@ void infer_attention(Inference& in, DType dtype) {
   in.result(dtype, concatenated(batch, {scores[0], matrix(2)[1]}));
 }
 
-void define_ragged_form(Registry& ops) {
-  Op ragged = ops.at("Attention");
-  ragged.name = "RaggedAttention";
-  ragged.role = Role::None;
-  ragged.inputs.back().allowed = floats | boolean | DTypeSet{DType::I64};
-  // No text is longer than this.
-  Definition(ops.add(std::move(ragged))).attribute("longest", AttributeKind::Int);
+/// One that takes integers after the masks.
+Definition define_form(Registry& ops, const std::string& name) {
+  Op form = ops.at("Attention");
+  form.name = name;
+  form.role = Role::None;
+  form.inputs.back().allowed = floats | boolean | DTypeSet{DType::I64};
+  return Definition(ops.add(std::move(form)));
 }
 
 void define_mixed_form(Registry& ops, const std::string& name) {
@@ -91,7 +103,7 @@ void define_mixed_form(Registry& ops, const std::string& name) {
 
 std::span<Value* const> masks_of(const Node& attention) {
   const std::span<Value* const> rest = std::span(attention.inputs()).subspan(first_mask);
-  return is_ragged(attention) ? rest.first(rest.size() - 2) : rest;
+  return rest.first(rest.size() - (is_ragged(attention) ? 2 : has_lengths(attention) ? 1 : 0));
 }
 
 Term ragged_attention(const Terms& operands, Attributes attributes, const Term& starts,
@@ -124,9 +136,11 @@ void define_attention(Registry& ops) {
       .role(Role::Attention)
       .axes(through_attention)
       .family("attention", attention_flops);
-  define_ragged_form(ops);
-  define_mixed_form(ops, "Attention");
-  define_mixed_form(ops, "RaggedAttention");
+  // No text is longer than this.
+  define_form(ops, "RaggedAttention").attribute("longest", AttributeKind::Int);
+  define_form(ops, "CachedAttention");
+  for (const char* name : {"Attention", "RaggedAttention", "CachedAttention"})
+    define_mixed_form(ops, name);
 }
 
 }  // namespace tenon

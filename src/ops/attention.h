@@ -4,12 +4,16 @@
 // keys of its own text. Two more operands follow the masks: where each text starts, and its length.
 // A row of a mask lists the keys of its own text, from the first.
 //
-// MixedAttention and MixedRaggedAttention give f32, from Q, K and V that may each be narrower.
-// Their kernels may round those, and the weights of the softmax, to the type `products` as they
-// read them.
+// CachedAttention has one more operand after the masks, which broadcasts to the keys as [..., 1,
+// 1]: how many keys and values each matrix has. The rest of their rows may hold anything, and are
+// not read.
+//
+// Each has a Mixed form, which gives f32, from Q, K and V that may each be narrower. Its kernels
+// may round those, and the weights of the softmax, to the type `products` as they read them.
 #pragma once
 
 #include "ops/formulas.h"
+#include "tenon/ir/op.h"
 
 namespace tenon {
 
@@ -17,6 +21,9 @@ inline constexpr std::size_t first_mask = 3;
 
 inline bool is_ragged(const Node& attention) {
   return attention.attributes.find("longest") != nullptr;
+}
+inline bool has_lengths(const Node& attention) {
+  return attention.op().name.ends_with("CachedAttention");
 }
 std::span<Value* const> masks_of(const Node& attention);
 /// `operands` and `attributes` are as for Attention.

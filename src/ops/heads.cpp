@@ -101,13 +101,15 @@ Term in_one_kernel(const Attention& a, Terms masks) {
     inputs.push_back(
         grouped(expand(mask, {mask.size(0), heads, mask.size(2), mask.size(3)}), group));
   }
+  if (a.lengths) inputs.push_back(unsqueeze(*a.lengths, {2}));
   const double factor = a.scale.value_or(1 / std::sqrt(a.queries.size(3).constant()));
-  const Term result = call("Attention", inputs,
-                           {{"scale", factor},
-                            {"softcap", std::max(a.softcap, 0.0)},
-                            {"causal", Size(a.causal_offset ? 1 : 0)},
-                            {"causal_offset", a.causal_offset.value_or(0)},
-                            {"zero_masked_rows", Size(a.bias || a.causal_offset ? 1 : 0)}});
+  const Term result =
+      call(a.lengths ? "CachedAttention" : "Attention", inputs,
+           {{"scale", factor},
+            {"softcap", std::max(a.softcap, 0.0)},
+            {"causal", Size(a.causal_offset ? 1 : 0)},
+            {"causal_offset", a.causal_offset.value_or(0)},
+            {"zero_masked_rows", Size(a.bias || a.causal_offset || a.lengths ? 1 : 0)}});
   return reshape(result, concatenated(part(a.queries.shape(), 0, 3), {a.values.size(3)}));
 }
 
@@ -124,6 +126,7 @@ Attention with_sink_key(Attention a) {
     *rows = concat({expand(rows->scalar(0), first), *rows}, 2);
   }
   if (a.causal_offset) *a.causal_offset += 1;
+  if (a.lengths) a.lengths = *a.lengths + 1;
   a.sinks.reset();
   return a;
 }
@@ -142,6 +145,10 @@ Term split_heads(const Term& x, const Size& heads) {
 
 Term merge_heads(const Term& x) {
   return reshape(move_axis(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)});
+}
+
+Term first_rows(const Term& x, const Term& count) {
+  return masked(less(along(iota(x.builder(), x.size(2)), 2, 4), count), x);
 }
 
 Term bias_from(const Term& allowed, DType dtype, double penalty) {
@@ -166,6 +173,14 @@ Term Attention::distances(const Term& offset) const {
 }
 
 Term Attention::stage(Stage wanted, DType softmax_type) const {
+  if (lengths) {
+    Attention whole = *this;
+    whole.lengths.reset();
+    whole.keys = first_rows(keys, *lengths);
+    whole.values = first_rows(values, *lengths);
+    whole.allow_only(less(key_positions(), *lengths));
+    return whole.stage(wanted, softmax_type);
+  }
   const Terms operands{queries, keys, values};
   return call("StagedAttention", bias ? concatenated(operands, {*bias}) : operands,
               {{"stage", Size(static_cast<int64_t>(wanted))},

@@ -10,6 +10,9 @@ namespace tenon {
 Term split_heads(const Term& x, const Size& heads);
 Term merge_heads(const Term& x);
 
+/// With zeros after each batch entry's first `count` rows.
+Term first_rows(const Term& x, const Term& count);
+
 /// 0 where `allowed`, and `penalty` elsewhere.
 Term bias_from(const Term& allowed, DType dtype, double penalty);
 
@@ -27,6 +30,8 @@ struct Attention {
   std::optional<Size> causal_offset;
   /// For each head, one more score in the softmax, which has no value. `stage` leaves it out.
   std::optional<Term> sinks;
+  /// How many keys each batch entry has, as [batch, 1, 1, 1]. The rest may hold anything.
+  std::optional<Term> lengths;
 
   void add_bias(const Term& term);
   void allow_only(const Term& allowed);

@@ -8,6 +8,7 @@ from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
 import tenon
 from cuda_simulator.toolkit import needs, spills
 from helpers import assert_close, command, model_from, random, step_kinds
+from uneven_batches import check_uneven_batches
 
 ONNX_NAMES = {
     np.float64: "double",
@@ -318,3 +319,8 @@ def test_tiles_have_no_bank_conflicts(simulator, dtype, size):
 def test_ptxas_spills_nothing(dtype, size, target, tmp_path):
     model = on_gpu(operator(dtype, size, size), target=target)
     assert spills(kernel_text(model, tmp_path), target, tmp_path) == {}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("model", 1e-5), ("bf16", 1e-2)])
+def test_each_batch_entry_has_a_length_of_its_own(precision, tolerance):
+    check_uneven_batches(tolerance, target="cuda", precision=precision)

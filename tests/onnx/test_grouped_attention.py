@@ -6,6 +6,7 @@ import pytest
 import tenon
 from helpers import assert_close, check, onnx_runtime, random, step_kinds
 from microsoft_models import case, i8, microsoft_model, u8
+from uneven_batches import check_uneven_batches
 
 COS, SIN = np.cos(random(32, 8)), np.sin(random(32, 8))
 OPTIONAL = ["ids", "bias", "sinks", "key_scale", "value_scale", "query_gain", "key_gain", "counts"]
@@ -214,3 +215,12 @@ def test_a_cache_grows_in_place_when_only_a_run_knows_the_total():
     assert_close(session.state["k"], keys)
     session.truncate(2)
     assert_close(session.state["k"], keys[:, :, :2])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"opt_level": 0}, {"target": "x86-64-v3"}, {"precision": "bf16", "tolerance": 1e-2}],
+    ids=str,
+)
+def test_a_step_touches_only_the_rows_that_each_entry_has(options):
+    check_uneven_batches(**options)

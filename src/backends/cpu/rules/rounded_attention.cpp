@@ -10,7 +10,7 @@ using enum DType;
 constexpr int64_t least_queries = 16;
 
 Rule rounded_attention(const PrecisionPlan& plan) {
-  return Rule(either({op("Attention"), op("RaggedAttention")}))
+  return Rule(either({op("Attention"), op("RaggedAttention"), op("CachedAttention")}))
       .when([=](const Match& m) {
         return m.root().dtype() == F32 && plan.format_for(m.root_node()) == "bf16";
       })

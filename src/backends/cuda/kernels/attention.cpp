@@ -12,7 +12,8 @@ namespace {
 constexpr int most_queries_by_rows = 2;
 
 DType product_type(const Node& node) {
-  return node.is("Attention") ? node.input()->dtype() : node.attributes.dtype("products");
+  const auto* narrow = std::get_if<DType>(node.attributes.find("products"));
+  return narrow != nullptr ? *narrow : node.input()->dtype();
 }
 
 /// As 0 or 1. Rows are also faster for as long as each has a multiprocessor to itself.

@@ -58,7 +58,7 @@ void AttentionByRows::emit(const Val& tile) const {
   const Val head_number = quotient(row, a_.queries);
   const Val query_number = row - head_number * b_.size(a_.queries);
   const Scope top(b_);
-  const Scope head = top.with(a_.head, head_number);
+  const Scope head = a_.at_head(top, head_number);
   const Scope query = head.with(a_.query, query_number);
 
   Progress progress{RunningSoftmax(b_, a_.dtype), {}};
@@ -67,7 +67,7 @@ void AttentionByRows::emit(const Val& tile) const {
   // All threads of a warp go round equally often, since they exchange values.
   const int warps = b_.threads() / warp_size;
   const int step = warps * teams_in_warp * keys_in_flight_;
-  b_.for_range(quotient(b_.thread(), warp_size) * teams_in_warp, b_.size(a_.keys), step,
+  b_.for_range(quotient(b_.thread(), warp_size) * teams_in_warp, query.scalar(a_.keys), step,
                [&](const Val& first) {
                  const Val team = quotient(b_.thread(), team_size) & (teams_in_warp - 1);
                  prefetch_keys(query, first + team + step, first_feature);
@@ -125,7 +125,7 @@ void AttentionByRows::prefetch_keys(const Scope& query, const Val& first_key,
                                     const Val& first_feature) const {
   const Val member = b_.thread() & (team_size - 1);
   const Val key = first_key + min(member >> 1, keys_in_flight_ - 1) * (b_.threads() / team_size);
-  b_.if_else((key < b_.size(a_.keys)) & (0 < b_.size(a_.depth)), [&] {
+  b_.if_else((key < query.scalar(a_.keys)) & (0 < b_.size(a_.depth)), [&] {
     const auto prefetch_line = [&](AttentionStep::Input input, const Size& axis, const Val& first) {
       const Expr element = a_.element(input);
       if (element->kind != ExprKind::Load) return;
@@ -148,8 +148,8 @@ void AttentionByRows::add_keys(const Scope& query, const Val& first_key, const V
   std::vector<std::vector<Val>> values;
   std::vector<std::vector<Val>> masks;
   for (int k = 0; k < keys_in_flight_; ++k) {
-    Scope key =
-        query.with(a_.key, keys.emplace_back(min(first_key + k * teams, b_.size(a_.keys - 1))));
+    Scope key = query.with(
+        a_.key, keys.emplace_back(min(first_key + k * teams, query.scalar(a_.keys - 1))));
     values.push_back(load_values(key, first_feature));
     masks.push_back(a_.load_masks(key));
   }

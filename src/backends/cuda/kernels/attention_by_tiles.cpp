@@ -59,7 +59,7 @@ AttentionByTiles::AttentionByTiles(GpuBuilder& b, const AttentionStep& attention
       value_width_(staged_width(a_.features)) {
   // A thread waits for the keys that it has to convert, so fetching them early gains nothing.
   if (converts_keys(a_, dtype)) stages_ = 1;
-  const auto is_enough = [&](int keys) { return known_at_most(a_.keys, keys); };
+  const auto is_enough = [&](int keys) { return known_at_most(a_.most_keys, keys); };
   while (stage_keys_ > products_->slice_keys && is_enough(stage_keys_ / 2)) stage_keys_ /= 2;
   if (shared_bytes() > max_shared_bytes || is_enough(stage_keys_)) stages_ = 1;
   if (shared_bytes() > max_shared_bytes) stage_keys_ /= 2;
@@ -105,9 +105,9 @@ void AttentionByTiles::emit(const Val& tile) const {
   const Val rows = b_.size(height());
   const Val first_query = (tile - head_number * b_.size(per_head)) * rows;
   const Scope top(b_);
-  const Scope head = top.with(a_.head, head_number);
+  const Scope head = a_.at_head(top, head_number);
 
-  b_.if_else(0 < b_.size(a_.keys), [&] {
+  b_.if_else(0 < head.scalar(a_.keys), [&] {
     const Val end = min(first_query + rows, b_.size(a_.queries));
     fetch(head, Queries, {shared(), key_width_}, first_query, end, most_queries);
     if (stages_ == 2) fetch_stage(head, b_.integer(0));
@@ -165,8 +165,8 @@ void AttentionByTiles::fetch(const Scope& head, AttentionStep::Input input, cons
 
 void AttentionByTiles::fetch_stage(const Scope& head, const Val& first_key) const {
   const Stage stage = stage_for(first_key);
-  fetch(head, Keys, stage.keys, first_key, b_.size(a_.keys), stage_keys_);
-  fetch(head, Values, stage.values, first_key, b_.size(a_.keys), stage_keys_);
+  fetch(head, Keys, stage.keys, first_key, head.scalar(a_.keys), stage_keys_);
+  fetch(head, Values, stage.values, first_key, head.scalar(a_.keys), stage_keys_);
   commit_copies(b_);
 }
 
@@ -192,7 +192,7 @@ AttentionByTiles::Warp AttentionByTiles::start_warp(const Scope& head,
 
 // It ends with shared memory free. Counting in 32 bits and reloading arguments save registers.
 void AttentionByTiles::add_all_keys(const Scope& head, const Warp& warp) const {
-  const Val keys = convert(b_.size(a_.keys), DType::U32);
+  const Val keys = convert(head.scalar(a_.keys), DType::U32);
   const auto fetch_from = [&](const Val& first_key) {
     b_.with_arguments_reloaded([&] { fetch_stage(head, convert(first_key, DType::I64)); });
   };
@@ -228,7 +228,7 @@ void AttentionByTiles::add_stage(const Warp& warp, const Val& first_key, const V
 AttentionByTiles::Held<std::vector<Var>> AttentionByTiles::load_masks(const Warp& warp,
                                                                       const Val& first_key) const {
   const Val own_key = first_key + products_->column() * 2;
-  const Val keys_left = convert(b_.size(a_.keys) - own_key, DType::I32);
+  const Val keys_left = convert(warp.own[0].scope.scalar(a_.keys) - own_key, DType::I32);
   const bool are_slices_whole = floor_mod(a_.keys, products_->slice_keys) == 0;
   Held<std::vector<Var>> masks;
   for (int i = 0; i < products_->held_keys(); ++i) {

@@ -53,11 +53,12 @@ class CarefulAttention {
   /// The driver would otherwise spend a third of its time on unrolling these loops.
   void for_each(const Scope& outer, const Size& axis,
                 const std::function<void(Scope&)>& body) const {
-    b_.for_range(b_.size(extent_of(axis)), [&](const Val& position) {
-      b_.instruction(R"(.pragma "nounroll";)");
-      Scope scope = outer.with(axis, position);
-      body(scope);
-    });
+    b_.for_range(outer.scalar(axis == a_.key ? a_.keys : extent_of(axis)),
+                 [&](const Val& position) {
+                   b_.instruction(R"(.pragma "nounroll";)");
+                   Scope scope = outer.with(axis, position);
+                   body(scope);
+                 });
   }
   void for_each_key(const std::function<void(Scope&)>& body) const {
     for_each(place_, a_.key, body);
@@ -82,7 +83,7 @@ class CarefulAttention {
 
   Val has_zero_weights() const {
     if (a_.zeros_nan_rows()) return b_.integer(1, DType::Bool);
-    if (!a_.zeros_masked_rows()) return equal(b_.size(a_.keys), 0);
+    if (!a_.zeros_masked_rows()) return equal(place_.scalar(a_.keys), 0);
     const Var sees_no_key(b_.integer(1, DType::Bool));
     for_each_key(
         [&](Scope& key) { sees_no_key.set(sees_no_key & equal(score_of(key, zero_), -INFINITY)); });

@@ -58,7 +58,7 @@ Rule mixed_attention(const PrecisionPlan& plan) {
   const auto allows_bf16 = [=](const Match& m) {
     return plan.format_for(m.root_node()) == "bf16" && !plan.keeps(m.root_node());
   };
-  return Rule(op("Attention"))
+  return Rule(either({op("Attention"), op("CachedAttention")}))
       .when([=](const Match& m) {
         const auto is_narrow = [](const Term& x) { return narrow_type(x) != F32; };
         const std::vector<Term> operands = m.operands();
@@ -77,7 +77,7 @@ Rule mixed_attention(const PrecisionPlan& plan) {
         }
         Attributes attributes = m.root_node().attributes;
         attributes.set("products", products);
-        return call("MixedAttention", operands, std::move(attributes));
+        return call("Mixed" + m.root_node().op().name, operands, std::move(attributes));
       });
 }
 

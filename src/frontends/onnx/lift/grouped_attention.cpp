@@ -1,6 +1,6 @@
 // GroupQueryAttention. Each batch entry's cache holds its positions in order from row 0, so new
-// rows belong after that entry's own last one. Usually that is the end of the cache, and a step is
-// a plain Concat, which `state` grows in place. Rows are moved only in the runs that need it.
+// rows belong after that entry's own last one. A Concat makes room, which `state` does in place.
+// Then a step writes only the new rows, and reads only those that each entry has.
 #include <cmath>
 
 #include "frontends/onnx/lift/key_cache.h"
@@ -163,29 +163,17 @@ Terms extend_caches(Call& node, const Step& step, const Terms& pasts, const Term
   const Size capacity = pasts[0].size(2);
   const Size rows = fresh[0].size(2);
   const Size growth = growth_of(node, step, capacity, rows);
-  // A buffer's unused rows are cleared only if it has to be copied anyway.
-  const bool clears = !step.appends && capacity != 0 && !is_written_input(node, past_keys);
   Terms caches;
   for (const int i : {0, 1}) {
-    const Term past = clears ? first_rows(pasts[i], step.kept) : pasts[i];
-    const Term grown = slice(fresh[i], 2, 0, growth);
-    caches.push_back(capacity == 0 ? grown : concat({past, grown}, 2));
-  }
-  if (step.appends && capacity == 0) return caches;
-
-  // The rows to write again, of which there are none if the new ones are in their places already.
-  const Size length = caches[0].size(2);
-  const Size end = if_zero(growth, min(step.latest + node.input().size(1), length), length);
-  const Size start = min(step.least_kept, end);
-  const Size misplaced = capacity - step.least_kept + rows - growth;
-  const Size count = step.is_aligned ? if_zero(misplaced, 0, end - start) : end - start;
-  for (const int i : {0, 1}) {
-    const Term added = slice(step.appends ? caches[i] : fresh[i], 2, step.appends ? capacity : 0,
-                             if_zero(count, 0, rows));
-    const Term first = step.kept.scalar(start);
-    const Term tail =
-        with_rows_after(slice(caches[i], 2, start, count), step.kept - first, added, step.added);
-    caches[i] = overwritten(caches[i], first, tail);
+    if (step.appends && capacity == 0) {
+      caches.push_back(fresh[i]);
+      continue;
+    }
+    // Unused rows are cleared only where the past has to be copied anyway.
+    const Term past = is_read_only(node, pasts[i]) ? first_rows(pasts[i], step.kept) : pasts[i];
+    const Term room = expand(past.scalar(0), slice(fresh[i], 2, 0, growth).shape());
+    const Term added = step.is_aligned ? fresh[i] : first_rows(fresh[i], step.added);
+    caches.push_back(overwritten(capacity == 0 ? room : concat({past, room}, 2), step.kept, added));
   }
   return caches;
 }
@@ -233,9 +221,8 @@ Caches sliding_caches(Call& node, const Step& step, const Terms& pasts, const Te
 
 void hide_keys(Call& node, Attention& attention, const Step& step, const Caches& caches,
                int64_t window) {
-  const Term keys = attention.key_positions() + caches.origin;
   const Term behind = attention.distances(step.first - caches.origin);
-  attention.allow_only(less(keys, step.end));
+  attention.lengths = step.end - caches.origin;
   if (!node.flag("causal", true)) {
     if (window >= 0) fail("local_window_size needs causal attention");
   } else if (step.is_aligned) {

@@ -4,6 +4,9 @@
 
 #include "frontends/onnx/scope.h"
 #include "frontends/onnx/terms.h"
+#include "ir/editing.h"
+#include "ir/stored.h"
+#include "ops/heads.h"
 #include "ops/quantisation.h"
 #include "support/error.h"
 
@@ -42,6 +45,13 @@ bool is_state(Call& node, std::size_t i) {
          node.scope().import().options.states.contains(std::string(node.node().inputs[i]));
 }
 
+bool is_read_only(Call& node, const Term& past) {
+  const Value* source = viewed_source(past.value());
+  if (source->producer() != nullptr) return is_stored(source);
+  return source->region() == &node.builder().graph().body() &&
+         !node.scope().import().options.required_inputs.contains(source->name);
+}
+
 Term past_like(Call& node, std::size_t i, const Size& rows, const Term& fresh) {
   const Term past = input_of_rank(node, i, 4);
   if (past.dtype() != fresh.dtype())
@@ -61,10 +71,6 @@ Term rows_from(const Term& cache, const Term& first, const Term& filled, const S
   const Term inside = min(row, row.scalar(cache.size(2) - 1));
   const Shape shape{cache.size(0), cache.size(1), count, cache.size(3)};
   return masked(less(row, filled), gather_elements(cache, expand(inside, shape), 2));
-}
-
-Term first_rows(const Term& cache, const Term& count) {
-  return masked(less(row_numbers(cache.builder(), cache.size(2)), count), cache);
 }
 
 Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, const Term& added) {

@@ -11,9 +11,6 @@ inline Term per_entry(const Term& list) { return along(list, 0, 4); }
 /// Each entry's rows from its `first` on, as many as `count`. Those beyond `filled` are zeros.
 Term rows_from(const Term& cache, const Term& first, const Term& filled, const Size& count);
 
-/// With zeros after each entry's first `count` rows.
-Term first_rows(const Term& cache, const Term& count);
-
 /// Each entry's first `kept` rows, then the first `added` of `fresh`, and then zeros.
 Term with_rows_after(const Term& cache, const Term& kept, const Term& fresh, const Term& added);
 
@@ -27,6 +24,8 @@ Term evicted_rows(const Term& seen, const Size& capacity, int64_t window);
 /// Whether input `i` is one of the model's own that is state, or that the caller gives up.
 bool is_written_input(Call& node, std::size_t i);
 bool is_state(Call& node, std::size_t i);
+/// Whether `past` is a constant or an input that stays the caller's, so that nothing can extend it.
+bool is_read_only(Call& node, const Term& past);
 
 /// Input `i`, which must have `rows` rows that are like those of `fresh`. If the model leaves their
 /// size open and a session has to make the cache, this fixes that size in the model's signature.
