@@ -24,7 +24,7 @@ function(tenon_shared_library name)
   install(TARGETS ${target} EXPORT Tenon INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endfunction()
 
-tenon_shared_library(runtime support format runtime)
+tenon_shared_library(runtime support format runtime generation)
 if(TENON_BUILD_COMPILER)
   tenon_shared_library(compiler ir ops frontends rewrite passes memory codegen backends compiler)
   target_link_libraries(tenon_shared_compiler PUBLIC tenon_shared_runtime PRIVATE llvm utf8proc)

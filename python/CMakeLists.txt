@@ -6,11 +6,12 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS bindings/arrays.cpp bindings/dlpack.cpp
-                    bindings/gpu.cpp bindings/memory.cpp bindings/module.cpp bindings/shutdown.cpp)
+                    bindings/generation.cpp bindings/gpu.cpp bindings/memory.cpp bindings/module.cpp
+                    bindings/shutdown.cpp)
 nanobind_add_module(_compiler NOMINSIZE NB_SUPPRESS_WARNINGS bindings/builder.cpp
                     bindings/compiler.cpp bindings/shutdown.cpp bindings/summary.cpp)
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
-target_link_libraries(_core PRIVATE tenon_runtime)
+target_link_libraries(_core PRIVATE tenon_generation)
 target_link_libraries(_compiler PRIVATE tenon_compiler)
 target_compile_definitions(_core PRIVATE TENON_VERSION="${PROJECT_VERSION}")
 foreach(module _core _compiler)

@@ -130,6 +130,7 @@ class Generation {
  private:
   friend class Engine;
   Generation(std::shared_ptr<EngineThread> engine, std::shared_ptr<Mailbox> mailbox);
+  Mailbox& mailbox() const;
 
   std::shared_ptr<EngineThread> engine_;
   std::shared_ptr<Mailbox> mailbox_;
@@ -141,6 +142,7 @@ class Generation {
 class Engine {
  public:
   Engine(const Model& model, Vocabulary vocabulary, const EngineOptions& options = {});
+  /// For Tenon's own tests, which have another kind of model.
   explicit Engine(std::shared_ptr<EngineThread> thread) : thread_(std::move(thread)) {}
 
   /// Requests start in the order that they came, each once the most memory that it can need is

@@ -9,6 +9,7 @@
 
 #include "arrays.h"
 #include "calls.h"
+#include "generation.h"
 #include "gpu.h"
 #include "memory.h"
 #include "runtime/cpu/thread_pool.h"
@@ -339,6 +340,7 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_gpu(module);
   bind_memory(module);
+  bind_generation(module);
   nb::class_<StopFlag>(module, "StopFlag")
       .def(nb::init())
       .def("set", [](StopFlag& flag, bool is_raised) { flag.is_raised = is_raised; })

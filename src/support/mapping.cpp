@@ -94,6 +94,13 @@ Mapping Mapping::anonymous(std::size_t bytes) {
   return mapping;
 }
 
+Mapping Mapping::reserved(std::size_t bytes) {
+  Mapping mapping(
+      map(bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1));
+  madvise(mapping.data(), bytes, MADV_NOHUGEPAGE);
+  return mapping;
+}
+
 Mapping Mapping::copy_of(std::span<const std::byte> bytes) {
   Mapping mapping = anonymous(bytes.size());
   std::ranges::copy(bytes, mapping.data());

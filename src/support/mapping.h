@@ -20,6 +20,8 @@ class Mapping {
   static Mapping of_file(const Descriptor& file);
   /// Zeroed and writable. Large mappings ask for huge pages.
   static Mapping anonymous(std::size_t bytes);
+  /// The same, but only the small pages that are touched take memory, or count against it.
+  static Mapping reserved(std::size_t bytes);
   static Mapping copy_of(std::span<const std::byte> bytes);
 
   Mapping(Mapping&& other) noexcept;
