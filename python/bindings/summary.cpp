@@ -6,6 +6,7 @@
 
 #include "calls.h"
 #include "compiler/built_graphs.h"
+#include "compiler/model_paths.h"
 #include "frontends/onnx/model_file.h"
 
 namespace tenon {
@@ -95,7 +96,8 @@ nb::dict summary_of(const ModelProto& model) {
 
 void bind_summary(nb::module_& module) {
   module.def("summarise_file", [](const nb::bytes& path) {
-    const ModelFile file = without_gil([name = text_in(path)] { return ModelFile::open(name); });
+    const ModelFile file =
+        without_gil([name = text_in(path)] { return open_model_file(name, {}); });
     return summary_of(file.proto());
   });
   module.def("summarise_bytes", [](const nb::bytes& onnx) {

@@ -109,8 +109,9 @@ def _named_source(name: object, source: Any) -> tuple[str, bool, Any]:
 def compile(source: Source | ExportedProgram | Mapping[str, Source], **options: Any) -> Model:
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
-    It also takes a `Graph`, a `torch.export.ExportedProgram`, or the path of a .pt2 file. A dict of
-    models and graphs by name gives one model of several graphs.
+    It also takes a `Graph`, a `torch.export.ExportedProgram`, or the path of a .pt2 file, a GGUF
+    file or a Hugging Face folder. A dict of models and graphs by name gives one model of several
+    graphs.
     The options are described in docs/usage.md.
     """
     from tenon import _compiler  # it loads LLVM

@@ -8,6 +8,7 @@
 #include "cli/samples.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
+#include "compiler/model_paths.h"
 #include "compiler/pipeline.h"
 #include "compiler/ranks.h"
 #include "format/file.h"
@@ -22,15 +23,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool is_folder(const std::string& path) {
+  std::error_code absent;
+  return fs::is_directory(path, absent);
+}
+
 bool is_compiled(const std::string& path) {
+  if (is_folder(path)) return false;
   return in_context(path, [&] { return is_tenon_file(Mapping::of_file(path).bytes()); });
 }
 
 IrGraph read_graph(const std::string& path, const Registry& ops, const Pipeline& pipeline) {
-  const Mapping file = Mapping::of_file(path);
+  const Mapping file = is_folder(path) ? Mapping() : Mapping::of_file(path);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (Scanner(text).accept("graph")) return parse(text, ops);
-  onnx::ModelFile model = onnx::ModelFile::open(path);
+  onnx::ModelFile model = open_model_file(path, pipeline.options());
   return import_first_variant(model, ops, pipeline);
 }
 
@@ -38,6 +45,12 @@ void refuse_to_replace(const std::string& model, const std::string& path) {
   std::error_code absent;
   if (fs::equivalent(model, path, absent))
     throw UsageError("the output would replace the model itself");
+}
+
+/// Beside the model. A dot in a folder's name, as in Qwen2.5, starts no extension.
+std::string default_destination(const std::string& model) {
+  if (!is_folder(model)) return fs::path(model).replace_extension(".tenon");
+  return (fs::absolute(model) / "").lexically_normal().parent_path().string() + ".tenon";
 }
 
 enum class Cache : std::uint8_t { Use, Skip };
@@ -75,7 +88,7 @@ Model compile_named_graphs(const Arguments& arguments) {
     require_onnx(path);
     refuse_to_replace(path, arguments.destination);
     graphs.push_back({argument.substr(0, equals),
-                      in_context(path, [&] { return onnx::ModelFile::open(path); })});
+                      in_context(path, [&] { return open_model_file(path, arguments.options); })});
   }
   return compile_with_progress(arguments, Cache::Skip, [&](const Options& options) {
     return compile(std::move(graphs), options);
@@ -142,8 +155,7 @@ void compile_command(const Arguments& arguments) {
     return compile_named_graphs(arguments).save(arguments.destination);
   require_onnx(arguments.model);
   const std::string destination =
-      arguments.destination.empty() ? fs::path(arguments.model).replace_extension(".tenon").string()
-                                    : arguments.destination;
+      arguments.destination.empty() ? default_destination(arguments.model) : arguments.destination;
   refuse_to_replace(arguments.model, destination);
   compile_one(arguments, Cache::Skip).save(destination);
 }

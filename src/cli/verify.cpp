@@ -7,6 +7,7 @@
 #include "cli/report_json.h"
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
+#include "compiler/model_paths.h"
 #include "compiler/pipeline.h"
 #include "support/comparison.h"
 #include "support/error.h"
@@ -87,7 +88,7 @@ class Verification {
       : path_(arguments.model),
         options_(options_from(arguments)),
         definitions_(definitions_with(options_, host_backend())),
-        file_(in_context(path_, [&] { return onnx::ModelFile::open(path_); })) {
+        file_(in_context(path_, [&] { return open_model_file(path_, options_); })) {
     options_.cache = false;
     const Model plain = compile_plain(options_);
     inputs_ = inputs_for(plain, arguments, Generated::ForChecking);

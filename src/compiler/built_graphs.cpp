@@ -2,6 +2,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/definitions.h"
+#include "compiler/model_paths.h"
 #include "frontends/builder/graph_state.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -9,11 +10,11 @@
 namespace tenon {
 namespace {
 
-onnx::ModelFile file_of(const NamedGraph& graph) {
+onnx::ModelFile file_of(const NamedGraph& graph, const Options& options) {
   if (const auto* built = std::get_if<Graph>(&graph.source))
     return Graph::State::of(*built).model();
   if (const auto* path = std::get_if<std::string>(&graph.source))
-    return in_context(*path, [&] { return onnx::ModelFile::open(*path); });
+    return in_context(*path, [&] { return open_model_file(*path, options); });
   return onnx::ModelFile::from_bytes(std::get<std::span<const std::byte>>(graph.source));
 }
 
@@ -29,11 +30,11 @@ Graph::Graph(const std::vector<std::string>& plugins) {
       });
 }
 
-std::vector<NamedFile> files_of(const std::vector<NamedGraph>& graphs) {
+std::vector<NamedFile> files_of(const std::vector<NamedGraph>& graphs, const Options& options) {
   std::vector<NamedFile> files;
   for (const NamedGraph& graph : graphs) {
     const std::string context = graph.name.empty() ? "" : "graph " + quote(graph.name);
-    files.push_back({graph.name, in_context(context, [&] { return file_of(graph); })});
+    files.push_back({graph.name, in_context(context, [&] { return file_of(graph, options); })});
   }
   return files;
 }
@@ -43,7 +44,7 @@ Model compile(const Graph& graph, const Options& options) {
 }
 
 Model compile(const std::vector<NamedGraph>& graphs, const Options& options) {
-  return compile(files_of(graphs), options);
+  return compile(files_of(graphs, options), options);
 }
 
 }  // namespace tenon

@@ -7,6 +7,6 @@
 namespace tenon {
 
 /// Later changes to a `Graph` do not reach its file.
-std::vector<NamedFile> files_of(const std::vector<NamedGraph>& graphs);
+std::vector<NamedFile> files_of(const std::vector<NamedGraph>& graphs, const Options& options = {});
 
 }  // namespace tenon

@@ -13,6 +13,7 @@
 #include "compiler/options.h"
 #include "runtime/loaded_model.h"
 #include "support/error.h"
+#include "support/mapping.h"
 #include "support/text.h"
 
 namespace tenon {
@@ -70,15 +71,12 @@ std::optional<fs::path> open_folder() {
 }
 
 /// Nothing if external data is missing, which the compile then reports if it needs it.
-std::optional<std::string> key_of(std::span<NamedFile> graphs, const Options& options) try {
+std::optional<std::string> key_of(const AddSources& add_sources, const Options& options) try {
   Digest digest;
   digest.add(build_id());
   for (const auto& backend : backends_for(options.target)) digest.add(backend->description());
   add_options(digest, options);
-  for (auto& [name, file] : graphs) {
-    digest.add(name);
-    file.for_each_piece([&](std::span<const std::byte> piece) { digest.add(piece); });
-  }
+  add_sources(digest);
   return digest.hex();
 } catch (const Error&) {
   return std::nullopt;
@@ -139,11 +137,11 @@ void store(const fs::path& entry, const Model& model, std::uintmax_t capacity) t
 
 }  // namespace
 
-Model compile_through_cache(std::span<NamedFile> graphs, const Options& options,
+Model compile_through_cache(const AddSources& add_sources, const Options& options,
                             const std::function<Model()>& compile) {
   const std::uintmax_t capacity = capacity_bytes();
   const std::optional<fs::path> folder = capacity > 0 ? open_folder() : std::nullopt;
-  const std::optional<std::string> key = folder ? key_of(graphs, options) : std::nullopt;
+  const std::optional<std::string> key = folder ? key_of(add_sources, options) : std::nullopt;
   if (!key) return compile();
   const fs::path entry = *folder / (*key + ".tenon");
   if (std::optional<Model> found = find(entry, options)) return *std::move(found);

@@ -4,11 +4,15 @@
 // The cache only ever saves time: whatever goes wrong with it, the model is compiled instead.
 #pragma once
 
-#include "compiler/sources.h"
+#include "codegen/digest.h"
+#include "tenon/compiler.h"
 
 namespace tenon {
 
-Model compile_through_cache(std::span<NamedFile> graphs, const Options& options,
+/// Adds to a key whatever tells a model from all others.
+using AddSources = std::function<void(Digest&)>;
+
+Model compile_through_cache(const AddSources& add_sources, const Options& options,
                             const std::function<Model()>& compile);
 
 }  // namespace tenon

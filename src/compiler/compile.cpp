@@ -167,7 +167,13 @@ Model compile_once(Sources& sources, const Options& options) {
     require_unchanged();
     return *std::move(model);
   };
-  return options.cache ? compile_through_cache(sources.graphs(), options, compile_unchanged)
+  const auto add_sources = [&](Digest& digest) {
+    for (auto& [name, file] : sources.graphs()) {
+      digest.add(name);
+      file.for_each_piece([&](std::span<const std::byte> piece) { digest.add(piece); });
+    }
+  };
+  return options.cache ? compile_through_cache(add_sources, options, compile_unchanged)
                        : compile_unchanged();
 }
 
@@ -207,10 +213,6 @@ Model compile(onnx::ModelFile file, const Options& options) {
   std::vector<NamedFile> graphs;
   graphs.push_back({"", std::move(file)});
   return compile(std::move(graphs), options);
-}
-
-Model compile(const std::string& path, const Options& options) {
-  return in_context(path, [&] { return compile(onnx::ModelFile::open(path), options); });
 }
 
 Model compile(std::span<const std::byte> onnx, const Options& options) {

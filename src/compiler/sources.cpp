@@ -53,6 +53,12 @@ void refuse_options_for_one_graph(const Options& options) {
   }
 }
 
+/// Those of a decoder's cache.
+std::map<std::string, std::string> aliases_of(const NamedFile& graph) {
+  const auto& conversion = graph.file.conversion();
+  return conversion ? conversion->aliases : std::map<std::string, std::string>();
+}
+
 bool computes(const onnx::GraphProto& graph, onnx::Text name) {
   const auto gives = [&](const auto& node) { return std::ranges::count(node.outputs, name) != 0; };
   return std::ranges::any_of(graph.nodes, gives);
@@ -70,6 +76,9 @@ bool can_be_one_variable(const Type& a, const Type& b) {
 Sources::Sources(std::vector<NamedFile> graphs, const Options& options)
     : graphs_(std::move(graphs)) {
   check_names(graphs_);
+  const auto has_cache = [](const NamedFile& graph) { return !aliases_of(graph).empty(); };
+  if (options.kv_cache != Options().kv_cache && std::ranges::none_of(graphs_, has_cache))
+    fail("the option kv_cache is for a decoder from a GGUF file or a Hugging Face folder");
   if (graphs_.size() == 1) return;
   refuse_options_for_one_graph(options);
   share_variables(options);
@@ -103,6 +112,10 @@ void Sources::share_variables(const Options& options) {
 
 // A name that no graph has stays, so that the first graph refuses it.
 Options Sources::options_for(const NamedFile& graph, Options options) const {
+  for (const auto& [output, input] : aliases_of(graph)) {
+    options.alias.emplace(output, input);
+    if (!options.outputs.empty()) options.outputs.push_back(output);
+  }
   if (graphs_.size() == 1) return options;
   const PortNames own = names_in({&graph, 1});
   const PortNames all = names_in(graphs_);

@@ -23,7 +23,7 @@ class Sources {
   Sources(std::vector<NamedFile> graphs, const Options& options);
 
   std::vector<NamedFile>& graphs() { return graphs_; }
-  /// Without those that name another graph's inputs, outputs or sizes.
+  /// With the graph's own aliases, and without what names another's inputs, outputs or sizes.
   Options options_for(const NamedFile& graph, Options options) const;
   /// For messages. Empty for a model's only graph.
   static std::string context_of(const NamedFile& graph);

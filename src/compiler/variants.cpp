@@ -106,6 +106,7 @@ class VariantImporter {
   }
 
   void add_all() {
+    if (file_.conversion()) return add_first(Cases::First);
     if (options_.shards > 1) {
       if (options_.variants.size() > 1) fail("variants: a model with shards can have only one");
       return add_first(Cases::Both);

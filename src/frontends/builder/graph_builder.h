@@ -33,6 +33,9 @@ class GraphBuilder {
   void add_output(const std::string& name, const std::string& value);
   /// The input `name` is state, and has that value after a run.
   void add_variable(const std::string& name, onnx::Text last_value);
+  void add_metadata(std::string_view key, std::string_view value) {
+    model_.metadata[keep(key)] = keep(value);
+  }
   void add_function(onnx::FunctionProto function);
 
   /// `add_node` in two steps, between which the caller may give the node attributes and check it.

@@ -113,6 +113,11 @@ ModelFile ModelFile::from_proto(ModelProto proto, std::shared_ptr<const void> ow
   return file;
 }
 
+void ModelFile::set_conversion(Conversion conversion) {
+  external_files_ = conversion.files;
+  conversion_ = std::move(conversion);
+}
+
 Tensor ModelFile::tensor(const TensorProto& proto) {
   return in_context("tensor " + quote(proto.name), [&] { return decode(proto); });
 }
@@ -131,8 +136,8 @@ Value* ModelFile::constant(Builder& builder, const TensorProto& proto) {
 }
 
 std::vector<std::span<const std::byte>> ModelFile::mapped_files() const {
-  if (path_.empty()) return {};
-  std::vector<std::span<const std::byte>> files{mapping_->bytes()};
+  std::vector<std::span<const std::byte>> files;
+  if (!path_.empty()) files.emplace_back(mapping_->bytes());
   for (const auto& [location, file] : external_files_) {
     if (file) files.emplace_back(file->bytes());
   }

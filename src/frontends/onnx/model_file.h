@@ -16,6 +16,15 @@ namespace tenon::onnx {
 
 class ModelFile {
  public:
+  /// What goes with a model that was built from files of another format. Only its expected case is
+  /// compiled, since it was written for that one.
+  struct Conversion {
+    /// By name. Its tensors point into them.
+    std::map<std::string, std::shared_ptr<const Mapping>> files;
+    /// As for the option `alias`.
+    std::map<std::string, std::string> aliases;
+  };
+
   static ModelFile open(const std::string& path);
   /// Copies the bytes. Such a model has no folder, and so no external data.
   static ModelFile from_bytes(std::span<const std::byte> bytes);
@@ -23,6 +32,8 @@ class ModelFile {
   static ModelFile from_proto(ModelProto proto, std::shared_ptr<const void> owner);
 
   const ModelProto& proto() const { return proto_; }
+  const std::optional<Conversion>& conversion() const { return conversion_; }
+  void set_conversion(Conversion conversion);
   /// The names must outlive the file.
   void add_variable(Text next_value, Text input) {
     proto_.graph.variables.emplace(next_value, input);
@@ -55,6 +66,7 @@ class ModelFile {
   ModelProto proto_;
   std::unique_ptr<StringPool> strings_ = std::make_unique<StringPool>();
   std::map<std::string, std::shared_ptr<const Mapping>> external_files_;
+  std::optional<Conversion> conversion_;
 };
 
 /// Refuses an element type that Tenon lacks.

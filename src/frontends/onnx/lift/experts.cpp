@@ -1,4 +1,4 @@
-// MoE and QMoE. The tokens are sorted by expert, so that each expert multiplies one run of rows.
+// Mixtures of experts. The tokens are sorted by expert, so that each multiplies one run of rows.
 // Each has products of its own, whose weights are packed ahead like any others. An expert that no
 // token chose has no rows, and reads no weights.
 #include <cmath>
@@ -16,6 +16,12 @@ using enum DType;
 
 /// From a tensor that has a row for each output of each expert, those that one product needs.
 using Rows = std::function<Term(const Term&)>;
+
+/// What an expert makes of its own tokens.
+using RunExpert = std::function<Term(const Term& x, int64_t expert)>;
+
+/// The weights of the chosen experts, from the router's scores and the choice.
+using SharesOf = std::function<Term(const Term& scores, const Term& chosen)>;
 
 /// One of the two layers, for all experts.
 struct Layer {
@@ -97,7 +103,7 @@ Term best_experts(Call& node, const Term& scores) {
 
 /// What each chosen expert makes of its token, as [tokens, k, hidden].
 Term expert_results(Call& node, const Term& tokens, const Term& chosen, int64_t experts,
-                    const Layer& first, const Layer& second) {
+                    const RunExpert& run) {
   const Term choices = flat(chosen);
   const Term order = call("RowOrder", unsqueeze(choices, {1}));
   const Term sorted = gather(tokens, order / order.scalar(chosen.size(1)));
@@ -107,29 +113,58 @@ Term expert_results(Call& node, const Term& tokens, const Term& chosen, int64_t 
   Size start = 0;
   for (const Size& end : node.sizes(running_total(loads), counts)) {
     const Term own = slice(sorted, 0, start, end - start);
-    results.push_back(run_expert(node, own, std::ssize(results), first, second));
+    results.push_back(run(own, std::ssize(results)));
     start = end;
   }
   const Term place = scatter(order, order, positions(node, order.size(0)));
   return gather(concat(results, 0), reshape(place, chosen.shape()));
 }
 
-/// `shares_of` gives the weights of the chosen experts, from the router's scores and the choice.
-Term mix(Call& node, const Sizes& sizes, const Layer& first, const Layer& second,
-         const std::function<Term(const Term&, const Term&)>& shares_of) {
+Term mix(Call& node, int64_t experts, const RunExpert& run, const SharesOf& shares_of) {
   const Term x = node.input();
   const Size count = product(part(x.shape(), 0, -1));
-  const Term scores =
-      widened(with_shape(node, "router_probs", node.input(1), {count, sizes.experts}));
+  const Term scores = widened(with_shape(node, "router_probs", node.input(1), {count, experts}));
   const Term chosen = best_experts(node, scores);
-  const Term tokens = widened(reshape(x, {count, sizes.hidden}));
-  const Term results = expert_results(node, tokens, chosen, sizes.experts, first, second);
+  const Term tokens = widened(reshape(x, {count, x.size(-1)}));
+  const Term results = expert_results(node, tokens, chosen, experts, run);
   const Term y = total(results * unsqueeze(shares_of(scores, chosen), {2}), {1});
   return reshape(cast(y, x.dtype()), x.shape());
 }
 
+RunExpert through(Call& node, const Layer& first, const Layer& second) {
+  return [=, &node](const Term& x, int64_t expert) {
+    return run_expert(node, x, expert, first, second);
+  };
+}
+
 Term softmax_of_chosen(const Term& scores, const Term& chosen) {
   return reduce("Softmax", gather_elements(scores, chosen, 1), {1});
+}
+
+SharesOf softmax_shares(Call& node) {
+  if (node.flag("normalize_routing_weights")) return softmax_of_chosen;
+  return [](const Term& scores, const Term& chosen) {
+    return gather_elements(reduce("Softmax", scores, {1}), chosen, 1);
+  };
+}
+
+/// GatedExperts(x, scores, gate, up, down, ...) has three matrices [outputs, inputs] for each
+/// expert, which may be stored in any way.
+Term gated_experts(Call& node) {
+  constexpr int64_t each = 3;
+  const Terms matrices = node.inputs(2);
+  if (matrices.empty() || matrices.size() % each != 0) fail("needs three matrices for each expert");
+  require_rank(node.input(), 2);
+  for (const Term& matrix : matrices) require_rank(matrix, 2);
+  const Text activation = node.choice("activation", {"Silu", "Gelu", "GeluTanh"});
+  const auto run = [&](const Term& x, int64_t expert) {
+    const auto apply = [&](int64_t layer, const Term& operand) {
+      return matmul(operand, widened(move_axis(matrices[expert * each + layer], 0, 1)));
+    };
+    const Term gate = call(activation, apply(0, x));
+    return apply(2, gate * apply(1, x));
+  };
+  return mix(node, std::ssize(matrices) / each, run, softmax_shares(node));
 }
 
 Term mixture_of_experts(Call& node) {
@@ -139,11 +174,8 @@ Term mixture_of_experts(Call& node) {
     return Layer{[all](const Rows& rows) { return widened(move_axis(rows(all), 0, 1)); },
                  read_bias(node, input + 1, shape)};
   };
-  const auto shares = [&](const Term& scores, const Term& chosen) {
-    if (node.flag("normalize_routing_weights")) return softmax_of_chosen(scores, chosen);
-    return gather_elements(reduce("Softmax", scores, {1}), chosen, 1);
-  };
-  return mix(node, sizes, layer(2, sizes.first()), layer(4, sizes.second()), shares);
+  return mix(node, sizes.experts, through(node, layer(2, sizes.first()), layer(4, sizes.second())),
+             softmax_shares(node));
 }
 
 /// Its weights, scales and bias are the inputs from `input` on.
@@ -195,8 +227,10 @@ Term quantised_mixture_of_experts(Call& node) {
     const Term sum = total(own, {1});
     return normalises ? masked(!is_zero(sum), own / sum) : own;
   };
-  return mix(node, sizes, quantised_layer(node, 2, 11, sizes.first(), first_bits),
-             quantised_layer(node, 5, 12, sizes.second(), second_bits), shares);
+  return mix(node, sizes.experts,
+             through(node, quantised_layer(node, 2, 11, sizes.first(), first_bits),
+                     quantised_layer(node, 5, 12, sizes.second(), second_bits)),
+             shares);
 }
 
 /// Whether each entry of a row is among its `count` largest.
@@ -233,6 +267,7 @@ Terms route_by_groups(Call& node) {
 }  // namespace
 
 void add_expert_lifters(Lifters& lifters) {
+  lifters.add("ai.tenon.GatedExperts", gated_experts);
   lifters.add("com.microsoft.MoE", mixture_of_experts);
   lifters.add("com.microsoft.MoEGroupRouter", route_by_groups);
   lifters.add("com.microsoft.QMoE", quantised_mixture_of_experts);
