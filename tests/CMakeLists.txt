@@ -2,9 +2,10 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # These need no compiler, so ThreadSanitizer's build is a small one.
-set(runtime_sources ${CMAKE_CURRENT_SOURCE_DIR}/runtime/threads_test.cpp)
+set(runtime_sources ${CMAKE_CURRENT_SOURCE_DIR}/runtime/threads_test.cpp
+                    ${CMAKE_CURRENT_SOURCE_DIR}/generation/engine_test.cpp)
 add_executable(tenon_thread_tests ${runtime_sources})
-target_link_libraries(tenon_thread_tests PRIVATE tenon_runtime GTest::gtest_main)
+target_link_libraries(tenon_thread_tests PRIVATE tenon_generation GTest::gtest_main)
 target_compile_definitions(tenon_thread_tests PRIVATE
                            STORED_FILE="${CMAKE_CURRENT_SOURCE_DIR}/format/version_1.model")
 gtest_discover_tests(tenon_thread_tests DISCOVERY_MODE PRE_TEST)

@@ -23,6 +23,7 @@ EngineOptions completed(EngineOptions options, const DecoderSizes& sizes) {
   options.context = options.context.value_or(sizes.context);
   if (!options.cache_bytes) options.cache_bytes = available_memory() / 2;
   require("context", *options.context, 1, sizes.context);
+  require("cache_bytes", *options.cache_bytes, 1, std::numeric_limits<std::int64_t>::max());
   require("max_running", options.max_running, 1);
   require("max_waiting", options.max_waiting, 0);
   require("step_rows", options.step_rows, 1);

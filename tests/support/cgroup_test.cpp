@@ -38,13 +38,13 @@ class Cgroups : public ::testing::Test {
     append(folder + "/cpu.max", text);
   }
   std::optional<std::int64_t> cpus() const { return cgroup_cpus(root_); }
-
- private:
+  std::int64_t memory() const { return available_memory(root_); }
   void append(const std::string& file, const std::string& line) const {
     fs::create_directories(fs::path(root_ + file).parent_path());
     std::ofstream(root_ + file, std::ios::app) << line << '\n';
   }
 
+ private:
   std::string root_ = ::testing::TempDir() + "cgroups-XXXXXX";
 };
 
@@ -58,6 +58,22 @@ TEST_F(Cgroups, ThereIsNoQuotaUnlessAGroupSetsOne) {
   join("1:cpu:/job");
   join("0::/job");
   EXPECT_EQ(cpus(), std::nullopt);
+}
+
+TEST_F(Cgroups, AvailableMemoryIsTheLeastThatTheMachineOrAGroupHasLeft) {
+  append("/proc/meminfo", "MemTotal: 90 kB\nMemAvailable:   50 kB");
+  mount_v2("/", "/sys/fs/cgroup/unified");
+  mount_v1("/", "/sys/fs/cgroup/memory", "memory");
+  join("0::/job/part");
+  join("1:memory:/job");
+  append("/sys/fs/cgroup/unified/job/part/memory.max", "max");
+  EXPECT_EQ(memory(), 50 * 1024);
+  append("/sys/fs/cgroup/unified/job/memory.max", "9000");
+  append("/sys/fs/cgroup/unified/job/memory.stat", "file 5000\nanon 2000");
+  EXPECT_EQ(memory(), 7000);
+  append("/sys/fs/cgroup/memory/job/memory.limit_in_bytes", "4000");
+  append("/sys/fs/cgroup/memory/job/memory.stat", "rss 1\ntotal_rss 1000");
+  EXPECT_EQ(memory(), 3000);
 }
 
 TEST_F(Cgroups, AFractionOfACpuRoundsUp) {
