@@ -8,7 +8,7 @@ namespace tenon {
 namespace {
 
 /// How many nodes `is_constant_expression` looks at.
-constexpr int max_expression_nodes = 64;
+constexpr int max_expression_nodes = 128;
 
 bool is_constant_within(const Value* value, int& budget) {
   const Node* node = value->producer();

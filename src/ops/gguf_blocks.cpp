@@ -36,14 +36,19 @@ class Blocks {
 
 Term with_sign(const Term& bytes) { return call("BitCast", {bytes}, {{"to", I8}}); }
 
+Term lowest_bits(const Term& x, int bits) {
+  return call("BitwiseAnd", {x, x.scalar((1 << bits) - 1)});
+}
+
 Term scaled(const Term& codes, const Term& scale, double zero = 0) {
   return Quantisation{scale, scale.scalar(zero)}.dequantise(codes, true);
 }
 
 Term q2_k(const Blocks& b) {
-  const Term both = b.numbers(32, {{4, 0, 16}});
-  const auto half = [&](int64_t first) { return cast(slice(both, 2, first, 16), F32); };
-  return scaled(b.codes(16, 16, {{2, 16, 32}}), b.half(80) * half(0)) - b.half(82) * half(16);
+  const Term both = b.numbers(16, {{8, 0}});
+  const auto nibble = [](const Term& x) { return cast(lowest_bits(x, 4), F32); };
+  return scaled(b.codes(16, 16, {{2, 16, 32}}), b.half(80) * nibble(both)) -
+         b.half(82) * nibble(both / 16);
 }
 
 Term q3_k(const Blocks& b) {
@@ -55,7 +60,7 @@ Term q3_k(const Blocks& b) {
 /// keep their upper bits in the bytes of the first four.
 Term with_six_bit_factors(const Blocks& b, const std::vector<BitPlane>& planes) {
   const Term bytes = b.numbers(8, {{8, 4}});
-  const Term early = call("BitwiseAnd", {bytes, bytes.scalar(63)});
+  const Term early = lowest_bits(bytes, 6);
   const Term late = b.numbers(8, {{4, 12, 4}}) + bytes / 64 * 16;
   const auto factors = [&](int64_t first) {
     return cast(concat({slice(early, 2, first, 4), slice(late, 2, first, 4)}, 2), F32);

@@ -164,7 +164,11 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
     sources = std::min(sources, most_sources);
     double largest = 0;
     for (const Value* output : node->outputs()) largest = std::max(largest, bytes_in(output));
-    if (node->op().is_packing && from_modest) sources = largest;
+    // Codes that were unpacked on the way take about their old room again, and perhaps padding.
+    if (node->op().is_packing &&
+        (from_modest || (largest < bytes_in(node->input()) && largest <= max_growth * sources))) {
+      sources = largest;
+    }
     const bool is_table = largest <= table_bytes && calls_a_slow_function(*node);
     if (is_table) sources = std::max(sources, largest);
     if (largest <= std::max(max_passing_growth * sources, table_bytes)) {
@@ -180,7 +184,7 @@ std::unordered_map<const Node*, Foldable> foldable_nodes(const std::vector<Node*
 bool is_large_view(Value* value) {
   const Node& source = *viewed_source(value)->producer();
   if (source.op().role == Role::Cast)
-    return bytes_in(value) > weight_bytes && is_stored(source.input());
+    return bytes_in(value) > weight_bytes && is_stored(viewed_source(source.input()));
   return bytes_in(value) > small_bytes &&
          (source.op().form == Form::Constant || source.op().is_packing);
 }

@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 import tenon
-from helpers import assert_close, model_from
+from helpers import assert_close, formats_in, model_from, random, rms_error, step_kinds
 
+TARGETS = ["native", "x86-64-v4", "x86-64-v3"]
+# Rounding a block of normal numbers to 8 bits.
+ACTIVATION_ROUNDING = 0.008
 # Where each type keeps its numbers in f16.
 HALVES = {
     "Q4_0": [0],
@@ -57,3 +60,84 @@ def test_other_bytes_are_refused(kind, shape, message):
     text = f'g (uint8[{shape}] x) => (y) {{ y = ai.tenon.GgufBlocks<type="{kind}">(x) }}'
     with pytest.raises(tenon.Error, match=message):
         tenon.compile(model_from(text))
+
+
+def layer(kind, stored, depth, body="t = Transpose(w) y = MatMul(x, t)", inputs="", outputs="y"):
+    text = f"""g (float[n,{depth}] x {inputs}) => ({outputs}) {{
+        w = ai.tenon.GgufBlocks<type="{kind}">(stored) {body} }}"""
+    return model_from(text, stored=stored)
+
+
+def weight_bytes(model):
+    return model.report()["memory"]["weight_bytes"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kind", HALVES)
+def test_a_row_has_the_same_bits_in_any_batch(kind, target):
+    stored, w = random_blocks(kind, 75, 768)
+    model = tenon.compile(layer(kind, stored, 768), target=target, threads=2)
+    assert step_kinds(model) == ["quantise", "matmul"]
+    assert formats_in(model) == {"int4" if int(kind[1]) <= 4 else "int8"}
+    x = random(300, 768)
+    y = model.run({"x": x})["y"]
+    assert rms_error(y, x @ w.T) < ACTIVATION_ROUNDING
+    alone = tenon.compile(layer(kind, stored, 768), target=target, threads=1)
+    for rows in (1, 2, 8, 13):
+        np.testing.assert_array_equal(alone.run({"x": x[-rows:]})["y"], y[-rows:])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("kind", HALVES)
+def test_the_largest_sums_are_exact(kind, target):
+    stored, _ = random_blocks(kind, 8, 256)
+    blocks = stored.reshape(8, -1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][1])
+    blocks[:4] = np.uint8([0xFF, 0x80, 0x7F, 0])[:, None, None]
+    for start in HALVES[kind]:
+        blocks[..., start : start + 2] = np.float16([0.5]).view(np.uint8)
+    w = gguf.dequantize(stored, gguf.GGMLQuantizationType[kind])
+    x = np.float32([[127], [-127]]).repeat(256, 1)
+    y = tenon.compile(layer(kind, stored, 256), target=target).run({"x": x})["y"]
+    assert_close(y, np.float32(x.astype(float) @ w.T), 1e-6)
+
+
+def test_a_depth_of_several_slabs():
+    stored, w = random_blocks("Q8_0", 40, 20000)
+    model, x = tenon.compile(layer("Q8_0", stored, 20000)), random(13, 20000)
+    y = model.run({"x": x})["y"]
+    assert rms_error(y, x @ w.T) < ACTIVATION_ROUNDING
+    np.testing.assert_array_equal(model.run({"x": x[7:8]})["y"], y[7:8])
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q4_K"])
+def test_a_slice_of_the_rows_keeps_its_blocks(kind):
+    stored, w = random_blocks(kind, 96, 512)
+    body = """from = Constant<value_ints=[32]>() to = Constant<value_ints=[80]>()
+        part = Slice(w, from, to) t = Transpose(part) y = MatMul(x, t)"""
+    model, x = tenon.compile(layer(kind, stored, 512, body)), random(3, 512)
+    assert step_kinds(model) == ["quantise", "matmul"]
+    assert rms_error(model.run({"x": x})["y"], x @ w[32:80].T) < ACTIVATION_ROUNDING
+
+
+@pytest.mark.parametrize("target", ["native", "x86-64-v3"])
+@pytest.mark.parametrize("kind", HALVES)
+def test_a_tied_table_takes_the_room_of_its_blocks_once(kind, target):
+    stored, w = random_blocks(kind, 1020, 512)
+    body = "e = Gather(w, tokens) t = Transpose(w) y = MatMul(x, t)"
+    source = layer(kind, stored, 512, body, ", int64[a,b] tokens", "y, e")
+    model = tenon.compile(source, target=target)
+    assert weight_bytes(model) < 1.05 * stored.nbytes
+    x, tokens = random(2, 512), np.int64([[0, 1019, -3], [31, 32, 500]])
+    results = model.run({"x": x, "tokens": tokens})
+    assert_close(results["e"], w[tokens], 1e-7)
+    assert rms_error(results["y"], x @ w.T) < ACTIVATION_ROUNDING
+    with pytest.raises(tenon.Error, match="out of range"):
+        model.run({"x": x, "tokens": np.int64([[1020]])})
+
+
+@pytest.mark.parametrize("options", [{"opt_level": 0}, {"disable": ["int4_product"]}])
+@pytest.mark.parametrize("kind", ["Q5_1", "Q6_K"])
+def test_without_the_rule_the_activations_stay_whole(kind, options):
+    stored, w = random_blocks(kind, 40, 256)
+    x = random(3, 256)
+    assert_close(tenon.compile(layer(kind, stored, 256), **options).run({"x": x})["y"], x @ w.T)

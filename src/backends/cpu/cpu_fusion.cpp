@@ -135,6 +135,7 @@ std::vector<Nodes> CpuFusion::sources(const Node& anchor) const {
 bool CpuFusion::pairs(const Node& anchor, const Node& other) const {
   if (anchor.is("BlockMatMul")) {
     return other.is("BlockMatMul") && anchor.input() == other.input() &&
+           anchor.input(1)->type == other.input(1)->type &&
            anchor.output()->type == other.output()->type;
   }
   // One blocking serves both, so their weights must come in the same way.

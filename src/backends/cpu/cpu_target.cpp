@@ -197,19 +197,19 @@ const MatrixInstruction& CpuTarget::dot_product(DType left, DType right) const {
   return *found;
 }
 
-const MatrixInstruction& CpuTarget::nibble_product() const {
-  return *std::ranges::find_if(MatrixInstruction::nibble_products(), [&](const auto& instruction) {
-    return can_run(*this, instruction);
+const MatrixInstruction& CpuTarget::block_product(int64_t bits) const {
+  return *std::ranges::find_if(MatrixInstruction::block_products(), [&](const auto& instruction) {
+    const bool saturates =
+        bits == 8 && instruction.right == DType::U8 && instruction.join_parts != nullptr;
+    return can_run(*this, instruction) && !saturates;
   });
 }
 
-TileShape CpuTarget::nibble_tile(int64_t columns) const {
+TileShape CpuTarget::block_tile(int64_t columns) const {
   const int count = lanes(DType::I32);
-  const auto vectors =
-      static_cast<int>(std::clamp<int64_t>(ceil_div(columns, count), 1, vector_registers / 8));
-  // Beside the sums: both halves of a row of the panel, their mask, an element and a product.
-  const int rows = (vector_registers - 2 * vectors - 3) / vectors;
-  return {std::min(rows, max_tile_rows), vectors, count};
+  // Each sum has a register for its block and one for its total. With 32 registers that leaves 8,
+  // for unpacking. With 16, some totals are spilled, which costs less than a smaller tile.
+  return {vector_registers >= 32 ? 6 : 4, columns > count ? 2 : 1, count};
 }
 
 // The 16-bit floats live in f32 registers, so they reach any other type through f32.

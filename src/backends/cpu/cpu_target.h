@@ -45,9 +45,10 @@ class CpuTarget final : public Target, public Machine {
   bool needs_small_pairs() const;
   /// That instruction. Fails if there is none.
   const MatrixInstruction& dot_product(DType left, DType right) const;
-  const MatrixInstruction& nibble_product() const;
-  /// The tile of a product with that instruction and this many columns.
-  TileShape nibble_tile(int64_t columns) const;
+  /// For blocks of weights with codes of so many bits.
+  const MatrixInstruction& block_product(int64_t bits) const;
+  /// The tile of a product with such an instruction and this many columns.
+  TileShape block_tile(int64_t columns) const;
 
   std::string kind() const override { return "cpu"; }
   bool has_cast(DType from, DType to) const override;

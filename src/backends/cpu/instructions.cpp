@@ -60,6 +60,17 @@ Val vpmaddubsw(const Val& a, const Val& b, const Val& sums) {
   return regrouped(regrouped(sums, I16) + pairs_of_bytes(b, a), I32);
 }
 
+/// Two bytes with no sign could saturate, but their magnitudes cannot. `a` must not hold -128.
+Val vpsignb_and_vpmaddubsw(const Val& a, const Val& b, const Val& sums) {
+  const Val left = regrouped(a, I8);
+  const Val right = regrouped(b, I8);
+  // AVX-512 has masks in place of the instruction.
+  const Val with_both_signs = bits_in(sums) == 512
+                                  ? select(right < 0, -left, left)
+                                  : x86("avx2.psign.b", left, {left.ref, right.ref});
+  return vpmaddubsw(regrouped(with_both_signs, U32), regrouped(max(right, -right), U32), sums);
+}
+
 Val join_parts_on_x86(const Val& sums) {
   const Val parts = regrouped(sums, I16);
   return add_pairs_of_products(parts, splat(parts.like(1), parts.lanes), sums);
@@ -114,12 +125,13 @@ std::span<const MatrixInstruction> MatrixInstruction::dot_products() {
   return table;
 }
 
-std::span<const MatrixInstruction> MatrixInstruction::nibble_products() {
+std::span<const MatrixInstruction> MatrixInstruction::block_products() {
   static const std::vector<MatrixInstruction> table{
       {"vpdpbusd", I8, U8, I32, 4, {"avx512vnni", "avxvnni"}, vpdpbusd_swapped},
       {"vpmaddubsw", I8, U8, I32, 4, {"avx2"}, vpmaddubsw, join_parts_on_x86},
-      {"sdot", I8, U8, I32, 4, {"dotprod"}, sdot},
-      {"smull", I8, U8, I32, 4, {"neon"}, smull, join_parts_on_arm},
+      {"vpsignb", I8, I8, I32, 4, {"avx2"}, vpsignb_and_vpmaddubsw, join_parts_on_x86},
+      {"sdot", I8, I8, I32, 4, {"dotprod"}, sdot},
+      {"smull", I8, I8, I32, 4, {"neon"}, smull, join_parts_on_arm},
   };
   return table;
 }

@@ -29,10 +29,9 @@ struct MatrixInstruction {
   /// What every CPU has, for every type. Narrower operands are widened first.
   static MatrixInstruction multiply_add(DType sums) { return {"multiply-add", sums, sums, sums}; }
   static std::span<const MatrixInstruction> dot_products();
-  /// For right operands below 16, the fastest first. Every CPU has one.
-  static std::span<const MatrixInstruction> nibble_products();
-  /// How many such products, by bytes, the two parts of a lane can hold between them.
-  static constexpr int64_t most_terms_in_parts = 32;
+  /// For blocks of weights and signed activations, the fastest first. Every CPU has one for any
+  /// number of bits. A right operand below 128 has the same bits with a sign as without.
+  static std::span<const MatrixInstruction> block_products();
 
   MatrixInstruction portable_twin() const;
   /// The type that holds one lane of an operand whose elements are `element`.

@@ -11,9 +11,9 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::string format_of(const Node& product) {
-  if (const auto* stated = std::get_if<DType>(product.attributes.find("products")))
-    return *stated == DType::U4 ? "int4" : std::string(name_of(*stated));
-  const DType right = product.input(1)->dtype();
+  const auto* stated = std::get_if<DType>(product.attributes.find("products"));
+  const DType right = stated != nullptr ? *stated : product.input(1)->dtype();
+  if (right == DType::U4) return "int4";
   if (right == DType::I8) return "int8";
   return right == DType::I16 ? "int16" : std::string(name_of(right));
 }

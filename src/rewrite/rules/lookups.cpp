@@ -6,9 +6,11 @@ namespace tenon {
 namespace {
 
 /// A Gather reads from memory, so a Cast in front of it would be stored whole. For the Resize of a
-/// photo, that is a float copy of every byte.
+/// photo, that is a float copy of every byte, and for an embedding in 16 bits one of twice the
+/// size.
 Rule gather_before_cast() {
-  const Pattern source = any([](const Value& value) { return integers.contains(value.dtype()); });
+  const Pattern source =
+      any([](const Value& value) { return (integers | half_floats).contains(value.dtype()); });
   const Pattern indices = any();
   return Rule(op("Gather", {op("Cast", {source}), indices}))
       .when([=](const Match& m) {

@@ -55,12 +55,12 @@ void emit_conv_of_bands(Step& step, const CpuTarget& cpu) {
 void emit_matmul_of_blocks(Step& step, const CpuTarget& cpu) {
   const Node& node = *step.anchor();
   const Shape rows = part(node.output()->shape(), 0, -1);
-  const Size& block = node.attributes.size("block");
+  const int64_t slice = slice_length(node.attributes.integer("block"));
   const Index axes = step.new_axes({product(rows), node.attributes.size("columns"),
-                                    floor_div(node.input()->shape().back(), block),
-                                    floor_div(block, nibbles_in_a_lane)});
+                                    floor_div(node.input()->shape().back(), slice),
+                                    slice / codes_in_a_unit * node.attributes.size("bits")});
   const Index row = unflatten(axes[0], rows);
-  const Size position = axes[2] * block + axes[3] * nibbles_in_a_lane;
+  const Size position = axes[2] * slice;
   emit_product(step, cpu,
                {.row = Loop(axes[0]),
                 .column = Loop(axes[1]),

@@ -160,49 +160,106 @@ void quantise_to_16_bits(const Row& row, const Ptr& copy) {
   store_row(row, copy, max(scale_for(largest, INT16_MAX), by_length));
 }
 
-/// In each 8 lanes, the even ones and then the odd ones.
-Val evens_first(const Val& x) {
-  constexpr int half = nibbles_in_a_lane / 2;
-  std::vector<int> picks(x.lanes);
-  for (int i = 0; i < x.lanes; ++i) {
-    const int place = i % nibbles_in_a_lane;
-    picks[i] = i - place + place % half * 2 + place / half;
+/// Lane `i` is vector `i`, folded. There are as many vectors as lanes.
+Val fold_each(ExprKind combine, std::vector<Val> vectors) {
+  const int lanes = vectors[0].lanes;
+  // Each round halves the vectors, and the lanes that each of the originals has in them.
+  for (int own = lanes / 2; own > 0; own /= 2) {
+    const auto half = [&](int which) {
+      std::vector<int> picks(lanes);
+      for (int i = 0; i < lanes; ++i) picks[i] = (i / own * 2 + which) * own + i % own;
+      return picks;
+    };
+    for (std::size_t i = 0; i < vectors.size(); i += 2) {
+      const Val lower = pick_lanes(vectors[i], vectors[i + 1], half(0));
+      vectors[i / 2] = binary(combine, lower, pick_lanes(vectors[i], vectors[i + 1], half(1)));
+    }
+    vectors.resize(vectors.size() / 2);
   }
-  return pick_lanes(x, x, picks);
+  return vectors[0];
 }
 
-void quantise_blocks(const Row& row, int64_t block) {
-  KernelBuilder& b = *row.x.builder;
-  const int lanes = std::max(b.machine().lanes(F32), nibbles_in_a_lane);
-  for_each_block(b, row.length, block, [&](const Val& number, int64_t count) {
-    std::vector<Val> vectors;
-    Val largest = splat(b.integer(0, I32), lanes);
-    for (int64_t i = 0; i < block; i += lanes) {
-      vectors.push_back(load_below(row.x + number * block, i, count, lanes));
-      largest = max(largest, magnitude_bits(vectors.back()));
-    }
-    const Val scale = scale_for(largest_of(largest), largest_code);
-    const Val steps_in_a_unit = 1 / scale;
-    Val sum = b.integer(0, I32);
-    for (int64_t i = 0; i < std::ssize(vectors); ++i) {
-      const Val shift = scale.like(shifter);
-      const Val codes =
-          reinterpret(fma(vectors[i], steps_in_a_unit, shift), I32) - reinterpret(shift, I32);
-      store(row.results[0] + (number * block + i * lanes), convert(evens_first(codes), I8));
-      sum = sum + codes;
-    }
-    store(row.results[1] + number, scale);
-    store(row.results[2] + number, fold_lanes(ExprKind::Add, sum));
-  });
-}
+/// It takes as many blocks at a time as a vector has lanes, so that their scales are one vector.
+class BlockQuantiser {
+ public:
+  explicit BlockQuantiser(Step& step)
+      : b_(step.builder),
+        lanes_(b_.machine().lanes(F32)),
+        block_(step.anchor()->attributes.integer("block")),
+        zero_(step.anchor()->attributes.integer("zero")),
+        partial_(step.scratch(I32, lanes_ * lanes_)),
+        reciprocals_(step.scratch(F32, lanes_)) {}
+
+  void quantise(const Row& row) const {
+    for_each_block(b_, row.length, block_ * lanes_, [&](const Val& number, int64_t length) {
+      quantise_some(row, number * lanes_, length);
+    });
+  }
+
+ private:
+  /// Takes a vector of a block, the block's number, and the vector's place among all those blocks.
+  using Visit = std::function<Val(const Val& x, const Val& number, const Val& place)>;
+
+  /// Lane `i` folds what `visit` gives for the vectors of block `i`.
+  Val fold_blocks(const Ptr& x, int64_t length, ExprKind combine, const Visit& visit) const {
+    const auto fold_one = [&](const Val& number, int64_t count) {
+      std::optional<Val> all;
+      for (int64_t i = 0; i < block_; i += lanes_) {
+        const Val own =
+            visit(load_below(x + number * block_, i, count, lanes_), number, number * block_ + i);
+        all = all ? binary(combine, *all, own) : own;
+      }
+      store(partial_ + number * lanes_, all.value());
+    };
+    for_each_block(b_, length, block_, fold_one);
+    const int64_t blocks = blocks_in(length);
+    if (blocks > ceil_div(length, block_)) fold_one(b_.integer(blocks - 1), 0);
+    std::vector<Val> vectors(lanes_, splat(b_.integer(0, I32), lanes_));
+    for (int64_t i = 0; i < blocks; ++i) vectors[i] = load(partial_ + i * lanes_, lanes_);
+    return fold_each(combine, vectors);
+  }
+
+  int64_t blocks_in(int64_t length) const {
+    return round_up(length, slice_length(block_)) / block_;
+  }
+
+  void quantise_some(const Row& row, const Val& first, int64_t length) const {
+    const Ptr x = row.x + first * block_;
+    const Val largest =
+        fold_blocks(x, length, ExprKind::Max,
+                    [](const Val& v, const Val&, const Val&) { return magnitude_bits(v); });
+    const Val scales = scale_for(reinterpret(largest, F32), largest_code);
+    store(reciprocals_, 1 / scales);
+    const Val sums = fold_blocks(
+        x, length, ExprKind::Add, [&](const Val& v, const Val& number, const Val& place) {
+          const Val shift = v.like(shifter);
+          const Val codes = reinterpret(fma(v, load(reciprocals_ + number), shift), I32) -
+                            reinterpret(shift, I32);
+          store(row.results[0] + (first * block_ + place), convert(codes, I8));
+          return codes;
+        });
+    const int64_t blocks = blocks_in(length);
+    const Mask inside = blocks == lanes_ ? Mask() : first_lanes(b_.integer(blocks), lanes_);
+    store(row.results[1] + first, scales, inside);
+    store(row.results[2] + first, sums * -zero_, inside);
+    store(row.results[3] + first, convert(sums, F32) * scales, inside);
+  }
+
+  KernelBuilder& b_;
+  int lanes_;
+  int64_t block_;
+  int64_t zero_;
+  Ptr partial_;  // a vector for each block
+  Ptr reciprocals_;
+};
 
 }  // namespace
 
 void emit_row_quantisation(Step& step, const CpuTarget& /*cpu*/) {
   const Node& node = *step.anchor();
   if (node.is("QuantiseBlocks")) {
-    return for_each_row(
-        step, [&](const Row& row) { quantise_blocks(row, node.attributes.integer("block")); });
+    const BlockQuantiser quantiser(step);
+    return for_each_row(step, [&](const Row& row) { quantiser.quantise(row); });
   }
   const Ptr scratch = step.scratch(F32, node.output()->shape().back());
   const auto quantise = node.output()->dtype() == I16 ? quantise_to_16_bits : quantise_rotated;

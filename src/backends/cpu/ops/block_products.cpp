@@ -1,5 +1,8 @@
 #include "backends/cpu/ops/block_products.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "backends/cpu/ops/ops.h"
 #include "support/error.h"
 
@@ -8,44 +11,67 @@ namespace {
 
 using enum DType;
 
+bool is_block(int64_t block) {
+  return block >= least_block && std::has_single_bit(static_cast<std::uint64_t>(block));
+}
+
 void infer_quantise_blocks(Inference& in) {
   const int64_t block = in.attributes.integer("block");
-  if (block < 1 || block % least_block != 0 || in.shape().empty() ||
-      !in.shape().back().is_constant()) {
+  if (!is_block(block) || in.shape().empty() || !in.shape().back().is_constant())
     fail("cannot cut the rows of {} into blocks of {}", in.type().str(), block);
-  }
   const Shape rows = part(in.shape(), 0, -1);
-  const Size blocks = ceil_div(in.shape().back(), block);
-  in.result(I8, concatenated(rows, {blocks * block}));
-  in.result(F32, concatenated(rows, {blocks}));
-  in.result(I32, concatenated(rows, {blocks}));
+  const int64_t length = round_up(in.shape().back().constant(), slice_length(block));
+  in.result(I8, concatenated(rows, {length}));
+  for (const DType dtype : {F32, I32, F32}) in.result(dtype, concatenated(rows, {length / block}));
 }
 
 void infer_block_matmul(Inference& in) {
   using enum BlockOperand::Number;
   const int64_t block = in.attributes.integer("block");
-  const int64_t shared = in.attributes.integer("blocks_for_a_scale");
+  const int64_t bits = in.attributes.integer("bits");
+  const Ints shared = in.attributes.integers("blocks_in_a_row");
+  const Ints nibbles = in.attributes.integers("has_nibbles");
+  const int64_t scale_factors = in.attributes.integer("scale_factors");
   const Size& columns = in.attributes.size("columns");
-  if (in.shape().empty() || in.type(WeightScales).rank() != 3 || block < 1 || shared < 1 ||
-      block % least_block != 0 || !constants_in(in.shape(Weights))) {
+  if (in.shape().empty() || in.type(Factors).rank() != 3 || !is_block(block) || bits < 2 ||
+      bits > 8 || !constants_in(in.shape(Weights)) || nibbles.size() != shared.size() ||
+      scale_factors < 1 || scale_factors > std::ssize(shared) || std::ranges::min(shared) < 1) {
     fail("{} does not hold blocks of weights", in.type(Weights).str());
   }
   const Shape rows = part(in.shape(), 0, -1);
-  const Size blocks = floor_div(in.shape().back(), block);
-  const Size& width = in.shape(WeightScales)[2];
+  const Size length = floor_div(in.shape().back(), slice_length(block)) * slice_length(block);
+  const Size blocks = floor_div(length, block);
+  const Size& width = in.shape(Factors)[2];
   const Size panels = ceil_div(columns, width);
-  const Size scales = ceil_div(blocks, shared);
   std::vector<Shape> expected{
-      concatenated(rows, {blocks * block}),
-      {panels, blocks * (block / nibbles_in_a_lane), width * (nibbles_in_a_lane / 2)},
-      concatenated(rows, {blocks}),
-      concatenated(rows, {blocks}),
-      {panels, scales, width}};
-  if (in.node.inputs().size() > ZeroPoints)
-    expected.push_back({panels, in.dtype(ZeroPoints) == U8 ? ceil_div(scales, 2) : scales, width});
+      concatenated(rows, {length}),
+      {panels, floor_div(length, codes_in_a_unit) * bits, width * codes_in_a_step}};
+  expected.resize(Factors, concatenated(rows, {blocks}));
+  for (std::size_t i = 0; i < shared.size(); ++i)
+    expected.push_back(
+        {panels, ceil_div(ceil_div(blocks, shared[i]), nibbles[i] != 0 ? 2 : 1), width});
   if (!std::ranges::equal(expected, in.node.inputs(), {}, {}, &Value::shape))
     fail("the operands do not fit {} in blocks of {}", in.type().str(), block);
   in.result(F32, concatenated(rows, {columns}));
+}
+
+void infer_pack_plane(Inference& in) {
+  const int64_t bits = in.attributes.integer("bits");
+  if (in.shape().empty() || in.shape().back() != codes_in_a_unit || bits < 1 || 8 % bits != 0)
+    fail("{} has no plane of {} bits", in.type().str(), bits);
+  in.result(U8, concatenated(part(in.shape(), 0, -1), {codes_in_a_unit * bits / 8}));
+}
+
+Expr pack_plane(const Element& e) {
+  const int64_t bits = e.attributes().integer("bits");
+  Expr byte = Expr::integer(I32, 0);
+  Index source = e.index;
+  for (int64_t shift = 0; shift < 8; shift += bits, source.back() += e.result().shape.back()) {
+    const Expr code = cast(bitcast(e.read(0, source), U8), I32);
+    const Expr field = binary(ExprKind::ShiftRight, code, e.attributes().integer("lowest_bit"));
+    byte = byte | binary(ExprKind::ShiftLeft, field & ((1 << bits) - 1), shift);
+  }
+  return cast(byte, U8);
 }
 
 /// Of weights [blocks, block, columns]. Scaling the element of the largest magnitude to the lowest
@@ -74,13 +100,25 @@ Expr block_scale(const Element& e) {
 
 }  // namespace
 
+std::vector<BitPlane> planes_of_a_unit(int64_t bits) {
+  std::vector<BitPlane> planes;
+  int64_t start = 0;
+  for (const int64_t width : {8, 4, 2, 1}) {
+    if ((bits & width) == 0) continue;
+    planes.push_back({width, start, codes_in_a_unit * width / 8});
+    start += planes.back().run;
+  }
+  return planes;
+}
+
 void define_block_products(Registry& ops) {
   const DTypeSet reals = half_floats | DTypeSet{F32};
-  // Gives each block's codes, its scale and the sum of its codes. The scale is NaN unless the block
-  // is finite.
+  // Gives the operands of BlockMatMul for weights with this zero point. A scale is NaN unless its
+  // block is finite.
   ops.op("QuantiseBlocks")
       .input("X", reals, Strides::UnitInner)
       .attribute("block", AttributeKind::Int)
+      .attribute("zero", AttributeKind::Int)
       .infer(infer_quantise_blocks)
       .family("quantise", [](const Node& node) {
         constexpr int operations_for_an_element = 24;
@@ -91,19 +129,32 @@ void define_block_products(Registry& ops) {
       .input("codes", {I8}, Strides::Dense)
       .input("weights", {U8}, Strides::Dense)
       .input("scales", {F32}, Strides::Dense)
-      .input("sums", {I32}, Strides::Dense)
-      .input("weight_scales", reals, Strides::Dense)
-      .input("zero_points", reals | DTypeSet{U8}, Strides::Dense)
-      .optional()
+      .input("starts", {I32}, Strides::Dense)
+      .input("sums", {F32}, Strides::Dense)
+      .input("factors", reals | DTypeSet{U8, I8}, Strides::Dense)
+      .variadic()
       .attribute("columns", AttributeKind::Int)
       .attribute("block", AttributeKind::Int)
-      .attribute("blocks_for_a_scale", Size(1))
-      .attribute("zero", Size(middle_nibble))
-      .attribute("products", U4)  // for the report
+      .attribute("bits", AttributeKind::Int)
+      // These two are lists over the factors. Nibbles lie in two planes, as PackPlanes has them.
+      .attribute("blocks_in_a_row", AttributeKind::Ints)
+      .attribute("has_nibbles", AttributeKind::Ints)
+      .attribute("scale_factors", AttributeKind::Int)
+      .attribute("subtracts_offset", Size(0))
+      .attribute("products", AttributeKind::DType)  // for the report
       .infer(infer_block_matmul)
       .family("matmul", [](const Node& node) {
         return 2 * node.output()->type.count() * node.input()->shape().back();
       });
+
+  // One plane of each unit of codes.
+  ops.op("PackUnitPlane")
+      .input("codes", {U8, U4})
+      .attribute("bits", AttributeKind::Int)
+      .attribute("lowest_bit", AttributeKind::Int)
+      .infer(infer_pack_plane)
+      .element(pack_plane)
+      .packing();
 
   ops.op("BlockScales")
       .input("W", {F32}, Strides::UnitInner)

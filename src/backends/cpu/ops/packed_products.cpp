@@ -75,6 +75,27 @@ Expr from_panels_element(const Element& e) {
   return e.load(0, as_exprs({first * shape[0] + e.index[0] * own_width + e.index[1] - first}));
 }
 
+void infer_panel_columns(Inference& in) {
+  const int64_t group = in.attributes.integer("group");
+  const Shape& matrix = in.attributes.sizes("matrix");
+  const Shape& packed = in.shape();
+  if (packed.size() != 3 || matrix.size() != 2 || group < 1 ||
+      packed[1] != ceil_div(matrix[0], group) ||
+      !known_at_most(matrix[1], packed[0] * floor_div(packed[2], group))) {
+    fail("{} does not hold the matrix {}", in.type().str(), list_text(matrix));
+  }
+  in.result(in.dtype(), concatenated(in.shape(1), {matrix[0]}));
+}
+
+Expr panel_columns_element(const Element& e) {
+  const Size& group = e.attributes().size("group");
+  const Expr width = floor_div(e.shape()[2], group);
+  const Expr column = e.checked(e.read(1, part(e.index, 0, -1)), e.attributes().sizes("matrix")[1]);
+  const Size& row = e.index.back();
+  return e.load(0, {column / width, floor_div(row, group),
+                    column % width * Expr(group) + Expr(floor_mod(row, group))});
+}
+
 void infer_packed_matmul(Inference& in) {
   const Size depth = in.shape().empty() ? 0 : in.shape().back();
   infer_product(in, unpacked(in, 1, depth), in.attributes.dtype("sums"));
@@ -131,6 +152,16 @@ void define_packed_products(Registry& ops) {
       .infer(infer_from_panels)
       .element(from_panels_element)
       .unpacking();
+
+  // Gathers columns of a `matrix` from its panels. Each becomes a row of the result.
+  ops.op("PanelColumns")
+      .input("panels", numeric)
+      .input("indices", {DType::I32, DType::I64})
+      .attribute("matrix", Kind::Ints)
+      .attribute("group", Size(1))
+      .infer(infer_panel_columns)
+      .element(panel_columns_element)
+      .checking_indices();
 
   ops.op("PackedMatMul")
       .input("A", numeric, Strides::UnitInner)

@@ -1,10 +1,10 @@
 #include "backends/cpu/rules/block_weights.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "backends/cpu/ops/block_products.h"
 #include "ir/editing.h"
-#include "ops/quantisation.h"
 #include "rewrite/rules/operands.h"
 
 namespace tenon {
@@ -15,112 +15,223 @@ using enum DType;
 /// One scale for more activations than this would leave them too few steps.
 constexpr int64_t most_block = 256;
 
-bool holds_nibbles(const Value* codes) {
-  if (codes->dtype() == U4 || codes->dtype() == I4) return true;
-  const Node& source = *viewed_source(codes)->producer();
-  return source.is("BitwiseAnd") && scalar_in(source.input(1)) == largest_nibble;
+bool has_sign(DType codes) { return codes == I4 || codes == I8; }
+
+/// How many bits the integers have, if that is at most 8.
+std::optional<int64_t> bits_in(const Value* codes) {
+  if (codes->dtype() == U4 || codes->dtype() == I4) return nibble_bits;
+  const Node* source = viewed_source(codes)->producer();
+  if (source == nullptr) return std::nullopt;
+  if (source->is("BitFields") && codes->dtype() == U8) return bits_of_fields(*source);
+  if (source->is("BitwiseAnd") && !has_sign(codes->dtype())) {
+    for (const int bits : {2, nibble_bits}) {
+      if (scalar_in(source->input(1)) == (1 << bits) - 1) return bits;
+    }
+  }
+  const bool is_widened =
+      source->is("Cast") && codes->dtype() == I32 && source->input()->dtype() == U8;
+  return codes->dtype() == U8 || codes->dtype() == I8 || is_widened ? std::optional(8)
+                                                                    : std::nullopt;
 }
 
-/// Signed ones are shifted up, as their zero points are.
-Term as_unsigned_nibbles(const Term& x) {
+/// Signed codes are shifted up by half of their range.
+Term without_sign(const Term& x) {
   if (x.dtype() == U4) return x;
-  const Term number = x.dtype() == I4 ? call("Decode", x) + middle_nibble : x;
-  return call("BitCast", {cast(number, U8)}, {{"to", U4}});
+  if (x.dtype() == I8) return call("BitCast", {x}, {{"to", U8}}) + 128;
+  return cast(x.dtype() == I4 ? call("Decode", x) + middle_nibble : x, U8);
 }
 
-/// A scale or zero point, as the weights see it.
-class Parameter {
+/// A value behind the weights, with the element of it that the weight at one index depends on.
+struct Part {
+  Value* value;
+  Index index;
+
+  const Node* producer() const { return value->producer(); }
+  bool is(std::string_view op) const { return producer() != nullptr && producer()->is(op); }
+  Part past_views() const {
+    Value* source = viewed_source(value);
+    return {source, index_in(source, value, index)};
+  }
+  /// Of an elementwise operator.
+  Part operand(std::size_t i) const {
+    Value* input = producer()->input(i);
+    return Part{input, broadcast_index(index, value->shape(), input->shape())}.past_views();
+  }
+};
+
+/// A matrix [rows, columns] that lies in `source`, of which one row serves `length` weights.
+struct Factor {
+  Value* source;
+  int64_t length;
+  Size start;
+  /// The source is lines of this length, which run along the columns or else along the rows.
+  Size line;
+  bool has_columns_inside;
+};
+using Factors = std::vector<Factor>;
+
+class Analysis {
  public:
-  Parameter(const Term& weights, std::size_t operand)
-      : weights_(weights), index_(index_over(weights.shape())) {
-    const Value* real = viewed_source(weights.value());
-    Value* given = real->producer()->input(operand);
-    source_ = viewed_source(given);
-    const Index inner =
-        broadcast_index(index_in(real, weights, index_), real->shape(), given->shape());
-    position_ = flatten(index_in(source_, given, inner), source_->shape());
+  Analysis(const Term& weights, int64_t depth_axis)
+      : weights_(weights), depth_axis_(depth_axis), index_(index_over(weights.shape())) {}
+
+  /// False if they are not weights in blocks.
+  bool run() {
+    Part real = Part{weights_, index_}.past_views();
+    if (real.is("Add") || real.is("Sub")) {
+      subtracts_offset_ = real.is("Sub");
+      offset_ = factors_of(real.operand(1));
+      sum_ = real.producer();
+      if (offset_.empty() || sum_->input()->shape() != sum_->output()->shape()) return false;
+      real = real.operand(0);
+    }
+    if (!real.is("Dequantise")) return false;
+    dequantise_ = real.producer();
+    bits_ = bits_in(dequantise_->input()).value_or(0);
+    scale_ = factors_of(real.operand(1));
+    return bits_ > 1 && dequantise_->input()->shape() == real.value->shape() && !scale_.empty() &&
+           take_zero_point(real);
   }
 
-  const Value* source() const { return source_; }
-  bool has_blocks_of(int64_t block) const {
-    return source_->type.count() == blocks(block) * weights_.size(1) &&
-           (has_columns_inside(block) ||
-            position_ == index_[1] * blocks(block) + floor_div(index_[0], block));
+  BlockWeights::Found found() const {
+    return {bits_, dequantise_->attributes.size("allows_bytes") != 0};
   }
-  /// As [blocks, columns], and as narrow as it is stored.
-  Term matrix(int64_t block) const {
-    Term stored = before_widening(weights_.term(source_));
-    const Node& producer = *stored.value()->producer();
-    if (producer.is("Cast") && holds_nibbles(producer.input()))
-      stored = stored.term(producer.input());
-    if (has_columns_inside(block)) return reshape(stored, {blocks(block), weights_.size(1)});
-    return move_axis(reshape(stored, {weights_.size(1), blocks(block)}), 0, 1);
+
+  BlockWeights build() const {
+    Term codes = without_sign(weights_.term(dequantise_->input()));
+    if (sum_ != nullptr) codes = viewed_like(weights_.term(sum_->input()), codes);
+    const int64_t block =
+        std::ranges::min(concatenated(scale_, offset_), {}, &Factor::length).length;
+    const auto parameter = [&](const Factors& factors) {
+      BlockParameter made;
+      for (const Factor& factor : factors)
+        made.factors.push_back({matrix_of(factor), factor.length / block});
+      return made;
+    };
+    return {move_axis(viewed_like(weights_, codes), depth_axis_, 0),
+            block,
+            parameter(scale_),
+            offset_.empty() ? std::nullopt : std::optional(parameter(offset_)),
+            zero_,
+            bits_,
+            subtracts_offset_};
   }
 
  private:
-  Size blocks(int64_t block) const { return ceil_div(weights_.size(0), block); }
-  bool has_columns_inside(int64_t block) const {
-    return position_ == floor_div(index_[0], block) * weights_.size(1) + index_[1];
+  const Size& depth() const { return weights_.size(depth_axis_); }
+  const Size& columns() const { return weights_.size(1 - depth_axis_); }
+
+  /// One that differs from block to block becomes the offset.
+  bool take_zero_point(const Part& real) {
+    const DType codes = dequantise_->input()->dtype();
+    zero_ = has_sign(codes) ? int64_t{1} << (bits_ - 1) : 0;
+    if (dequantise_->inputs().size() < 3) return true;
+    const Value* given = dequantise_->input(2);
+    const std::optional<double> zero =
+        numeric.contains(given->dtype()) ? scalar_in(given) : std::nullopt;
+    if (zero && *zero == std::round(*zero) && std::abs(*zero) < (1 << bits_)) {
+      zero_ += static_cast<int64_t>(*zero);
+      return true;
+    }
+    const std::optional<Factor> points = factor_of(real.operand(2));
+    if (!points || sum_ != nullptr) return false;
+    if (points->source->dtype() == I4) zero_ -= middle_nibble;  // see `matrix_of`
+    offset_ = concatenated(scale_, {*points});
+    subtracts_offset_ = true;
+    return true;
+  }
+
+  /// Empty if there are none.
+  Factors factors_of(const Part& part) const {
+    if (part.is("Mul")) {
+      const std::optional<Factor> first = factor_of(part.operand(0));
+      const std::optional<Factor> second = factor_of(part.operand(1));
+      if (first && second) return {*first, *second};
+    }
+    const std::optional<Factor> whole = factor_of(part);
+    return whole ? Factors{*whole} : Factors();
+  }
+
+  std::optional<Factor> factor_of(Part part) const {
+    if (part.is("Cast") && part.value->dtype() == F32) {
+      const Part narrow = part.operand(0);
+      if (half_floats.contains(narrow.value->dtype()) || bits_in(narrow.value)) part = narrow;
+    }
+    const DType dtype = part.value->dtype();
+    if (dtype != F32 && !half_floats.contains(dtype) && !bits_in(part.value)) return std::nullopt;
+    for (int64_t length = least_block; length <= most_block; length *= 2) {
+      if (std::optional<Factor> factor = with_length(part, length)) return factor;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Factor> with_length(const Part& part, int64_t length) const {
+    const Size position = flatten(part.index, part.value->shape());
+    const Size& term = index_[depth_axis_];
+    const Size& column = index_[1 - depth_axis_];
+    const auto at = [&](int64_t its_term, int64_t its_column) {
+      const Size moved = term == 0 ? position : substitute_axis(position, term, its_term);
+      return column == 0 ? moved : substitute_axis(moved, column, its_column);
+    };
+    const bool has_one_row = ceil_div(depth(), length) == 1;
+    const Size& count = part.value->type.count();
+    const Size start = at(0, 0);
+    const Size down = has_one_row ? count : at(length, 0) - start;
+    const Size across = column == 0 ? count : at(0, 1) - start;
+    if (position != start + floor_div(term, length) * down + column * across) return std::nullopt;
+    const auto in_lines = [&](const Size& step, const Size& extent, const Size& line) {
+      return (step == 1 || extent == 1) && known_at_most(1, line) && floor_mod(count, line) == 0 &&
+             known_at_most(floor_mod(start, line) + extent, line);
+    };
+    if (in_lines(across, columns(), down)) return Factor{part.value, length, start, down, true};
+    if (in_lines(down, ceil_div(depth(), length), across))
+      return Factor{part.value, length, start, across, false};
+    return std::nullopt;
+  }
+
+  /// As narrow as it is stored. Nibbles lose their sign, as codes do.
+  Term matrix_of(const Factor& factor) const {
+    Term stored = weights_.term(factor.source);
+    if (const std::optional<int64_t> bits = bits_in(stored); bits && stored.dtype() != I8) {
+      stored = without_sign(stored);
+      if (*bits <= nibble_bits && stored.dtype() != U4)
+        stored = call("BitCast", {stored}, {{"to", U4}});
+    }
+    const Shape shape{ceil_div(depth(), factor.length), columns()};
+    const int64_t outer = factor.has_columns_inside ? 0 : 1;
+    Term lines = reshape(stored, {floor_div(stored.type().count(), factor.line), factor.line});
+    lines = slice(lines, 0, floor_div(factor.start, factor.line), shape[outer]);
+    lines = slice(lines, 1, floor_mod(factor.start, factor.line), shape[1 - outer]);
+    return move_axis(lines, 0, outer);
   }
 
   Term weights_;
+  int64_t depth_axis_;
   Index index_;
-  Value* source_;
-  Size position_;  // in the source
+  const Node* sum_ = nullptr;  // that adds the offset
+  const Node* dequantise_ = nullptr;
+  int64_t bits_ = 0;
+  int64_t zero_ = 0;
+  Factors scale_;
+  Factors offset_;
+  bool subtracts_offset_ = false;
 };
-
-std::optional<int64_t> block_of(const Term& weights) {
-  const Parameter scales(weights, 1);
-  for (int64_t block = least_block; block <= most_block; block *= 2) {
-    if (scales.has_blocks_of(block)) return block;
-  }
-  return std::nullopt;
-}
-
-/// That of the codes once they have no sign, if one number serves them all.
-std::optional<int64_t> common_zero_point(const Node& dequantise) {
-  const int64_t shift = dequantise.input()->dtype() == I4 ? middle_nibble : 0;
-  if (dequantise.inputs().size() < 3) return shift;
-  const Value* given = dequantise.input(2);
-  const std::optional<double> zero =
-      numeric.contains(given->dtype()) ? scalar_in(given) : std::nullopt;
-  if (!zero || *zero != std::round(*zero) || std::abs(*zero) > largest_nibble) return std::nullopt;
-  return static_cast<int64_t>(*zero) + shift;
-}
-
-bool has_usual_zero_points(const Term& weights, const Node& dequantise, int64_t block) {
-  if (common_zero_point(dequantise)) return true;
-  const Parameter points(weights, 2);
-  const DType dtype = points.source()->dtype();
-  const DType codes = dequantise.input()->dtype();
-  const bool is_like_the_codes = dtype == codes && (dtype == U4 || dtype == I4);
-  return points.has_blocks_of(block) && (is_like_the_codes || (dtype == F32 && codes != I4));
-}
 
 }  // namespace
 
-const Node* BlockWeights::find(const Term& weights) {
-  const Node* node = viewed_source(weights.value())->producer();
-  if (node == nullptr || !node->is("Dequantise") || weights.dtype() != F32 || weights.rank() != 2 ||
-      !is_constant_expression(weights) || weights.type().count() == 0 ||
-      node->input()->shape() != node->output()->shape() || !holds_nibbles(node->input())) {
-    return nullptr;
+std::optional<BlockWeights::Found> BlockWeights::find(const Term& weights, int64_t depth_axis) {
+  if (weights.dtype() != F32 || weights.rank() != 2 || !constants_in(weights.shape()) ||
+      weights.type().count() == 0 || !is_constant_expression(weights)) {
+    return std::nullopt;
   }
-  const std::optional<int64_t> block = block_of(weights);
-  return block && has_usual_zero_points(weights, *node, *block) ? node : nullptr;
+  Analysis analysis(weights, depth_axis);
+  return analysis.run() ? std::optional(analysis.found()) : std::nullopt;
 }
 
-BlockWeights BlockWeights::of(const Term& weights) {
-  const Node& dequantise = *viewed_source(weights.value())->producer();
-  const int64_t block = block_of(weights).value();
-  const std::optional<int64_t> zero = common_zero_point(dequantise);
-  std::optional<Term> points;
-  if (!zero) {
-    const Term given = Parameter(weights, 2).matrix(block);
-    points = holds_nibbles(given) ? as_unsigned_nibbles(given) : given;
-  }
-  return {viewed_like(weights, as_unsigned_nibbles(weights.term(dequantise.input()))), block,
-          Parameter(weights, 1).matrix(block), points, zero.value_or(0)};
+BlockWeights BlockWeights::of(const Term& weights, int64_t depth_axis) {
+  Analysis analysis(weights, depth_axis);
+  analysis.run();
+  return analysis.build();
 }
 
 }  // namespace tenon

@@ -49,15 +49,76 @@ Term packed_product(const Match& m, std::string_view op, const Term& left, const
   return call(op, {left, right}, std::move(attributes));
 }
 
+/// Weights before they are widened, even if they are transposed after that.
+Term as_stored(const Term& weights) {
+  const Term source = weights.term(viewed_source(weights.value()));
+  const Term narrow = before_widening(source);
+  return narrow.value() == source.value() ? weights : viewed_like(weights, narrow);
+}
+
 Rule pack_matmul() {
   const Pattern a = any();
   const Pattern b = any();
   return Rule(op("MatMul", {a, b})).replace([=](const Match& m) {
     const Term left = before_widening(m[a]);
-    const Term right = before_widening(m[b]);
+    const Term right = is_constant_expression(m[b]) ? as_stored(m[b]) : before_widening(m[b]);
     return packed_product(m, "PackedMatMul", left, right, group_for(m, left, right, left.size(-1)),
                           {});
   });
+}
+
+/// Whether the node shows its operand's numbers, perhaps in another order or a wider type.
+bool only_shows(const Node& node, Builder& builder) {
+  return node.op().form == Form::View ||
+         (node.is("Cast") && before_widening({builder, node.output()}).value() != node.output());
+}
+
+/// The element of a stored tensor that `x` shows at `index`, as that tensor and a position in it.
+std::pair<Value*, Size> origin_of(Term x, Index index) {
+  for (const Node* node = x.value()->producer(); node != nullptr && only_shows(*node, x.builder());
+       node = x.value()->producer()) {
+    if (node->op().form == Form::View) index = node->op().source_index(*node, index);
+    x = x.term(node->input());
+  }
+  return {x, flatten(index, x.shape())};
+}
+
+/// A Pack of the matrix whose columns are the table's rows, or null.
+const Node* pack_of_rows(const Term& table) {
+  const Index index = index_over(table.shape());
+  const std::pair<Value*, Size> origin = origin_of(table, index);
+  if (!is_stored(origin.first)) return nullptr;
+  for (std::vector<Value*> pending{origin.first}; !pending.empty();) {
+    const Term shown = table.term(pending.back());
+    pending.pop_back();
+    for (const Use& use : shown.value()->uses()) {
+      if (only_shows(*use.user, table.builder())) pending.push_back(use.user->output());
+      if (use.user->is("Pack") && shown.shape() == Shape{table.size(1), table.size(0)} &&
+          origin_of(shown, {index[1], index[0]}) == origin) {
+        return use.user;
+      }
+    }
+  }
+  return nullptr;
+}
+
+/// A table that a product multiplies by too, as a tied embedding is, is stored only as its panels.
+Rule tied_table() {
+  const Pattern table = any();
+  const Pattern indices = any();
+  return Rule(op("Gather", {table, indices}))
+      .when([=](const Match& m) {
+        return m.root_node().attributes.size("axis") == 0 && m[table].rank() == 2 &&
+               numeric.contains(m[table].dtype()) && !is_constant_expression(m[indices]) &&
+               pack_of_rows(m[table]) != nullptr;
+      })
+      .replace([=](const Match& m) {
+        // That Pack may come later in the graph. Equal weights are stored once.
+        const Node& pack = *pack_of_rows(m[table]);
+        const Term matrix = cast(move_axis(before_widening(m[table]), 0, 1), pack.input()->dtype());
+        return cast(columns_of(call("Pack", {matrix}, pack.attributes), m[indices]),
+                    m.root().dtype());
+      });
 }
 
 /// With fewer channels, `with_nans_of_the_padding` would cost much of what skipping saves.
@@ -108,6 +169,7 @@ Rule pack_conv() {
 void add_packing_rules(RuleSet& rules) {
   rules.add(Phase::Pack, "pack_matmul", pack_matmul);
   rules.add(Phase::Pack, "pack_conv", pack_conv);
+  rules.add(Phase::Pack, "tied_table", tied_table);
 }
 
 }  // namespace tenon

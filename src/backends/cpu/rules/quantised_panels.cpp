@@ -81,4 +81,10 @@ Term decoded_from_panels(const Term& weight, const Size& width) {
   return is_decoded ? through_panels(weight, axis, width) : weight;
 }
 
+Term columns_of(const Term& panels, const Term& indices) {
+  const Node& pack = *panels.value()->producer();
+  return call("PanelColumns", {panels, indices},
+              {{"matrix", pack.input()->shape()}, {"group", pack.attributes.size("group")}});
+}
+
 }  // namespace tenon

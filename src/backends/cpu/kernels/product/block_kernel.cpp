@@ -1,9 +1,12 @@
-// The registers hold the integer sums of one block. After each, they are scaled and added to the
-// parked sums, which stay in L1. The weights are unpacked in registers, so that memory holds and
-// moves only their 4 bits.
+// The registers hold the integer sums of one block, and the totals in f32 that those are scaled
+// into. The weights are unpacked in registers too, so that memory holds and moves only their own
+// bits. Every row takes the same steps, whatever the height of its tile.
+#include <bit>
+
 #include "backends/cpu/kernels/cpu_builder.h"
 #include "backends/cpu/kernels/product/micro_kernel.h"
 #include "backends/cpu/ops/block_products.h"
+#include "ops/codes.h"
 #include "support/tensor_data.h"
 
 namespace tenon {
@@ -12,8 +15,14 @@ namespace {
 using enum DType;
 using enum BlockOperand::Number;
 
-/// One row takes its weights as fast as memory gives them. This many bytes ahead cover its latency.
-constexpr int64_t streaming_distance = 4096;
+constexpr int64_t steps_in_a_unit = codes_in_a_unit / codes_in_a_step;
+
+/// How many steps the 16-bit parts of a sum can take. Each adds two products to a part.
+int64_t steps_that_fit_parts(int64_t bits) {
+  const int64_t largest_weight = bits == 8 ? 128 : (1 << bits) - 1;
+  return static_cast<int64_t>(
+      std::bit_floor(static_cast<std::uint64_t>(INT16_MAX / (largest_weight * largest_code * 2))));
+}
 
 class BlockKernel final : public MicroKernel {
  public:
@@ -22,136 +31,174 @@ class BlockKernel final : public MicroKernel {
         b_(step.builder),
         blocking_(blocking),
         shape_(blocking.tile),
-        blocks_(product.slices().constant()),
-        steps_(product.steps_per_slice().constant()) {}
+        bits_(step.anchor()->attributes.integer("bits")),
+        block_(step.anchor()->attributes.integer("block")),
+        blocks_(product.slices().constant() * slice_length(block_) / block_) {}
 
   void add_slab(const Scope& /*matrix*/, const Val& first_row, int height, const Slab& slab,
                 const Ptr& ahead, const ParkedSums& parked) const override {
-    b_.if_else(equal(slab.begin, 0), [&] {
-      RegisterTile(b_, {height, shape_.vectors, shape_.lanes}, F32)
-          .store_to(parked.sums, b_.integer(shape_.width()));
-    });
-    const Tile tile{*step_.anchors()[slab.anchor], first_row, height, slab.panel, parked.sums};
-    b_.for_range(slab.length, [&](const Val& i) {
-      const Ptr weights = slab.right + i * (steps_ * shape_.width());
-      add_block(tile, slab.begin + i, weights, [&](const Val& k) {
-        if (!blocking_.prefetches_right) return;
-        if (height > 1) return slab.prefetch.step(ahead, i * steps_ + k);
-        const Ptr next = (weights + k * shape_.width()).as(U8) + streaming_distance;
-        for (int64_t at = 0; at < shape_.width() * bytes_of(U32); at += buffer_alignment)
-          prefetch(next + at, CacheLevel::L1);
-      });
-    });
+    const RegisterTile totals(b_, {height, shape_.vectors, shape_.lanes}, F32);
+    const Val width = b_.integer(shape_.width());
+    if (blocking_.slabs != 1)
+      b_.if_else(0 < slab.begin, [&] { totals.load_from(parked.sums, width); });
+    const Tile tile{*step_.anchors()[slab.anchor], first_row, slab, ahead, totals};
+    b_.for_range(slab.length, [&](const Val& i) { add_slice(tile, i); });
+    totals.store_to(parked.sums, width);
   }
 
  private:
   struct Tile {
     const Node& anchor;
     Val first_row;
-    int height;
-    Val panel;
-    Ptr sums;
+    const Slab& slab;
+    Ptr ahead;
+    const RegisterTile& totals;
+  };
+  /// Some steps of one unit, which is numbered in its slab.
+  struct Steps {
+    Val unit;
+    int64_t first;
+    int64_t count;
   };
 
-  /// Where an operand that has `per_block` elements for each block of a row holds this one.
-  Ptr of_left(const Tile& tile, BlockOperand::Number operand, int row, const Val& block,
-              int64_t per_block = 1) const {
-    return step_.pointer(tile.anchor.input(operand)) +
-           (tile.first_row * blocks_ + block) * per_block + row * blocks_ * per_block;
+  /// A slice is one block of whole units, or one unit of two blocks.
+  void add_slice(const Tile& tile, const Val& number) const {
+    const int64_t units = slice_length(block_) / codes_in_a_unit;
+    const int64_t blocks = slice_length(block_) / block_;
+    const int64_t steps = steps_in_a_unit / blocks;
+    for (int64_t i = 0; i < blocks; ++i) {
+      const Val block = (tile.slab.begin + number) * blocks + i;
+      const RegisterTile sums(b_, tile.totals.shape(), blocking_.instruction);
+      for_each_sum(sums, [&](int row, int vector) {
+        sums.at(row, vector).set(splat(of_left(tile, Starts, row, block), shape_.lanes));
+      });
+      const auto add_unit = [&](const Val& unit) {
+        add_steps(tile, sums, {number * units + unit, i * steps, steps});
+      };
+      units == 1 ? add_unit(b_.integer(0)) : b_.for_range(b_.integer(units), add_unit);
+      add_to_totals(tile, sums, block);
+    }
   }
 
-  /// One vector of a row of the tile's panel.
-  Val of_right(const Tile& tile, BlockOperand::Number operand, const Val& row, int vector) const {
-    const Value* packed = tile.anchor.input(operand);
-    const Val start = (tile.panel * b_.size(packed->shape()[1]) + row) * shape_.width();
-    return load(step_.pointer(packed) + start + int64_t{vector} * shape_.lanes, shape_.lanes);
+  static void for_each_sum(const RegisterTile& sums, const std::function<void(int, int)>& visit) {
+    for (int row = 0; row < sums.shape().rows; ++row) {
+      for (int vector = 0; vector < sums.shape().vectors; ++vector) visit(row, vector);
+    }
   }
 
-  void add_block(const Tile& tile, const Val& block, const Ptr& weights,
-                 const std::function<void(const Val&)>& at_each_step) const {
+  void add_steps(const Tile& tile, const RegisterTile& sums, const Steps& steps) const {
     const MatrixInstruction& instruction = blocking_.instruction;
-    const RegisterTile sums(b_, {tile.height, shape_.vectors, shape_.lanes}, instruction);
-    // A zero point that all columns share costs nothing if the sums start from its term.
-    const auto add_zero_point = [&] {
-      for (int row = 0; row < tile.height; ++row) {
-        const Val term =
-            load(of_left(tile, Sums, row, block)) * -tile.anchor.attributes.integer("zero");
-        for (int i = 0; i < shape_.vectors; ++i) sums.at(row, i).set(sums.at(row, i) + term);
-      }
-    };
-    if (instruction.join_parts == nullptr) add_zero_point();
-    constexpr int64_t most_unrolled = 4;
-    for_range_unrolled(b_.integer(steps_), static_cast<int>(std::min(steps_, most_unrolled)),
-                       [&](const Val& k) {
-                         at_each_step(k);
-                         add_step(tile, sums, block, k, weights + k * shape_.width());
-                       });
-    if (instruction.join_parts != nullptr) {
-      for (int row = 0; row < tile.height; ++row) {
-        for (int i = 0; i < shape_.vectors; ++i)
-          sums.at(row, i).set(instruction.join_parts(sums.at(row, i)));
-      }
-      add_zero_point();
+    if (instruction.join_parts == nullptr) return multiply(tile, sums, steps);
+    const int64_t count = std::min(steps.count, steps_that_fit_parts(bits_));
+    for (int64_t done = 0; done < steps.count; done += count) {
+      const RegisterTile parts(b_, sums.shape(), instruction);
+      multiply(tile, parts, {steps.unit, steps.first + done, count});
+      for_each_sum(sums, [&](int row, int vector) {
+        const Var& sum = sums.at(row, vector);
+        sum.set(sum + instruction.join_parts(parts.at(row, vector)));
+      });
     }
-    scale_and_park(tile, sums, block);
   }
 
-  void add_step(const Tile& tile, const RegisterTile& sums, const Val& block, const Val& k,
-                const Ptr& weights) const {
-    constexpr int64_t lower_halves = 0x0f0f0f0f;
-    for (const int half : {0, 1}) {
+  void multiply(const Tile& tile, const RegisterTile& sums, const Steps& steps) const {
+    const int64_t row_length = blocks_ * block_;
+    const Ptr codes = step_.pointer(tile.anchor.input(Codes)) +
+                      (tile.first_row * row_length + tile.slab.begin * slice_length(block_) +
+                       steps.unit * codes_in_a_unit);
+    Ptr unit = tile.slab.right + steps.unit * (bits_ * shape_.width());
+    for (int64_t k = steps.first; k < steps.first + steps.count; ++k) {
+      if (blocking_.prefetches_right && k < bits_)
+        tile.slab.prefetch.step(tile.ahead, steps.unit * bits_ + k);
+      // Otherwise LLVM would keep a lane that several steps share in a register, and spill sums.
+      unit = opaque(unit);
       sums.accumulate(
-          [&](int row) {
-            const Ptr codes = of_left(tile, Codes, row, block, steps_ * nibbles_in_a_lane);
-            return load(codes.as(U32) + (2 * k + half));
-          },
-          [&](int i) {
-            const Val both = load(weights + int64_t{i} * shape_.lanes, shape_.lanes);
-            return (both >> (half * nibble_bits)) & lower_halves;
-          });
+          [&](int row) { return load((codes + (row * row_length + k * codes_in_a_step)).as(U32)); },
+          [&](int vector) { return unpacked(unit + int64_t{vector} * shape_.lanes, k); });
     }
   }
 
-  std::optional<Val> zero_points(const Tile& tile, const Val& row, int vector) const {
-    if (tile.anchor.inputs().size() <= ZeroPoints) return std::nullopt;
-    const Value& points = *tile.anchor.input(ZeroPoints);
-    if (points.dtype() != U8) return of_right(tile, ZeroPoints, row, vector);
-    const Val plane = b_.size(points.shape()[1]);
-    const Val is_upper = plane <= row;
-    const Val both =
-        convert(of_right(tile, ZeroPoints, select(is_upper, row - plane, row), vector), I32);
+  /// One vector of the codes of a step, a byte each.
+  Val unpacked(const Ptr& unit, int64_t step) const {
+    constexpr int64_t in_each_byte = 0x01010101;
+    std::optional<Val> codes;
+    int64_t below = 0;
+    for (const BitPlane& plane : planes_of_a_unit(bits_)) {
+      const int64_t first = step * codes_in_a_step;
+      const int64_t lane = (plane.start + first % plane.run) / codes_in_a_step;
+      const int64_t shift = first / plane.run * plane.bits - below;
+      const Val bytes = load(unit + lane * shape_.width(), shape_.lanes);
+      const Val own = (shift < 0 ? bytes << -shift : bytes >> shift) &
+                      (((1 << plane.bits) - 1) * in_each_byte << below);
+      codes = codes ? *codes | own : own;
+      below += plane.bits;
+    }
+    return codes.value();
+  }
+
+  Val of_left(const Tile& tile, BlockOperand::Number operand, int row, const Val& block) const {
+    return load(step_.pointer(tile.anchor.input(operand)) + (tile.first_row * blocks_ + block) +
+                row * blocks_);
+  }
+
+  /// One vector of a factor of the weights, in f32.
+  Val factor(const Tile& tile, std::size_t number, const Val& block, int vector) const {
+    const Value& packed = *tile.anchor.input(Factors + number);
+    const Attributes& attributes = tile.anchor.attributes;
+    const int64_t rows = packed.shape()[1].constant();
+    const auto of_row = [&](const Val& row) {
+      const Ptr start = step_.pointer(&packed) + (tile.slab.panel * rows + row) * shape_.width();
+      if (blocking_.prefetches_right && vector == 0)
+        prefetch(start + rows * shape_.width(), CacheLevel::L2);
+      return load(start + int64_t{vector} * shape_.lanes, shape_.lanes);
+    };
+    const Val row = quotient(block, b_.integer(attributes.integers("blocks_in_a_row")[number]));
+    if (attributes.integers("has_nibbles")[number] == 0) {
+      const Val values = of_row(row);
+      return is_float(values.dtype) ? values : convert(convert(values, I32), F32);
+    }
+    const Val is_upper = rows <= row;
+    const Val both = convert(of_row(select(is_upper, row - rows, row)), I32);
     return convert((both >> (convert(is_upper, I32) * nibble_bits)) & largest_nibble, F32);
   }
 
-  void scale_and_park(const Tile& tile, const RegisterTile& sums, const Val& block) const {
-    const Val own =
-        quotient(block, b_.integer(tile.anchor.attributes.integer("blocks_for_a_scale")));
-    // LLVM would try to keep the parked sums in registers too, and spill them all.
-    const Ptr parked = opaque(tile.sums);
-    std::vector<Val> scales;
-    std::vector<std::optional<Val>> points;
-    for (int i = 0; i < shape_.vectors; ++i) {
-      scales.push_back(of_right(tile, WeightScales, own, i));
-      points.push_back(zero_points(tile, own, i));
+  /// For each vector, the product of the factors from `first` to below `end`.
+  std::vector<Val> parameter(const Tile& tile, std::size_t first, std::size_t end,
+                             const Val& block) const {
+    std::vector<Val> vectors;
+    for (int vector = 0; vector < shape_.vectors; ++vector) {
+      Val& value = vectors.emplace_back(factor(tile, first, block, vector));
+      for (std::size_t i = first + 1; i < end; ++i) value = value * factor(tile, i, block, vector);
     }
-    for (int row = 0; row < tile.height; ++row) {
-      const Val left_scale = load(of_left(tile, Scales, row, block));
-      const Val left_sum = convert(-load(of_left(tile, Sums, row, block)), F32);
-      for (int i = 0; i < shape_.vectors; ++i) {
-        Val centred = convert(sums.at(row, i), F32);
-        if (const std::optional<Val>& point = points[i]) centred = fma(*point, left_sum, centred);
-        const Ptr place = parked + (row * shape_.width() + int64_t{i} * shape_.lanes);
-        store(place, fma(centred * left_scale, scales[i], load(place, shape_.lanes)));
-      }
-    }
+    return vectors;
+  }
+
+  void add_to_totals(const Tile& tile, const RegisterTile& sums, const Val& block) const {
+    const Attributes& attributes = tile.anchor.attributes;
+    const auto scale_factors = static_cast<std::size_t>(attributes.integer("scale_factors"));
+    const std::vector<Val> scales = parameter(tile, 0, scale_factors, block);
+    for_each_sum(sums, [&](int row, int vector) {
+      const Var& total = tile.totals.at(row, vector);
+      const Val sum = convert(sums.at(row, vector), F32) * of_left(tile, Scales, row, block);
+      total.set(fma(sum, scales[vector], total));
+    });
+    const std::size_t all_factors = tile.anchor.inputs().size() - Factors;
+    if (all_factors == scale_factors) return;
+    const std::vector<Val> offsets = parameter(tile, scale_factors, all_factors, block);
+    const bool subtracts = attributes.integer("subtracts_offset") != 0;
+    for_each_sum(sums, [&](int row, int vector) {
+      const Var& total = tile.totals.at(row, vector);
+      const Val sum = splat(of_left(tile, Sums, row, block), shape_.lanes);
+      total.set(fma(subtracts ? -offsets[vector] : offsets[vector], sum, total));
+    });
   }
 
   Step& step_;
   KernelBuilder& b_;
   const Blocking& blocking_;
   TileShape shape_;
+  int64_t bits_;
+  int64_t block_;
   int64_t blocks_;
-  int64_t steps_;  // in a block
 };
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 bool has_blocks(const Node& anchor) { return anchor.is("BlockMatMul"); }
 
 MatrixInstruction instruction_of(const Node& anchor, const CpuTarget& cpu) {
-  if (has_blocks(anchor)) return cpu.nibble_product();
+  if (has_blocks(anchor)) return cpu.block_product(anchor.attributes.integer("bits"));
   const DType sums = arithmetic_type(anchor.output()->dtype());
   return anchor.attributes.size("group") == 1
              ? MatrixInstruction::multiply_add(sums)
@@ -111,7 +111,8 @@ class Driver {
   void emit_tiles(const Scope& matrix, const Val& panel, const Val& first, const Val& count) const {
     for (std::size_t right = 0; right < rights_.size(); ++right) {
       const SlabPrefetch prefetch(tile_.width() * rights_[right]->memory_per_step(), count,
-                                  plan_.usual_tiles(), rights_[right]->row_distance());
+                                  has_blocks(*step_.anchor()) ? 1 : plan_.usual_tiles(),
+                                  rights_[right]->row_distance());
       b_.for_range(b_.size(plan_.slabs), [&](const Val& slab) {
         emit_slab(matrix, right, panel, slab, prefetch, first, count);
       });
@@ -197,7 +198,7 @@ void emit_product(Step& step, const CpuTarget& cpu, const Product& product) {
   const MatrixInstruction instruction = instruction_of(anchor, cpu);
   const int64_t width = anchor.input(1)->shape().back().constant() / instruction.depth;
   const TileShape tile =
-      has_blocks(anchor) ? cpu.nibble_tile(width) : cpu.tile(instruction.sums, width);
+      has_blocks(anchor) ? cpu.block_tile(width) : cpu.tile(instruction.sums, width);
   const RightSources rights = right_sources(step, cpu, product, instruction, tile);
   const Blocking blocking(product, cpu, instruction, tile, rights);
   // A few rows wait for their weights, and a byte from memory takes about a unit of work.

@@ -32,7 +32,7 @@ struct Product {
   Loop row;
   Loop column;
   /// What is summed over, outermost first, in the order of the packed rows. One step of the
-  /// innermost is one instruction, or two for 4-bit weights.
+  /// innermost is one instruction, or for blocks one lane of their codes.
   std::vector<Loop> depth;
   /// Unless it is 0, the last step of the innermost takes only this many elements.
   int64_t last_step_depth = 0;
