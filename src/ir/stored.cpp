@@ -31,6 +31,13 @@ std::optional<std::vector<const Node*>> nodes_behind(const std::vector<const Val
   return nodes;
 }
 
+Value* made_again(Builder& builder, const Value* constant) {
+  const Node& node = *constant->producer();
+  std::vector<Value*> inputs;
+  for (const Value* input : node.inputs()) inputs.push_back(made_again(builder, input));
+  return builder.node(node.op().name, inputs, node.attributes).output();
+}
+
 std::set<int64_t> replaceables_behind(const Value* value) {
   std::set<int64_t> numbers;
   for (const Node* node : nodes_behind({value}).value_or(std::vector<const Node*>())) {

@@ -27,6 +27,8 @@ inline int64_t number_of_replaceable(const Value* value) {
 
 /// The pure nodes that compute `roots`, each after its inputs. Nothing if they need anything else.
 std::optional<std::vector<const Node*>> nodes_behind(const std::vector<const Value*>& roots);
+/// A copy of a constant expression, for a place that the original may come after.
+Value* made_again(Builder& builder, const Value* constant);
 /// The numbers of the Replaceables among those.
 std::set<int64_t> replaceables_behind(const Value* value);
 

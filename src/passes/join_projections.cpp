@@ -63,14 +63,6 @@ std::optional<Projection> as_projection(Node& node) {
   return is_only_split_into_heads(*projection.result()) ? std::optional(projection) : std::nullopt;
 }
 
-/// The weights of a later projection may be made only after the first one.
-Term made_again(Builder& builder, const Value* stored) {
-  const Node& node = *stored->producer();
-  if (is_stored(stored))
-    return {builder, builder.node(node.op().name, {}, node.attributes).output()};
-  return call(node.op().name, {made_again(builder, node.input())}, node.attributes);
-}
-
 void join(IrGraph& graph, const std::vector<Projection>& projections) {
   const Projection& first = projections[0];
   std::vector<Origin> origins;
@@ -82,9 +74,9 @@ void join(IrGraph& graph, const std::vector<Projection>& projections) {
   std::vector<Term> matrices;
   std::vector<Term> biases;
   for (const Projection& projection : projections) {
-    matrices.push_back(made_again(builder, projection.product->input(1)));
+    matrices.emplace_back(builder, made_again(builder, projection.product->input(1)));
     if (projection.bias != nullptr)
-      biases.push_back(made_again(builder, projection.bias->input(projection.bias_operand)));
+      biases.emplace_back(builder, made_again(builder, projection.bias->input(projection.bias_operand)));
   }
   Term all =
       call(first.product->op().name, {{builder, first.product->input()}, concat(matrices, 1)});

@@ -6,7 +6,15 @@ import pytest
 from ml_dtypes import int4, uint4
 
 import tenon
-from helpers import assert_close, formats_in, model_from, onnx_runtime, random, rms_error
+from helpers import (
+    assert_close,
+    formats_in,
+    model_from,
+    onnx_runtime,
+    random,
+    rms_error,
+    step_kinds,
+)
 
 TARGETS = ["native", "x86-64-v3"]
 # Rounding a block of normal numbers to 8 bits.
@@ -160,3 +168,47 @@ def test_a_convolution_gets_8_bits():
     text = "g (float[1,64,9,9] x) => (y) { y = Conv(x, w) }"
     source = model_from(text, w=random(32, 64, 3, 3))
     assert formats_in(tenon.compile(source, precision="int4")) == {"int8"}
+
+
+def uneven_channels(depth):
+    return np.exp(random(depth, 1, seed=5) * 0.6)
+
+
+def test_small_weights_of_large_activations_are_rounded_as_finely_as_the_rest():
+    sizes = uneven_channels(512)
+    w, x = random(512, 256) * sizes, random(9, 512) / sizes.T
+    assert rms_error(in_blocks(linear(w), precision="int4")(x), x @ w) < 1.1 * WEIGHT_ROUNDING
+
+
+def test_products_of_one_operand_share_their_factors():
+    sizes = uneven_channels(256)
+    first, second = random(256, 64), random(640, 256, seed=1) * sizes.T
+    text = """g (float[n,256] x) => (a, b) {
+        a = MatMul(x, first) t = Transpose(second) b = MatMul(x, t) }"""
+    model = tenon.compile(model_from(text, first=first, second=second), precision="int4")
+    assert step_kinds(model).count("quantise") == 1
+    x = random(9, 256) / sizes.T
+    assert rms_error(model.run({"x": x})["b"], x @ second.T) < 1.2 * WEIGHT_ROUNDING
+
+
+def test_an_odd_weight_harms_only_its_own_column():
+    w, x = random(128, 64), random(3, 128)
+    w[5, 0], w[9, 1], w[:, 2], w[40] = np.nan, np.inf, 0, 0
+    y = in_blocks(linear(w), precision="int4")(x)
+    assert rms_error(y[:, 2:], x @ w[:, 2:]) < 1.2 * WEIGHT_ROUNDING
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_the_logits_of_a_vocabulary_get_6_bits(is_tied):
+    table = random(30_000, 64)
+    text = f"""g (int64[n] tokens) => (x, y) {{
+        x = Gather({"table" if is_tied else "other"}, tokens)
+        t = Transpose(table) y = MatMul(x, t) }}"""
+    model = tenon.compile(model_from(text, table=table, other=-table), precision="int4")
+    x, y = model.run({"tokens": np.int64([7, 29_999])}).values()
+    assert rms_error(y, x @ table.T) < WEIGHT_ROUNDING / 3.5
+    bits = model.report()["memory"]["weight_bytes"] * 8 / table.size
+    assert bits == pytest.approx(6.5 if is_tied else 11, abs=0.05)
+    (product,) = model.report()["precision"]["products"]
+    assert product["format"] == "int6"
+    assert "logits" in product["reason"]

@@ -11,9 +11,9 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::string format_of(const Node& product) {
+  if (const auto* bits = std::get_if<Size>(product.attributes.find("bits"))) return "int" + bits->str();
   const auto* stated = std::get_if<DType>(product.attributes.find("products"));
   const DType right = stated != nullptr ? *stated : product.input(1)->dtype();
-  if (right == DType::U4) return "int4";
   if (right == DType::I8) return "int8";
   return right == DType::I16 ? "int16" : std::string(name_of(right));
 }
@@ -27,7 +27,9 @@ std::string reason_for(const Node& product, const std::string& format, const Pre
     if (choice.format == format || choice.format == as_written) return choice.reason;
   }
   if (format == plan.option) return "the option precision asks for it";
-  if (plan.option == "int4" && format == "int8")
+  if (const auto* own = std::get_if<std::string>(product.attributes.find("reason")); own != nullptr && !own->empty())
+    return *own;
+  if (plan.option == "int4" && format == "int8" && !product.is("BlockMatMul"))
     return "a filter is read once for many pixels, so 4 bits would gain no time";
   if (plan.may_use("int8") && format == "bf16" && product.op().family == "attention")
     return "attention has no weights, and multiplies in bf16";

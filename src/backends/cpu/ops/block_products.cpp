@@ -78,7 +78,8 @@ Expr pack_plane(const Element& e) {
 /// code is seldom best, so this tries scales on both sides of that. For each it rounds the block,
 /// and fits the scale to those codes by least squares.
 Expr block_scale(const Element& e) {
-  constexpr std::array extreme_codes{6.8, 7.2, 7.6, 7.9, 8.2, 8.5, 8.8, 9.2};
+  constexpr std::array overshoots{-1.2, -0.8, -0.4, -0.1, 0.2, 0.5, 0.8, 1.2};
+  const int middle = 1 << (e.attributes().integer("bits") - 1);
   const Index term = e.axes({e.shape()[1]});
   const Expr weight = e.read(0, {e.index[0], term[0], e.index[2]});
   const Expr highest = reduce(ExprKind::Max, term, weight);
@@ -87,9 +88,9 @@ Expr block_scale(const Element& e) {
   const Expr share = weight / -extreme;
   Expr best_fit = Expr::number(F32, 0);
   Expr best_scale = best_fit;
-  for (const double steps : extreme_codes) {
-    const Expr code = min(max(call(MathFunction::Round, share * steps), -middle_nibble),
-                          largest_nibble - middle_nibble);
+  for (const double overshoot : overshoots) {
+    const Expr code =
+        min(max(call(MathFunction::Round, share * (middle + overshoot)), -middle), middle - 1);
     const Expr agreement = sum(term, share * code);
     const Expr scale = agreement / sum(term, code * code);
     best_scale = select(less(best_fit, scale * agreement), scale, best_scale);
@@ -141,6 +142,7 @@ void define_block_products(Registry& ops) {
       .attribute("has_nibbles", AttributeKind::Ints)
       .attribute("scale_factors", AttributeKind::Int)
       .attribute("subtracts_offset", Size(0))
+      .attribute("reason", std::string())  // for the report
       .attribute("products", AttributeKind::DType)  // for the report
       .infer(infer_block_matmul)
       .family("matmul", [](const Node& node) {
@@ -158,6 +160,7 @@ void define_block_products(Registry& ops) {
 
   ops.op("BlockScales")
       .input("W", {F32}, Strides::UnitInner)
+      .attribute("bits", AttributeKind::Int)
       .infer([](Inference& in) {
         if (in.type().rank() != 3) fail("{} is not in blocks", in.type().str());
         in.result(BF16, {in.shape()[0], 1, in.shape()[2]});

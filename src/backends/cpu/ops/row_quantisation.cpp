@@ -52,6 +52,12 @@ Term rotated_weights(const Term& weights) {
 }
 
 void define_row_quantisation(Registry& ops) {
+  // A Mul in f32, under a name by which the other products of X find its factors.
+  ops.op("ScaleChannels")
+      .input("X", half_floats | DTypeSet{DType::F32})
+      .input("factors", {DType::F32})
+      .elementwise([](const Expr& x, const Expr& factor) { return cast(x, DType::F32) * factor; });
+
   // Gives the codes of each row, and its scale. That is NaN unless the row is finite. Codes of 16
   // bits have steps to spare, so their row is not rotated.
   ops.op("QuantiseRows")

@@ -2,6 +2,7 @@
 // already.
 #include "backends/cpu/ops/block_products.h"
 #include "backends/cpu/rules/block_panels.h"
+#include "backends/cpu/rules/equalised_channels.h"
 #include "backends/cpu/rules/weighted_layers.h"
 #include "ir/editing.h"
 #include "ops/quantisation.h"
@@ -14,16 +15,37 @@ using enum DType;
 
 /// With a scale of 16 bits, a weight takes 4.5.
 constexpr int64_t usual_block = 32;
+/// A product with so many columns gives the logits of a vocabulary. No later layer averages its
+/// errors, and at 4 bits they would be as large as all the others together.
+constexpr int64_t least_vocabulary = 30'000;
+constexpr int64_t bits_for_logits = 6;
+
+int64_t bits_for(const Size& columns) {
+  return known_at_most(least_vocabulary, columns) ? bits_for_logits : nibble_bits;
+}
+
+/// Whether another layer reads the stored weights too, as with a tied embedding.
+bool is_shared(const Value* weights) {
+  const Node& node = *weights->producer();
+  return weights->uses().size() > 1 || (node.inputs().size() == 1 && is_shared(node.input()));
+}
 
 /// Of a matrix [depth, columns]. The codes stay in their blocks, which zeros fill up.
-BlockWeights quantised(const Term& matrix) {
+BlockWeights quantised(const Term& matrix, int64_t bits) {
   const Term padded = padded_to(cast(matrix, F32), 0, usual_block);
   const Size blocks = floor_div(padded.size(0), usual_block);
   const Term in_blocks = reshape(padded, {blocks, usual_block, matrix.size(1)});
-  const Term scales = call("BlockScales", in_blocks);
-  const Quantisation by{cast(scales, F32), padded.scalar(middle_nibble)};
-  return {reshape(by.quantise(in_blocks, U4), padded.shape()), usual_block, squeeze(scales, {1}),
-          std::nullopt, middle_nibble};
+  const Term scales = call("BlockScales", {in_blocks}, {{"bits", Size(bits)}});
+  const int64_t middle = int64_t{1} << (bits - 1);
+  const Quantisation by{cast(scales, F32), padded.scalar(Size(middle))};
+  Term codes = by.quantise(in_blocks, bits == nibble_bits ? U4 : U8);
+  if (bits != nibble_bits) codes = min(codes, codes.scalar(Size(2 * middle - 1)));
+  return {reshape(codes, padded.shape()),
+          usual_block,
+          squeeze(scales, {1}),
+          std::nullopt,
+          middle,
+          bits};
 }
 
 /// Whether the layer that reads these weights may take them in their blocks.
@@ -63,8 +85,15 @@ Rule int4_product(const PrecisionPlan& plan) {
   const Pattern x = any();
   const Pattern w = any();
   return weighted_product("int4", plan, x, w).replace([=](const Match& m) {
-    return cast(block_product(cpu_of(m), with_depth_of(m[x], m[w]), quantised(m[w])),
-                m.root().dtype());
+    const int64_t bits = bits_for(m[w].size(1));
+    // Shared weights must come out the same for each reader, so that they are stored once.
+    const bool equalises = bits == nibble_bits && !is_shared(m[w]);
+    std::pair operands(with_depth_of(m[x], m[w]), m[w]);
+    if (equalises) operands = equalised(m.root_node(), operands.first, m[w], plan);
+    const Term y = block_product(cpu_of(m), operands.first, quantised(operands.second, bits));
+    if (bits == bits_for_logits)
+      y.value()->producer()->attributes.set("reason", std::string("no later layer averages the errors of a vocabulary's logits"));
+    return cast(y, m.root().dtype());
   });
 }
 
@@ -72,7 +101,9 @@ Rule int4_table(const PrecisionPlan& plan) {
   const Pattern table = constant();
   const Pattern indices = any();
   return embedding("int4", plan, table, indices).replace([=](const Match& m) {
-    const Term whole = block_columns(cpu_of(m), quantised(move_axis(m[table], 0, 1)), m[indices]);
+    const int64_t bits = is_shared(m[table]) ? bits_for(m[table].size(0)) : nibble_bits;
+    const Term whole =
+        block_columns(cpu_of(m), quantised(move_axis(m[table], 0, 1), bits), m[indices]);
     return cast(slice(whole, -1, 0, m[table].size(1)), m.root().dtype());
   });
 }
