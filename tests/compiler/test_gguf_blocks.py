@@ -78,7 +78,7 @@ def test_a_row_has_the_same_bits_in_any_batch(kind, target):
     stored, w = random_blocks(kind, 75, 768)
     model = tenon.compile(layer(kind, stored, 768), target=target, threads=2)
     assert step_kinds(model) == ["quantise", "matmul"]
-    assert formats_in(model) == {"int4" if int(kind[1]) <= 4 else "int8"}
+    assert formats_in(model) == {f"int{kind[1]}"}
     x = random(300, 768)
     y = model.run({"x": x})["y"]
     assert rms_error(y, x @ w.T) < ACTIVATION_ROUNDING

@@ -143,7 +143,6 @@ void define_block_products(Registry& ops) {
       .attribute("scale_factors", AttributeKind::Int)
       .attribute("subtracts_offset", Size(0))
       .attribute("reason", std::string())  // for the report
-      .attribute("products", AttributeKind::DType)  // for the report
       .infer(infer_block_matmul)
       .family("matmul", [](const Node& node) {
         return 2 * node.output()->type.count() * node.input()->shape().back();

@@ -102,8 +102,7 @@ Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w) {
                {"blocks_in_a_row", blocks_in_a_row},
                {"has_nibbles", has_nibbles},
                {"scale_factors", Size(std::ssize(w.scales.factors))},
-               {"subtracts_offset", Size(w.subtracts_offset ? 1 : 0)},
-               {"products", w.bits <= nibble_bits ? U4 : I8}});
+               {"subtracts_offset", Size(w.subtracts_offset ? 1 : 0)}});
 }
 
 Term block_columns(const CpuTarget& cpu, const BlockWeights& w, const Term& indices) {
