@@ -103,14 +103,14 @@ gpu-check: $(VENV)/.ready
 # `make models MODELS="gpt2 ocr"` runs only those. OPTIONS go to bench/models/run.py.
 models: release $(TORCH_ENV)/.timm $(SAMPLES)/.ready
 	$(TORCH_ENV)/bin/python bench/models/exports.py $(MODELS)
-	$(call in_build,release,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py $(MODELS) $(OPTIONS)
+	$(call in_build,release,:$(SAMPLES)) $(PYTHON) bench/models/run.py $(MODELS) $(OPTIONS)
 ifndef MODELS
 	$(call in_build,release) $(PYTHON) bench/models/winograd.py
 endif
 
 # Those that need no PyTorch and little time.
 small-models: dev $(SAMPLES)/.ready
-	$(call in_build,dev,:examples:$(SAMPLES)) $(PYTHON) bench/models/run.py --rounds 0 minilm silero ocr
+	$(call in_build,dev,:$(SAMPLES)) $(PYTHON) bench/models/run.py --rounds 0 minilm silero ocr
 
 clients: dev $(SAMPLES)/.ready $(CLIENTS)/.nudenet $(OPTIMUM)/.ready
 	$(call in_build,dev,:$(CLIENTS):$(SAMPLES)) TENON_CACHE=0 $(TORCH_ENV)/bin/python bench/models/clients.py

@@ -33,9 +33,10 @@ else()
   add_dependencies(_core tenon_plugin)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/include ${package}/include SYMBOLIC)
   file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tenon tenon/*.py)
-  foreach(module ${modules} ort pytorch)
+  foreach(module ${modules} language ort pytorch)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tenon/${module} ${package}/${module} SYMBOLIC)
   endforeach()
+  configure_file(tenon-language.in ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/tenon-language @ONLY)
   # The entry point of pyproject.toml, by which torch.compile finds the backend.
   file(WRITE ${package}.dist-info/METADATA "Name: tenon\nVersion: ${PROJECT_VERSION}\n")
   file(WRITE ${package}.dist-info/entry_points.txt

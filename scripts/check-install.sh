@@ -5,7 +5,7 @@ set -euo pipefail
 folder=$(mktemp --directory)
 trap 'rm -rf "$folder"' EXIT
 python3 -m venv "$folder/env"
-"$folder/env/bin/pip" install --quiet "$1" huggingface_hub tokenizers
+"$folder/env/bin/pip" install --quiet "$1"
 cp "$(dirname "$0")/../examples/rank_sentences.py" "$folder"
 cd "$folder"
 unset PYTHONPATH
@@ -16,4 +16,5 @@ for module in env/lib/python*/site-packages/tenon/*.so; do
   fi
 done
 env/bin/tenon peaks --threads 1
+env/bin/tenon chat HuggingFaceTB/SmolLM2-135M-Instruct --max-tokens 32 "What is a compiler?"
 env/bin/python rank_sentences.py

@@ -13,8 +13,8 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import tenon
+from decoding import CHAT, compile_decoder, greedy_tokens
 from facts import cache_copies, missed_fusions, repeated_weights
-from generate import CHAT, compile_decoder, greedy_tokens
 from places import export_folder, packaged
 from samples import Array, log_mel, picture, speech, voice_inputs, voice_path
 

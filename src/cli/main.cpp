@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
+#include "cli/language.h"
 #include "compiler/options.h"
 #include "support/error.h"
 #include "support/text.h"
@@ -184,11 +185,19 @@ void add_graph(CLI::App& app, Arguments& arguments) {
       ->type_name("NAME");
 }
 
+void compile_file_or_hub_name(const Arguments& given) {
+  if (!given.more_models.empty() || !is_hub_name(given.model)) return compile_command(given);
+  Arguments arguments = given;
+  arguments.model = fetch_from_hub(given.model);
+  if (given.destination.empty()) arguments.destination = short_hub_name(given.model) + ".tenon";
+  compile_command(arguments);
+}
+
 void define_compile_and_run(CLI::App& app, Arguments& arguments) {
-  CLI::App& compile =
-      add_command(app, arguments,
-                  {"compile", "Compile an ONNX model to a .tenon file",
-                   "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_command});
+  CLI::App& compile = add_command(
+      app, arguments,
+      {"compile", "Compile an ONNX model to a .tenon file",
+       "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_file_or_hub_name});
   compile.add_option("GRAPHS", arguments.more_models,
                      "For a file of several graphs, give each model as NAME=FILE");
   compile.add_option("-o", arguments.destination,
@@ -274,6 +283,12 @@ int run(int argc, char** argv) {
   define_compile_and_run(app, arguments);
   define_measurements(app, arguments);
   define_diagnostics(app, arguments);
+  // Their options, and their help, are the Python package's.
+  for (const CLI::App* command :
+       {app.add_subcommand("chat", "Talk to a language model"),
+        app.add_subcommand("serve", "Serve a language model or an encoder with OpenAI's API")}) {
+    if (argc > 1 && command->get_name() == argv[1]) become_language_script({argv + 1, argv + argc});
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -153,7 +153,7 @@ def test_an_empty_output_leaves_no_file_from_an_earlier_run(tmp_path):
 
 
 def test_a_wrong_subcommand_lists_the_right_ones():
-    known = "the subcommands are: compile, run, bench, peaks, inspect, verify, opt"
+    known = "the subcommands are: compile, run, bench, peaks, inspect, verify, opt, chat, serve"
     assert f'"complie" is not a subcommand; {known}' in command("complie", "m.onnx", status=2)
     assert known in command(status=2)
     assert known not in command("run", "--nope", status=2)
