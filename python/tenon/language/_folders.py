@@ -30,33 +30,40 @@ def read_files(folder: Path, names: Collection[str] = SMALL_FILES) -> dict[str, 
         raise Error(f"{folder}: cannot read the model's files: {error}") from None
 
 
-def _is_encoder(folder: Path) -> bool:
+def is_encoder(folder: Path) -> bool:
     config = parsed(read_files(folder, ["config.json"]), "config.json")
     head = re.search(r"((?<!LMHead)Model|ForMaskedLM)\b", str(config.get("architectures")))
     return head is not None or (folder / "modules.json").is_file()
 
 
-def pick_gguf(names: Collection[str], wanted: str | None) -> str | None:
-    """`wanted` is a file's name, or its end, such as Q8_0. Nothing if the model is no GGUF file."""
-    files = [name for name in names if name.endswith(".gguf") and "mmproj" not in name.lower()]
+def _without_part(name: str) -> str:
+    return re.sub(r"-\d{5}-of-\d{5}(?=\.gguf$)", "", name)
+
+
+def pick_gguf(names: Collection[str], wanted: str | None) -> list[str]:
+    """The parts of one GGUF file, or none. `wanted` is its name, or an end of that such as Q8_0."""
+    files: dict[str, list[str]] = {}
+    for name in sorted(names):
+        if name.endswith(".gguf") and "mmproj" not in name.lower():  # which is for pictures
+            files.setdefault(_without_part(name), []).append(name)
     if wanted is None and (not files or any(name.endswith(".safetensors") for name in names)):
-        return None
+        return []
     if wanted is None and len(files) == 1:
-        return files[0]
-    for ending in [wanted] if wanted else _USUAL_GGUFS:
+        return files.popitem()[1]
+    for ending in [_without_part(wanted)] if wanted else _USUAL_GGUFS:
         pattern = re.compile(rf"(^|[-._/]){re.escape(ending)}(\.gguf)?$", re.IGNORECASE)
-        matches = [name for name in files if pattern.search(name)]
+        matches = list(filter(pattern.search, files))
         if len(matches) == 1:
-            return matches[0]
+            return files[matches[0]]
     if not files:
         raise Error("it has no GGUF files to pick from")
-    raise Error(f"name one of its GGUF files: {', '.join(sorted(files))}")
+    raise Error(f"name one of its GGUF files: {', '.join(files)}")
 
 
 def pick_onnx(names: Collection[str], folder: Path) -> str | None:
     """Only an encoder is taken from ONNX. The folder must have the small files."""
     onnx = [name for name in ("onnx/model.onnx", "model.onnx") if name in names]
-    return onnx[0] if onnx and _is_encoder(folder) else None
+    return onnx[0] if onnx and is_encoder(folder) else None
 
 
 def pick_weights(names: Collection[str], folder: Path) -> list[str]:

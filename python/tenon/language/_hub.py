@@ -33,8 +33,8 @@ class HubName(NamedTuple):
 
 def _gather(name: HubName, names: list[str], fetch: Callable[[list[str]], Path]) -> Path:
     """`fetch` puts files in the model's folder, and returns that."""
-    if gguf := pick_gguf(names, name.file):
-        return fetch([gguf]) / gguf
+    if parts := pick_gguf(names, name.file):
+        return fetch(parts) / parts[0]
     folder = fetch([file for file in SMALL_FILES if file in names])
     return fetch(pick_weights(names, folder))
 

@@ -10,7 +10,7 @@ from tenon._core import Error
 from tenon._model import Model, as_path
 from tenon.language._description import parsed
 from tenon.language._encoder import Encoder
-from tenon.language._folders import names_in, pick_gguf, pick_onnx, read_files
+from tenon.language._folders import is_encoder, names_in, pick_gguf, pick_onnx, read_files
 from tenon.language._hub import HubName, from_hub
 from tenon.language._model import LanguageModel, option_names
 
@@ -22,8 +22,8 @@ def locate(source: Source) -> Path:
     path = Path(os.path.expanduser(os.fsdecode(as_path(source))))  # noqa: PTH111
     try:
         if source and os.path.exists(path):  # noqa: PTH110
-            gguf = pick_gguf(names_in(path), None) if path.is_dir() else None
-            return path / gguf if gguf else path
+            parts = pick_gguf(names_in(path), None) if path.is_dir() else []
+            return path / parts[0] if parts else path
         if isinstance(source, str) and (name := HubName.parse(source)):
             return from_hub(name)
     except Error as error:
@@ -36,8 +36,9 @@ def _compiled(path: Path, options: dict[str, Any]) -> Model:
         if unusable := options.keys() - {"threads", "plugins"}:
             raise Error(f"{path} is already compiled, so it takes no option {min(unusable)}")
         return tenon.load(path, **options)
-    if path.is_dir() and (onnx := pick_onnx(names_in(path), path)):
-        path, options = path / onnx, {"skip_padding": "attention_mask"} | options
+    if path.is_dir() and is_encoder(path):
+        options = {"skip_padding": "attention_mask"} | options
+        path /= pick_onnx(names_in(path), path) or ""
     elif path.suffix == ".onnx":
         raise Error(f"{path}: an encoder is loaded from its folder, and a decoder not from ONNX")
     return tenon.compile(path, **{"cache": True} | options)

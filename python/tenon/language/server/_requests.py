@@ -57,9 +57,11 @@ class GenerationBody(Body):
 
     def options(self, choice: int) -> Json:
         """Those of the engine, for one of a prompt's `n` choices."""
-        as_given = {"max_tokens", "temperature", "top_p", "stop", "ignore_eos"}
+        as_given = {"max_tokens", "temperature", "top_p", "ignore_eos"}
         as_given |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
         options = {name: getattr(self, name) for name in as_given}
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
+        options["stop"] = list(filter(None, stops))
         options["top_k"] = max(self.top_k, 0)
         options["logit_bias"] = {int(token): bias for token, bias in self.logit_bias.items()}
         options["seed"] = None if self.seed is None else self.seed + choice
