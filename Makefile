@@ -23,7 +23,7 @@ CPP_FILES = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.c' -o -name '
 # `make lint TIDY=src/ir` runs clang-tidy on the files whose path matches.
 TIDY ?= /(src|python|tests|examples)/
 
-.PHONY: test sanitize demo wheel check-wheel bench models small-models clients sweep random-graphs fuzz
+.PHONY: test sanitize demo wheel check-wheel bench models small-models clients sweep random-graphs fuzz soak
 .PHONY: lint format dev release asan tsan aarch64 packages dev-packages
 .PHONY: bench-architectures bench-cores bench-operators bench-precision
 .PHONY: cuda-simulator simulated-gpu gpu-check
@@ -119,6 +119,11 @@ clients: dev $(SAMPLES)/.ready $(CLIENTS)/.nudenet $(OPTIMUM)/.ready
 sweep: release $(EXPORTERS)/.ready
 	PYTHONPATH=$(EXPORTERS) $(TORCH_ENV)/bin/python bench/sweep/export_sweep.py $(MODELS)
 	$(call in_build,release) $(PYTHON) bench/sweep/run_sweep.py $(MODELS)
+
+# OPTIONS go to bench/soak.py, such as "--model FILE --precision int8".
+soak: MINUTES = 10
+soak: release
+	$(call in_build,release) $(PYTHON) bench/soak.py --minutes $(MINUTES) $(OPTIONS)
 
 random-graphs: dev
 	$(call in_build,dev,:tests) $(PYTHON) -m random_graphs --minutes $(MINUTES) $(OPTIONS)

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from helpers import random
-
 CHATML = (
     "{% for message in messages %}"
     "{{ '<|im_start|>' + message.role + message.get('name', '') + '\\n' + message.content }}"
@@ -125,10 +123,11 @@ def write_decoder(folder, files, context=256):
     products = [f"self_attn.{x}" for x in "qkvo"] + [f"mlp.{x}" for x in ("gate", "up", "down")]
     norms = ["model.norm", layer + "input_layernorm", layer + "post_attention_layernorm"]
     arrays = {f"{name}.weight": np.ones(width, np.float32) for name in norms}
-    for seed, name in enumerate(["model.embed_tokens", "lm_head"]):
-        arrays[f"{name}.weight"] = random(vocabulary, width, seed=seed) / 2
-    for seed, name in enumerate(products):
-        arrays[f"{layer}{name}_proj.weight"] = random(width, width, seed=seed) / 4
+    rng = np.random.default_rng(0)
+    for name in ("model.embed_tokens", "lm_head"):
+        arrays[f"{name}.weight"] = rng.standard_normal((vocabulary, width), np.float32) / 2
+    for name in products:
+        arrays[f"{layer}{name}_proj.weight"] = rng.standard_normal((width, width), np.float32) / 4
     write_safetensors(folder / "model.safetensors", arrays)
     return folder
 

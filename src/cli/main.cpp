@@ -196,7 +196,7 @@ void compile_file_or_hub_name(const Arguments& given) {
 void define_compile_and_run(CLI::App& app, Arguments& arguments) {
   CLI::App& compile = add_command(
       app, arguments,
-      {"compile", "Compile an ONNX model to a .tenon file",
+      {"compile", "Compile an ONNX model or a language model to a .tenon file",
        "tenon compile bert.onnx --dim batch=1 -o bert.tenon", compile_file_or_hub_name});
   compile.add_option("GRAPHS", arguments.more_models,
                      "For a file of several graphs, give each model as NAME=FILE");

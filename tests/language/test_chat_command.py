@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -38,8 +39,9 @@ def test_one_message_comes_as_an_argument_or_as_all_the_input(chat_folder, chat_
 
 def test_the_models_text_cannot_control_the_terminal(chat_folder):
     assert printable("a\x1b[2J\x9b0m\x07\x08\r\n\té") == "a\\x1b[2J\\x9b0m\\x07\\x08\n\té"
-    output = chat(chat_folder, "--temperature", 100, "--seed", 0, "--max-tokens", 99, given="a\n" * 9)
-    assert "\\x1b" in output.stdout and "\x1b" not in output.stdout
+    output = chat(chat_folder, "--temperature", 100, "--seed", 0, "--max-tokens", 300, "a")
+    assert "\\x" in output.stdout
+    assert not re.search("[\0-\x08\x0b-\x1f\x7f-\x9f]", output.stdout)
 
 
 def test_a_long_conversation_forgets_its_start(chat_folder):

@@ -89,9 +89,9 @@ def test_the_server_gives_floats_and_base64(tmp_path):
             vectors = np.float32([item.embedding for item in reply.data])
             assert_close(vectors, np.tile(unit_means(TEXTS), (200, 1)))
             assert reply.usage.prompt_tokens == 200 * sum(len(states_of(text)) for text in TEXTS)
-        with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+        with pytest.raises(openai.BadRequestError, match="context is 64"):
             client.embeddings.create(model="e", input="a" * 64)
         with pytest.raises(openai.BadRequestError, match="dimensions"):
             client.embeddings.create(model="e", input="a", dimensions=4)
         with pytest.raises(openai.BadRequestError, match="is an encoder"):
-            client.completions.create(model="e", prompt="a")
+            client.chat.completions.create(model="e", messages=[{"role": "user", "content": "a"}])

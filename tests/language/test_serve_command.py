@@ -14,6 +14,9 @@ import pytest
 from helpers import command
 from text_models import END, HELLO, serving
 
+# The client says so of /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 JSON = {"Content-Type": "application/json"}
 ENDLESS = {"prompt": "a", "max_tokens": 60_000, "ignore_eos": True}
@@ -66,7 +69,7 @@ def test_it_names_its_model(address, client):
     assert [model.id for model in client.models.list()] == ["tiny"]
     assert client.models.retrieve("tiny").id == "tiny"
     assert ask(address, "/health") == (200, '{"status":"ok"}')
-    with pytest.raises(openai.NotFoundError, match="model_not_found"):
+    with pytest.raises(openai.NotFoundError, match='no model "other"'):
         client.chat.completions.create(model="other", messages=HELLO)
 
 
@@ -167,8 +170,9 @@ def test_other_mistakes_have_openais_form(address, client):
     assert refusal(address, "/v1/embeddings", {"input": "a"}) == (400, "model")
     assert refusal(address, CHAT, b" " * (8 << 20)) == (413, None)
     assert refusal(address, CHAT, (b" " * 65536 for _ in range(128))) == (413, None)
-    with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+    with pytest.raises(openai.BadRequestError, match="context") as caught:
         client.completions.create(model="tiny", prompt="a" * 70_000, stream=True)
+    assert caught.value.code == "context_length_exceeded"
 
 
 def test_web_pages_cannot_use_a_server_without_a_key(address):

@@ -142,7 +142,10 @@ def test_bad_messages_are_refused(messages, reason):
 
 
 def test_every_file_adds_its_end_tokens():
-    files = {"config.json": '{"eos_token_id": 0}', "generation_config.json": '{"eos_token_id": [7]}'}
+    files = {
+        "config.json": '{"eos_token_id": 0}',
+        "generation_config.json": '{"eos_token_id": [7]}',
+    }
     assert set(describe_files(text_files(byte_level_tokenizer()) | files).end_tokens) == {0, 7, END}
 
 

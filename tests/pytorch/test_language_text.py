@@ -1,11 +1,11 @@
 """The text of a real model against `transformers`, with the `tokenizers` that it installs."""
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 import tenon
-from helpers import assert_close
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STORY = [{"role": "user", "content": "Tell me a long story about a carpenter in Zürich."}]
@@ -53,4 +53,4 @@ def test_embeddings_are_the_same():
         means = [reference(**tokenizer(text, return_tensors="pt"))[0].mean(1) for text in texts]
     expected = torch.nn.functional.normalize(torch.cat(means)).numpy()
     for source in (name, "Xenova/all-MiniLM-L6-v2"):
-        assert_close(tenon.language.load(source).embed(texts), expected, 1e-4)
+        np.testing.assert_allclose(tenon.language.load(source).embed(texts), expected, atol=1e-5)

@@ -16,7 +16,7 @@ from tenon.language._terminal import progress, say
 _Options = dict[str, tuple[type, str]]
 _MODEL_OPTIONS: _Options = {
     "precision": (str, "model; or bf16, int8 or int4 for the operands of products"),
-    "kv_cache": (str, "the type of the keys and values: f16, or int8"),
+    "kv_cache": (str, "the type of the keys and values: f16, int8 or f32"),
     "threads": (int, "default: the CPUs that this process may use"),
     "context": (int, "the most tokens of a prompt and its answer. Default: the model's"),
     "cache_bytes": (int, "the most memory for keys and values. Default: half of what is free"),

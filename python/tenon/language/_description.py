@@ -170,7 +170,7 @@ def describe_files(files: Mapping[str, str]) -> Description:
     description = Description(sampling=_sampling(generation))
     with reading("eos_token_id"):
         for settings in (generation, parsed(files, "config.json")):
-            ends = settings.get("eos_token_id", [])
+            ends: Any = settings.get("eos_token_id")
             if ends is not None:
                 description.end_tokens += map(int, ends if isinstance(ends, list) else [ends])
     with reading("tokenizer_config.json"):
