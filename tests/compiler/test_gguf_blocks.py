@@ -5,36 +5,12 @@ import numpy as np
 import pytest
 
 import tenon
+from gguf_blocks import HALVES, layer, random_blocks
 from helpers import assert_close, formats_in, model_from, random, rms_error, step_kinds
 
 TARGETS = ["native", "x86-64-v4", "x86-64-v3"]
 # Rounding a block of normal numbers to 8 bits.
 ACTIVATION_ROUNDING = 0.008
-# Where each type keeps its numbers in f16.
-HALVES = {
-    "Q4_0": [0],
-    "Q4_1": [0, 2],
-    "Q5_0": [0],
-    "Q5_1": [0, 2],
-    "Q8_0": [0],
-    "Q2_K": [80, 82],
-    "Q3_K": [108],
-    "Q4_K": [0, 2],
-    "Q5_K": [0, 2],
-    "Q6_K": [208],
-}
-
-
-def random_blocks(kind, rows, columns, seed=0):
-    """The bytes of a matrix, and its values."""
-    generator = np.random.default_rng([seed, rows, columns])
-    elements, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
-    blocks = generator.integers(0, 256, (rows, columns // elements, size), np.uint8)
-    for start in HALVES[kind]:
-        halves = generator.normal(0, 0.01, (*blocks.shape[:2], 1)).astype(np.float16)
-        blocks[..., start : start + 2] = halves.view(np.uint8)
-    stored = blocks.reshape(rows, -1)
-    return stored, gguf.dequantize(stored, gguf.GGMLQuantizationType[kind])
 
 
 @pytest.mark.parametrize("opt_level", [0, 1])
@@ -60,12 +36,6 @@ def test_other_bytes_are_refused(kind, shape, message):
     text = f'g (uint8[{shape}] x) => (y) {{ y = ai.tenon.GgufBlocks<type="{kind}">(x) }}'
     with pytest.raises(tenon.Error, match=message):
         tenon.compile(model_from(text))
-
-
-def layer(kind, stored, depth, body="t = Transpose(w) y = MatMul(x, t)", inputs="", outputs="y"):
-    text = f"""g (float[n,{depth}] x {inputs}) => ({outputs}) {{
-        w = ai.tenon.GgufBlocks<type="{kind}">(stored) {body} }}"""
-    return model_from(text, stored=stored)
 
 
 def weight_bytes(model):

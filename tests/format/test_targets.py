@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tenon
+from gguf_blocks import layer, random_blocks
 from helpers import assert_close, model_from, onnx_runtime, random
 
 STORED_MODEL = runpy.run_path(Path(__file__).with_name("stored_model.py"))
@@ -115,6 +116,16 @@ def test_int4_on_arm_gives_this_cpus_answer(target, tmp_path):
     model.save(tmp_path / "m.tenon")
     x = random(13, 100)
     assert_pipe_gives("aarch64", tmp_path / "m.tenon", 13, [x], [model.run({"x": x})["y"]])
+
+
+@pytest.mark.parametrize("target", ["neoverse-n1", "aarch64"])
+@pytest.mark.parametrize("kind", ["Q5_0", "Q8_0", "Q3_K", "Q4_K", "Q6_K"])
+def test_gguf_blocks_on_arm_give_this_cpus_answer(kind, target, tmp_path):
+    source = layer(kind, random_blocks(kind, 37, 512)[0], 512)
+    model = tenon.compile(source, target=[target, "native"])
+    model.save(tmp_path / "m.tenon")
+    x = random(13, 512)
+    assert_pipe_gives("aarch64", tmp_path / "m.tenon", 13, [x], [model.run({"x": x})["y"]], [0])
 
 
 def test_load_takes_the_best_target_and_equal_weights_are_stored_once(tmp_path):

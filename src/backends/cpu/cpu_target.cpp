@@ -207,9 +207,9 @@ const MatrixInstruction& CpuTarget::block_product(int64_t bits) const {
 
 TileShape CpuTarget::block_tile(int64_t columns) const {
   const int count = lanes(DType::I32);
-  // Each sum has a register for its block and one for its total. With 32 registers that leaves 8,
-  // for unpacking. With 16, some totals are spilled, which costs less than a smaller tile.
-  return {vector_registers >= 32 ? 6 : 4, columns > count ? 2 : 1, count};
+  // Each sum has a register for its block and one for its total. A quarter are left for unpacking.
+  const int sums = (vector_registers - vector_registers / 4) / 2;
+  return {sums / 2, columns > count ? 2 : 1, count};
 }
 
 // The 16-bit floats live in f32 registers, so they reach any other type through f32.

@@ -43,6 +43,15 @@ LLVMValueRef lanes_in(const Mask& mask, const Val& like) {
   return splat(mask.value_or(like.builder->integer(1, DType::Bool)), like.lanes).ref;
 }
 
+/// Empty assembly, which takes the value and gives it back in a register of the class it names.
+LLVMValueRef through_register(KernelBuilder& b, LLVMValueRef value, std::string_view constraints) {
+  LLVMTypeRef type = LLVMTypeOf(value);
+  LLVMTypeRef identity = LLVMFunctionType(type, &type, 1, 0);
+  LLVMValueRef nothing = LLVMGetInlineAsm(identity, "", 0, constraints.data(), constraints.size(),
+                                          1, 0, LLVMInlineAsmDialectATT, 0);
+  return LLVMBuildCall2(b.llvm(), identity, nothing, &value, 1, "");
+}
+
 }  // namespace
 
 CpuBuilder::CpuBuilder(const Machine& machine) : KernelBuilder(machine, signature, 0) {
@@ -125,15 +134,13 @@ void CpuBuilder::scatter_bits(const Ptr& to, const Val& offsets, const Val& bits
 }
 
 Ptr opaque(const Ptr& pointer) {
-  LLVMValueRef address = pointer.ref;
-  LLVMTypeRef type = LLVMTypeOf(address);
-  LLVMTypeRef identity = LLVMFunctionType(type, &type, 1, 0);
-  constexpr std::string_view one_register = "=r,0";
-  LLVMValueRef nothing = LLVMGetInlineAsm(identity, "", 0, one_register.data(), one_register.size(),
-                                          1, 0, LLVMInlineAsmDialectATT, 0);
-  return {pointer.builder,
-          LLVMBuildCall2(pointer.builder->llvm(), identity, nothing, &address, 1, ""),
-          pointer.dtype};
+  return {pointer.builder, through_register(*pointer.builder, pointer.ref, "=r,0"), pointer.dtype};
+}
+
+Val opaque(const Val& vector) {
+  const bool is_arm = vector.builder->machine().architecture == "aarch64";
+  return {vector.builder, through_register(*vector.builder, vector.ref, is_arm ? "=w,0" : "=v,0"),
+          vector.dtype, vector.lanes};
 }
 
 Toolchain cpu_toolchain(const Machine& machine) {

@@ -30,6 +30,8 @@ class CpuBuilder final : public KernelBuilder {
 
 /// The same address, of which the optimiser knows nothing.
 Ptr opaque(const Ptr& pointer);
+/// The same of a vector. No load that follows is moved ahead of what computes it.
+Val opaque(const Val& vector);
 
 Toolchain cpu_toolchain(const Machine& machine);
 

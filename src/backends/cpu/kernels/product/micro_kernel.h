@@ -15,6 +15,10 @@ struct Slab {
   /// How many of the panel's vectors need sums, which in the last panel may not be all.
   int vectors;
   const SlabPrefetch& prefetch;
+  /// The weights that are needed after these, and the rows of all the run's tiles.
+  Ptr next;
+  Val first_row;
+  Val rows;
 };
 
 /// Where in scratch one tile keeps its sums between slabs.

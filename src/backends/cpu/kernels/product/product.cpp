@@ -111,8 +111,7 @@ class Driver {
   void emit_tiles(const Scope& matrix, const Val& panel, const Val& first, const Val& count) const {
     for (std::size_t right = 0; right < rights_.size(); ++right) {
       const SlabPrefetch prefetch(tile_.width() * rights_[right]->memory_per_step(), count,
-                                  has_blocks(*step_.anchor()) ? 1 : plan_.usual_tiles(),
-                                  rights_[right]->row_distance());
+                                  plan_.usual_tiles(), rights_[right]->row_distance());
       b_.for_range(b_.size(plan_.slabs), [&](const Val& slab) {
         emit_slab(matrix, right, panel, slab, prefetch, first, count);
       });
@@ -131,13 +130,16 @@ class Driver {
     const Ptr weights = rights_[right]->slab(part, slabs_[right]);
     const Val is_last = equal(number + 1, b_.size(plan_.slabs));
     const Ptr next = after(part, right, weights, is_last);
+    const Val run_start = first_tile * tile_.rows;
+    const Val run_rows = min(b_.size(p_.row.count()) - run_start, tiles * tile_.rows);
 
     b_.for_range(tiles, [&](const Val& i) {
       const Val first_row = (first_tile + i) * tile_.rows;
       const Val rows = min(b_.size(p_.row.count()) - first_row, tile_.rows);
       const Ptr ahead = prefetch.share(next, i, part.steps);
       with_vectors_of(panel, [&](int vectors) {
-        const Slab slab{right, panel, begin, length, weights, vectors, prefetch};
+        const Slab slab{right,   panel,    begin, length,    weights,
+                        vectors, prefetch, next,  run_start, run_rows};
         dispatch_count(rows, p_.row.count(), tile_.rows, [&](int height) {
           micro_kernel_->add_slab(matrix, first_row, height, slab, ahead, parked(right, i));
         });
