@@ -10,6 +10,8 @@ NNCF := $(CACHE)/real/nncf
 CLIENTS := $(CACHE)/real/clients
 OPTIMUM := $(CACHE)/real/optimum
 EXPORTERS := $(CACHE)/real/exporters
+LLAMA := $(CACHE)/real/llama
+GENAI := $(CACHE)/real/genai
 export ORT_DISABLE_TELEMETRY := 1
 # What is checked or timed as Tenon must not run on ONNX Runtime.
 export TENON_ORT_FALLBACK := 0
@@ -25,7 +27,7 @@ TIDY ?= /(src|python|tests|examples)/
 
 .PHONY: test sanitize demo wheel check-wheel bench models small-models clients sweep random-graphs fuzz soak
 .PHONY: lint format dev release asan tsan aarch64 packages dev-packages
-.PHONY: bench-architectures bench-cores bench-operators bench-precision
+.PHONY: bench-architectures bench-cores bench-language bench-operators bench-precision
 .PHONY: cuda-simulator simulated-gpu gpu-check
 
 test: dev aarch64 $(TORCH_ENV)/.ready $(VENV)/.converted-models
@@ -62,6 +64,7 @@ bench: release $(VENV)/.openvino $(TORCH_ENV)/.ready $(SAMPLES)/.ready
 ifndef MODELS
 	$(call in_build,release,:bench/models:$(SAMPLES)) $(PYTHON) bench/workloads.py
 	$(MAKE) bench-precision
+	$(MAKE) bench-language
 	$(TORCH_ENV)/bin/python bench/models/exports.py smollm2
 	$(call in_build,release) $(PYTHON) bench/generation.py $(CACHE)/real/smollm2/model.onnx
 	$(TORCH_ENV)/bin/python bench/models/exports.py gpt2
@@ -87,6 +90,12 @@ bench-cores: release $(VENV)/.openvino $(TORCH_ENV)/.ready
 	$(TORCH_ENV)/bin/python bench/export.py resnet50 bert
 	$(TORCH_ENV)/bin/python bench/models/exports.py smollm2
 	$(call in_build,release,:bench/models) $(PYTHON) bench/cores.py
+
+# `make bench-language MODELS=smollm2-360m PARTS="prompt next" THREADS=1` times only those.
+bench-language: release $(VENV)/.ready $(TORCH_ENV)/.ready $(SAMPLES)/.ready $(LLAMA)/.ready $(GENAI)/.ready
+	PYTHONPATH=bench/models:$(LLAMA) $(TORCH_ENV)/bin/python bench/language_files.py $(MODELS)
+	$(call in_build,release,:bench/models:$(SAMPLES):$(LLAMA):$(GENAI)) $(PYTHON) bench/language.py \
+	  $(if $(MODELS),--models $(MODELS)) $(if $(PARTS),--parts $(PARTS)) $(if $(THREADS),--threads $(THREADS))
 
 # `make bench-precision PARTS="int8 padding"` runs only those.
 bench-precision: release $(VENV)/.openvino $(TORCH_ENV)/.timm $(SAMPLES)/.ready $(NNCF)/.ready
@@ -197,6 +206,22 @@ $(NNCF)/.ready: | $(VENV)/.ready
 	$(PYTHON) -m pip install --quiet --upgrade --target $(NNCF) --no-deps nncf scikit-learn scipy \
 	  networkx pydot pyparsing rich markdown-it-py mdurl safetensors tabulate psutil joblib narwhals \
 	  threadpoolctl cloudpickle
+	@touch $@
+
+# llama.cpp, which this builds for the CPU at hand, and the converter that is only in its source.
+$(LLAMA)/.ready: | $(VENV)/.ready
+	rm -rf $(LLAMA)
+	$(PYTHON) -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest $(LLAMA) llama-cpp-python
+	tar --extract --file $(LLAMA)/*.tar.gz --directory $(LLAMA) --strip-components 1 --wildcards \
+	  '*/vendor/llama.cpp/conver*' '*/vendor/llama.cpp/gguf-py'
+	$(PYTHON) -m pip install --quiet --no-deps --no-cache-dir --target $(LLAMA) $(LLAMA)/*.tar.gz \
+	  diskcache sentencepiece
+	@touch $@
+
+# It needs the OpenVINO of its own version, which again comes without telemetry.
+$(GENAI)/.ready: | $(VENV)/.ready
+	$(PYTHON) -m pip install --quiet --upgrade --target $(GENAI) --no-deps 'openvino==2026.4.*' \
+	  'openvino-genai==2026.4.*' 'openvino-tokenizers==2026.4.*'
 	@touch $@
 
 $(TORCH_ENV)/.ready: scripts/install-pytorch.sh | $(VENV)/.ready

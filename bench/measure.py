@@ -57,6 +57,11 @@ def peaks(threads: int) -> tuple[float, float]:
     return float(flops) * 1e9, float(bandwidth) * 1e9
 
 
+def peak_kilobytes() -> int:
+    # Unlike getrusage's figure, this one does not include the parent's memory before exec.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def cpu_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}

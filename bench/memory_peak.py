@@ -1,19 +1,13 @@
 """Runs a model in one engine. Prints the peak resident kilobytes, and those after the import."""
 
 import importlib
-import re
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from engines import PEERS, tenon_runner
-from measure import check
-
-
-def peak_kilobytes() -> str:
-    # Unlike getrusage's figure, this one does not include the parent's memory before exec.
-    return str(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+from measure import check, peak_kilobytes
 
 
 def main(engine: str, model: str, sample: str) -> None:
