@@ -149,7 +149,7 @@ simulated-gpu: dev $(TORCH_ENV)/.ready
 	$(call in_build,dev) $(on_simulator) $(PYTHON) -m pytest tests/cuda --long --models=$(CACHE)/gpu
 
 # `make fuzz READERS=npy FUZZ_SECONDS=60`. What it finds goes to build/fuzz/.
-READERS ?= onnx text npy
+READERS ?= onnx text npy gguf safetensors
 FUZZ_SECONDS ?= 600
 fuzz: dev asan
 	$(call in_build,dev) $(PYTHON) tests/fuzz/seeds.py build/fuzz
