@@ -152,7 +152,7 @@ simulated-gpu: dev $(TORCH_ENV)/.ready
 READERS ?= onnx text npy gguf safetensors
 FUZZ_SECONDS ?= 600
 fuzz: dev asan
-	$(call in_build,dev) $(PYTHON) tests/fuzz/seeds.py build/fuzz
+	$(call in_build,dev,:tests) $(PYTHON) tests/fuzz/seeds.py build/fuzz
 	for reader in $(READERS); do \
 	  build/asan/bin/fuzz_$$reader build/fuzz/$$reader -artifact_prefix=build/fuzz/ -max_len=4096 \
 	    -max_total_time=$(FUZZ_SECONDS) -timeout=25 -rss_limit_mb=2048 || exit 1; \

@@ -16,4 +16,4 @@ else
   "$python" -m venv "$folder"
   "$folder/bin/python" -m pip install --quiet 'torch==2.13.*' torchvision
 fi
-"$folder/bin/python" -m pip install --quiet transformers onnx onnxscript ml_dtypes pytest
+"$folder/bin/python" -m pip install --quiet transformers onnx onnxscript ml_dtypes gguf pytest

@@ -18,7 +18,12 @@ TINY = {
     "max_position_embeddings": 192,
     "rms_norm_eps": 1e-5,
 }
-GGUF_NAMES = {"mistral": "llama", "mixtral": "llama", "qwen3_moe": "qwen3moe", "gemma3_text": "gemma3"}
+GGUF_NAMES = {
+    "mistral": "llama",
+    "mixtral": "llama",
+    "qwen3_moe": "qwen3moe",
+    "gemma3_text": "gemma3",
+}
 GGUF_KEYS = {
     "max_position_embeddings": "context_length",
     "hidden_size": "embedding_length",

@@ -1,8 +1,9 @@
 // An input is a config.json, a zero byte, and a safetensors file.
 #include "frontends/language/safetensors.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
+
+#include <algorithm>
 
 #include "frontends/language/config.h"
 #include "fuzz.h"

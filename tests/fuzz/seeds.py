@@ -38,6 +38,7 @@ def write_language_models(folder):
         both = json.dumps(config).encode() + b"\0" + safetensors_bytes(tensors)
         (folder / "safetensors" / str(number)).write_bytes(both)
         architecture, keys, tensors = as_gguf(config, tensors)
+        tensors.pop(None, None)  # those that the architecture has no name for
         keys["tokenizer.ggml.tokens"] = ["a", "b"]
         write_gguf(folder / "gguf" / str(number), architecture, keys, tensors)
     blocks = {"token_embd.weight": np.ones((2, 32), np.float32)}

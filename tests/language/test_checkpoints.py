@@ -29,10 +29,10 @@ TENSORS = random_tensors(TINY)
 # Wide enough for the kernels of real models.
 WIDE = TINY | {
     "vocab_size": 4100,
-    "hidden_size": 512,
+    "hidden_size": 576,
     "intermediate_size": 768,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 2,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
     "num_hidden_layers": 2,
     "tie_word_embeddings": True,
 }

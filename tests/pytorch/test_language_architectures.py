@@ -160,7 +160,9 @@ def test_the_text_part_of_a_gemma_that_also_sees(tmp_path, save_original_format)
     assert_agrees(tmp_path, tmp_path)
 
 
-@pytest.mark.parametrize(("case", "context", "tables"), [("phi3", 160, [70]), ("gemma2", 192, [0, 20])])
+@pytest.mark.parametrize(
+    ("case", "context", "tables"), [("phi3", 160, [70]), ("gemma2", 192, [0, 20])]
+)
 def test_the_context_and_the_groups(tmp_path, case, context, tables):
     saved(tmp_path, case)
     model = tenon.compile(tmp_path)

@@ -50,6 +50,7 @@ Json describe_precision(const Compilation& compilation, const EmittedVariant& em
   for (const auto& [node, step] : emitted.steps) {
     const Node* anchor = anchor_of(*node);
     if (anchor == nullptr || anchor->inputs().size() < 2) continue;
+    if (anchor->op().family == "paged_attention") continue;  // `kv_cache` gives its format
     const std::string format = format_of(*anchor);
     products.push_back({{"kind", step->kind},
                         {"node", anchor->label()},
