@@ -41,7 +41,7 @@ def test_not_onnx(refused, content):
 
 def test_missing_file_and_folder(tmp_path):
     assert "No such file" in refusal(tmp_path / "absent.onnx")
-    assert "not a regular file" in refusal(tmp_path)
+    assert "a folder without config.json" in refusal(tmp_path)
 
 
 def test_lfs_pointer(refused):

@@ -292,7 +292,11 @@ void ignore_common_settings(Settings& config) {
                  "use_flash_attn",
                  "cache_implementation",
                  "use_cache",
-                 "output_*",
+                 "output_attentions",
+                 "output_hidden_states",
+                 "output_past",
+                 "output_router_logits",
+                 "output_scores",
                  "return_dict*",
                  "torchscript",
                  "tf_legacy_loss",
@@ -301,8 +305,8 @@ void ignore_common_settings(Settings& config) {
                  "prefix"});
   // Training, and heads that a model of another class would have.
   config.ignore({"*_dropout", "*_dropout_prob", "*_pdrop", "initializer_range",
-                 "gradient_checkpointing", "finetuning_task", "task_specific_params", "id2label",
-                 "label2id", "num_labels", "problem_type"});
+                 "gradient_checkpointing", "neftune_noise_alpha", "finetuning_task",
+                 "task_specific_params", "id2label", "label2id", "num_labels", "problem_type"});
   // Choosing tokens.
   config.ignore({"*_token_id", "*_penalty", "*_ngram_size", "*suppress_tokens", "bad_words_ids",
                  "do_sample", "early_stopping", "max_length", "min_length", "max_new_tokens",

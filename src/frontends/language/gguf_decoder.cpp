@@ -233,6 +233,7 @@ Decoder decoder_of_gguf(const Json& metadata, Weights& weights) {
   read_windows(file, architecture, settings);
   read_rotaries(file, architecture, weights, settings);
   file.expect("attention.causal", true);
+  file.expect("tensor_data_layout", "Meta AI original pth");
   file.refuse_leftovers();
   Decoder decoder(std::move(settings), tensor_names(), weights);
   weights.refuse_leftovers();

@@ -115,7 +115,7 @@ bool Settings::flag(const std::string& name, bool fallback) {
   return value.get<bool>();
 }
 
-std::string Settings::text(const std::string& name, std::optional<std::string> fallback) {
+std::string Settings::text(const std::string& name, const std::optional<std::string>& fallback) {
   const Json value = take(name, !fallback);
   if (value.is_null()) return fallback.value_or("");
   if (!value.is_string()) refuse(name, value, "text");

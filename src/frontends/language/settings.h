@@ -40,7 +40,7 @@ class Settings {
   /// Finite and above 0. The fallback need not be.
   double positive(const std::string& name, std::optional<double> fallback = {});
   bool flag(const std::string& name, bool fallback = false);
-  std::string text(const std::string& name, std::optional<std::string> fallback = {});
+  std::string text(const std::string& name, const std::optional<std::string>& fallback = {});
   /// Empty if it is absent. `Item` is double, bool or a string.
   template <class Item>
   std::vector<Item> list(const std::string& name);
