@@ -1,6 +1,7 @@
 """The engine's sampling, text and life cycle. tests/generation/ has its scheduler and its pages."""
 
 import asyncio
+import json
 import threading
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import tenon
 from helpers import model_from, python, random
 from tenon import _core
+from text_models import write_decoder
 
 
 def chain(table, context=4096):
@@ -170,6 +172,28 @@ def test_an_end_token_has_no_text_and_gives_up_what_was_held(counter):
     events = spoken(counter, pieces, [3], ignore_eos=True)
     assert "".join(event.text for event in events) == " a b<end>c"
     assert (events[-1].finish, events[-1].generated_tokens) == ("length", 4)
+
+
+@pytest.mark.parametrize("window", [None, 70])
+def test_a_real_decoder_answers_the_same_alone_and_in_a_small_shared_cache(tmp_path, window):
+    file = write_decoder(tmp_path / "model", {}, context=512) / "config.json"
+    mistral = {"architectures": ["MistralForCausalLM"], "model_type": "mistral"}
+    sizes = {"num_key_value_heads": 2, "sliding_window": window}
+    file.write_text(json.dumps(json.loads(file.read_text()) | mistral | sizes))
+    model = tenon.compile(file.parent, threads=2)
+    rng = np.random.default_rng(0)
+    text = rng.integers(256, size=300).tolist()
+    prompts = [[*text[: rng.integers(300)], i] for i in range(24)]
+    alone = engine_of(model, reuse_prefixes=False)
+    expected = [tokens(alone, prompt, max_tokens=80, seed=0) for prompt in prompts]
+
+    page_bytes = 2 * 64 * 32 * 2
+    engine = engine_of(model, cache_bytes=14 * page_bytes, step_rows=90, shared_step_rows=37)
+    requests = [submit(engine, prompt, max_tokens=80, seed=0) for prompt in prompts]
+    assert [[event.token for event in request.wait_for_all()] for request in requests] == expected
+    statistics = engine.statistics()
+    assert (statistics["pages"], statistics["used_pages"]) == (14, 0)
+    assert statistics["reused_tokens"] > 0
 
 
 def test_logits_come_for_every_position():
