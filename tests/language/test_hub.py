@@ -74,7 +74,7 @@ def hub(chat_folder, tmp_path):
 def test_only_what_is_needed_is_downloaded_and_only_once(hub, chat_folder, tmp_path):
     first = hub.run("chat", "owner/tiny.1", "Hello", "--max-tokens", "4")
     assert first.returncode == 0 and b"downloading owner/tiny.1" in first.stderr, first.stderr
-    fetched = {path.partition(COMMIT + "/")[2] for path in hub.paths if "/resolve/" in path}
+    fetched = {path.partition("/main/")[2] for path in hub.paths if "/resolve/" in path}
     assert fetched == {path.name for path in chat_folder.iterdir()}
 
     hub.paths.clear()

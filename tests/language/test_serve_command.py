@@ -1,5 +1,6 @@
 """`tenon serve` with a decoder, through OpenAI's own client and through plain HTTP."""
 
+import asyncio
 import http.client
 import json
 import os
@@ -12,6 +13,7 @@ import openai
 import pytest
 
 from helpers import command
+from tenon.language.server._guard import Guard
 from text_models import END, HELLO, serving
 
 # The client says so of /v1/completions.
@@ -199,6 +201,21 @@ def test_a_key_is_checked_and_nothing_of_a_request_is_logged(chat_folder):
         assert ask(address, f"/{secret}", secret, key)[0] == 404
         assert secret not in ask(address, "/metrics", headers=key)[1]
     assert secret not in log[0] and "sesame" not in log[0] and "Traceback" not in log[0]
+
+
+def test_a_fault_is_logged_without_its_message(caplog):
+    sent = []
+
+    async def fail(scope, receive, send):
+        raise KeyError(scope["prompt"])
+
+    async def record(message):
+        sent.append(message)
+
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": [], "prompt": "zebra"}
+    asyncio.run(Guard(fail, None, lambda *_: None)(scope, None, record))
+    assert sent[0]["status"] == 500 and json.loads(sent[1]["body"])["error"]["message"]
+    assert "KeyError" in caplog.text and "zebra" not in caplog.text
 
 
 def test_a_full_queue_refuses_and_a_dropped_client_frees_its_place(chat_folder):

@@ -181,7 +181,8 @@ def describe_files(files: Mapping[str, str]) -> Description:
         return description
 
     # Its own padding and truncation are left from training.
-    tokenizer = parsed(files, "tokenizer.json") | {"padding": None, "truncation": None}
+    tokenizer = parsed(files, "tokenizer.json")
+    tokenizer.update(padding=None, truncation=None)
     description.make_tokenizer = lambda: tokenizer
     with reading("tokenizer.json"):
         _add_configured_tokens(tokenizer, config, named)

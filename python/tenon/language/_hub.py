@@ -1,9 +1,7 @@
 """Models from the Hugging Face hub, in the cache that its other clients share."""
 
-import glob
 import json
 import re
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import NamedTuple
 
 from tenon._core import Error
 from tenon.language._folders import SMALL_FILES, names_in, pick_gguf, pick_weights
+from tenon.language._terminal import say
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?(?::(.+))?", re.ASCII)
 _FILE_ENDINGS = (".gguf", ".tenon", ".onnx", ".safetensors")
@@ -39,24 +38,26 @@ def _gather(name: HubName, names: list[str], fetch: Callable[[list[str]], Path])
     return fetch(pick_weights(names, folder))
 
 
-def _snapshot(name: HubName) -> Path | None:
+def _snapshot(name: HubName) -> Path:
     """It reads the cache's layout itself, since the library's calls are slow to import."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     root = Path(HF_HUB_CACHE, "models--" + name.repository.replace("/", "--"))
     reference = root / "refs" / name.revision
     commit = reference.read_text().strip() if reference.is_file() else name.revision
-    return folder if (folder := root / "snapshots" / commit).is_dir() else None
+    return root / "snapshots" / commit
 
 
-def _listing_of(name: HubName, snapshot: Path) -> Path:
+def _listing_of(name: HubName) -> Path:
     """Keeps the names of all the model's files, which tell whether a snapshot is complete."""
     from huggingface_hub.constants import HF_ASSETS_CACHE
 
-    return Path(HF_ASSETS_CACHE, "tenon", name.repository.replace("/", "--"), snapshot.name)
+    return Path(HF_ASSETS_CACHE, "tenon", name.repository.replace("/", "--"), _snapshot(name).name)
 
 
-def _from_cache(name: HubName, snapshot: Path, names: list[str]) -> Path:
+def _from_cache(name: HubName, names: list[str]) -> Path:
+    snapshot = _snapshot(name)
+
     def fetch(files: list[str]) -> Path:
         for file in files:
             (snapshot / file).stat()
@@ -66,21 +67,20 @@ def _from_cache(name: HubName, snapshot: Path, names: list[str]) -> Path:
 
 
 def _download(name: HubName) -> Path:
-    from huggingface_hub import list_repo_files, snapshot_download
+    from huggingface_hub import hf_hub_download, list_repo_files
 
     def fetch(files: list[str]) -> Path:
-        patterns = list(map(glob.escape, files))
-        folder = snapshot_download(name.repository, revision=name.revision, allow_patterns=patterns)
-        return Path(str(folder))
+        # `snapshot_download` would leave its progress bars open, to be drawn again in a chat.
+        for file in files:
+            hf_hub_download(name.repository, file, revision=name.revision)
+        return _snapshot(name)
 
     names = list_repo_files(name.repository, revision=name.revision)
-    print(f"tenon: downloading {name.repository}", file=sys.stderr, flush=True)
+    say(f"downloading {name.repository}")
     path = _gather(name, names, fetch)
-    if snapshot := _snapshot(name):
-        with suppress(OSError):  # the next start then asks the hub again
-            listing = _listing_of(name, snapshot)
-            listing.parent.mkdir(parents=True, exist_ok=True)
-            listing.write_text(json.dumps(names))
+    with suppress(OSError):  # the next start then asks the hub again
+        _listing_of(name).parent.mkdir(parents=True, exist_ok=True)
+        _listing_of(name).write_text(json.dumps(names))
     return path
 
 
@@ -96,16 +96,13 @@ def _explain(error: Exception) -> str:
 
 def from_hub(name: HubName) -> Path:
     """A folder or a GGUF file. One that was downloaded before needs no network."""
-    snapshot = _snapshot(name)
-    if snapshot is not None:
-        with suppress(OSError, ValueError):
-            return _from_cache(name, snapshot, json.loads(_listing_of(name, snapshot).read_text()))
+    with suppress(OSError, ValueError):
+        return _from_cache(name, json.loads(_listing_of(name).read_text()))
     try:
         return _download(name)
     except Error:
         raise
     except Exception as error:  # those of the library, of its HTTP client and of the disk
-        if snapshot is not None:
-            with suppress(Error):  # another client may have downloaded enough
-                return _from_cache(name, snapshot, names_in(snapshot))
+        with suppress(Error, OSError):  # another client may have downloaded enough
+            return _from_cache(name, names_in(_snapshot(name)))
         raise Error(_explain(error)) from error

@@ -1,6 +1,7 @@
 """Turns text and conversations into tokens."""
 
 import json
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -68,11 +69,24 @@ def _plain_message(message: object) -> Json:
     return plain
 
 
+def _masked(value: Any, specials: SpecialTokens) -> Any:
+    if isinstance(value, str):
+        return specials.mask(_checked(value))
+    if isinstance(value, Mapping):
+        return {specials.mask(_checked(key)): _masked(value[key], specials) for key in value}
+    if isinstance(value, list | tuple):
+        return [_masked(item, specials) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    raise Error(f"a message holds only what JSON can, not {type(value).__name__}")
+
+
 class Text:
     """Any thread may use it. The tokenizer is built when it is first needed."""
 
     def __init__(self, description: Description) -> None:
         self.description = description
+        self._building = threading.Lock()  # held to read the cached properties
         source = description.chat_template
         self._template = None if source is None else ChatTemplate(source)
 
@@ -102,10 +116,12 @@ class Text:
 
     def encode(self, text: str) -> list[int]:
         """With the tokens that the model wants around a text. Special names are special here."""
-        tokens = _encoded(self._tokenizer, _checked(text), add_special_tokens=True)
+        with self._building:
+            tokenizer = self._tokenizer
+        tokens = _encoded(tokenizer, _checked(text), add_special_tokens=True)
         bos = self.description.named_tokens.get("bos_token")
         if bos and text.startswith(bos):
-            own = _encoded(self._tokenizer, text, add_special_tokens=False)
+            own = _encoded(tokenizer, text, add_special_tokens=False)
             if tokens[: len(own) + 1] == own[:1] + own:
                 return tokens[1:]
         return tokens
@@ -123,27 +139,21 @@ class Text:
         if not isinstance(messages, list | tuple) or not messages:
             raise Error("the messages must be a list of at least one")
         self._template.start()
-        tokenizer = self._tokenizer
+        with self._building:
+            tokenizer, specials = self._tokenizer, self._special_tokens
         try:
-            given = self._masked({**variables, "messages": list(map(_plain_message, messages))})
+            given = _masked(
+                {**variables, "messages": list(map(_plain_message, messages))}, specials
+            )
         except RecursionError:
             raise Error("the messages are nested too deeply") from None
         defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
         text = self._template.render(defaults | given | self.description.named_tokens)
-        if self._special_tokens.has_masks(text):
-            tokenizer, text = self._tokenizer_of_aliases, self._special_tokens.with_aliases(text)
+        if specials.has_masks(text):
+            text = specials.with_aliases(text)
+            with self._building:
+                tokenizer = self._tokenizer_of_aliases
         return _encoded(tokenizer, text, add_special_tokens=False)
-
-    def _masked(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._special_tokens.mask(_checked(value))
-        if isinstance(value, Mapping):
-            return {self._masked(_checked(key)): self._masked(item) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._masked(item) for item in value]
-        if value is None or isinstance(value, int | float):
-            return value
-        raise Error(f"a message holds only what JSON can, not {type(value).__name__}")
 
     def close(self) -> None:
         if self._template is not None:

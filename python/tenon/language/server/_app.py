@@ -70,10 +70,11 @@ class _Routes:
         body, model = await self._read(request, ChatBody), self._decoder()
 
         def encode() -> list[int]:
-            return model._text.encode_chat(body.plain_messages(), body.chat_template_kwargs)
+            messages = body.plain_messages()
+            return model.encode(model._text.encode_chat(messages, body.chat_template_kwargs))
 
         with blaming("messages"):
-            prompt = model.encode(await asyncio.to_thread(encode))
+            prompt = await asyncio.to_thread(encode)
         return await self._generate(request, body, [prompt], "messages")
 
     async def completions(self, request: Request) -> Response:

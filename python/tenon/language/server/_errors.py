@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from tenon._core import Error, QueueFull, RequestTooLong
 from tenon.language._description import Json
 
-_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -19,7 +19,7 @@ class ApiError(Exception):
         self, status: int, message: str, *, param: str | None = None, code: str | None = None
     ) -> None:
         self.status = status
-        kind = _TYPES.get(status, "invalid_request_error")
+        kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
         message = message.encode(errors="backslashreplace").decode()
         self.body: Json = {
             "error": {"message": message, "type": kind, "param": param, "code": code}

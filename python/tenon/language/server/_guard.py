@@ -1,5 +1,6 @@
 """What every request passes through first: who may ask, and what is said of a failure."""
 
+import asyncio
 import hmac
 import ipaddress
 import logging
@@ -66,6 +67,8 @@ class Guard:
             return await self._app(scope, receive, send_counted)
         except ApiError as error:
             failure = error
+        except asyncio.CancelledError:  # uvicorn would print it as a fault
+            failure = ApiError(503, "the server is stopping")
         except Exception as error:
             # Its message is left out, since that could quote a prompt.
             frames = "".join(traceback.format_tb(error.__traceback__))
