@@ -48,6 +48,18 @@ def test_int4_quantises_a_tied_table_once(dtype, body):
     assert rms_error(results["y"], results["e"] @ w.T) < 0.1
 
 
+@pytest.mark.parametrize("body", SPELLINGS)
+@pytest.mark.parametrize("target", ["native", "x86-64-v3"])
+@pytest.mark.parametrize(("precision", "width"), [("bf16", 2), ("int8", 1)])
+def test_other_precisions_store_a_tied_table_once(precision, width, target, body):
+    table = random(9000, 121, dtype=bfloat16)
+    model, weight_bytes = tied(table, body, precision=precision, target=target)
+    assert weight_bytes < 1.25 * width * table.size
+    results, w = model.run({"tokens": TOKENS}), table.astype(np.float32)
+    assert rms_error(results["e"], w[TOKENS]) < 0.015
+    assert rms_error(results["y"], results["e"] @ w.T) < 0.015
+
+
 def test_a_product_with_the_table_untransposed_does_not_serve_the_lookup():
     table = random(200, 200)
     model, _ = tied(table, "e = Gather(table, tokens) y = MatMul(e, table)")

@@ -26,6 +26,7 @@ bool commutes_with_rounding(const Node& node) {
 /// As early as can be, where a producer's epilogue can do it.
 Term to_bf16(const Term& x) {
   const Node* producer = x.value()->producer();
+  if (is_widened(x)) return x.term(producer->input());
   if (producer == nullptr || !commutes_with_rounding(*producer)) return cast(x, BF16);
   return call(producer->op().name, {to_bf16(x.term(producer->input()))}, producer->attributes);
 }

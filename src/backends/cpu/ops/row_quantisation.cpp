@@ -22,6 +22,17 @@ void infer_quantise_rows(Inference& in) {
   in.result(DType::F32, concatenated(rows, {1}));
 }
 
+/// Its entries are 1 and -1.
+Tensor rotation_matrix(DType dtype) {
+  Tensor matrix(dtype, {rotation_block, rotation_block});
+  for (int i = 0; i < matrix.size(); ++i) {
+    const int column = i % rotation_block;
+    const bool flips = std::popcount(static_cast<unsigned>(i / rotation_block & column)) % 2 != 0;
+    set_number(matrix, i, rotation_factor(column) * (flips ? -rotation_block : rotation_block));
+  }
+  return matrix;
+}
+
 }  // namespace
 
 // Rounding adds up to half a step to each element. The factor covers the rounding of the length.
@@ -35,13 +46,16 @@ double rotation_factor(int i) {
   return (is_negative ? -1.0 : 1.0) / rotation_block;
 }
 
+Term unrotated(const Term& rows) {
+  const Shape outer = part(rows.shape(), 0, -1);
+  const Term blocks =
+      reshape(rows, {product(outer), floor_div(rows.size(-1), rotation_block), rotation_block, 1});
+  const Term matrix = rows.term(rows.builder().constant(rotation_matrix(DType::F32)));
+  return reshape(total(blocks * matrix, {2}) / rotation_block, rows.shape());
+}
+
 Term rotated_weights(const Term& weights) {
-  const Tensor matrix(DType::F64, {rotation_block, rotation_block});
-  for (int i = 0; i < matrix.size(); ++i) {
-    const int column = i % rotation_block;
-    const bool flips = std::popcount(static_cast<unsigned>(i / rotation_block & column)) % 2 != 0;
-    set_number(matrix, i, rotation_factor(column) * (flips ? -rotation_block : rotation_block));
-  }
+  const Tensor matrix = rotation_matrix(DType::F64);
   const Size blocks = ceil_div(weights.size(0), rotation_block);
   const Term padded = pad_axis(weights, 0, 0, blocks * rotation_block - weights.size(0));
   const Term by_position =

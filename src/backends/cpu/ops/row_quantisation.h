@@ -24,5 +24,7 @@ double rotation_factor(int i);
 /// Of f32 weights [depth, columns]. The depth is filled up to whole blocks, and the result is
 /// scaled so that its product with rotated rows is that of the plain ones.
 Term rotated_weights(const Term& weights);
+/// Undoes that for some of its columns, each of which is a row here.
+Term unrotated(const Term& rows);
 
 }  // namespace tenon

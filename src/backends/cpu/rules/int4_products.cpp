@@ -24,12 +24,6 @@ int64_t bits_for(const Size& columns) {
   return known_at_most(least_vocabulary, columns) ? bits_for_logits : nibble_bits;
 }
 
-/// Whether another layer reads the stored weights too, as with a tied embedding.
-bool is_shared(const Value* weights) {
-  const Node& node = *weights->producer();
-  return weights->uses().size() > 1 || (node.inputs().size() == 1 && is_shared(node.input()));
-}
-
 /// Of a matrix [depth, columns]. The codes stay in their blocks, which zeros fill up.
 BlockWeights quantised(const Term& matrix, int64_t bits) {
   const Term padded = padded_to(cast(matrix, F32), 0, usual_block);
@@ -92,7 +86,8 @@ Rule int4_product(const PrecisionPlan& plan) {
     if (equalises) operands = equalised(m.root_node(), operands.first, m[w], plan);
     const Term y = block_product(cpu_of(m), operands.first, quantised(operands.second, bits));
     if (bits == bits_for_logits)
-      y.value()->producer()->attributes.set("reason", std::string("no later layer averages the errors of a vocabulary's logits"));
+      y.value()->producer()->attributes.set(
+          "reason", std::string("no later layer averages the errors of a vocabulary's logits"));
     return cast(y, m.root().dtype());
   });
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "backends/cpu/ops/row_quantisation.h"
+#include "backends/cpu/rules/quantised_panels.h"
 #include "backends/cpu/rules/weighted_layers.h"
 #include "rewrite/rules/operands.h"
 
@@ -35,8 +36,12 @@ Codes codes_of_weights(const Match& m, const Term& weights) {
              : Codes::of(weights, iota(0, weights.rank() - 1), I8);
 }
 
+DType type_of_rows(const CpuTarget& cpu) {
+  return cpu.depth_group(U8, I8) > 1 || cpu.needs_small_pairs() ? U8 : I8;
+}
+
 Term product_of_rows(const Match& m, const Term& x, const Term& weights) {
-  const DType to = cpu_of(m).depth_group(U8, I8) > 1 || cpu_of(m).needs_small_pairs() ? U8 : I8;
+  const DType to = type_of_rows(cpu_of(m));
   const Node& rows = x.builder().node("QuantiseRows", {before_widening(x)}, {{"to", to}});
   const Codes left{x.term(rows.output(0)), x.term(rows.output(1)), to == U8 ? unsigned_zero : 0};
   const Codes right = codes_of_weights(m, rotated_weights(cast(weights, F32)));
@@ -86,11 +91,24 @@ Rule int8_product(const PrecisionPlan& plan) {
       .replace([=](const Match& m) { return cast(in_bytes(m, plan), m.root().dtype()); });
 }
 
+/// Reads the panels that a product with the table would have. Equal weights are stored once.
+Term rows_of_tied_table(const Match& m, const Term& table, const Term& indices) {
+  const CpuTarget& cpu = cpu_of(m);
+  const Codes all = codes_of_weights(m, rotated_weights(move_axis(cast(table, F32), 0, 1)));
+  const Term panels = call("Pack", {all.codes},
+                           {{"width", Size(cpu.panel_width(I32, table.size(0)))},
+                            {"group", Size(step_depth(cpu, type_of_rows(cpu), all.codes))}});
+  const Term scales = unsqueeze(gather(flat(all.scales), indices), {-1});
+  return slice(unrotated(cast(columns_of(panels, indices), F32)) * scales, -1, 0, table.size(1));
+}
+
 /// An embedding is only read, so this saves room and no time. Each block of a row has a scale.
 Rule int8_table(const PrecisionPlan& plan) {
   const Pattern table = constant();
   const Pattern indices = any();
   return embedding("int8", plan, table, indices).replace([=](const Match& m) {
+    if (is_shared(m[table]))
+      return cast(rows_of_tied_table(m, m[table], m[indices]), m.root().dtype());
     const Size& width = m[table].size(1);
     const Size block = floor_mod(width, rotation_block) == 0 ? rotation_block : width;
     const Codes rows =

@@ -8,7 +8,6 @@
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
 #include "ir/stored.h"
-#include "ops/codes.h"
 #include "ops/formulas.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
@@ -29,9 +28,7 @@ Term packed_by_tap(const Term& matrices, const Attributes& packing) {
 Size group_for(const Match& m, const Term& left, const Term& right, const Size& run) {
   const DType sums = m.root().dtype();
   if (left.dtype() == sums || right.dtype() == sums) return 1;
-  const int64_t group = left.dtype() == DType::U8 && has_small_pairs(right)
-                            ? cpu_of(m).dot_product(left.dtype(), right.dtype()).depth
-                            : cpu_of(m).depth_group(left.dtype(), right.dtype());
+  const int64_t group = step_depth(cpu_of(m), left.dtype(), right);
   return floor_mod(run, group).is_constant() ? group : 1;
 }
 

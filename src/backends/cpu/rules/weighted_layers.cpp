@@ -29,6 +29,11 @@ bool is_pointwise(const Window& window, const Term& x) {
 
 }  // namespace
 
+bool is_shared(const Value* weights) {
+  const Node& node = *weights->producer();
+  return weights->uses().size() > 1 || (node.inputs().size() == 1 && is_shared(node.input()));
+}
+
 std::optional<std::pair<Term, Term>> as_rows(const Match& m) {
   const Term weights = m.operands()[1];
   Term x = with_depth_of(m.operands()[0], weights);

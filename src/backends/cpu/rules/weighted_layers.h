@@ -12,6 +12,9 @@ Rule weighted_product(const std::string& format, const PrecisionPlan& plan, cons
 Rule embedding(const std::string& format, const PrecisionPlan& plan, const Pattern& table,
                const Pattern& indices);
 
+/// Whether another layer reads the stored weights too, as with a tied embedding.
+bool is_shared(const Value* weights);
+
 /// The rows and the matrix of a matched MatMul, or of a convolution that reads one pixel at a time.
 std::optional<std::pair<Term, Term>> as_rows(const Match& m);
 
