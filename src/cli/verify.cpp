@@ -41,7 +41,8 @@ double tolerance_for(const IrGraph& graph, const Options& options) {
                              is_float(node->input()->dtype()) && bytes_of(dtype) == 1 &&
                              dtype != DType::Bool;
       const bool allows_bytes =
-          node->is("Dequantise") && node->attributes.size("allows_bytes") != 0;
+          node->is("GgufBlocks") ||
+          (node->is("Dequantise") && node->attributes.size("allows_bytes") != 0);
       if (dtype == DType::BF16 || quantises || allows_bytes) return coarse_tolerance;
       if (dtype == DType::F16) tolerance = std::max(tolerance, f16_tolerance);
     }

@@ -98,8 +98,11 @@ Expr Step::read(const Value& value, const Index& index) {
 }
 
 Expr Step::checked(const Node& node, const Expr& index, const Size& extent) {
+  // The shape of a packed table would mean nothing to the model's author.
+  const std::string table =
+      node.op().is_unpacking ? extent.str() + " rows" : node.input()->type.str();
   const std::string message =
-      fmt::format("{}: an index is out of range for {}", node.label(), node.input()->type.str());
+      fmt::format("{}: an index is out of range for {}", node.label(), table);
   const auto slot = static_cast<int>(std::ranges::find(call.errors, message) - call.errors.begin());
   if (slot == std::ssize(call.errors)) call.errors.push_back(message);
   return Expr(ExprNode{.kind = ExprKind::Checked,

@@ -55,6 +55,21 @@ Expr bit_field(const Element& e) {
   return cast(code, e.result().dtype);
 }
 
+/// A choice on each bit in turn, from the lowest. Unlike a Gather, it needs no table in memory.
+Expr level(const Element& e) {
+  constexpr std::size_t nibbles = 16;
+  std::vector<Expr> choices;
+  for (const int64_t level : e.attributes().integers("levels"))
+    choices.push_back(Expr::integer(I32, level));
+  if (choices.size() != nibbles) fail("a nibble needs {} levels", nibbles);
+  const Expr code = cast(e[0], I32);
+  for (std::size_t bit = 1; bit < nibbles; bit *= 2) {
+    for (std::size_t i = 0; i < nibbles; i += 2 * bit)
+      choices[i] = select(equal(code & bit, 0), choices[i], choices[i + bit]);
+  }
+  return cast(choices[0], I8);
+}
+
 }  // namespace
 
 Term bit_fields(const Term& bytes, int64_t count, const std::vector<BitPlane>& planes) {
@@ -75,6 +90,10 @@ int64_t bits_of_fields(const Node& fields) {
   return std::reduce(bits.begin(), bits.end());
 }
 
+Term at_levels(const Term& nibbles, const Ints& levels) {
+  return call("Levels", {nibbles}, {{"levels", shape_of(levels)}});
+}
+
 void define_bit_fields(Registry& ops) {
   ops.op("BitFields")
       .input("bytes", {U8})
@@ -85,6 +104,11 @@ void define_bit_fields(Registry& ops) {
       .infer(infer_bit_fields)
       .element(bit_field)
       .packing();
+
+  ops.op("Levels")
+      .input("nibbles", {U8})
+      .attribute("levels", AttributeKind::Ints)
+      .elementwise(level);
 }
 
 }  // namespace tenon

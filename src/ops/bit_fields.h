@@ -19,4 +19,7 @@ Term bit_fields(const Term& bytes, int64_t count, const std::vector<BitPlane>& p
 /// How many bits each code of such a BitFields has.
 int64_t bits_of_fields(const Node& fields);
 
+/// For each code of 4 bits in u8, that one of the 16 levels, as i8.
+Term at_levels(const Term& nibbles, const Ints& levels);
+
 }  // namespace tenon

@@ -73,6 +73,17 @@ Term q6_k(const Blocks& b) {
   return scaled(b.codes(16, 16, {{4, 0, 64}, {2, 128, 32}}), b.half(208) * cast(factors, F32), 32);
 }
 
+/// The bytes that the nibbles of IQ4_NL and IQ4_XS stand for, which lie closest around zero.
+Term uneven_levels(const Term& nibbles) {
+  return at_levels(nibbles,
+                   {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113});
+}
+
+Term iq4_xs(const Blocks& b) {
+  const Term factors = with_sign(b.numbers(8, {{4, 4}, {2, 2}})) - 32;
+  return scaled(uneven_levels(b.codes(8, 32, {{4, 8, 16}})), b.half(0) * cast(factors, F32));
+}
+
 struct Format {
   int64_t elements;
   Term (*values)(const Blocks&);
@@ -95,6 +106,9 @@ const Format& format_of(const Node& node) {
       {"Q4_K", {256, [](B b) { return with_six_bit_factors(b, {{4, 16, 32}}); }}},
       {"Q5_K", {256, [](B b) { return with_six_bit_factors(b, {{4, 48, 32}, {1, 16, 32}}); }}},
       {"Q6_K", {256, q6_k}},
+      {"IQ4_NL",
+       {32, [](B b) { return scaled(uneven_levels(b.codes(1, 32, {{4, 2, 16}})), b.half(0)); }}},
+      {"IQ4_XS", {256, iq4_xs}},
   };
   const auto found = formats.find(node.attributes.text("type"));
   if (found == formats.end()) fail("{} is not a type of blocks", node.attributes.text("type"));

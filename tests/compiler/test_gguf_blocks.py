@@ -48,7 +48,7 @@ def test_a_row_has_the_same_bits_in_any_batch(kind, target):
     stored, w = random_blocks(kind, 75, 768)
     model = tenon.compile(layer(kind, stored, 768), target=target, threads=2)
     assert step_kinds(model) == ["quantise", "matmul"]
-    assert formats_in(model) == {f"int{kind[1]}"}
+    assert formats_in(model) == {f"int{kind.lstrip('IQ')[0]}"}
     x = random(300, 768)
     y = model.run({"x": x})["y"]
     assert rms_error(y, x @ w.T) < ACTIVATION_ROUNDING
@@ -101,7 +101,7 @@ def test_a_tied_table_takes_the_room_of_its_blocks_once(kind, target):
     results = model.run({"x": x, "tokens": tokens})
     assert_close(results["e"], w[tokens], 1e-7)
     assert rms_error(results["y"], x @ w.T) < ACTIVATION_ROUNDING
-    with pytest.raises(tenon.Error, match="out of range"):
+    with pytest.raises(tenon.Error, match="out of range for 1020 rows"):
         model.run({"x": x, "tokens": np.int64([[1020]])})
 
 
@@ -111,3 +111,30 @@ def test_without_the_rule_the_activations_stay_whole(kind, options):
     stored, w = random_blocks(kind, 40, 256)
     x = random(3, 256)
     assert_close(tenon.compile(layer(kind, stored, 256), **options).run({"x": x})["y"], x @ w.T)
+
+
+def test_the_halves_of_a_gate_may_differ_in_type():
+    (gate, g), (up, u) = random_blocks("IQ4_NL", 64, 256), random_blocks("Q4_0", 64, 256)
+    text = """g (float[n,256] x) => (y) {
+        g = ai.tenon.GgufBlocks<type="IQ4_NL">(gate) a = Gemm<transB=1>(x, g)
+        u = ai.tenon.GgufBlocks<type="Q4_0">(up) b = Gemm<transB=1>(x, u) y = Mul(a, b) }"""
+    x = random(7, 256)
+    y = tenon.compile(model_from(text, gate=gate, up=up)).run({"x": x})["y"]
+    assert rms_error(y, (x @ g.T) * (x @ u.T)) < 2 * ACTIVATION_ROUNDING
+
+
+def test_experts_keep_their_blocks():
+    matrices = [random_blocks("Q4_K", 256, 256, seed) for seed in range(9)]
+    operands = ", ".join(f"w{i}" for i in range(9))
+
+    def mixture(decoding, prefix, form):
+        text = f"""g (float[n,256] x, float[n,3] router) => (y) {{ {decoding}
+            y = ai.tenon.GatedExperts<k=2, activation="Silu">(x, router, {operands}) }}"""
+        weights = {f"{prefix}{i}": matrix[form] for i, matrix in enumerate(matrices)}
+        return tenon.compile(model_from(text, **weights))
+
+    decoding = " ".join(f'w{i} = ai.tenon.GgufBlocks<type="Q4_K">(b{i})' for i in range(9))
+    model, inputs = mixture(decoding, "b", 0), {"x": random(9, 256), "router": random(9, 3)}
+    assert weight_bytes(model) < 1.05 * 9 * matrices[0][0].nbytes
+    exact = mixture("", "w", 1).run(inputs)["y"]
+    assert rms_error(model.run(inputs)["y"], exact) < 3 * ACTIVATION_ROUNDING

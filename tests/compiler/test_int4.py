@@ -23,19 +23,19 @@ ACTIVATION_ROUNDING = 0.008
 WEIGHT_ROUNDING = 0.083
 
 
-def n_bits(depth, columns, block=32, zero=None, level=4, dtype=np.float32):
+def n_bits(depth, columns, block=32, zero=None, level=4, dtype=np.float32, bits=4):
     generator = np.random.default_rng(depth)
     blocks = -(-depth // block)
     weights = {
-        "w": generator.integers(0, 256, (columns, blocks, block // 2), np.uint8),
+        "w": generator.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8),
         "scales": random(columns * blocks, dtype=dtype),
     }
     if zero == "packed":
-        weights["zero"] = generator.integers(0, 256, columns * -(-blocks // 2), np.uint8)
+        weights["zero"] = generator.integers(0, 256, columns * -(-blocks * bits // 8), np.uint8)
     if zero == "float":
         weights["zero"] = 8 + random(columns * blocks, dtype=dtype, seed=1)
     element = "float16" if dtype == np.float16 else "float"
-    attributes = f"K={depth}, N={columns}, block_size={block}, accuracy_level={level}"
+    attributes = f"K={depth}, N={columns}, bits={bits}, block_size={block}, accuracy_level={level}"
     text = f"""g ({element}[n,{depth}] x) => ({element}[n,{columns}] y) {{
         y = com.microsoft.MatMulNBits<{attributes}>(x, {", ".join(weights)}) }}"""
     model = model_from(text, **weights)
@@ -83,6 +83,19 @@ def test_the_largest_sums_are_exact(target):
     x = np.float32([[127], [-127]]).repeat(512, 1)
     scales = onnx.numpy_helper.to_array(source.graph.initializer[1]).reshape(64, 4)
     assert_close(in_blocks(source, target=target)(x), x[:, :1] * 128 * 7 * scales.sum(1))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("zero", [None, "packed"])
+@pytest.mark.parametrize(("bits", "depth", "block"), [(2, 512, 64), (4, 1005, 16), (8, 500, 32)])
+def test_codes_keep_their_width(bits, depth, block, zero, target):
+    model = tenon.compile(n_bits(depth, 640, block, zero, bits=bits), target=target)
+    assert formats_in(model) == {f"int{bits}"}
+    assert len(model.report()["steps"]) == 2
+    assert model.report()["memory"]["weight_bytes"] < 1.05 * 640 * depth * (bits / 8 + 5 / block)
+    x = random(7, depth)
+    (exact,) = onnx_runtime(n_bits(depth, 640, block, zero, level=1, bits=bits), {"x": x})
+    assert rms_error(model.run({"x": x})["y"], exact) < ACTIVATION_ROUNDING
 
 
 def test_half_precision_takes_the_same_kernel():

@@ -33,7 +33,7 @@ def test_a_lookup_reads_the_panels_of_a_product(dtype, body):
     results, w = model.run({"tokens": TOKENS}), table.astype(np.float32)
     np.testing.assert_array_equal(results["e"], w[TOKENS])
     assert_close(results["y"], w[TOKENS] @ w.T)
-    with pytest.raises(tenon.Error, match="out of range"):
+    with pytest.raises(tenon.Error, match="out of range for 9000 rows"):
         model.run({"tokens": np.int64([9000])})
 
 

@@ -119,7 +119,7 @@ def test_int4_on_arm_gives_this_cpus_answer(target, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["neoverse-n1", "aarch64"])
-@pytest.mark.parametrize("kind", ["Q5_0", "Q8_0", "Q3_K", "Q4_K", "Q6_K"])
+@pytest.mark.parametrize("kind", ["Q5_0", "Q8_0", "Q3_K", "Q4_K", "Q6_K", "IQ4_XS"])
 def test_gguf_blocks_on_arm_give_this_cpus_answer(kind, target, tmp_path):
     source = layer(kind, random_blocks(kind, 37, 512)[0], 512)
     model = tenon.compile(source, target=[target, "native"])

@@ -136,6 +136,7 @@ bool CpuFusion::pairs(const Node& anchor, const Node& other) const {
   if (anchor.is("BlockMatMul")) {
     return other.is("BlockMatMul") && anchor.input() == other.input() &&
            anchor.input(1)->type == other.input(1)->type &&
+           anchor.attributes.sizes("levels") == other.attributes.sizes("levels") &&
            anchor.output()->type == other.output()->type;
   }
   // One blocking serves both, so their weights must come in the same way.

@@ -143,6 +143,24 @@ Val opaque(const Val& vector) {
           vector.dtype, vector.lanes};
 }
 
+Val look_up_bytes(std::span<const int64_t> table, const Val& positions) {
+  KernelBuilder& b = *positions.builder;
+  Val bytes = regrouped(positions, DType::U8);
+  // On x86, each 16 bytes of a vector have a table of their own.
+  std::vector<LLVMValueRef> entries(bytes.lanes);
+  for (std::size_t i = 0; i < entries.size(); ++i)
+    entries[i] = b.integer(table[i % table.size()], DType::U8).ref;
+  const std::vector operands{LLVMConstVector(entries.data(), entries.size()), bytes.ref};
+  if (b.machine().architecture == "aarch64") {
+    bytes.ref = b.intrinsic("llvm.aarch64.neon.tbl1", {LLVMTypeOf(bytes.ref)}, operands);
+  } else {
+    bytes.ref = b.intrinsic(
+        b.machine().has("avx512f") ? "llvm.x86.avx512.pshuf.b.512" : "llvm.x86.avx2.pshuf.b", {},
+        operands);
+  }
+  return regrouped(bytes, positions.dtype);
+}
+
 Toolchain cpu_toolchain(const Machine& machine) {
   // Kernels arrive vectorised, unrolled and hoisted, so they need only tidying up.
   return {.triple = machine.architecture + "-unknown-linux-gnu",

@@ -33,6 +33,9 @@ Ptr opaque(const Ptr& pointer);
 /// The same of a vector. No load that follows is moved ahead of what computes it.
 Val opaque(const Val& vector);
 
+/// Replaces each byte of a vector, which is below 16, with that entry of the table.
+Val look_up_bytes(std::span<const int64_t> table, const Val& positions);
+
 Toolchain cpu_toolchain(const Machine& machine);
 
 }  // namespace tenon

@@ -38,6 +38,9 @@ void infer_block_matmul(Inference& in) {
       scale_factors < 1 || scale_factors > std::ssize(shared) || std::ranges::min(shared) < 1) {
     fail("{} does not hold blocks of weights", in.type(Weights).str());
   }
+  const Shape& levels = in.attributes.sizes("levels");
+  if (!levels.empty() && (bits != nibble_bits || levels.size() != largest_nibble + 1))
+    fail("codes of {} bits cannot have {} levels", bits, levels.size());
   const Shape rows = part(in.shape(), 0, -1);
   const Size length = floor_div(in.shape().back(), slice_length(block)) * slice_length(block);
   const Size blocks = floor_div(length, block);
@@ -112,6 +115,10 @@ std::vector<BitPlane> planes_of_a_unit(int64_t bits) {
   return planes;
 }
 
+int64_t unpacked_bits(const Node& product) {
+  return product.attributes.sizes("levels").empty() ? product.attributes.integer("bits") : 8;
+}
+
 void define_block_products(Registry& ops) {
   const DTypeSet reals = half_floats | DTypeSet{F32};
   // Gives the operands of BlockMatMul for weights with this zero point. A scale is NaN unless its
@@ -137,6 +144,8 @@ void define_block_products(Registry& ops) {
       .attribute("columns", AttributeKind::Int)
       .attribute("block", AttributeKind::Int)
       .attribute("bits", AttributeKind::Int)
+      // If there are any, the bytes that nibbles stand for.
+      .attribute("levels", Shape())
       // These two are lists over the factors. Nibbles lie in two planes, as PackPlanes has them.
       .attribute("blocks_in_a_row", AttributeKind::Ints)
       .attribute("has_nibbles", AttributeKind::Ints)

@@ -15,6 +15,7 @@ inline constexpr int nibble_bits = 4;
 inline constexpr int largest_nibble = 15;
 /// The zero point of weights that are symmetric.
 inline constexpr int middle_nibble = 8;
+inline constexpr int half_of_a_byte = 128;
 /// A block is a multiple of the widest vector of floats.
 inline constexpr int64_t least_block = 16;
 /// A column's codes are packed this many at a time, which fills a 32-bit lane for each bit.
@@ -26,6 +27,9 @@ inline constexpr int64_t codes_in_a_step = 4;
 std::vector<BitPlane> planes_of_a_unit(int64_t bits);
 /// The least length along the depth that is whole blocks and whole units.
 inline int64_t slice_length(int64_t block) { return std::max(block, codes_in_a_unit); }
+
+/// The width of the numbers that a BlockMatMul multiplies by, once it has unpacked them.
+int64_t unpacked_bits(const Node& product);
 
 /// The operands of BlockMatMul. Those of the activations are the results of QuantiseBlocks.
 struct BlockOperand {

@@ -161,6 +161,7 @@ void define_packed_products(Registry& ops) {
       .attribute("group", Size(1))
       .infer(infer_panel_columns)
       .element(panel_columns_element)
+      .unpacking()
       .checking_indices();
 
   ops.op("PackedMatMul")

@@ -17,16 +17,16 @@ class Panels {
       : w_(w),
         width_(cpu.block_tile(w.codes.size(1).constant()).width()),
         length_(round_up(w.codes.size(0).constant(), slice_length(w.block))),
-        has_sign_(w.bits == 8 && cpu.block_product(w.bits).right == I8) {}
+        has_sign_((w.bits == 8 || !w.levels.empty()) && cpu.block_product(8).right == I8) {}
 
   /// The depth, in whole slices.
   int64_t length() const { return length_; }
-  bool has_sign() const { return has_sign_; }
-  /// Of the codes as they are packed.
-  int64_t zero() const { return w_.zero - (has_sign_ ? half_of_a_byte : 0); }
+  /// How much lower than the codes the numbers are that the instruction takes.
+  int64_t shift() const { return has_sign_ ? half_of_a_byte : 0; }
 
   Term codes() const {
-    const Term by_column = move_axis(has_sign_ ? w_.codes + half_of_a_byte : w_.codes, 0, 1);
+    const Term by_column =
+        move_axis(has_sign_ && w_.bits == 8 ? w_.codes + half_of_a_byte : w_.codes, 0, 1);
     const Term padded = padded_to(by_column, 1, length_);
     return packed(move_axis(w_.bits == 8 ? padded : in_planes(padded), 0, 1), codes_in_a_step);
   }
@@ -40,8 +40,6 @@ class Panels {
   }
 
  private:
-  static constexpr int half_of_a_byte = 128;
-
   Term packed(const Term& matrix, int64_t group) const {
     return call("Pack", {matrix}, {{"width", Size(width_)}, {"group", Size(group)}});
   }
@@ -65,6 +63,11 @@ class Panels {
   bool has_sign_;
 };
 
+Ints lowered(Ints levels, int64_t shift) {
+  for (int64_t& level : levels) level -= shift;
+  return levels;
+}
+
 /// The parameter of each weight in the columns at a list of indices, as [indices, length].
 Term parameter_at(const Panels& panels, const BlockParameter& parameter, int64_t block,
                   const Term& indices) {
@@ -83,8 +86,9 @@ Term parameter_at(const Panels& panels, const BlockParameter& parameter, int64_t
 
 Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w) {
   const Panels panels(cpu, w);
-  const Node& left = x.builder().node("QuantiseBlocks", {before_widening(x)},
-                                      {{"block", Size(w.block)}, {"zero", Size(panels.zero())}});
+  const Node& left =
+      x.builder().node("QuantiseBlocks", {before_widening(x)},
+                       {{"block", Size(w.block)}, {"zero", Size(w.zero - panels.shift())}});
   Terms operands = terms_of(x.builder(), left.outputs());
   operands.insert(operands.begin() + BlockOperand::Weights, panels.codes());
   Shape blocks_in_a_row;
@@ -99,6 +103,7 @@ Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w) {
               {{"columns", w.codes.size(1)},
                {"block", Size(w.block)},
                {"bits", Size(w.bits)},
+               {"levels", shape_of(lowered(w.levels, panels.shift()))},
                {"blocks_in_a_row", blocks_in_a_row},
                {"has_nibbles", has_nibbles},
                {"scale_factors", Size(std::ssize(w.scales.factors))},
@@ -113,9 +118,13 @@ Term block_columns(const CpuTarget& cpu, const BlockWeights& w, const Term& indi
               {list.size(0), panels.length() / codes_in_a_unit, codes_in_a_unit * w.bits / 8});
   Term codes = reshape(bit_fields(units, codes_in_a_unit, planes_of_a_unit(w.bits)),
                        {list.size(0), panels.length()});
-  if (panels.has_sign()) codes = call("BitCast", {codes}, {{"to", I8}});
+  const int64_t shift = w.levels.empty() ? panels.shift() : half_of_a_byte;
+  if (shift != 0) {
+    codes = w.levels.empty() ? call("BitCast", {codes}, {{"to", I8}})
+                             : at_levels(codes, lowered(w.levels, shift));
+  }
   const Term scales = parameter_at(panels, w.scales, w.block, list);
-  Term values = Quantisation{scales, scales.scalar(Size(panels.zero()))}.dequantise(codes);
+  Term values = Quantisation{scales, scales.scalar(Size(w.zero - shift))}.dequantise(codes);
   if (w.offsets) {
     const Term offsets = parameter_at(panels, *w.offsets, w.block, list);
     values = w.subtracts_offset ? values - offsets : values + offsets;

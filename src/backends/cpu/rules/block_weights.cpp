@@ -37,7 +37,7 @@ std::optional<int64_t> bits_in(const Value* codes) {
 /// Signed codes are shifted up by half of their range.
 Term without_sign(const Term& x) {
   if (x.dtype() == U4) return x;
-  if (x.dtype() == I8) return call("BitCast", {x}, {{"to", U8}}) + 128;
+  if (x.dtype() == I8) return call("BitCast", {x}, {{"to", U8}}) + half_of_a_byte;
   return cast(x.dtype() == I4 ? call("Decode", x) + middle_nibble : x, U8);
 }
 
@@ -88,6 +88,7 @@ class Analysis {
     if (!real.is("Dequantise")) return false;
     dequantise_ = real.producer();
     bits_ = bits_in(dequantise_->input()).value_or(0);
+    if (const Part codes = real.operand(0); codes.is("Levels")) levels_ = codes.producer();
     scale_ = factors_of(real.operand(1));
     return bits_ > 1 && dequantise_->input()->shape() == real.value->shape() && !scale_.empty() &&
            take_zero_point(real);
@@ -98,7 +99,14 @@ class Analysis {
   }
 
   BlockWeights build() const {
-    Term codes = without_sign(weights_.term(dequantise_->input()));
+    Term codes = weights_.term(dequantise_->input());
+    Ints levels;
+    if (levels_ != nullptr) {
+      codes = viewed_like(codes, weights_.term(levels_->input()));
+      for (const int64_t level : levels_->attributes.integers("levels"))
+        levels.push_back(level + half_of_a_byte);
+    }
+    codes = without_sign(codes);
     if (sum_ != nullptr) codes = viewed_like(weights_.term(sum_->input()), codes);
     const int64_t block =
         std::ranges::min(concatenated(scale_, offset_), {}, &Factor::length).length;
@@ -113,8 +121,9 @@ class Analysis {
             parameter(scale_),
             offset_.empty() ? std::nullopt : std::optional(parameter(offset_)),
             zero_,
-            bits_,
-            subtracts_offset_};
+            levels.empty() ? bits_ : nibble_bits,
+            subtracts_offset_,
+            levels};
   }
 
  private:
@@ -210,6 +219,7 @@ class Analysis {
   Index index_;
   const Node* sum_ = nullptr;  // that adds the offset
   const Node* dequantise_ = nullptr;
+  const Node* levels_ = nullptr;
   int64_t bits_ = 0;
   int64_t zero_ = 0;
   Factors scale_;

@@ -28,6 +28,8 @@ struct BlockWeights {
   int64_t zero;
   int64_t bits = 4;
   bool subtracts_offset = false;
+  /// If there are any, each code is a nibble that picks one of these bytes, which have no sign.
+  Ints levels = {};
 
   struct Found {
     int64_t bits;

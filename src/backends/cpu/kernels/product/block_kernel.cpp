@@ -34,6 +34,7 @@ class BlockKernel final : public MicroKernel {
         blocking_(blocking),
         shape_(blocking.tile),
         bits_(step.anchor()->attributes.integer("bits")),
+        levels_(step.anchor()->attributes.integers("levels")),
         block_(step.anchor()->attributes.integer("block")),
         blocks_(product.slices().constant() * slice_length(block_) / block_) {}
 
@@ -132,7 +133,7 @@ class BlockKernel final : public MicroKernel {
   void add_steps(const Tile& tile, const RegisterTile& sums, const Steps& steps) const {
     const MatrixInstruction& instruction = blocking_.instruction;
     if (instruction.join_parts == nullptr) return multiply(tile, sums, steps);
-    const int64_t count = std::min(steps.count, steps_that_fit_parts(bits_));
+    const int64_t count = std::min(steps.count, steps_that_fit_parts(unpacked_bits(tile.anchor)));
     for (int64_t done = 0; done < steps.count; done += count) {
       const RegisterTile parts(b_, sums.shape(), instruction);
       multiply(tile, parts, {steps.unit, steps.first + done, count});
@@ -178,7 +179,7 @@ class BlockKernel final : public MicroKernel {
       codes = codes ? *codes | own : own;
       below += plane.bits;
     }
-    return codes.value();
+    return levels_.empty() ? codes.value() : look_up_bytes(levels_, codes.value());
   }
 
   Val of_left(const Tile& tile, BlockOperand::Number operand, int row, const Val& block) const {
@@ -243,6 +244,7 @@ class BlockKernel final : public MicroKernel {
   const Blocking& blocking_;
   TileShape shape_;
   int64_t bits_;
+  Ints levels_;
   int64_t block_;
   int64_t blocks_;
 };

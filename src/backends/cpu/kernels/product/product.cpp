@@ -6,6 +6,7 @@
 
 #include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/product/micro_kernel.h"
+#include "backends/cpu/ops/block_products.h"
 
 namespace tenon {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 bool has_blocks(const Node& anchor) { return anchor.is("BlockMatMul"); }
 
 MatrixInstruction instruction_of(const Node& anchor, const CpuTarget& cpu) {
-  if (has_blocks(anchor)) return cpu.block_product(anchor.attributes.integer("bits"));
+  if (has_blocks(anchor)) return cpu.block_product(unpacked_bits(anchor));
   const DType sums = arithmetic_type(anchor.output()->dtype());
   return anchor.attributes.size("group") == 1
              ? MatrixInstruction::multiply_add(sums)
