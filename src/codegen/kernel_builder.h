@@ -265,7 +265,7 @@ bool can_load_permuted(const Ptr& from, int lanes);
 Val gather_nearby(const Ptr& from, const Val& offsets);
 void scatter(const Ptr& to, const Val& offsets, const Val& value, const Mask& mask);
 
-enum class CacheLevel : std::uint8_t { L2 = 2, L1 = 3 };
+enum class CacheLevel : std::uint8_t { OnlyL1 = 0, L2 = 2, L1 = 3 };
 void prefetch(const Ptr& address, CacheLevel level);
 
 }  // namespace tenon

@@ -22,6 +22,7 @@ inline constexpr int64_t least_block = 16;
 inline constexpr int64_t codes_in_a_unit = 32;
 /// One step of the instruction takes this many neighbours along the depth, from one lane.
 inline constexpr int64_t codes_in_a_step = 4;
+inline constexpr int64_t steps_in_a_unit = codes_in_a_unit / codes_in_a_step;
 
 /// Where the codes lie in a unit. The four of a step share a shift, so a mask unpacks them.
 std::vector<BitPlane> planes_of_a_unit(int64_t bits);

@@ -4,20 +4,15 @@
 #include <bit>
 
 #include "backends/cpu/kernels/cpu_builder.h"
-#include "backends/cpu/kernels/product/micro_kernel.h"
+#include "backends/cpu/kernels/product/block_prefetch.h"
 #include "backends/cpu/ops/block_products.h"
 #include "ops/codes.h"
-#include "support/tensor_data.h"
 
 namespace tenon {
 namespace {
 
 using enum DType;
 using enum BlockOperand::Number;
-
-constexpr int64_t steps_in_a_unit = codes_in_a_unit / codes_in_a_step;
-/// A few rows take their weights as fast as memory gives them. This many bytes cover its latency.
-constexpr int64_t streaming_distance = 6144;
 
 /// How many steps the 16-bit parts of a sum can take. Each adds two products to a part.
 int64_t steps_that_fit_parts(int64_t bits) {
@@ -36,6 +31,7 @@ class BlockKernel final : public MicroKernel {
         bits_(step.anchor()->attributes.integer("bits")),
         levels_(step.anchor()->attributes.integers("levels")),
         block_(step.anchor()->attributes.integer("block")),
+        units_(slice_length(block_) / codes_in_a_unit),
         blocks_(product.slices().constant() * slice_length(block_) / block_) {}
 
   void add_slab(const Scope& /*matrix*/, const Val& first_row, int height, const Slab& slab,
@@ -44,23 +40,19 @@ class BlockKernel final : public MicroKernel {
     const Val width = b_.integer(shape_.width());
     if (blocking_.slabs != 1)
       b_.if_else(0 < slab.begin, [&] { totals.load_from(parked.sums, width); });
-    const Tile tile{*step_.anchors()[slab.anchor], first_row, slab,
-                    share_of(slab, first_row, height), totals};
+    const BlockPrefetch prefetch(blocking_, slab, slab.length * units_,
+                                 bits_ * shape_.width() * bytes_of(U32), first_row, height);
+    const Tile tile{*step_.anchors()[slab.anchor], first_row, slab, prefetch, totals};
     b_.for_range(slab.length, [&](const Val& i) { add_slice(tile, i); });
     totals.store_to(parked.sums, width);
   }
 
  private:
-  /// What a tile prefetches: `stride` bytes for each unit of its own.
-  struct Share {
-    Ptr start;
-    Val stride;
-  };
   struct Tile {
     const Node& anchor;
     Val first_row;
     const Slab& slab;
-    Share ahead;
+    const BlockPrefetch& prefetch;
     const RegisterTile& totals;
   };
   /// Some steps of one unit, which is numbered in its slab.
@@ -70,56 +62,23 @@ class BlockKernel final : public MicroKernel {
     int64_t count;
   };
 
-  /// The tiles of a run share the next slab by their heights, as they share the time, so that
-  /// memory is busy at an even pace. A lone tile only stays ahead of itself.
-  Share share_of(const Slab& slab, const Val& first_row, int height) const {
-    const auto before = [&](const Val& row) {
-      return quotient((row - slab.first_row) * unit_bytes(), slab.rows);
-    };
-    const Val skipped = before(first_row);
-    const Val stride = before(first_row + height) - skipped;
-    const Val units = slab.length * (slice_length(block_) / codes_in_a_unit);
-    return {select(equal(slab.rows, height), slab.right.as(U8) + streaming_distance,
-                   slab.next.as(U8) + skipped * units),
-            stride};
-  }
-
-  /// A whole tile may be one of many, with few lines to fetch and no instruction to spare.
-  void prefetch_before_unit(const Tile& tile, const Val& unit) const {
-    if (!blocking_.prefetches_right || tile.totals.shape().rows < shape_.rows) return;
-    const Ptr first = tile.ahead.start + unit * tile.ahead.stride;
-    b_.for_range(b_.integer(0), tile.ahead.stride, buffer_alignment,
-                 [&](const Val& offset) { prefetch(first + offset, CacheLevel::L1); });
-  }
-
-  /// A short one waits for memory, which serves it best a line or two at a time.
-  void prefetch_in_step(const Tile& tile, const Val& unit, int64_t step) const {
-    if (!blocking_.prefetches_right || tile.totals.shape().rows == shape_.rows) return;
-    const int64_t lines = ceil_div(unit_bytes(), buffer_alignment);
-    const Val distance = quotient(tile.ahead.stride, b_.integer(lines));
-    for (int64_t i = step * lines / steps_in_a_unit; i < (step + 1) * lines / steps_in_a_unit; ++i)
-      prefetch(tile.ahead.start + unit * tile.ahead.stride + distance * i, CacheLevel::L1);
-  }
-
-  int64_t unit_bytes() const { return bits_ * shape_.width() * bytes_of(U32); }
-
   /// A slice is one block of whole units, or one unit of two blocks.
   void add_slice(const Tile& tile, const Val& number) const {
-    const int64_t units = slice_length(block_) / codes_in_a_unit;
     const int64_t blocks = slice_length(block_) / block_;
     const int64_t steps = steps_in_a_unit / blocks;
+    if (units_ == 1) tile.prefetch.before_unit(number);
     for (int64_t i = 0; i < blocks; ++i) {
       const Val block = (tile.slab.begin + number) * blocks + i;
-      if (units == 1 && i == 0) prefetch_before_unit(tile, number);
       const RegisterTile sums(b_, tile.totals.shape(), blocking_.instruction);
       for_each_sum(sums, [&](int row, int vector) {
         sums.at(row, vector).set(splat(of_left(tile, Starts, row, block), shape_.lanes));
       });
-      const auto add_unit = [&](const Val& unit) {
-        if (units > 1) prefetch_before_unit(tile, number * units + unit);
-        add_steps(tile, sums, {number * units + unit, i * steps, steps});
+      const auto add_unit = [&](const Val& own) {
+        const Val unit = number * units_ + own;
+        if (units_ > 1) tile.prefetch.before_unit(unit);
+        add_steps(tile, sums, {unit, i * steps, steps});
       };
-      units == 1 ? add_unit(b_.integer(0)) : b_.for_range(b_.integer(units), add_unit);
+      units_ == 1 ? add_unit(b_.integer(0)) : b_.for_range(b_.integer(units_), add_unit);
       add_to_totals(tile, sums, block);
     }
   }
@@ -153,7 +112,7 @@ class BlockKernel final : public MicroKernel {
     for (int64_t k = steps.first; k < steps.first + steps.count; ++k) {
       // Otherwise LLVM would keep a lane that several steps share in a register, and spill sums.
       unit = opaque(unit);
-      prefetch_in_step(tile, steps.unit, k);
+      tile.prefetch.in_step(steps.unit, k);
       sums.accumulate(
           [&](int row) { return load((codes + (row * row_length + k * codes_in_a_step)).as(U32)); },
           [&](int vector) { return unpacked(unit + int64_t{vector} * shape_.lanes, k); });
@@ -194,8 +153,7 @@ class BlockKernel final : public MicroKernel {
     const int64_t rows = packed.shape()[1].constant();
     const auto of_row = [&](const Val& row) {
       const Ptr start = step_.pointer(&packed) + (tile.slab.panel * rows + row) * shape_.width();
-      if (blocking_.prefetches_right && vector == 0)
-        prefetch(start + rows * shape_.width(), CacheLevel::L1);
+      if (vector == 0) tile.prefetch.touch(start + rows * shape_.width());  // of the next panel
       return load(start + int64_t{vector} * shape_.lanes, shape_.lanes);
     };
     const Val row = quotient(block, b_.integer(attributes.integers("blocks_in_a_row")[number]));
@@ -246,7 +204,8 @@ class BlockKernel final : public MicroKernel {
   int64_t bits_;
   Ints levels_;
   int64_t block_;
-  int64_t blocks_;
+  int64_t units_;   // in a slice
+  int64_t blocks_;  // in a row
 };
 
 }  // namespace
