@@ -1,36 +1,65 @@
 """What the extension calls for values that the buffer protocol cannot carry, in or out."""
 
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tenon import _numbers
 from tenon._core import Error
 
-DTYPES: dict[str, np.dtype[Any]] = {
+_OWN_TYPES: dict[str, np.dtype[Any]] = {
     "bool": np.dtype(np.bool_),
     "string": np.dtype(object),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
     **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
-    "f8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8e4m3fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    "f8e5m2fnuz": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "u4": np.dtype(ml_dtypes.uint4),
-    "i4": np.dtype(ml_dtypes.int4),
-    "f4e2m1": np.dtype(ml_dtypes.float4_e2m1fn),
-    "f8e8m0": np.dtype(ml_dtypes.float8_e8m0fnu),
-    "u2": np.dtype(ml_dtypes.uint2),
-    "i2": np.dtype(ml_dtypes.int2),
-    "f6e2m3": np.dtype(ml_dtypes.float6_e2m3fn),
-    "f6e3m2": np.dtype(ml_dtypes.float6_e3m2fn),
 }
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_FOREIGN_TYPES = {
+    "bf16": "bfloat16",
+    "f8e4m3fn": "float8_e4m3fn",
+    "f8e4m3fnuz": "float8_e4m3fnuz",
+    "f8e5m2": "float8_e5m2",
+    "f8e5m2fnuz": "float8_e5m2fnuz",
+    "u4": "uint4",
+    "i4": "int4",
+    "f4e2m1": "float4_e2m1fn",
+    "f8e8m0": "float8_e8m0fnu",
+    "u2": "uint2",
+    "i2": "int2",
+    "f6e2m3": "float6_e2m3fn",
+    "f6e3m2": "float6_e3m2fn",
+}
+
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    """By Tenon's name. Importing ml_dtypes takes a third of a second, so it waits for a use."""
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name not in _FOREIGN_TYPES:
+            return _OWN_TYPES[name]
+        import ml_dtypes
+
+        foreign: np.dtype[Any] = np.dtype(getattr(ml_dtypes, _FOREIGN_TYPES[name]))
+        return foreign
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*_OWN_TYPES, *_FOREIGN_TYPES])
+
+    def __len__(self) -> int:
+        return len(_OWN_TYPES) + len(_FOREIGN_TYPES)
+
+
+DTYPES = _Dtypes()
+
+
+@functools.lru_cache
+def name_of_dtype(dtype: np.dtype[Any]) -> str | None:
+    return next((name for name, known in DTYPES.items() if known == dtype), None)
+
+
 _DLPACK_CUDA = 2
 _DLPACK_DEFAULT_STREAM = 1
 
@@ -124,9 +153,9 @@ def _as_buffer(name: str, value: Any) -> tuple[np.ndarray[Any, Any], str]:
     if original.dtype.kind in "OSTU":
         return original, "string"
     array = original.astype(original.dtype.newbyteorder("="), copy=False)
-    if array.dtype not in _NAMES:
+    if (type_name := name_of_dtype(array.dtype)) is None:
         raise Error(f'"{name}" has the element type {array.dtype}, which is not supported')
     bits = array.view(f"u{array.itemsize}")
     if array is not original or (original is not value and original.flags.owndata):
         bits.flags.writeable = False  # the caller would never see what is written to a copy
-    return bits, _NAMES[array.dtype]
+    return bits, type_name

@@ -3,16 +3,16 @@
 import functools
 import importlib
 import operator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tenon import _numbers
-from tenon._arrays import DTYPES, encoded
+from tenon._arrays import DTYPES, encoded, name_of_dtype
 from tenon._core import Error
 
 _Array = np.ndarray[Any, Any]
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 @functools.cache
@@ -22,13 +22,15 @@ def compiler() -> Any:
 
 
 def _dtype_name(dtype: Any) -> str:
-    try:
+    if isinstance(dtype, str):
+        importlib.import_module("ml_dtypes")  # which teaches NumPy names such as "bfloat16"
+    with suppress(TypeError):
         known = np.dtype(dtype)
         if known.kind in "OSTU":
             return "string"
-        return _NAMES[known if known.isnative else known.newbyteorder("=")]
-    except (TypeError, KeyError):
-        raise Error(f"the element type {dtype} is not supported") from None
+        if name := name_of_dtype(known if known.isnative else known.newbyteorder("=")):
+            return name
+    raise Error(f"the element type {dtype} is not supported")
 
 
 def _size(size: Any) -> int | str:

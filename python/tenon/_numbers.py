@@ -3,7 +3,6 @@
 from numbers import Real
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tenon._core import Error
@@ -38,12 +37,16 @@ def _as_integers(exact: _Array, dtype: np.dtype[Any]) -> tuple[_Array, _Array]:
 
 
 def _range_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    import ml_dtypes
+
     limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(limits.min), int(limits.max)
 
 
 def _as_floats(exact: _Array, dtype: np.dtype[Any]) -> tuple[_Array, _Array]:
     """Beyond its range, a type gives an infinity, a NaN or its largest value."""
+    import ml_dtypes
+
     too_large = np.asarray((abs(exact) > _LARGEST_DOUBLE) & (abs(exact) != np.inf))
     doubles = np.where(too_large, 0, exact).astype(np.float64)
     rounded = doubles.astype(dtype)

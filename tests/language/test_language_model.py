@@ -24,6 +24,7 @@ def test_the_package_is_imported_when_it_is_used():
         assert "tenon.language" not in sys.modules
         tenon.language.load
         assert not {"tokenizers", "jinja2", "huggingface_hub", "fastapi"} & sys.modules.keys()
+        assert "ml_dtypes" not in sys.modules
     """)
 
 
