@@ -135,6 +135,7 @@ void define_paged_attention(Registry& ops) {
       .attribute("slots", AttributeKind::Int)
       .attribute("window", AttributeKind::Int)
       .infer(infer_place_rows)
+      .role(Role::PageCheck)
       .host("place_rows");
 
   const DTypeSet stored = half_floats | DTypeSet{F32, I8};
@@ -145,6 +146,7 @@ void define_paged_attention(Registry& ops) {
       .input("rows", "pool")
       .attribute("slot_axis", AttributeKind::Int)
       .infer(infer_write_pages)
+      .role(Role::PageWrite)
       .update(2, write_row);
 
   // Each head of the pools serves a group of neighbouring heads of the queries.
@@ -160,6 +162,7 @@ void define_paged_attention(Registry& ops) {
       .attribute("softcap", 0.0)
       .attribute("window", Size(0))
       .infer(infer_paged_attention)
+      .role(Role::PageRead)
       .family("paged_attention", paged_flops);
 }
 

@@ -134,6 +134,9 @@ enum class Role : std::uint8_t {
   Scaling,        // multiplies its two operands, element by element
   Choice,         // takes its second operand where the first is true, and else its third
   Attention,      // has the operands and attributes that src/ops/attention.cpp gives
+  PageCheck,      // fails a run whose page table is unsound; see src/ops/paged_attention.cpp
+  PageWrite,      // writes rows into a pool, at the places that a PageCheck gives
+  PageRead,       // attends over the pools that follow its page table
 };
 
 struct InputSpec {

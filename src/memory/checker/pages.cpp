@@ -34,7 +34,7 @@ const Node* writer_of(const Value* value) {
 
 const Node& guard_of(const Node& node) {
   const Node* guard = writer_of(node.input(1));
-  if (guard == nullptr || !guard->is("PlaceRows"))
+  if (guard == nullptr || guard->op().role != Role::PageCheck)
     reject_plan(node, "follows pages that nothing has checked");
   return *guard;
 }
@@ -57,14 +57,14 @@ void check_attention(const Node& attention) {
   }
   for (const Value* pool : std::span(attention.inputs()).subspan(table + 1)) {
     const Node* write = writer_of(pool);
-    if (write == nullptr || !write->is("WritePages") || &guard_of(*write) != &guard)
+    if (write == nullptr || write->op().role != Role::PageWrite || &guard_of(*write) != &guard)
       reject_plan(attention, "would see rows that an earlier sequence left in a pool");
   }
 }
 
 void check_node(const Node& node) {
-  if (node.is("WritePages")) check_write(node);
-  if (node.is("PagedAttention")) check_attention(node);
+  if (node.op().role == Role::PageWrite) check_write(node);
+  if (node.op().role == Role::PageRead) check_attention(node);
   if (node.op().form != Form::Fused) return;
   for (const Node* member : node.region().nodes()) check_node(*member);
 }
