@@ -81,6 +81,9 @@ class PagedKernel {
   };
 
   Ptr operand(PagedOperand::Number number) const { return step_.pointer(node_.input(number)); }
+  Ptr matrix(PagedOperand::Number pool, const Val& number) const {
+    return operand(pool) + number * (features_ * slots_);
+  }
   bool has_scales() const { return node_.inputs().size() > KeyScales; }
   Val place(const Val& row, RowPlace::Column column) const {
     return load(operand(Places) + (row * int64_t{RowPlace::Columns} + int64_t{column}));
@@ -170,8 +173,9 @@ class PagedKernel {
   void multiply(const Ptr& left, int64_t left_stride, int height, PagedOperand::Number pool,
                 const Page& page, const Val& begin, const Val& end, int64_t columns,
                 const std::function<void(const RegisterTile&, const Val&)>& take) const {
-    const Ptr right = operand(pool) + page.number * (features_ * slots_);
-    const Ptr ahead = operand(pool) + page.next * (features_ * slots_);
+    const Ptr right = matrix(pool, page.number);
+    // Memory is fastest as one stream, so this fetches the very next matrix.
+    const Ptr ahead = pool == Keys ? matrix(Values, page.number) : matrix(Keys, page.next);
     const auto emit_block = [&](const Val& column, int64_t width) {
       const RegisterTile sums(b_, {height, static_cast<int>(ceil_div(width, lanes_)), lanes_}, F32);
       for_range_unrolled(end - begin, 2, [&](const Val& step) {
