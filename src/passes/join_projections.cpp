@@ -76,7 +76,8 @@ void join(IrGraph& graph, const std::vector<Projection>& projections) {
   for (const Projection& projection : projections) {
     matrices.emplace_back(builder, made_again(builder, projection.product->input(1)));
     if (projection.bias != nullptr)
-      biases.emplace_back(builder, made_again(builder, projection.bias->input(projection.bias_operand)));
+      biases.emplace_back(builder,
+                          made_again(builder, projection.bias->input(projection.bias_operand)));
   }
   Term all =
       call(first.product->op().name, {{builder, first.product->input()}, concat(matrices, 1)});

@@ -11,7 +11,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::string format_of(const Node& product) {
-  if (const auto* bits = std::get_if<Size>(product.attributes.find("bits"))) return "int" + bits->str();
+  if (const auto* bits = std::get_if<Size>(product.attributes.find("bits")))
+    return "int" + bits->str();
   const auto* stated = std::get_if<DType>(product.attributes.find("products"));
   const DType right = stated != nullptr ? *stated : product.input(1)->dtype();
   if (right == DType::I8) return "int8";
@@ -27,7 +28,8 @@ std::string reason_for(const Node& product, const std::string& format, const Pre
     if (choice.format == format || choice.format == as_written) return choice.reason;
   }
   if (format == plan.option) return "the option precision asks for it";
-  if (const auto* own = std::get_if<std::string>(product.attributes.find("reason")); own != nullptr && !own->empty())
+  if (const auto* own = std::get_if<std::string>(product.attributes.find("reason"));
+      own != nullptr && !own->empty())
     return *own;
   if (plan.option == "int4" && format == "int8" && !product.is("BlockMatMul"))
     return "a filter is read once for many pixels, so 4 bits would gain no time";

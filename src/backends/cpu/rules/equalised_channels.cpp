@@ -53,8 +53,7 @@ Term factors_for(const Node& product, const Term& weights, const PrecisionPlan& 
 std::pair<Term, Term> equalised(const Node& product, const Term& x, const Term& weights,
                                 const PrecisionPlan& plan) {
   const Term factors = factors_for(product, weights, plan);
-  return {call("ScaleChannels", {x, factors}),
-          cast(weights, DType::F32) / unsqueeze(factors, {1})};
+  return {call("ScaleChannels", {x, factors}), cast(weights, DType::F32) / unsqueeze(factors, {1})};
 }
 
 }  // namespace tenon
