@@ -62,8 +62,8 @@ def test_the_camera_makes_no_float_copy_of_the_image(antialias):
     assert report["memory"]["arena_bytes"] < 3000 * 3000 * 3 / 2  # half of the square's bytes
 
 
-@pytest.mark.parametrize("table", ["uint8", "int16", "float16"])
-def test_only_integers_are_gathered_before_their_cast(table):
+@pytest.mark.parametrize("table", ["uint8", "int16", "float16", "int64"])
+def test_only_a_narrower_table_is_gathered_before_its_cast(table):
     model = model_from(
         f"""g ({table}[n, 5] x, int64[3] at) => (y) {{
             f = Cast<to=1>(x)
@@ -72,4 +72,4 @@ def test_only_integers_are_gathered_before_their_cast(table):
     feed = {"x": (abs(random(4, 5)) * 50).astype(table), "at": np.array([4, -2, 0])}
     compiled = tenon.compile(model)
     assert_close(compiled.run(feed)["y"], onnx_runtime(model, feed)[0])
-    assert ("gather_before_cast" in str(compiled.report())) == ("int" in table)
+    assert ("gather_before_cast" in str(compiled.report())) == (table != "int64")
