@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 
@@ -8,3 +10,9 @@ def environment(tmp_path_factory):
         patch.setenv("TENON_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TENON_ORT_FALLBACK", "0")
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A run in the background ignores SIGINT, and so would every program that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -57,12 +57,7 @@ def test_ctrl_c_stops_only_the_answer(tmp_path):
     folder = write_decoder(tmp_path, files, context=1 << 16)  # it has no end token
     keyboard, terminal = pty.openpty()
     pipes = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(
-        ["tenon", "chat", folder, "--threads", "1"],
-        # A test run in the background would pass on that SIGINT is ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        **pipes,
-    ) as process:
+    with subprocess.Popen(["tenon", "chat", folder, "--threads", "1"], **pipes) as process:
         os.write(keyboard, b"Hello\n\x04")  # a message, and then Ctrl-D
         assert process.stdout.read(1)
         process.send_signal(signal.SIGINT)

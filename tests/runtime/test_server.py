@@ -190,7 +190,6 @@ def test_a_long_compile_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
     process = subprocess.Popen(
         ["tenon", "compile", tmp_path / "slow.onnx"],
         stderr=terminal,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     is_shown = select.select([screen], [], [], 60)[0] and b"compiling" in os.read(screen, 200)
     process.send_signal(signal.SIGINT)
