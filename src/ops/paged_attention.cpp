@@ -15,6 +15,8 @@ using enum PagedOperand::Number;
 constexpr int64_t least_slots = 16;
 constexpr int64_t key_slot_axis = 3;
 constexpr int64_t value_slot_axis = 2;
+/// More rows than this give the threads enough to do with their spans in one part.
+constexpr int64_t most_rows_to_split = 8;
 
 void require_shape(Inference& in, std::size_t input, const Shape& shape) {
   if (in.shape(input).size() != shape.size())
@@ -56,6 +58,14 @@ Update write_row(const Element& e) {
   return {position, e.read(2, e.index)};
 }
 
+/// Either one, or one for each span that a query can see.
+Size count_parts(const Inference& in) {
+  Size spans = ceil_div(in.shape(Table)[1], pages_in_a_span);
+  if (const Size& window = in.attributes.size("window"); window != 0)
+    spans = min(spans, ceil_div(window - 1, pages_in_a_span * in.shape(Keys)[key_slot_axis]) + 1);
+  return if_negative(most_rows_to_split - in.shape(Queries)[0], 1, max(spans, 1));
+}
+
 void infer_paged_attention(Inference& in) {
   const Shape& keys = in.shape(Keys);
   if (in.type(Queries).rank() != 3 || in.type(Table).rank() != 2 || keys.size() != 4 ||
@@ -76,14 +86,25 @@ void infer_paged_attention(Inference& in) {
   require_shape(in, Values, {keys[0], keys[1], keys[3], keys[2]});
   for (std::size_t i = KeyScales; i < in.node.inputs().size(); ++i)
     require_shape(in, i, {keys[0], keys[1], keys[3]});
-  in.result(F32, queries);
+  const Shape parts{queries[0], count_parts(in), queries[1]};
+  for (const Shape& shape : {concatenated(parts, {queries[2]}), parts, parts})
+    in.result(F32, shape);
+}
+
+void infer_join_spans(Inference& in) {
+  const Shape& sums = in.shape(PagedPart::Sums);
+  if (sums.size() != 4 || !constants_in(part(sums, 2)))
+    fail("needs sums [rows, parts, heads, features], of which the last two sizes are constant");
+  for (const auto input : {PagedPart::Totals, PagedPart::Shifts})
+    require_shape(in, input, part(sums, 0, -1));
+  in.result(F32, {sums[0], sums[2], sums[3]});
 }
 
 /// As if each row saw all that its line of the table has room for.
 Size paged_flops(const Node& node) {
   const Size room = node.input(Table)->shape()[1] * node.input(Keys)->shape()[key_slot_axis];
   const Size& window = node.attributes.size("window");
-  return 4 * node.output()->type.count() * (window == 0 ? room : min(room, window));
+  return 4 * node.input(Queries)->type.count() * (window == 0 ? room : min(room, window));
 }
 
 /// The bytes of each head of each row, and their scale, which is NaN unless the head is finite.
@@ -117,9 +138,11 @@ Terms paged_attention(const Term& queries, const Term& keys, const Term& values,
     written.push_back(call("WritePages", {pools[i], places, cast(fresh[i], pools[i].dtype())},
                            {{"slot_axis", Size(i == 0 ? key_slot_axis : value_slot_axis)}}));
   }
-  const Term result =
-      call("PagedAttention", concatenated({cast(queries, F32), places, rows.table}, written),
-           {{"scale", scale}, {"softcap", softcap}, {"window", Size(rows.window)}});
+  const Terms operands = concatenated({cast(queries, F32), places, rows.table}, written);
+  const Node& parts = queries.builder().node(
+      "PagedAttention", {operands.begin(), operands.end()},
+      {{"scale", scale}, {"softcap", softcap}, {"window", Size(rows.window)}});
+  const Term result = call("JoinSpans", terms_of(queries.builder(), parts.outputs()));
   return concatenated({cast(result, queries.dtype())}, written);
 }
 
@@ -164,6 +187,13 @@ void define_paged_attention(Registry& ops) {
       .infer(infer_paged_attention)
       .role(Role::PageRead)
       .family("paged_attention", paged_flops);
+
+  ops.op("JoinSpans")
+      .input("sums", {F32}, Strides::Dense)
+      .input("totals", {F32}, Strides::Dense)
+      .input("shifts", {F32}, Strides::Dense)
+      .infer(infer_join_spans)
+      .family("join_spans", [](const Node& node) { return 4 * node.input()->type.count(); });
 }
 
 }  // namespace tenon

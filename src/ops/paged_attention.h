@@ -18,6 +18,19 @@ struct PagedOperand {
   enum Number : std::uint8_t { Queries, Places, Table, Keys, Values, KeyScales, ValueScales };
 };
 
+/// The keys of a query are summed in spans of this many pages, which are then joined in order. So
+/// several threads can share one query without changing its bits.
+inline constexpr int64_t pages_in_a_span = 4;
+
+/// What PagedAttention gives and JoinSpans takes, for each part of each query's spans.
+struct PagedPart {
+  enum Number : std::uint8_t {
+    Sums,    ///< [rows, parts, heads, features], of the weighted values
+    Totals,  ///< [rows, parts, heads], of the weights
+    Shifts,  ///< the same, the score whose weight is 1
+  };
+};
+
 /// Whose rows a run has.
 struct PagedRows {
   Term sequences;

@@ -76,7 +76,7 @@ def test_weights_keep_their_width_and_a_layer_has_four_products(wide):
     assert weight_bytes(model) < 1.03 * (folder / "model.safetensors").stat().st_size
     steps = model.report()["steps"]
     assert [step["kind"] for step in steps].count("matmul") == 2 * 4 + 1
-    last_attention = max(i for i, step in enumerate(steps) if step["kind"] == "paged_attention")
+    last_attention = max(i for i, step in enumerate(steps) if step["kind"] == "join_spans")
     assert all("[picks," in step["result"] for step in steps[last_attention + 1 :])
     assert model.report()["copies"] == []
 

@@ -126,6 +126,17 @@ def test_a_row_has_the_same_bits_in_any_batch(dtype, window):
             done[i] = rows.stop
 
 
+@pytest.mark.parametrize("window", [0, 1, 64, 65, 66, 130])
+def test_threads_share_one_row_without_changing_its_bits(window):
+    data = sequence(300, 3, 1, 20)
+    data[0] *= 4  # so that the spans have very different weights
+    cache = Cache(3, 1, 20, options={"threads": 2}, window=window)
+    (whole,) = cache.run([range(PAGES)], (data, range(300)))
+    assert_close(whole, attend(*data, window=window))
+    for rows in [*([row] for row in range(300)), range(124, 132), range(124, 133)]:
+        np.testing.assert_array_equal(cache.run([range(PAGES)], (data, rows))[0], whole[rows])
+
+
 def test_sequences_read_a_common_prefix_where_it_lies():
     first, second = sequence(40, 2, 1, 8), sequence(40, 2, 1, 8, seed=1)
     for ours, theirs in zip(second, first, strict=True):

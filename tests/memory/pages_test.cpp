@@ -15,7 +15,7 @@ std::string complaint(const std::string& operands, const std::string& more = "")
     %at = PlaceRows(%sequences, %positions, %table) {pages = 9, slots = 16, window = 0}
     %k = WritePages(%old_k, %at, %new) {slot_axis = 3}
     %v = WritePages(%old_v, %at, %new) {slot_axis = 2}
-    )" + more + "\n%y = PagedAttention(%q, " +
+    )" + more + "\n%y, %totals, %shifts = PagedAttention(%q, " +
                                    operands + "\noutput %y");
   return error_from([&] { check_pages(graph); });
 }

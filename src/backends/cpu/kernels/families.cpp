@@ -12,6 +12,7 @@ const auto& families() {
       {"winograd", emit_winograd},
       {"attention", emit_attention},
       {"paged_attention", emit_paged_attention},
+      {"join_spans", emit_join_spans},
       {"quantise", emit_row_quantisation},
   };
   return by_name;

@@ -20,5 +20,6 @@ void emit_row_quantisation(Step& step, const CpuTarget& cpu);
 void emit_winograd(Step& step, const CpuTarget& cpu);
 void emit_attention(Step& step, const CpuTarget& cpu);
 void emit_paged_attention(Step& step, const CpuTarget& cpu);
+void emit_join_spans(Step& step, const CpuTarget& cpu);
 
 }  // namespace tenon

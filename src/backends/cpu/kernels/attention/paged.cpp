@@ -1,13 +1,16 @@
-// Attention over a paged cache. A tile is one row's queries for one head of the keys. A run of
-// tiles from one sequence takes a page at a time, which then stays in L1 for all of its queries.
+// Attention over a paged cache. A tile is one row's queries for one head of the keys, or, where the
+// rows are few, one span of that. A run of rows from one sequence takes a page at a time, which
+// then stays in L1 for all of its queries.
 //
 // A query's arithmetic depends only on its own position: each sum goes in the order of the features
-// or the slots, an online softmax joins whole pages, and a hidden key adds an exact zero. So a row
-// has the same bits in a prompt, in a chunk of one, and beside any other sequences.
+// or the slots, an online softmax joins whole pages and then whole spans, and a hidden key adds an
+// exact zero. So a row has the same bits in a prompt, in a chunk of one, and beside any other
+// sequences.
 #include <cfloat>
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/kernels/attention/spans.h"
 #include "backends/cpu/kernels/families.h"
 #include "backends/cpu/kernels/register_tile.h"
 #include "codegen/attention_step.h"
@@ -49,16 +52,19 @@ class PagedKernel {
 
   void emit() {
     const Size& rows = node_.input(Queries)->shape()[0];
-    step_.call.tiles = rows * heads_;
+    const Size& parts = node_.output()->shape()[1];
+    step_.call.tiles = heads_ * rows * parts;
     if (step_.call.tiles == 0) return;
     const Var next(b_.begin());
     b_.while_loop([&] { return next < b_.end(); },
                   [&] {
-                    const Val head = quotient(next, rows);
-                    const Val first = next - head * b_.size(rows);
+                    const Val whole = quotient(next, parts);
+                    const Val head = quotient(whole, rows);
+                    const Val first = whole - head * b_.size(rows);
                     const Val most = min(min(b_.end() - next, b_.size(rows) - first), run_rows_);
-                    const Run run = run_from(head, first, most);
-                    emit_run(run);
+                    const Val is_split = b_.integer(1) < b_.size(parts);
+                    const Run run = run_from(head, first, select(is_split, b_.integer(1), most));
+                    emit_run(run, next - whole * b_.size(parts), is_split);
                     next.set(next + run.rows);
                   });
   }
@@ -109,39 +115,74 @@ class PagedKernel {
             operand(Table) + sequence * b_.size(node_.input(Table)->shape()[1])};
   }
 
-  void emit_run(const Run& run) const {
-    const Val queries = run.rows * group_;
-    b_.for_range(queries, [&](const Val& query) { start(run, query); });
-    const Val last = quotient(run.position + run.rows - 1, b_.integer(slots_));
-    const Val first = quotient(first_seen(run.position), b_.integer(slots_));
-    const auto number_of = [&](const Val& column) {
-      return load(run.line + column) * heads_ + run.head;
-    };
-    b_.for_range(first, last + 1, 1, [&](const Val& column) {
-      // After the last page comes the next head's first.
-      const Val next =
-          select(column < last, number_of(min(column + 1, last)), number_of(first) + 1);
-      const Page page{column * slots_, number_of(column), next};
-      b_.for_range(b_.integer(0), queries, tile_.rows, [&](const Val& query) {
-        emit_queries(run, page, query, min(queries - query, tile_.rows));
-      });
-    });
-    finish(run);
+  /// The row of a query, and its head among those of the queries.
+  std::pair<Val, Val> row_and_head(const Run& run, const Val& query) const {
+    const Val row = quotient(query, b_.integer(group_));
+    return {run.first_row + row, run.head * group_ + (query - row * group_)};
   }
 
-  void start(const Run& run, const Val& query) const {
+  SpanSums results_of(const Run& run, const Val& part, const Val& query) const {
+    const auto [row, head] = row_and_head(run, query);
+    Index axes;
+    for (const Size& extent : node_.output(PagedPart::Totals)->shape())
+      axes.push_back(new_axis(step_, extent));
+    const Scope top(b_);
+    const Scope of_row = top.with(axes[0], row);
+    const Scope of_part = of_row.with(axes[1], part);
+    Scope scope = of_part.with(axes[2], head);
+    return {scope.address(step_.result_at(PagedPart::Sums, concatenated(axes, {0}))),
+            scope.address(step_.result_at(PagedPart::Totals, axes)),
+            scope.address(step_.result_at(PagedPart::Shifts, axes)), features_};
+  }
+
+  void emit_run(const Run& run, const Val& part, const Val& is_split) const {
+    const Val queries = run.rows * group_;
+    b_.for_range(queries, [&](const Val& query) {
+      scale_query(run, query);
+      results_of(run, part, query).clear();
+    });
+    const Val last = quotient(run.position + run.rows - 1, b_.integer(slots_));
+    const Val first = quotient(first_seen(run.position), b_.integer(slots_));
+    const Val begin = (quotient(first, b_.integer(pages_in_a_span)) + part) * pages_in_a_span;
+    const Val end = select(is_split, min(begin, last), last) + 1;
+    b_.for_range(begin, end, pages_in_a_span, [&](const Val& span) {
+      b_.for_range(queries, [&](const Val& query) { start_span(query); });
+      b_.for_range(max(span, first), min(span + pages_in_a_span, last + 1), 1,
+                   [&](const Val& column) { emit_page(run, column, first, last); });
+      b_.for_range(queries, [&](const Val& query) {
+        const Val total = fold_lanes(ExprKind::Add, load(totals_ + query * lanes_, lanes_));
+        results_of(run, part, query).join(sums_ + query * stride_, total, load(shifts_ + query));
+      });
+    });
+  }
+
+  /// The run sees the columns of its line from `first` to `last`.
+  void emit_page(const Run& run, const Val& column, const Val& first, const Val& last) const {
+    const auto number_of = [&](const Val& any) { return load(run.line + any) * heads_ + run.head; };
+    // After the last page comes the next head's first.
+    const Val next = select(column < last, number_of(min(column + 1, last)), number_of(first) + 1);
+    const Page page{column * slots_, number_of(column), next};
+    const Val queries = run.rows * group_;
+    b_.for_range(b_.integer(0), queries, tile_.rows, [&](const Val& query) {
+      emit_queries(run, page, query, min(queries - query, tile_.rows));
+    });
+  }
+
+  void scale_query(const Run& run, const Val& query) const {
     const Shape& strides = step_.layout(node_.input(Queries)).strides;
-    const Val row = quotient(query, b_.integer(group_));
-    const Val head = run.head * group_ + (query - row * group_);
-    const Ptr given = operand(Queries) +
-                      ((run.first_row + row) * b_.size(strides[0]) + head * b_.size(strides[1]));
-    const Val zero = splat(b_.number(0, F32), lanes_);
+    const auto [row, head] = row_and_head(run, query);
+    const Ptr given = operand(Queries) + (row * b_.size(strides[0]) + head * b_.size(strides[1]));
     for (int64_t feature = 0; feature < features_; feature += lanes_) {
       store(queries_ + (query * stride_ + feature),
             load(given + feature, lanes_, lanes_below(features_ - feature)) *
                 node_.attributes.number("scale"));
-      store(sums_ + (query * stride_ + feature), zero);
     }
+  }
+
+  void start_span(const Val& query) const {
+    const Val zero = splat(b_.number(0, F32), lanes_);
+    for (int64_t feature = 0; feature < features_; feature += lanes_)
+      store(sums_ + (query * stride_ + feature), zero);
     store(totals_ + query * lanes_, zero);
     store(shifts_ + query, b_.number(-FLT_MAX, F32));
   }
@@ -264,24 +305,6 @@ class PagedKernel {
              });
   }
 
-  void finish(const Run& run) const {
-    Index axes;
-    for (const Size& extent : node_.output()->shape()) axes.push_back(new_axis(step_, extent));
-    const Step::Store result = step_.epilogue_at(axes)[0];
-    b_.for_range(run.rows * group_, [&](const Val& query) {
-      const Val row = quotient(query, b_.integer(group_));
-      const Val factor = 1 / fold_lanes(ExprKind::Add, load(totals_ + query * lanes_, lanes_));
-      const Scope top(b_);
-      const Scope of_row = top.with(axes[0], run.first_row + row);
-      const Scope scope = of_row.with(axes[1], run.head * group_ + (query - row * group_));
-      scope.for_lanes(axes[2], b_.integer(0), b_.integer(features_), lanes_, [&](Scope& lanes) {
-        lanes.set_accumulators(
-            {load(sums_ + (query * stride_ + lanes.scalar(axes[2])), lanes_) * factor});
-        lanes.store(result.target, lanes(result.value));
-      });
-    });
-  }
-
   Step& step_;
   KernelBuilder& b_;
   const Node& node_;
@@ -293,7 +316,7 @@ class PagedKernel {
   int lanes_;
   int64_t stride_;  // between the features of two queries in scratch
   int64_t run_rows_;
-  // In scratch, by query of the run.
+  // In scratch, by query of the run. The last three are those of the span.
   Ptr queries_;  // scaled
   Ptr sums_;     // of the weighted values
   Ptr totals_;   // of the weights, in a vector
