@@ -193,6 +193,12 @@ def test_small_weights_of_large_activations_are_rounded_as_finely_as_the_rest():
     assert rms_error(in_blocks(linear(w), precision="int4")(x), x @ w) < 1.1 * WEIGHT_ROUNDING
 
 
+def test_a_few_large_weights_do_not_coarsen_their_blocks():
+    w = np.random.default_rng(0).standard_t(3, (512, 256)).astype(np.float32)
+    x = random(9, 512)
+    assert rms_error(in_blocks(linear(w), precision="int4")(x), x @ w) < 1.05 * WEIGHT_ROUNDING
+
+
 def test_products_of_one_operand_share_their_factors():
     sizes = uneven_channels(256)
     first, second = random(256, 64), random(640, 256, seed=1) * sizes.T

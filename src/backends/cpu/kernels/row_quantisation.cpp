@@ -115,8 +115,8 @@ void store_row(const Row& row, const Ptr& values, const Val& scale) {
               });
 }
 
-/// The row is rotated into scratch, which finds its largest magnitude, and rounded from there.
-void quantise_rotated(const Row& row, const Ptr& rotated) {
+/// Writes whole blocks, and returns their largest magnitude.
+Val rotate_row(const Row& row, const Ptr& rotated) {
   KernelBuilder& b = *rotated.builder;
   const int lanes = b.machine().lanes(F32);
   const Var largest(splat(b.integer(0, I32), lanes));
@@ -133,7 +133,11 @@ void quantise_rotated(const Row& row, const Ptr& rotated) {
       largest.set(max(largest, magnitude_bits(block[i])));
     }
   });
-  store_row(row, rotated, scale_for(largest_of(largest), largest_code));
+  return largest_of(largest);
+}
+
+void quantise_rotated(const Row& row, const Ptr& rotated) {
+  store_row(row, rotated, scale_for(rotate_row(row, rotated), largest_code));
 }
 
 void quantise_to_16_bits(const Row& row, const Ptr& copy) {
@@ -188,9 +192,17 @@ class BlockQuantiser {
         block_(step.anchor()->attributes.integer("block")),
         zero_(step.anchor()->attributes.integer("zero")),
         partial_(step.scratch(I32, lanes_ * lanes_)),
-        reciprocals_(step.scratch(F32, lanes_)) {}
+        reciprocals_(step.scratch(F32, lanes_)) {
+    if (step.anchor()->attributes.integer("rotates") != 0)
+      rotated_ = step.scratch(F32, step.anchor()->output()->shape().back());
+  }
 
-  void quantise(const Row& row) const {
+  void quantise(Row row) const {
+    if (rotated_) {
+      rotate_row(row, *rotated_);
+      row.x = *rotated_;
+      row.length = round_up(row.length, rotation_block);
+    }
     for_each_block(b_, row.length, block_ * lanes_, [&](const Val& number, int64_t length) {
       quantise_some(row, number * lanes_, length);
     });
@@ -251,6 +263,7 @@ class BlockQuantiser {
   int64_t zero_;
   Ptr partial_;  // a vector for each block
   Ptr reciprocals_;
+  std::optional<Ptr> rotated_;
 };
 
 }  // namespace

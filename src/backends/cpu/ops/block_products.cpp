@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/cpu/ops/ops.h"
+#include "backends/cpu/ops/row_quantisation.h"
 #include "support/error.h"
 
 namespace tenon {
@@ -20,7 +21,9 @@ void infer_quantise_blocks(Inference& in) {
   if (!is_block(block) || in.shape().empty() || !in.shape().back().is_constant())
     fail("cannot cut the rows of {} into blocks of {}", in.type().str(), block);
   const Shape rows = part(in.shape(), 0, -1);
-  const int64_t length = round_up(in.shape().back().constant(), slice_length(block));
+  const int64_t unit = in.attributes.integer("rotates") != 0 ? rotation_block : 1;
+  const int64_t length =
+      round_up(in.shape().back().constant(), std::max(unit, slice_length(block)));
   in.result(I8, concatenated(rows, {length}));
   for (const DType dtype : {F32, I32, F32}) in.result(dtype, concatenated(rows, {length / block}));
 }
@@ -122,11 +125,12 @@ int64_t unpacked_bits(const Node& product) {
 void define_block_products(Registry& ops) {
   const DTypeSet reals = half_floats | DTypeSet{F32};
   // Gives the operands of BlockMatMul for weights with this zero point. A scale is NaN unless its
-  // block is finite.
+  // block is finite. A row may first be rotated, as by QuantiseRows.
   ops.op("QuantiseBlocks")
       .input("X", reals, Strides::UnitInner)
       .attribute("block", AttributeKind::Int)
       .attribute("zero", AttributeKind::Int)
+      .attribute("rotates", Size(0))
       .infer(infer_quantise_blocks)
       .family("quantise", [](const Node& node) {
         constexpr int operations_for_an_element = 24;

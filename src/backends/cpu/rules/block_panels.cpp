@@ -84,11 +84,12 @@ Term parameter_at(const Panels& panels, const BlockParameter& parameter, int64_t
 
 }  // namespace
 
-Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w) {
+Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w, Basis basis) {
   const Panels panels(cpu, w);
-  const Node& left =
-      x.builder().node("QuantiseBlocks", {before_widening(x)},
-                       {{"block", Size(w.block)}, {"zero", Size(w.zero - panels.shift())}});
+  const Node& left = x.builder().node("QuantiseBlocks", {before_widening(x)},
+                                      {{"block", Size(w.block)},
+                                       {"zero", Size(w.zero - panels.shift())},
+                                       {"rotates", Size(basis == Basis::Rotated ? 1 : 0)}});
   Terms operands = terms_of(x.builder(), left.outputs());
   operands.insert(operands.begin() + BlockOperand::Weights, panels.codes());
   Shape blocks_in_a_row;

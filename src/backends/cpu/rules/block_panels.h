@@ -13,7 +13,11 @@ inline Term padded_to(const Term& x, int64_t axis, const Size& multiple) {
   return pad_axis(x, axis, 0, floor_mod(-x.size(axis), multiple));
 }
 
-Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w);
+/// Whether the weights have been through `rotated_weights`.
+enum class Basis : std::uint8_t { Plain, Rotated };
+
+Term block_product(const CpuTarget& cpu, const Term& x, const BlockWeights& w,
+                   Basis basis = Basis::Plain);
 /// The columns at `indices`, each as a row in f32.
 Term block_columns(const CpuTarget& cpu, const BlockWeights& w, const Term& indices);
 

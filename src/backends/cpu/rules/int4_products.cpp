@@ -1,6 +1,7 @@
 // What `precision="int4"` means, and the same kernel for a model whose weights are in blocks
 // already.
 #include "backends/cpu/ops/block_products.h"
+#include "backends/cpu/ops/row_quantisation.h"
 #include "backends/cpu/rules/block_panels.h"
 #include "backends/cpu/rules/equalised_channels.h"
 #include "backends/cpu/rules/weighted_layers.h"
@@ -75,17 +76,23 @@ Rule table_of_given_blocks(const PrecisionPlan& plan) {
       });
 }
 
+Term product_in_blocks(const Match& m, const Term& x, const Term& weights,
+                       const PrecisionPlan& plan) {
+  const int64_t bits = bits_for(weights.size(1));
+  // Shared weights must come out the same for each reader, so that they are stored once.
+  if (bits != nibble_bits || is_shared(weights))
+    return block_product(cpu_of(m), x, quantised(weights, bits));
+  // The rotation spreads a large weight, which would coarsen the steps of its block.
+  const auto [left, right] = equalised(m.root_node(), x, weights, plan);
+  return block_product(cpu_of(m), left, quantised(rotated_weights(right), bits), Basis::Rotated);
+}
+
 Rule int4_product(const PrecisionPlan& plan) {
   const Pattern x = any();
   const Pattern w = any();
   return weighted_product("int4", plan, x, w).replace([=](const Match& m) {
-    const int64_t bits = bits_for(m[w].size(1));
-    // Shared weights must come out the same for each reader, so that they are stored once.
-    const bool equalises = bits == nibble_bits && !is_shared(m[w]);
-    std::pair operands(with_depth_of(m[x], m[w]), m[w]);
-    if (equalises) operands = equalised(m.root_node(), operands.first, m[w], plan);
-    const Term y = block_product(cpu_of(m), operands.first, quantised(operands.second, bits));
-    if (bits == bits_for_logits)
+    const Term y = product_in_blocks(m, with_depth_of(m[x], m[w]), m[w], plan);
+    if (bits_for(m[w].size(1)) == bits_for_logits)
       y.value()->producer()->attributes.set(
           "reason", std::string("no later layer averages the errors of a vocabulary's logits"));
     return cast(y, m.root().dtype());
