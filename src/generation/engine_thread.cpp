@@ -66,8 +66,9 @@ void EngineThread::refuse_if_forked() const {
 void EngineThread::check_prompt(std::span<const Token> prompt, std::int64_t answer) const {
   if (prompt.empty()) fail("the prompt is empty");
   if (std::ssize(prompt) + answer > context()) {
-    throw RequestTooLong(fmt::format("the prompt has {} tokens, and the context of {} leaves it {}",
-                                     prompt.size(), context(), context() - answer));
+    throw RequestTooLong(
+        fmt::format("the prompt has {} tokens, and the context of {} has room for {}",
+                    prompt.size(), context(), context() - answer));
   }
   for (const Token token : prompt) check_token(token, vocabulary_size(), "the prompt");
 }
