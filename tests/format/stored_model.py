@@ -3,18 +3,21 @@
 Each file was written once, by running this script. It is never written again.
 """
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 import tenon
 from helpers import model_from
+from text_models import byte_level_tokenizer, text_files, write_decoder
 
 TARGETS = {1: ["x86-64-v3", "aarch64"], 2: ["sm_80", "x86-64-v3", "aarch64"]}
 STORED = {version: Path(__file__).with_name(f"version_{version}.model") for version in TARGETS}
 RANKS = Path(__file__).with_name("version_3.model")
 GRAPHS = Path(__file__).with_name("version_3_graphs.model")
 WEIGHTS = Path(__file__).with_name("version_3_weights.model")
+DECODER = Path(__file__).with_name("decoder.model")
 SAVED_STATE = Path(__file__).with_name("version_3_graphs.state")
 STATE = {"present": "past"}
 
@@ -62,7 +65,14 @@ def write_graphs():
     session.save_state(SAVED_STATE)
 
 
+def decoder_in(folder):
+    return write_decoder(Path(folder), text_files(byte_level_tokenizer()))
+
+
 if __name__ == "__main__":
+    if not DECODER.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            tenon.compile(decoder_in(folder), target="x86-64-v3").save(DECODER)
     if not WEIGHTS.exists():
         product = model_from(
             "g (float[n, 3] x) => (y) { y = MatMul(x, w) }", w=np.ones((3, 4), np.float32)

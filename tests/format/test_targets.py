@@ -12,6 +12,7 @@ import pytest
 import tenon
 from gguf_blocks import layer, random_blocks
 from helpers import assert_close, model_from, onnx_runtime, random
+from text_models import HELLO
 
 STORED_MODEL = runpy.run_path(Path(__file__).with_name("stored_model.py"))
 BUILDS = Path(shutil.which("tenon")).parents[2]
@@ -68,6 +69,14 @@ def test_a_stored_file_takes_other_weights():
     x, w = random(2, 3), random(3, 4)
     model = tenon.load(STORED_MODEL["WEIGHTS"]).with_weights({"w": w})
     assert_close(model.run({"x": x})["y"], x @ w)
+
+
+def test_a_stored_decoder_chats(tmp_path):
+    stored = tenon.language.load(shutil.copy(STORED_MODEL["DECODER"], tmp_path / "m.tenon"))
+    fresh = tenon.language.load(STORED_MODEL["decoder_in"](tmp_path), opt_level=0)
+    ours, theirs = (model.chat(HELLO, max_tokens=80, temperature=0) for model in (stored, fresh))
+    assert len(ours.tokens) > 64
+    assert (ours.tokens, ours.text) == (theirs.tokens, theirs.text)
 
 
 def test_a_stored_file_matches_its_pattern():
