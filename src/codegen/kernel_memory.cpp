@@ -49,7 +49,8 @@ Val gather(const Ptr& from, const Val& offsets, const Mask& mask) {
 
 bool can_load_permuted(const Ptr& from, int lanes) {
   const Machine& machine = from.builder->machine();
-  return machine.has("avx2") && lanes == machine.lanes() && lanes >= 8 && bytes_of(from.dtype) == 4;
+  const bool has_instruction = machine.has(lanes == 16 ? "avx512f" : "avx2");
+  return has_instruction && lanes == machine.lanes() && lanes >= 8 && bytes_of(from.dtype) == 4;
 }
 
 Val load_permuted(const Ptr& from, const Val& distances) {

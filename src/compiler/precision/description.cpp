@@ -10,6 +10,12 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+/// Paged attention has none: the option `kv_cache` decides what it reads.
+bool has_format(const Node& anchor) {
+  const std::string& family = anchor.op().family;
+  return family == "matmul" || family == "conv" || family == "winograd" || family == "attention";
+}
+
 std::string format_of(const Node& product) {
   if (const auto* bits = std::get_if<Size>(product.attributes.find("bits")))
     return "int" + bits->str();
@@ -51,8 +57,7 @@ Json describe_precision(const Compilation& compilation, const EmittedVariant& em
   Json products = Json::array();
   for (const auto& [node, step] : emitted.steps) {
     const Node* anchor = anchor_of(*node);
-    if (anchor == nullptr || anchor->inputs().size() < 2) continue;
-    if (anchor->op().family == "paged_attention") continue;  // `kv_cache` gives its format
+    if (anchor == nullptr || !has_format(*anchor)) continue;
     const std::string format = format_of(*anchor);
     products.push_back({{"kind", step->kind},
                         {"node", anchor->label()},

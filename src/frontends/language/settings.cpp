@@ -36,6 +36,19 @@ std::string shown(const Json& value) {
   return text.size() > max_shown_characters ? text.substr(0, max_shown_characters) + "..." : text;
 }
 
+/// The library's own messages quote the file's bytes as they are, and at any length.
+Json parse(std::string_view text) {
+  try {
+    return Json::parse(text);
+  } catch (const Json::parse_error& error) {
+    const std::string_view before = text.substr(0, error.byte - 1);
+    fail("the JSON is malformed at line {}, column {}", 1 + std::ranges::count(before, '\n'),
+         before.size() - before.rfind('\n'));
+  } catch (const Json::out_of_range&) {
+    fail("a number in the JSON is too large");
+  }
+}
+
 template <class Item>
 bool holds(const Json& value) {
   if (std::is_same_v<Item, bool>) return value.is_boolean();
@@ -48,7 +61,7 @@ Json parse_object(std::span<const std::byte> bytes) {
   if (bytes.size() > max_json_bytes) fail("{} bytes of JSON are too many", bytes.size());
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   check_depth(text);
-  Json object = Json::parse(text, nullptr, false);
+  Json object = parse(text);
   if (!object.is_object()) fail("expected a JSON object");
   return object;
 }
