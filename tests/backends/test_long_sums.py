@@ -17,7 +17,7 @@ def tenths(*shape):
 def assert_steady(text, inputs, expected, **weights):
     source = model_from(text, opset=23, **weights)
     shapes = {name: array.shape for name, array in inputs.items()}
-    for options in ({"opt_level": 0}, {"shapes": shapes}, {}):
+    for options in ({"opt_level": 0}, {"shapes": shapes}, {"target": "x86-64-v3"}, {}):
         model = tenon.compile(source, **options)
         np.testing.assert_allclose(model.run(inputs)["y"], expected, rtol=TOLERANCE)
     return model

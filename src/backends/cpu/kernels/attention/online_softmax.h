@@ -26,7 +26,7 @@ class OnlineSoftmax {
  private:
   KernelBuilder& b_;
   Size features_;
-  // In scratch, by query.
+  // In scratch, by query. The last two are f64, so that their error does not grow with the chunks.
   Ptr shifts_;
   Ptr totals_;
   Ptr results_;
