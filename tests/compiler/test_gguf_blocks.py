@@ -1,5 +1,7 @@
 """Weights in the blocks of a GGUF file, against the `gguf` package."""
 
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ import tenon
 from gguf_blocks import HALVES, layer, random_blocks
 from helpers import assert_close, formats_in, model_from, random, rms_error, step_kinds
 
-TARGETS = ["native", "x86-64-v4", "x86-64-v3"]
+# The last is AVX-512 without VNNI, which only a CPU with AVX-512 can run.
+TARGETS = ["native", "x86-64-v3", *["x86-64-v4"] * ("avx512f" in Path("/proc/cpuinfo").read_text())]
 # Rounding a block of normal numbers to 8 bits.
 ACTIVATION_ROUNDING = 0.008
 

@@ -83,7 +83,7 @@ def test_what_leaves_the_bytes_alone_disturbs_nothing(path, versions):
     "change",
     [
         "file.truncate(0)",
-        "file.seek(4096); file.write(bytes(2 << 20))",
+        "file.seek(4096); file.write(bytes(len(whole) - 4096))",
         "file.truncate(0); file.write(whole); go[0] = 0",
     ],
     ids=["truncated", "overwritten", "and back again"],
