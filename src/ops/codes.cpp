@@ -18,9 +18,11 @@ Codes Codes::with_small_pairs(const Term& weights) {
   };
   const Ints depth = iota(0, wide.rank() - 1);
   const auto largest = [&](const Term& x) { return reduce("ReduceMax", magnitude(x), depth); };
-  // Rounding the two adds at most 1 to their sum.
+  // Rounding the two adds at most 1 to their sum, which is then a whole number below 129.
+  constexpr double largest_pair = 127.99;
   const Term first = every_other(0);
-  const Term scales = max(largest(wide), largest(first + every_other(1))) / largest_code;
+  const Term scales =
+      max(largest(wide) / largest_code, largest(first + every_other(1)) / largest_pair);
   return {call("SmallPairs", Quantisation{scales}.quantise(wide, DType::I8)), scales};
 }
 

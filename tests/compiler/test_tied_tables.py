@@ -60,6 +60,15 @@ def test_other_precisions_store_a_tied_table_once(precision, width, target, body
     assert rms_error(results["y"], results["e"] @ w.T) < 0.015
 
 
+@pytest.mark.parametrize("body", SPELLINGS)
+def test_a_tied_table_has_the_whole_range_of_a_byte_without_vnni(body):
+    table = random(9000, 128)
+    model, _ = tied(table, body, precision="int8", target="x86-64-v3")
+    # The largest of 128 normal numbers is near 2.8, and rounding errs by a step over sqrt(12).
+    rows = model.run({"tokens": np.arange(200)})["e"]
+    assert rms_error(rows, table[:200]) < 1.05 * 2.8 / 127 / np.sqrt(12)
+
+
 def test_a_product_with_the_table_untransposed_does_not_serve_the_lookup():
     table = random(200, 200)
     model, _ = tied(table, "e = Gather(table, tokens) y = MatMul(e, table)")

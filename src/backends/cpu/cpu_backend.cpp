@@ -45,14 +45,6 @@ class CpuGenerator final : public Generator {
   std::unordered_map<StepKey, KernelCall, StepKey::Hash> calls_;
 };
 
-/// Without an instruction that is exact for any bytes, one for i16 does half as much.
-std::optional<DType> left_codes_of(const CpuTarget& cpu) {
-  for (const DType left : {DType::U8, DType::I8, DType::I16}) {
-    if (cpu.depth_group(left, DType::I8) > 1) return left;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
@@ -68,7 +60,7 @@ void CpuBackend::add_rules(RuleSet& rules, const PrecisionPlan& plan) const {
   add_cache_projection_rules(rules, [cpu = cpu_](DType dtype, int64_t columns) {
     return cpu.panel_width(dtype, columns);
   });
-  add_integer_product_rules(rules, left_codes_of(cpu_));
+  add_integer_product_rules(rules, cpu_.left_codes());
   add_grouped_conv_rules(rules);
   add_few_filter_rules(rules);
   add_winograd_rules(rules);

@@ -185,6 +185,13 @@ int64_t CpuTarget::depth_group(DType left, DType right) const {
   return found == nullptr || found->needs_small_pairs ? 1 : found->depth;
 }
 
+std::optional<DType> CpuTarget::left_codes() const {
+  for (const DType left : {DType::U8, DType::I8, DType::I16}) {
+    if (depth_group(left, DType::I8) > 1) return left;
+  }
+  return std::nullopt;
+}
+
 bool CpuTarget::needs_small_pairs() const {
   const MatrixInstruction* found = find_instruction(*this, DType::U8, DType::I8);
   return found != nullptr && found->needs_small_pairs;

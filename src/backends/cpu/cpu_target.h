@@ -40,10 +40,13 @@ class CpuTarget final : public Target, public Machine {
   int64_t panel_width(DType dtype, const Size& columns) const;
   /// How many neighbours along the depth one dot-product instruction takes, or 1 if there is none.
   int64_t depth_group(DType left, DType right) const;
+  /// The type of the left operand in a product with any bytes. Without an instruction that is exact
+  /// for those, one for i16 does half as much.
+  std::optional<DType> left_codes() const;
   /// Whether its only instruction for bytes needs weights with `SmallPairs`, which `depth_group`
   /// leaves out.
   bool needs_small_pairs() const;
-  /// That instruction. Fails if there is none.
+  /// The instruction for these types. Fails if there is none.
   const MatrixInstruction& dot_product(DType left, DType right) const;
   /// For blocks of weights with codes of so many bits.
   const MatrixInstruction& block_product(int64_t bits) const;

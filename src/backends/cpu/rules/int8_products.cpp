@@ -36,6 +36,17 @@ Codes codes_of_weights(const Match& m, const Term& weights) {
              : Codes::of(weights, iota(0, weights.rank() - 1), I8);
 }
 
+/// Whether the weights are a form of a table that has another reader.
+bool is_tied(const Value* weights) {
+  const Node& form = *weights->producer();
+  return form.inputs().size() == 1 && is_shared(form.input());
+}
+
+/// Its errors pass through every layer and reach the logits again, so no CPU narrows its range.
+Codes codes_of_tied_table(const Term& transposed) {
+  return Codes::of(rotated_weights(cast(transposed, F32)), {0}, I8);
+}
+
 DType type_of_rows(const CpuTarget& cpu) {
   return cpu.depth_group(U8, I8) > 1 || cpu.needs_small_pairs() ? U8 : I8;
 }
@@ -44,7 +55,9 @@ Term product_of_rows(const Match& m, const Term& x, const Term& weights) {
   const DType to = type_of_rows(cpu_of(m));
   const Node& rows = x.builder().node("QuantiseRows", {before_widening(x)}, {{"to", to}});
   const Codes left{x.term(rows.output(0)), x.term(rows.output(1)), to == U8 ? unsigned_zero : 0};
-  const Codes right = codes_of_weights(m, rotated_weights(cast(weights, F32)));
+  const Codes right = m.root_node().is("MatMul") && is_tied(weights)
+                          ? codes_of_tied_table(weights)
+                          : codes_of_weights(m, rotated_weights(cast(weights, F32)));
   return right.scaled(matmul(left.centred(), right.centred())) * left.scales;
 }
 
@@ -94,10 +107,10 @@ Rule int8_product(const PrecisionPlan& plan) {
 /// Reads the panels that a product with the table would have. Equal weights are stored once.
 Term rows_of_tied_table(const Match& m, const Term& table, const Term& indices) {
   const CpuTarget& cpu = cpu_of(m);
-  const Codes all = codes_of_weights(m, rotated_weights(move_axis(cast(table, F32), 0, 1)));
+  const Codes all = codes_of_tied_table(move_axis(table, 0, 1));
   const Term panels = call("Pack", {all.codes},
                            {{"width", Size(cpu.panel_width(I32, table.size(0)))},
-                            {"group", Size(step_depth(cpu, type_of_rows(cpu), all.codes))}});
+                            {"group", Size(cpu.depth_group(cpu.left_codes().value_or(I16), I8))}});
   const Term scales = unsqueeze(gather(flat(all.scales), indices), {-1});
   return slice(unrotated(cast(columns_of(panels, indices), F32)) * scales, -1, 0, table.size(1));
 }

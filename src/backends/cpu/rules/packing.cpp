@@ -8,6 +8,7 @@
 #include "backends/rules/rules.h"
 #include "ir/editing.h"
 #include "ir/stored.h"
+#include "ops/codes.h"
 #include "ops/formulas.h"
 #include "ops/window.h"
 #include "rewrite/rules/operands.h"
@@ -22,6 +23,11 @@ Term packed_by_tap(const Term& matrices, const Attributes& packing) {
   const Term by_tap = call("Pack", {matrices}, packing);
   return reshape(move_axis(by_tap, 1, 2),
                  {groups, by_tap.size(2), by_tap.size(1) * by_tap.size(3), by_tap.size(4)});
+}
+
+int64_t step_depth(const CpuTarget& cpu, DType left, const Term& right) {
+  return left == DType::U8 && has_small_pairs(right) ? cpu.dot_product(left, right.dtype()).depth
+                                                     : cpu.depth_group(left, right.dtype());
 }
 
 /// How many elements of a `run` that lies side by side in `left` one step of the kernel takes.

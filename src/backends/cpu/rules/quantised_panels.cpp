@@ -8,7 +8,7 @@
 #include "ir/axis_flow.h"
 #include "ir/editing.h"
 #include "ir/stored.h"
-#include "ops/codes.h"
+#include "ops/quantisation.h"
 
 namespace tenon {
 namespace {
@@ -80,11 +80,6 @@ Term decoded_from_panels(const Term& weight, const Size& width) {
   const bool is_decoded = bytes_of(weight.dtype()) >= 4 && weight.size(axis) != 1 &&
                           is_constant_expression(weight) && comes_from_bytes(weight, axis);
   return is_decoded ? through_panels(weight, axis, width) : weight;
-}
-
-int64_t step_depth(const CpuTarget& cpu, DType left, const Term& right) {
-  return left == DType::U8 && has_small_pairs(right) ? cpu.dot_product(left, right.dtype()).depth
-                                                     : cpu.depth_group(left, right.dtype());
 }
 
 Term columns_of(const Term& panels, const Term& indices) {
