@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/product/block_prefetch.h"
 
+#include <algorithm>
+
 #include "backends/cpu/ops/block_products.h"
 #include "support/tensor_data.h"
 
@@ -8,6 +10,13 @@ namespace {
 
 /// A few rows take their weights as fast as memory gives them. This many bytes cover its latency.
 constexpr int64_t streaming_distance = 6144;
+
+/// What is only in L1 is lost if it is pushed out, and a row reads four panels beside its own data.
+int64_t distance_within(int64_t l1_bytes) {
+  constexpr int64_t for_the_rest = 24 << 10;
+  constexpr int64_t least_distance = 2048;
+  return std::clamp((l1_bytes - for_the_rest) / 4, least_distance, streaming_distance);
+}
 
 }  // namespace
 
@@ -21,7 +30,10 @@ BlockPrefetch::BlockPrefetch(const Blocking& blocking, const Slab& slab, const V
   if (height == 1) {
     // One row reads each weight once. If those pass the outer caches by, all else that a run needs
     // stays there. Only AMD's cores are known to stream as fast that way.
-    if (units.builder->machine().tuning.starts_with("znver")) level_ = CacheLevel::OnlyL1;
+    if (units.builder->machine().tuning.starts_with("znver")) {
+      level_ = CacheLevel::OnlyL1;
+      start_ = slab.right.as(DType::U8) + distance_within(blocking.l1_bytes);
+    }
     return;
   }
   const auto before = [&](const Val& row) {

@@ -48,6 +48,7 @@ Blocking::Blocking(const Product& product, const CpuTarget& cpu,
                    const RightSources& rights)
     : instruction(instruction),
       tile(tile),
+      l1_bytes(cpu.l1_bytes),
       long_sum(instruction.sums, product.slices() * product.steps_per_slice(), tile_elements()),
       row_tiles(ceil_div(product.row.count(), tile.rows)),
       panels(ceil_div(product.column.count(), tile.width())) {

@@ -23,6 +23,7 @@ struct Blocking {
 
   MatrixInstruction instruction;
   TileShape tile;
+  int64_t l1_bytes;
   LongSum long_sum;
   Size row_tiles;
   Size panels;
