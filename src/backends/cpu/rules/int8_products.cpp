@@ -36,7 +36,8 @@ Codes codes_of_weights(const Match& m, const Term& weights) {
              : Codes::of(weights, iota(0, weights.rank() - 1), I8);
 }
 
-/// Whether the weights are a form of a table that has another reader.
+/// Whether the weights are a form of a table that has another reader. Layers that share one matrix
+/// as it is do not count, and keep the faster instruction.
 bool is_tied(const Value* weights) {
   const Node& form = *weights->producer();
   return form.inputs().size() == 1 && is_shared(form.input());

@@ -11,11 +11,11 @@ namespace {
 /// A few rows take their weights as fast as memory gives them. This many bytes cover its latency.
 constexpr int64_t streaming_distance = 6144;
 
-/// What is only in L1 is lost if it is pushed out, and a row reads four panels beside its own data.
+/// What is only in L1 is lost if it is pushed out, so the streams leave room for the rest.
 int64_t distance_within(int64_t l1_bytes) {
   constexpr int64_t for_the_rest = 24 << 10;
   constexpr int64_t least_distance = 2048;
-  return std::clamp((l1_bytes - for_the_rest) / 4, least_distance, streaming_distance);
+  return std::clamp((l1_bytes - for_the_rest) / most_streams, least_distance, streaming_distance);
 }
 
 }  // namespace

@@ -7,9 +7,6 @@
 namespace tenon {
 namespace {
 
-/// A core reads memory fastest from a few places at once, which its own prefetcher then follows.
-constexpr int64_t most_streams = 4;
-
 /// Panels that lie in memory, as an earlier step or the compiler has packed them.
 class StoredPanels final : public RightSource {
  public:

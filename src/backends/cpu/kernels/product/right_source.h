@@ -6,6 +6,9 @@
 
 namespace tenon {
 
+/// A core reads memory fastest from a few places at once, which its own prefetcher then follows.
+inline constexpr int64_t most_streams = 4;
+
 /// Some steps of one panel, in the matrix that the scope binds.
 struct PanelPart {
   const Scope& scope;
