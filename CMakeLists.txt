@@ -6,7 +6,7 @@ option(TENON_BUILD_EXAMPLES "Build the C and C++ examples" OFF)
 option(TENON_BUILD_TESTS "Build the C++ tests" OFF)
 option(TENON_BUILD_FUZZERS "Link the fuzzers with Clang's libFuzzer" OFF)
 option(TENON_BUILD_PYTHON "Build the Python package" OFF)
-option(TENON_STATIC_LLVM "Carry LLVM along, to work where none is installed" ${SKBUILD})
+option(TENON_STATIC_LLVM "Carry LLVM along, to work where none is installed" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
