@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <vector>
@@ -21,7 +22,11 @@ namespace fs = std::filesystem;
 /// Its first line names the Python of this installation, and a script does not import from the
 /// current directory.
 std::string script_path() {
-  return fs::read_symlink("/proc/self/exe").replace_filename("tenon-language");
+  // auditwheel moves this program away from the script, and leaves a launcher that passes its own
+  // path as the first argument.
+  const fs::path started_as = program_invocation_name;
+  return fs::weakly_canonical(started_as.has_parent_path() ? started_as : "/proc/self/exe")
+      .replace_filename("tenon-language");
 }
 
 [[noreturn]] void refuse_to_start(std::string_view what, const std::string& script, int error) {

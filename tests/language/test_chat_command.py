@@ -73,3 +73,13 @@ def test_mistakes_are_named(tmp_path):
     alone = shutil.copy(shutil.which("tenon"), tmp_path)
     result = subprocess.run([alone, "chat", "m"], capture_output=True, text=True)
     assert result.returncode == 1 and "needs Tenon's Python package" in result.stderr
+
+
+def test_the_script_is_found_beside_the_launcher_of_a_wheel(tmp_path):
+    moved = shutil.copy(shutil.which("tenon"), tmp_path)
+    link = tmp_path / "link"
+    link.symlink_to(shutil.which("tenon"))
+    for launcher in (shutil.which("tenon"), link):
+        line = [launcher, "chat", tmp_path / "absent"]
+        result = subprocess.run(line, executable=moved, capture_output=True, text=True)
+        assert "no such file or folder" in result.stderr
